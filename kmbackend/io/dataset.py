@@ -1,0 +1,98 @@
+"""What the readers are asked for and what they return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, overload
+
+import numpy as np
+
+Kind = Literal["vectors", "table", "counts", "text"]
+
+
+class Numbered(Sequence[str]):
+    """Names that are only numbers (``"0"``, ``"1"``, ...), made when asked for, so a billion cost nothing."""
+
+    def __init__(self, numbers: range) -> None:
+        self.numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.numbers)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> Numbered: ...
+    def __getitem__(self, index: int | slice) -> str | Numbered:
+        return Numbered(self.numbers[index]) if isinstance(index, slice) else str(self.numbers[index])
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file: the user's choices going in, and what was settled on coming out.
+
+    A model keeps the settled record, so that new files are read as its training file was.
+    """
+
+    format: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    id_column: str | None = None
+    label_column: str | None = None
+    text_columns: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The rows of one or more files, in file order, with what is known about them."""
+
+    rows: Any
+    """A 2-D array (a read-only memory map for ``.npy``), a canonical CSR array, or a list of texts."""
+    kind: Kind
+    ids: Sequence[str]
+    """One for each row, exactly as written; `Numbered` from 0 when the input has none."""
+    classes: np.ndarray | None = None
+    """The class of each row, as an array of strings."""
+    columns: Sequence[str] | None = None
+    """The name of each column or term."""
+    first_column: int = 0
+    """The number by which the file calls column 0: 1 for CLUTO and Matrix Market."""
+    reading: Reading = field(default_factory=Reading)
+    remarks: tuple[str, ...] = ()
+    """What the reader decided: which columns play which part, what it skipped."""
+    name: str = ""
+    """The file or files, for messages."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether the ids came from the input."""
+        return not isinstance(self.ids, Numbered)
+
+    @property
+    def default_metric(self) -> str:
+        """Cosine for documents, else Euclidean."""
+        return "cosine" if self.kind in ("counts", "text") else "euclidean"
+
+    @property
+    def description(self) -> str:
+        """One line that says what was read and which columns were used. It holds users' text: print it plain."""
+        size = f"{len(self):,} documents" if self.kind == "text" else f"{len(self):,} x {self.rows.shape[1]:,}"
+        if hasattr(self.rows, "nnz"):
+            size += f" with {self.rows.nnz:,} non-zeros"
+        return "; ".join([f"Read {self.name} ({self.reading.format}): {size}", *self.remarks])
+
+
+def numbered(rows: Any, kind: Kind, **known: Any) -> Dataset:
+    """A data set whose ids are its row numbers."""
+    return Dataset(rows, kind, Numbered(range(len(rows) if kind == "text" else rows.shape[0])), **known)
