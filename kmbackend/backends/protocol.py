@@ -1,0 +1,225 @@
+"""What a back end does: a few operations on a block of rows, and a tracker that follows runs through Lloyd's loop.
+
+A *cost* is a row's term in the objective: the squared Euclidean distance, the L1 distance, or one minus the
+cosine (never below 0). Costs are float64. To make them the same bytes on every back end, the terms of a dense
+row are added as NumPy adds up to 128 numbers, 128 columns at a time, and those of a sparse row from left to right,
+without fused multiply-adds. Anything narrower or reordered may only screen.
+
+Array arguments may be on the host or on the device; array results are on the device.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.summary import Summary
+
+Array: TypeAlias = Any  # of the back end's array library
+Matrix: TypeAlias = Any  # a C-ordered 2-D array, or CSR with sorted, distinct indices and floating-point values
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How rows are compared and how a cluster is summed up."""
+
+    metric: Literal["euclidean", "manhattan", "cosine"] = "euclidean"
+    center: Literal["mean", "median"] = "mean"
+    unit: bool = False  # rows count as scaled to unit L2 length; always true for cosine
+
+
+class Backend(ABC):
+    """A device and the kernels that run on it, for the length of one fit."""
+
+    name: str  # "cpu" or "cuda:N"
+    xp: Any = np  # the array-API namespace
+    device: Any = None  # the `device` argument of its functions
+    tile = 1 << 17  # elements in a temporary array
+
+    @abstractmethod
+    def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> "Rows":
+        """Put a block on the device. `start` is the index of its first row in the whole input."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    @abstractmethod
+    def budget(self) -> int:
+        """The bytes that one wave of runs may take."""
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        """The array on the device, copied only if it must be."""
+        return self.xp.asarray(array, dtype=dtype, device=self.device)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.device)
+
+    def close(self) -> None:  # noqa: B027 (most back ends hold nothing)
+        """Release threads and other resources."""
+
+
+class Rows(ABC):
+    """A block of rows on a device. Every operation sees them scaled to unit length if the geometry says so.
+
+    Where `ids` is given, an operation covers only those rows, in that order, and its per-row arguments and results
+    have that length. The label -1 means no cluster; it is what a zero row gets under cosine.
+    """
+
+    def __init__(self, backend: Backend, matrix: Matrix, weights: Array | None, geometry: Geometry, start: int):
+        self.backend, self.matrix, self.geometry, self.start = backend, matrix, geometry, start
+        self.xp = backend.xp
+        self.n, self.d = matrix.shape
+        self.sample_weight = None if weights is None else backend.asarray(weights, self.xp.float64)
+
+    @property
+    @abstractmethod
+    def scale(self) -> Array | None:
+        """What each row is multiplied by: 1 / its length, or 0 for a zero row. None if rows count as they are."""
+
+    @cached_property
+    def weights(self) -> Array:
+        """Each row's weight in the objective: 1 by default, and 0 for a zero row under cosine."""
+        weights = self.backend.zeros(self.n) + 1.0 if self.sample_weight is None else self.sample_weight
+        if self.geometry.metric == "cosine":
+            return self.xp.where(self.scale == 0, 0.0, weights)
+        return weights
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    @abstractmethod
+    def within(self, limit: float) -> bool:
+        """Whether every stored value is a number of at most this magnitude."""
+
+    @abstractmethod
+    def subset(self, ids: Array) -> Matrix:
+        """The rows as they are stored, to load as another block."""
+
+    @abstractmethod
+    def take(self, ids: Array) -> Array:
+        """A few rows as dense float64, fit to be centres."""
+
+    @abstractmethod
+    def distances(self, centres: Array, ids: Array | None = None) -> Array:
+        """The (rows, centres) costs. The caller bounds the size of the tile."""
+
+    @abstractmethod
+    def between(self, ids: Array) -> Array:
+        """The (len(ids), n) costs from the given rows to all rows, to within rounding."""
+
+    @abstractmethod
+    def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
+        """The int32 index of each row's cheapest centre, the lowest among ties.
+
+        With `barred`, each row passes over that centre: given the labels, this finds the runners-up.
+        """
+
+    @abstractmethod
+    def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
+        """Each row's unweighted cost at the centre that `labels` names, of shape (rows,) or (runs, rows)."""
+
+    @abstractmethod
+    def accumulate(self, totals: "Totals", to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
+        """Add weighted rows to the clusters `to`, and take them from the clusters `out_of`."""
+
+    @abstractmethod
+    def medians(self, ids: Array) -> Array:
+        """The weighted median of each column over these rows; halfway, where the weight splits evenly."""
+
+    @abstractmethod
+    def track(self, offsets: np.ndarray, grid: Grid) -> "BlockTracker": ...
+
+    def run_bytes(self, k: int, grid: Grid) -> int:
+        """The memory that one more run in a wave takes."""
+        return 24 * self.n + 8 * k * self.d * (grid.limbs + 2)
+
+
+@dataclass
+class Totals:
+    """Exact weighted sums of clusters, limb by limb (see `grid`). Those of separate blocks simply add."""
+
+    grid: Grid
+    sums: Array  # (clusters, limbs, d); with d = 0, only masses are kept
+    mass: Array  # (clusters, limbs)
+
+    @classmethod
+    def zeros(cls, backend: Backend, grid: Grid, clusters: int, d: int) -> "Totals":
+        return cls(grid, backend.zeros((clusters, grid.limbs, d)), backend.zeros((clusters, grid.limbs)))
+
+
+@dataclass
+class Centres:
+    """The centres of a wave of runs, stacked: run r owns `values[offsets[r]:offsets[r + 1]]`."""
+
+    values: Array
+    offsets: np.ndarray  # on the host
+    travel: Array  # an odometer for each centre, which never understates; bounds are kept against it
+
+    @classmethod
+    def stack(cls, backend: Backend, runs: list[Array]) -> "Centres":
+        values = backend.xp.concat([backend.asarray(run, backend.xp.float64) for run in runs])
+        offsets = np.cumsum([0] + [run.shape[0] for run in runs])
+        return cls(values, offsets, backend.zeros(values.shape[0]))
+
+    def span(self, run: int) -> slice:
+        return slice(int(self.offsets[run]), int(self.offsets[run + 1]))
+
+    def of(self, run: int) -> Array:
+        return self.values[self.span(run), ...]
+
+
+class Tracker(ABC):
+    """The state of a wave of runs over all the rows. `live` is a boolean for each run, on the device.
+
+    Labels are a function of the centres alone, so whatever a tracker remembers only saves work.
+    """
+
+    backend: Backend
+    geometry: Geometry
+    offsets: np.ndarray
+    totals: Totals  # of the latest labels; only the masses are kept where centres are medians
+    stride = 1  # iterations that the loop queues before it waits for the device
+
+    @abstractmethod
+    def assign(self, centres: Centres, live: Array) -> None:
+        """Give each row its nearest centre in every live run, and bring the totals up to date."""
+
+    @abstractmethod
+    def starved(self) -> Array:
+        """For each run, whether a cluster has no weight."""
+
+    @abstractmethod
+    def update(self, centres: Centres, live: Array) -> Array:
+        """Move the live runs' centres to their clusters' means or medians; return each run's squared shift."""
+
+    @abstractmethod
+    def place(self, centres: Centres, first: int, values: Array) -> Array:
+        """Overwrite the stacked centres from index `first` on; return their squared shift."""
+
+    @abstractmethod
+    def map(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """`function(block_tracker, *args)` for each block, in order. It must return host data."""
+
+
+class BlockTracker(Tracker):
+    """A tracker of one block."""
+
+    rows: Rows
+    labels: Array  # (runs, rows) int32 indices into the stacked centres, or -1
+
+    def map(self, function: Callable[..., T], *args: Any) -> list[T]:
+        return [function(self, *args)]
+
+    def run_labels(self, run: int) -> Array:
+        """One run's labels, counted from its own first centre."""
+        labels = self.labels[run, :]
+        return self.backend.xp.where(labels < 0, labels, labels - int(self.offsets[run]))
+
+    def contested(self, run: int, ratio: float) -> Array:
+        """The ids of at least those labelled rows whose runner-up costs under `ratio` times their own centre."""
+        return self.backend.xp.nonzero(self.labels[run, :] >= 0)[0]

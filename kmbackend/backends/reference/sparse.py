@@ -1,0 +1,121 @@
+"""The reference operations on CSR rows, for `scipy.sparse` and `cupyx.scipy.sparse` alike."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from kmbackend.backends.grid import Grid, split
+from kmbackend.backends.protocol import Array, Matrix
+from kmbackend.backends.reference.arithmetic import (
+    at_least_zero,
+    column_medians,
+    dense_costs,
+    inverse_lengths,
+    spans,
+)
+from kmbackend.backends.reference.rows import ReferenceRows
+from kmbackend.backends.summary import Summary
+
+# A sparse cost is the centre's cost from the origin, corrected at the row's non-zeros. If under this share of that
+# cost is left, too many digits have cancelled, and the pair is compared column by column instead.
+CANCELLED = 2.0**-20
+
+
+class SparseRows(ReferenceRows):
+    @property
+    def values(self) -> Array:
+        return self.matrix.data
+
+    @property
+    def width(self) -> int:
+        return self.matrix.nnz // max(self.n, 1) + 1
+
+    @staticmethod
+    def _like(matrix: Matrix, data: Array) -> Matrix:
+        return type(matrix)((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+    def _row_sums(self, matrix: Matrix, terms: Array) -> Array:
+        return self._like(matrix, terms) @ self.xp.ones(self.d)
+
+    def _spread(self, matrix: Matrix, per_row: Array) -> Array:
+        """A value of each row, repeated for each of its non-zeros."""
+        return per_row[matrix.tocoo(copy=False).row]
+
+    @cached_property
+    def scale(self) -> Array | None:
+        if not self.geometry.unit:
+            return None
+        return inverse_lengths(self.xp, self._row_sums(self.matrix, self.matrix.data.astype(self.xp.float64) ** 2))
+
+    @cached_property
+    def scaled(self) -> Matrix:
+        """The rows as the metric sees them, in float64."""
+        data = self.matrix.data.astype(self.xp.float64, copy=False)
+        return self._like(self.matrix, data if self.scale is None else data * self._spread(self.matrix, self.scale))
+
+    def subset(self, ids: Array) -> Matrix:
+        return self.matrix[self.backend.asarray(ids)]
+
+    def take(self, ids: Array) -> Array:
+        return self.scaled[self.backend.asarray(ids)].toarray()
+
+    def summary(self) -> Summary:
+        xp, host, rows = self.xp, self.backend.to_host, self.scaled
+        mean = (rows.T @ xp.ones(self.n)) / self.n
+        absent = self.n - self._like(rows, xp.ones(rows.nnz)).T @ xp.ones(self.n)
+        scatter = xp.sum((rows.data - mean[rows.indices]) ** 2) + xp.sum(absent * mean * mean)
+        sizes = self._like(rows, xp.abs(rows.data))
+        peaks = sizes.max(axis=1).toarray().ravel()
+        return Summary(
+            self.n,
+            host(mean),
+            float(scatter),
+            host(xp.where(xp.isnan(mean), mean, sizes.max(axis=0).toarray().ravel())),
+            float(xp.min(xp.where(peaks > 0, peaks, xp.inf))),
+            int(xp.count_nonzero(peaks == 0)),
+        )
+
+    def _from_origin(self, centres: Array) -> Array:
+        return dense_costs(self.xp, self.geometry.metric, centres, self.backend.zeros(1))
+
+    def distances(self, centres: Array, ids: Array | None = None) -> Array:
+        xp, centres = self.xp, self.backend.asarray(centres)
+        rows = self.scaled if ids is None else self.scaled[self.backend.asarray(ids)]
+        if self.geometry.metric == "cosine":
+            return at_least_zero(xp, 1.0 - rows @ centres.T)
+        origin, same = self._from_origin(centres), xp.zeros(rows.shape[0], dtype=xp.int32)
+        return xp.stack([self._costs(rows, centres, origin, same + j) for j in range(centres.shape[0])], axis=1)
+
+    def tile_costs(self, centres: Array, labels: Array, ids: Array) -> Array:
+        return self._costs(self.scaled[ids], centres, self._from_origin(centres), labels)
+
+    def _costs(self, rows: Matrix, centres: Array, origin: Array, labels: Array) -> Array:
+        xp, metric = self.xp, self.geometry.metric
+        x, c = rows.data, centres[self._spread(rows, labels), rows.indices]
+        if metric == "cosine":
+            return at_least_zero(xp, 1.0 - self._row_sums(rows, x * c))
+        terms = xp.abs(x - c) - xp.abs(c) if metric == "manhattan" else x * (x - 2.0 * c)
+        costs = origin[labels] + self._row_sums(rows, terms)
+        (cancelled,) = xp.nonzero(costs < CANCELLED * origin[labels])
+        if cancelled.shape[0]:
+            for _, few in self.tiles(cancelled, self.d):
+                costs[few] = dense_costs(xp, metric, rows[few].toarray(), centres[labels[few]])
+        return costs
+
+    def tile_sums(self, signs: Array, ids: Array, grid: Grid) -> Iterator[Array]:
+        rows = self.scaled[ids]
+        terms = rows.data * self._spread(rows, self.weights[ids])
+        return ((self._like(rows, limb).T @ signs.T).T for limb in split(terms, grid.values))
+
+    def medians(self, ids: Array) -> Array:
+        """Only a column that is non-zero for half the weight can have a non-zero median, and those are few."""
+        xp, ids = self.xp, self.backend.asarray(ids)
+        rows, weights = self.scaled[ids], self.weights[ids]
+        present = self._like(rows, xp.ones(rows.nnz)).T @ weights
+        (common,) = xp.nonzero(present >= 0.499 * xp.sum(weights))
+        medians = self.backend.zeros(self.d)
+        if common.shape[0]:
+            columns = rows[:, common].tocsc()
+            for part in spans(common.shape[0], ids.shape[0], self.backend.tile):
+                strip = columns[:, part].toarray()
+                medians[common[part]] = column_medians(xp, strip, None if self.sample_weight is None else weights)
+        return medians

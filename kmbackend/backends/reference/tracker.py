@@ -1,0 +1,100 @@
+"""The reference trackers: the update step, and the assignment step on one block."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Array, Backend, BlockTracker, Centres, Geometry, Rows, Totals, Tracker
+from kmbackend.backends.reference.arithmetic import row_sums, unit_rows
+
+# The odometer rounds up by this factor, so that it covers its own rounding and any move changes it.
+ROUND_UP = 1.0 + 2.0**-40
+
+
+def limb_sum(limbs: Array) -> Array:
+    """The sum over the limb axis, coarsest first."""
+    total = limbs[:, 0, ...]
+    for limb in range(1, limbs.shape[1]):
+        total = total + limbs[:, limb, ...]
+    return total
+
+
+def mean_centres(xp: Any, metric: str, sums: Array, mass: Array, old: Array) -> Array:
+    """The centres that limbs of sums and masses stand for. A cluster with no weight or direction keeps its old one."""
+    if metric == "cosine":
+        new = unit_rows(xp, limb_sum(sums))
+        return xp.where(xp.any(new != 0, axis=1, keepdims=True), new, old)
+    weight = limb_sum(mass)[:, None]
+    # Dividing limb by limb makes the mean of identical rows exactly that row.
+    return xp.where(weight > 0, limb_sum(sums / xp.where(weight > 0, weight, 1.0)[:, :, None]), old)
+
+
+class UpdatingTracker(Tracker):
+    """Turns totals into centres, however many blocks they came from."""
+
+    def __init__(self, backend: Backend, geometry: Geometry, offsets: np.ndarray, grid: Grid, d: int):
+        self.backend, self.geometry, self.offsets = backend, geometry, offsets
+        self.totals = Totals.zeros(backend, grid, int(offsets[-1]), d if geometry.center == "mean" else 0)
+
+    @abstractmethod
+    def medians(self, centres: Centres, run: int) -> Array:
+        """The medians of one run's clusters; a cluster with no weight keeps its centre."""
+
+    def runs(self, live: Array) -> list[int]:
+        runs: list[int] = np.flatnonzero(self.backend.to_host(live)).tolist()
+        return runs
+
+    def starved(self) -> Array:
+        empty = self.backend.to_host(limb_sum(self.totals.mass) <= 0)
+        return self.backend.asarray(np.logical_or.reduceat(empty, self.offsets[:-1]))
+
+    def update(self, centres: Centres, live: Array) -> Array:
+        shifts = self.backend.zeros(live.shape[0])
+        for run in self.runs(live):
+            span = centres.span(run)
+            if self.geometry.center == "median":
+                new = self.medians(centres, run)
+            else:
+                sums, mass = self.totals.sums[span, ...], self.totals.mass[span, ...]
+                new = mean_centres(self.backend.xp, self.geometry.metric, sums, mass, centres.of(run))
+            shifts[run] = self.place(centres, span.start, new)
+        return shifts
+
+    def place(self, centres: Centres, first: int, values: Array) -> Array:
+        xp, values = self.backend.xp, self.backend.asarray(values)
+        span = slice(first, first + values.shape[0])
+        step = values - centres.values[span, ...]
+        squares = row_sums(xp, step * step)
+        lengths = row_sums(xp, xp.abs(step)) if self.geometry.metric == "manhattan" else xp.sqrt(squares)
+        travel = centres.travel[span]
+        centres.travel[span] = xp.where(lengths > 0, (travel + lengths) * ROUND_UP, travel)
+        centres.values[span, ...] = values
+        return xp.sum(squares)
+
+
+class ReferenceTracker(UpdatingTracker, BlockTracker):
+    """Labels one block run by run, and moves only the rows whose label changed between sums."""
+
+    def __init__(self, rows: Rows, offsets: np.ndarray, grid: Grid):
+        super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
+        self.rows = rows
+        self.labels = rows.xp.full((len(offsets) - 1, rows.n), -1, dtype=rows.xp.int32, device=rows.backend.device)
+
+    def assign(self, centres: Centres, live: Array) -> None:
+        xp, totals = self.backend.xp, self.totals
+        for run in self.runs(live):
+            span = centres.span(run)
+            old, new = self.run_labels(run), self.rows.nearest(centres.of(run))
+            changed = new != old
+            if xp.any(changed):
+                own = Totals(totals.grid, totals.sums[span, ...], totals.mass[span, ...])
+                self.rows.accumulate(own, new[changed], old[changed], xp.nonzero(changed)[0])
+                self.labels[run, :] = xp.where(new < 0, new, new + span.start)
+
+    def medians(self, centres: Centres, run: int) -> Array:
+        xp, span = self.backend.xp, centres.span(run)
+        labels = xp.where(self.rows.weights > 0, self.labels[run, :], -1)
+        members = ((j, xp.nonzero(labels == j)[0]) for j in range(span.start, span.stop))
+        return xp.stack([self.rows.medians(ids) if ids.shape[0] else centres.values[j, :] for j, ids in members])

@@ -1,0 +1,1 @@
+"""Seeding, Lloyd's loop and refinement, written once for every back end and source."""

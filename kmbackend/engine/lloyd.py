@@ -1,0 +1,98 @@
+"""Lloyd's algorithm, for a wave of runs at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from kmbackend.backends.protocol import Array, BlockTracker, Centres
+from kmbackend.engine.empty import refill
+from kmbackend.sources import Source
+
+
+class Stop(IntEnum):
+    """Why a run ended."""
+
+    RUNNING = 0
+    STABLE = 1  # no label changed
+    TOL = 2
+    MAX_ITER = 3
+    FEW_DISTINCT_ROWS = 4  # every row sits on a centre, and some centres are left over
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A finished run, on the host. Its centres have only the source's columns in use."""
+
+    centres: np.ndarray
+    labels: np.ndarray
+    objective: float
+    n_iter: int
+    stop: Stop
+
+
+class Wave:
+    """Runs that share each pass over the rows. A single fit is a wave of one."""
+
+    def __init__(self, source: Source, starts: list[Array]):
+        self.source, self.backend = source, source.backend
+        self.centres = Centres.stack(self.backend, starts)
+        self.tracker = source.track(self.centres.offsets)
+        self.size = len(starts)
+        self.n_iter = np.zeros(self.size, np.int64)
+        self.stop = np.zeros(self.size, np.int64)
+
+    def converge(self, max_iter: int, tol: float, report: Callable[[int], None] | None = None) -> None:
+        """Iterate until every run stops, with each row labelled by its nearest centre.
+
+        `tol` is scikit-learn's: a bound on the squared shift of the centres, relative to the mean column variance.
+        `report` hears how many runs have finished.
+        """
+        xp, host, tracker, centres = self.backend.xp, self.backend.to_host, self.tracker, self.centres
+        least_shift = tol * self.source.summary.scatter / self.source.n / self.source.n_features
+        n_iter, stop = self.backend.zeros(self.size, xp.int64), self.backend.zeros(self.size, xp.int64)
+        live = stop == 0
+        while remaining := int(xp.count_nonzero(live)):
+            if report:
+                report(self.size - remaining)
+            for _ in range(tracker.stride):
+                tracker.assign(centres, live)
+                starved = live & tracker.starved()
+                # A run that was told to stop has now had its last assignment.
+                moving = live & ~starved & (stop == 0)
+                shift = tracker.update(centres, moving)
+                n_iter += xp.astype(moving, xp.int64)
+                stop[moving & (n_iter >= max_iter)] = int(Stop.MAX_ITER)
+                stop[moving & (shift <= least_shift)] = int(Stop.TOL)
+                stop[moving & (shift == 0)] = int(Stop.STABLE)
+                live = starved | (moving & (shift > 0))
+            for run in np.flatnonzero(host(starved)).tolist():
+                if not refill(self.source, tracker, centres, run):
+                    live[run], stop[run] = False, int(Stop.FEW_DISTINCT_ROWS)
+                else:
+                    stop[run] = int(Stop.RUNNING if n_iter[run] < max_iter else Stop.MAX_ITER)
+        self.n_iter, self.stop = self.n_iter + host(n_iter), host(stop)
+
+    def objectives(self) -> np.ndarray:
+        """Each run's weighted sum of costs."""
+        return np.sum(self.tracker.map(_objectives, self.centres.values), axis=0)
+
+    def labels(self, run: int) -> np.ndarray:
+        return np.concatenate(self.tracker.map(_labels, run))
+
+    def solution(self, run: int, objective: float) -> Solution:
+        centres = np.array(self.backend.to_host(self.centres.of(run)))
+        return Solution(centres, self.labels(run), float(objective), int(self.n_iter[run]), Stop(self.stop[run]))
+
+
+def _objectives(block: BlockTracker, centres: Array) -> np.ndarray:
+    rows = block.rows
+    costs = rows.costs(centres, block.labels)
+    if rows.sample_weight is not None:
+        costs *= rows.sample_weight
+    return rows.backend.to_host(rows.xp.sum(costs, axis=1))
+
+
+def _labels(block: BlockTracker, run: int) -> np.ndarray:
+    return block.backend.to_host(block.run_labels(run))

@@ -1,0 +1,136 @@
+"""The scikit-learn estimator."""
+
+import warnings
+from functools import cached_property
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kmbackend import prediction
+from kmbackend.fitting import open_job
+from kmbackend.options import Options
+from kmbackend.sources.arrays import as_table
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """Exact k-means on dense or sparse rows, on a CPU or a CUDA GPU.
+
+    Parameters
+    ----------
+    n_clusters : int
+    metric : {"euclidean", "manhattan", "cosine", "cosine-similarity"}
+        The last is the cosine clustering, with `inertia_` and `transform` given as similarities.
+    center : {"auto", "mean", "median"}
+        "auto" is the median for Manhattan, and otherwise the mean.
+    init : {"k-means++", "random"} or array of shape (n_clusters, n_features)
+    n_init : int or "auto"
+        Restarts. "auto" is 10 for random rows, and otherwise 1.
+    max_iter : int
+    tol : float
+        Stop when the centres' squared shift is at most this times the mean column variance. 0 waits for no change.
+    refine : bool or "auto"
+        Improve on Lloyd's result by moving centres and single rows. "auto" does, unless `init` is an array.
+    random_state : int, RandomState, Generator or None
+    device : {"auto", "cpu", "gpu", "cuda", "cuda:N"}
+    n_threads : int or None
+        By default, every core that the process may use. Results do not depend on it.
+    normalize : bool
+        Treat each row as scaled to unit length.
+    memory : int, str or None
+        A budget such as "2GB" for input that is read from disk.
+    sample : int or None
+        Fit on this many rows, then label them all.
+
+    Attributes
+    ----------
+    labels_ : int32 array; -1 for a zero row under cosine
+    cluster_centers_ : float64 array of shape (n_clusters, n_features)
+    inertia_ : float
+    n_iter_ : int
+    run_ : Run, with why the fit stopped, the device and any notes
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        metric: str = "euclidean",
+        center: str = "auto",
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        refine: bool | str = "auto",
+        random_state: Any = None,
+        device: str = "auto",
+        n_threads: int | None = None,
+        normalize: bool = False,
+        memory: int | str | None = None,
+        sample: int | None = None,
+    ):
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.center = center
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.refine = refine
+        self.random_state = random_state
+        self.device = device
+        self.n_threads = n_threads
+        self.normalize = normalize
+        self.memory = memory
+        self.sample = sample
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X. `y` is ignored."""
+        options = Options(**{name: value for name, value in vars(self).items() if name in Options.__annotations__})
+        X = as_table(X)
+        with open_job(X, [self.n_clusters], options, sample_weight) as job:
+            (restarts,) = job.solve().values()
+            run = job.record(restarts.best)
+        validate_data(self, X, skip_check_array=True)
+        vars(self).pop("cluster_centers_", None)
+        self.run_, self.labels_, self.inertia_, self.n_iter_ = run, run.labels, run.objective, run.n_iter
+        self._n_features_out = run.k
+        if run.stop == "few_distinct_rows":
+            warnings.warn("; ".join(run.notes), ConvergenceWarning, stacklevel=2)
+        return self
+
+    @cached_property
+    def cluster_centers_(self) -> Any:
+        """Made on first use, so that the unused columns of sparse input cost nothing until then."""
+        check_is_fitted(self)
+        return self.run_.centers
+
+    def predict(self, X: Any) -> Any:
+        """The index of each row's nearest centre."""
+        return prediction.predict(*self._against_centres(X))
+
+    def transform(self, X: Any) -> Any:
+        """The distance from each row to each centre."""
+        return prediction.transform(*self._against_centres(X))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The objective of X at the fitted centres, signed so that higher is better."""
+        objective = prediction.objective(*self._against_centres(X), sample_weight)
+        return objective if self.run_.metric == "cosine-similarity" else -objective
+
+    def _against_centres(self, X: Any) -> tuple[Any, Any, Options]:
+        if "run_" not in vars(self):
+            check_is_fitted(self, "run_")
+        run, X = self.run_, as_table(X)
+        if hasattr(X, "columns") or hasattr(self, "feature_names_in_") or X.shape[1] != self.n_features_in_:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        options = Options(
+            run.metric, normalize=run.normalize, device=self.device, n_threads=self.n_threads, memory=self.memory
+        )
+        return X, vars(self).get("cluster_centers_", run.stored_centers), options
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,128 @@
+"""From checked options to finished runs: the part of a job that `fit`, `sweep` and `KMeans` share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.reference.arithmetic import unit_rows
+from kmbackend.engine.lloyd import Solution, Stop
+from kmbackend.engine.restarts import Progress, Restarts, search
+from kmbackend.errors import InputError
+from kmbackend.options import Options, check_count
+from kmbackend.results import Run
+from kmbackend.sources import Source, open_source
+from kmbackend.sources.arrays import LARGEST, as_matrix, send_back, to_host
+
+
+@dataclass(frozen=True)
+class Job:
+    """An open source and what to do with it."""
+
+    source: Source
+    ks: list[int]
+    options: Options
+    seed: int
+    given: np.ndarray | None  # starting centres, on the source's columns
+
+    def solve(
+        self, merit: Callable[[np.ndarray], float] | None = None, progress: Progress | None = None
+    ) -> dict[int, Restarts]:
+        return search(self.source, self.ks, self.options, self.seed, self.given, merit, progress)
+
+    def record(self, solution: Solution) -> Run:
+        """A solution as users see it, without scores."""
+        source, options, k = self.source, self.options, len(solution.centres)
+        objective = solution.objective
+        if options.metric == "cosine-similarity":
+            objective = total_weight(solution.labels, source.sample_weight) - objective
+        notes = []
+        if source.geometry.metric == "cosine" and (zero := source.summary.zero_rows):
+            notes.append(f"{zero} of {source.n} rows are all zero, have no direction, and got the label -1")
+        if solution.stop == Stop.FEW_DISTINCT_ROWS:
+            notes.append(f"k={k}: there are fewer than {k} distinct rows, so some clusters are empty")
+        if solution.stop == Stop.MAX_ITER:
+            notes.append(f"k={k}: stopped at the limit of {options.max_iter} iterations before converging")
+        return Run(
+            k=k,
+            metric=options.metric,
+            center=source.geometry.center,
+            normalize=bool(options.normalize),
+            labels=send_back(solution.labels, source.gpu),
+            stored_centers=_widen(solution.centres, source),
+            objective=objective,
+            n_iter=solution.n_iter,
+            stop=solution.stop.name.lower(),
+            device=source.backend.name,
+            gpu=source.gpu,
+            notes=tuple(notes),
+        )
+
+
+def total_weight(labels: np.ndarray, weights: np.ndarray | None) -> float:
+    """The weight of the rows that have a cluster."""
+    return float(np.count_nonzero(labels >= 0) if weights is None else weights[labels >= 0].sum())
+
+
+@contextmanager
+def open_job(X: Any, ks: list[int], options: Options, sample_weight: Any = None) -> Iterator[Job]:
+    """Check everything that can be checked before the first iteration."""
+    for k in ks:
+        check_count("the number of clusters (k)", k)
+    given = _given_centres(options, ks) if options.centres_given else None
+    keep = None if given is None else np.flatnonzero(given.any(axis=0))
+    with open_source(X, options, sample_weight, centres=sum(ks) * options.restarts, keep=keep) as source:
+        if max(ks) > source.n:
+            raise InputError(f"k={max(ks)} is more clusters than there are rows (n_samples={source.n})")
+        if given is not None and given.shape[1] != source.n_features:
+            raise InputError(f"the starting centres have {given.shape[1]} columns, but X has {source.n_features}")
+        _check_memory(max(ks), source)
+        if source.summary.zero_rows and source.geometry.metric == "cosine" and not any(source.map(_has_weight)):
+            raise InputError("every row with any weight is all zero, and a zero row has no cosine")
+        yield Job(source, ks, options, options.draw_seed(), None if given is None else source.narrow(given))
+
+
+def _has_weight(rows: Any) -> bool:
+    return bool(rows.xp.any(rows.weights > 0))
+
+
+def _given_centres(options: Options, ks: list[int]) -> np.ndarray:
+    init = options.init
+    if callable(init):
+        raise InputError("init must be k-means++, random or an array of centres, not a function")
+    centres = as_matrix(to_host(init.toarray() if hasattr(init, "toarray") else init), "init").astype(np.float64)
+    if ks != [len(centres)]:
+        raise InputError(f"init has {len(centres)} centres, but k is {', '.join(map(str, ks))}")
+    if not np.abs(centres).max() <= LARGEST:
+        raise InputError(f"init has a NaN, an infinity or a value beyond {LARGEST:g}")
+    if options.metric.startswith("cosine"):
+        centres = unit_rows(np, centres)
+        if len(zero := np.flatnonzero(~centres.any(axis=1))):
+            raise InputError(f"row {zero[0]} of init is all zero, and a zero centre has no cosine")
+    return centres
+
+
+def _check_memory(k: int, source: Source) -> None:
+    needed = 32 * k * source.d  # the centres, their sums, and working copies
+    if needed > 1 << 28:
+        import psutil
+
+        if needed > (free := psutil.virtual_memory().available):
+            raise InputError(
+                f"{k} centres of {source.d} columns need about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB of "
+                "memory is free; lower k, or reduce the columns first"
+            )
+
+
+def _widen(centres: np.ndarray, source: Source) -> Any:
+    if source.columns is None:
+        return centres
+    from scipy.sparse import csr_array
+
+    k, d = centres.shape
+    stored = centres != 0
+    ends = np.concatenate([[0], np.cumsum(np.count_nonzero(stored, axis=1))])
+    columns = np.broadcast_to(source.columns, (k, d))[stored]
+    return csr_array((centres[stored], columns, ends), shape=(k, source.n_features))

@@ -1,0 +1,92 @@
+"""The options of a fit, checked once."""
+
+import math
+import secrets
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from kmbackend.errors import InputError
+
+METRICS = ("euclidean", "manhattan", "cosine", "cosine-similarity")
+CENTERS = ("auto", "mean", "median")
+INITS = ("k-means++", "random")
+SELECTIONS = ("objective", "f1")
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The keyword options of `fit`, `sweep` and `KMeans`, as the caller gave them."""
+
+    metric: str = "euclidean"
+    center: str = "auto"
+    normalize: bool = False
+    init: Any = "k-means++"
+    n_init: int | str = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    refine: bool | str = "auto"
+    select: str = "objective"
+    random_state: Any = None
+    device: str = "auto"
+    n_threads: int | None = None
+    memory: int | str | None = None
+    sample: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_choice("metric", self.metric, METRICS)
+        _check_choice("center", self.center, CENTERS)
+        _check_choice("select", self.select, SELECTIONS)
+        _check_choice("normalize", self.normalize, (True, False))
+        _check_choice("refine", self.refine, ("auto", True, False))
+        if not self.centres_given:
+            _check_choice("init", self.init, INITS, " or an array of centres")
+        if self.center == "median" and self.metric != "manhattan":
+            raise InputError(f"center='median' belongs to metric='manhattan'; the centre for {self.metric} is a mean")
+        check_count("max_iter", self.max_iter)
+        if self.n_init != "auto":
+            check_count("n_init", self.n_init)
+        if self.n_threads is not None:
+            check_count("n_threads", self.n_threads)
+        if self.sample is not None:
+            check_count("sample", self.sample)
+        if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < math.inf:
+            raise InputError(f"tol must be a finite number of 0 or more, not {self.tol!r}")
+
+    @property
+    def centres_given(self) -> bool:
+        return not isinstance(self.init, str)
+
+    @property
+    def restarts(self) -> int:
+        if self.centres_given:
+            return 1
+        if self.n_init == "auto":
+            return 10 if self.init == "random" else 1
+        return int(self.n_init)
+
+    @property
+    def refines(self) -> bool:
+        return not self.centres_given if self.refine == "auto" else bool(self.refine)
+
+    def draw_seed(self) -> int:
+        """The one integer from which all of a job's random numbers follow."""
+        state = self.random_state
+        if state is None:
+            return secrets.randbits(63)
+        if isinstance(state, np.random.RandomState | np.random.Generator):
+            return int.from_bytes(state.bytes(8), "little")
+        check_count("random_state", state, least=0)
+        return int(state)
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")
+
+
+def _check_choice(name: str, value: Any, choices: tuple[Any, ...], other: str = "") -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}{other}, not {value!r}")

@@ -1,0 +1,158 @@
+"""The contract of a back end, against brute force. Inputs are small enough for emulated CUDA."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Centres, Geometry, Totals
+from kmbackend.backends.reference import ReferenceBackend
+from tests import oracle
+
+GEOMETRIES = [
+    Geometry("euclidean"),
+    Geometry("euclidean", unit=True),
+    Geometry("cosine", unit=True),
+    Geometry("manhattan", "median"),
+    Geometry("manhattan", "mean", unit=True),
+]
+
+
+class Case:
+    def __init__(self, backend, layout, geometry, d, dtype, weighted):
+        rng = np.random.default_rng(d)
+        X = (rng.normal(size=(150, d)) * (rng.random((150, d)) < 0.7) * 4).astype(dtype)
+        X[7] = 0
+        self.rng, self.host, self.metric = rng, backend.to_host, geometry.metric
+        self.weights = rng.integers(0, 4, 150).astype(float) if weighted else None
+        self.rows = backend.load(layout(X), self.weights, geometry)
+        self.reference = ReferenceBackend().load(layout(X), self.weights, geometry)
+        self.X = oracle.seen(X, normalize=geometry.unit)
+        self.w = np.ones(150) if self.weights is None else self.weights.copy()
+        self.w[~self.X.any(axis=1)] *= geometry.metric != "cosine"
+        self.centres = oracle.seen(rng.normal(size=(19, d)) * (0.1 if geometry.unit else 1), geometry.metric)
+        self.grid = Grid.covering(self.reference.summary(), self.weights, dtype == np.float64)
+        self.ids = rng.permutation(150)[:70]
+
+
+@pytest.fixture(params=[(3, np.float64, True), (41, np.float32, False), (141, np.float64, False)], ids=str)
+def shape(request):
+    return request.param
+
+
+@pytest.fixture(params=GEOMETRIES, ids=lambda g: f"{g.metric}-{g.center}-{g.unit}")
+def case(request, backend, layout, shape):
+    return Case(backend, layout, request.param, *shape)
+
+
+def test_summary(case):
+    summary, X = case.rows.summary(), case.X
+    peaks = np.abs(X).max(axis=1)
+    assert (summary.count, summary.zero_rows) == (150, (peaks == 0).sum())
+    np.testing.assert_allclose(summary.mean, X.mean(axis=0), atol=1e-13)
+    np.testing.assert_allclose(summary.column_peaks, np.abs(X).max(axis=0))
+    assert summary.scatter == pytest.approx(X.var(axis=0).sum() * 150)
+    assert summary.least_row_peak == pytest.approx(peaks[peaks > 0].min())
+
+
+def test_distances_are_right_and_the_same_bytes_as_the_reference(case):
+    found = case.host(case.rows.distances(case.centres))
+    np.testing.assert_allclose(found, oracle.costs(case.X, case.centres, case.metric), rtol=1e-11, atol=1e-13)
+    np.testing.assert_array_equal(found, case.reference.distances(case.centres))
+    np.testing.assert_array_equal(case.host(case.rows.distances(case.centres, case.ids)), found[case.ids])
+    np.testing.assert_array_equal(case.host(case.rows.take(case.ids)), case.reference.take(case.ids))
+
+
+def test_between(case):
+    expected = oracle.costs(case.X, case.X[case.ids[:9]], case.metric).T
+    np.testing.assert_allclose(case.host(case.rows.between(case.ids[:9])), expected, rtol=1e-10, atol=1e-11)
+
+
+def test_nearest_runner_up_and_costs(case):
+    centres = np.vstack([case.centres, case.centres[:2]])  # ties go to the lower index
+    costs = case.reference.distances(centres)
+    order = np.where((case.metric != "cosine") | case.X.any(axis=1)[:, None], costs.argsort(stable=True), -1)
+    first = case.rows.nearest(centres)
+    np.testing.assert_array_equal(case.host(first), order[:, 0])
+    np.testing.assert_array_equal(case.host(case.rows.nearest(centres, barred=first)), order[:, 1])
+    some = case.rows.nearest(centres, case.ids, order[case.ids, 0].astype(np.int32))
+    np.testing.assert_array_equal(case.host(some), order[case.ids, 1])
+    expected = np.where(order < 0, 0, np.take_along_axis(costs, order, axis=1))
+    np.testing.assert_array_equal(case.host(case.rows.costs(centres, some, case.ids)), expected[case.ids, 1])
+    stacked = np.ascontiguousarray(order[:, :3].T, np.int32)
+    np.testing.assert_array_equal(case.host(case.rows.costs(centres, stacked)), expected[:, :3].T)
+
+
+def test_moving_rows_gives_the_same_bytes_as_summing_afresh(case):
+    before = case.rng.integers(-1, 5, 150).astype(np.int32)
+    after = before.copy()
+    after[case.ids] = case.rng.integers(-1, 5, 70)
+    moved = Totals.zeros(case.rows.backend, case.grid, 5, case.rows.d)
+    case.rows.accumulate(moved, before)
+    case.rows.accumulate(moved, after[case.ids], before[case.ids], case.ids)
+    fresh = Totals.zeros(case.reference.backend, case.grid, 5, case.rows.d)
+    case.reference.accumulate(fresh, after)
+    np.testing.assert_array_equal(case.host(moved.sums), fresh.sums)
+    np.testing.assert_array_equal(case.host(moved.mass), fresh.mass)
+    members = (after == np.arange(5)[:, None]) * case.w
+    np.testing.assert_allclose(fresh.sums.sum(axis=1), members @ case.X, atol=1e-9)
+    np.testing.assert_array_equal(fresh.mass.sum(axis=1), members.sum(axis=1))
+
+
+@pytest.mark.parametrize("count", [1, 2, 69, 70])
+def test_medians_treat_weights_as_repeats(case, count):
+    ids = np.sort(np.flatnonzero(case.w)[::-1][:count])
+    expected = np.median(np.repeat(case.X[ids], case.w[ids].astype(int), axis=0), axis=0)
+    np.testing.assert_allclose(case.host(case.rows.medians(ids)), expected, rtol=1e-13, atol=1e-15)
+
+
+def test_a_tracker_matches_the_reference_at_every_step(case):
+    starts = [case.centres[:1], case.centres[1:4], case.centres[4:]]
+    sides = []
+    for rows in (case.rows, case.reference):
+        centres = Centres.stack(rows.backend, starts)
+        sides.append((rows.track(centres.offsets, case.grid), centres))
+    for step in range(5):
+        live, states = np.array([True, step != 2, True]), []
+        for tracker, centres in sides:
+            backend = tracker.backend
+            if step == 3:
+                tracker.place(centres, 5, case.centres[:2])
+            tracker.assign(centres, backend.asarray(live))
+            starved = tracker.starved()
+            shift = tracker.update(centres, backend.asarray(live))
+            states.append([np.array(backend.to_host(a)) for a in (tracker.labels, starved, centres.values, shift)])
+        for found, expected in zip(states[0][:3], states[1][:3], strict=True):
+            np.testing.assert_array_equal(found, expected)
+        np.testing.assert_allclose(states[0][3], states[1][3], rtol=1e-12)
+
+
+def test_contested_rows_include_every_close_call(case):
+    centres = Centres.stack(case.rows.backend, [case.centres])
+    tracker = case.rows.track(centres.offsets, case.grid)
+    tracker.assign(centres, case.rows.backend.asarray(np.array([True])))
+    costs = np.sort(oracle.costs(case.X, case.centres, case.metric), axis=1)
+    close = np.flatnonzero((costs[:, 1] < 1.2 * costs[:, 0]) & (case.host(tracker.labels)[0] >= 0))
+    assert set(close) <= set(case.host(tracker.contested(0, 1.2)))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, -1e200])
+def test_within_and_the_summary_notice_unusable_values(backend, layout, bad):
+    X = np.ones((70, 9))
+    assert backend.load(layout(X), None, Geometry()).within(1e140)
+    X[66, 8] = bad
+    for geometry in GEOMETRIES[:2]:
+        with np.errstate(all="ignore"):
+            rows = backend.load(layout(X), None, geometry)
+            assert not rows.within(1e140)
+            assert not rows.summary().column_peaks.max() <= 1e140
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_sparse_costs_survive_a_column_with_a_huge_offset(backend, metric):
+    rng = np.random.default_rng(0)
+    X = rng.random((40, 6)) * (rng.random((40, 6)) < 0.4)
+    X[:, 0] += 1e9
+    rows = backend.load(sp.csr_array(X), None, Geometry(metric))
+    np.testing.assert_allclose(backend.to_host(rows.distances(X[:4])), oracle.costs(X, X[:4], metric), rtol=1e-12)
+    np.testing.assert_array_equal(backend.to_host(rows.nearest(X[:4])), oracle.nearest(X, X[:4], metric))
