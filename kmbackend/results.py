@@ -1,12 +1,15 @@
 """The records that `fit` and `sweep` return."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kmbackend.errors import InputError
+from kmbackend.evaluation.choice import Choice, choose
+from kmbackend.evaluation.contingency import Contingency
 from kmbackend.sources.arrays import send_back
 
 
@@ -26,8 +29,8 @@ class Run:
     device: str
     gpu: int | None = field(default=None, repr=False)  # the card that the input came on
     notes: tuple[str, ...] = ()
-    scores: dict[str, Any] = field(default_factory=dict)
-    contingency: Any = field(default=None, repr=False)
+    scores: dict[str, Any] = field(default_factory=dict)  # None where a score is undefined
+    cells: Contingency | None = field(default=None, repr=False)  # the contingency table's non-zeros, given classes
 
     @property
     def converged(self) -> bool:
@@ -42,3 +45,85 @@ class Run:
         except MemoryError:
             k, d = stored.shape
             raise InputError(f"{k} dense centres of {d} columns do not fit in memory; use stored_centers") from None
+
+    @cached_property
+    def contingency(self) -> np.ndarray | None:
+        """The int64 count of rows for each of `classes` (rows) and each of the k clusters (columns)."""
+        return None if self.cells is None else self.cells.toarray(self.k)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The names of the contingency table's rows."""
+        return None if self.cells is None else list(self.cells.classes.tolist())
+
+    def row(self) -> dict[str, Any]:
+        """The run's settings and scores, as plain Python values."""
+        names = ("k", "metric", "normalize", "objective", "n_iter", "converged")
+        return {name: getattr(self, name) for name in names} | self.scores
+
+
+@dataclass(frozen=True, eq=False)
+class SweepResult:
+    """A run for each k, in ascending order. `result[k]` is one run, and iterating gives them all."""
+
+    runs: tuple[Run, ...]
+    n_samples: int
+    n_features: int
+    choice: Choice
+
+    @property
+    def best_k(self) -> int | None:
+        """The k with the highest F1 if there are classes; else the one that stands out, or None. See `choice`."""
+        return self.choice.k
+
+    @property
+    def ks(self) -> list[int]:
+        return [run.k for run in self]
+
+    @property
+    def device(self) -> str:
+        return self.runs[0].device
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the runs have to tell the user, each line once."""
+        return tuple(dict.fromkeys(note for run in self for note in run.notes))
+
+    def __getitem__(self, k: int) -> Run:
+        if k is None:
+            raise KeyError(f"{self.choice.reason}; pick one of {self.ks}")
+        if k not in self:
+            raise KeyError(f"k={k!r} was not in the sweep, which has {self.ks}")
+        return self.runs[self.ks.index(k)]
+
+    def __contains__(self, k: object) -> bool:
+        return k in self.ks
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter(self.runs)
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __repr__(self) -> str:
+        return f"<SweepResult of {self.n_samples} x {self.n_features}, ks={self.ks}; {self.choice.reason}>"
+
+    def choose(self, by: str) -> "SweepResult":
+        """The same runs, with k chosen by one score, or by "auto", the rule that needs no classes."""
+        return replace(self, choice=choose(self.rows(), by))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """`Run.row` for each k."""
+        return [run.row() for run in self]
+
+    def table(self) -> Any:
+        """The rows as a pandas DataFrame, with NaN for an undefined score."""
+        import pandas as pd
+
+        return pd.DataFrame([{name: np.nan if v is None else v for name, v in row.items()} for row in self.rows()])
+
+    def plot(self) -> Any:
+        """The scores against k, as a matplotlib Figure."""
+        from kmbackend.plots import sweep_figure
+
+        return sweep_figure(self.rows(), self.best_k)

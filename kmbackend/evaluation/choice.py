@@ -1,0 +1,38 @@
+"""Choosing k from a sweep's scores."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kmbackend.errors import InputError
+from kmbackend.evaluation.external import EXTERNAL_SCORES, PAIR_COUNTS
+from kmbackend.evaluation.internal import INTERNAL_SCORES
+
+CHOOSABLE = (*(name for name in EXTERNAL_SCORES if name not in PAIR_COUNTS), *INTERNAL_SCORES, "stability")
+LOWER_IS_BETTER = ("davies_bouldin",)
+OTHER_CANDIDATES = 3
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A suggested k, or None if none stands out."""
+
+    k: int | None
+    by: str  # a score's name, or "auto" for the rule that needs no classes
+    reason: str  # one line
+    candidates: tuple[int, ...] = ()  # other values worth a look, best first
+
+
+def choose(rows: list[dict[str, Any]], by: str) -> Choice:
+    """The best k by one score, the smallest among equals, or by the rule "auto"."""
+    if by == "auto":
+        return Choice(None, by, "no clear k: there are no classes to choose by")
+    if by not in CHOOSABLE:
+        raise InputError(f"k can be chosen by auto, {', '.join(CHOOSABLE)}, not by {by!r}")
+    if by not in rows[0]:
+        raise InputError(f"choosing k by {by} needs the rows' classes")
+    sign, word = (1, "lowest") if by in LOWER_IS_BETTER else (-1, "highest")
+    ranked = sorted((row for row in rows if row[by] is not None), key=lambda row: (sign * row[by], row["k"]))
+    if not ranked:
+        return Choice(None, by, f"no clear k: {by} is undefined for every k that was tried")
+    best, *others = ranked[: 1 + OTHER_CANDIDATES]
+    return Choice(best["k"], by, f"k={best['k']} has the {word} {by} ({best[by]:.4g})", tuple(r["k"] for r in others))

@@ -1,0 +1,65 @@
+"""Scores that need no classes."""
+
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.protocol import Rows
+from kmbackend.errors import InputError
+from kmbackend.evaluation.clusters import Clusters
+from kmbackend.evaluation.dispersion import dispersion_scores
+from kmbackend.evaluation.labels import encode
+from kmbackend.evaluation.silhouette import silhouettes
+from kmbackend.options import Options
+from kmbackend.sources import Source, open_source
+
+INTERNAL_SCORES = ("calinski_harabasz", "davies_bouldin", "silhouette")
+
+
+def internal_scores(
+    X: Any,
+    labels: Any,
+    metric: str = "euclidean",
+    *,
+    normalize: bool = False,
+    exact: bool = False,
+    random_state: Any = 0,
+    device: str = "auto",
+    n_threads: int | None = None,
+    memory: int | str | None = None,
+) -> dict[str, Any]:
+    """Calinski-Harabasz, Davies-Bouldin and the silhouette of any labelling of the rows of X.
+
+    The first two are Euclidean, on unit rows under cosine or `normalize`; the silhouette uses `metric`. All are None
+    unless there are at least two clusters and more rows than clusters. Zero rows are left out under cosine.
+
+    On large input, unless the metric is cosine or `exact` is set, the silhouette comes from a seeded sample, and
+    `silhouette_sample` gives its size.
+    """
+    options = Options(
+        metric, normalize=normalize, random_state=random_state, device=device, n_threads=n_threads, memory=memory
+    )
+    groups = encode(labels)
+    with open_source(X, options, centres=len(groups)) as source:
+        if len(groups.codes) != source.n:
+            raise InputError(f"there are {len(groups.codes)} labels, but X has {source.n} rows")
+        codes = groups.codes
+        if source.summary.zero_rows and source.geometry.metric == "cosine":
+            codes = np.where(np.concatenate(source.map(_is_zero)), -1, codes)
+        return score_partitions(source, [Clusters.of(source, codes)], options.draw_seed(), exact)[0]
+
+
+def score_partitions(
+    source: Source, partitions: list[Clusters], seed: int, exact: bool = False
+) -> list[dict[str, Any]]:
+    """The internal scores of several partitions of one source, which share passes over it."""
+    scores = {clusters: dict.fromkeys(INTERNAL_SCORES) for clusters in partitions}
+    if defined := [clusters for clusters in partitions if 1 < clusters.k < clusters.n]:
+        for found in dispersion_scores(source, defined), silhouettes(source, defined, seed, exact):
+            for clusters, values in zip(defined, found, strict=True):
+                scores[clusters].update(values)
+    return list(scores.values())
+
+
+def _is_zero(rows: Rows) -> np.ndarray:
+    return rows.backend.to_host(rows.scale == 0)

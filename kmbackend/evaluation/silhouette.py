@@ -1,0 +1,109 @@
+"""The silhouette: how much nearer a row is, on average, to its own cluster than to the next one."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.protocol import Array, Backend, Rows
+from kmbackend.backends.reference.arithmetic import spans
+from kmbackend.engine.randomness import stream
+from kmbackend.evaluation.clusters import Clusters, block_labels
+from kmbackend.sources import Source
+
+EXACT_ROWS = 4096
+# On larger input, a sample of probes is compared with a pool of rows, which grows with k so that it holds clusters.
+POOL_ROWS, POOL_ROWS_A_CLUSTER = 1024, 16
+SAMPLED_PAIRS, FEWEST_PROBES = 1 << 20, 256
+PAIRS_AT_ONCE = 1 << 18
+PRODUCT_CLUSTERS = 128  # up to here, a matrix product is the quickest way to add distances by cluster
+
+
+def silhouettes(source: Source, partitions: list[Clusters], seed: int, exact: bool) -> list[dict[str, Any]]:
+    """Each partition's `silhouette`, and `silhouette_sample` if it is the mean over only that many rows."""
+    if source.geometry.metric == "cosine":
+        return [{"silhouette": _cosine(source, clusters)} for clusters in partitions]
+    scores = []
+    whole = exact or source.n <= EXACT_ROWS
+    for size, group in groupby(partitions, lambda clusters: source.n if whole else _pool_size(source.n, clusters.k)):
+        random = stream(seed, "silhouette", size)
+        pool = None if size == source.n else np.sort(random.choice(source.n, size, replace=False))
+        count = size if whole else max(SAMPLED_PAIRS // size, FEWEST_PROBES)
+        probes = np.sort(random.choice(size, count, replace=False))
+        labels = [clusters.labels if pool is None else clusters.labels[pool] for clusters in group]
+        sample = {} if whole else {"silhouette_sample": count}
+        scores += [{"silhouette": value} | sample for value in _pairwise(source.gather(pool), probes, labels)]
+    return scores
+
+
+def _pool_size(n: int, k: int) -> int:
+    """A power of two, so that a sweep needs few pools, and a k has the same one alone as in company."""
+    return min(n, max(POOL_ROWS, 1 << (POOL_ROWS_A_CLUSTER * k - 1).bit_length()))
+
+
+def _mean_width(total: np.ndarray, other: np.ndarray, size: np.ndarray) -> float:
+    """From each row's summed distance to its cluster, mean distance to the next cluster, and cluster size."""
+    own = total / np.maximum(size - 1, 1)
+    larger = np.maximum(own, other)
+    counts = (size > 1) & (larger > 0)
+    return float(np.divide(other - own, larger, out=np.zeros_like(own), where=counts).mean())
+
+
+def _cosine(source: Source, clusters: Clusters) -> float:
+    """A unit row's mean cosine distance to a cluster is one minus its product with the cluster's mean."""
+    kept = clusters.labels >= 0
+    own, other = np.concatenate(source.map(_cosine_costs, clusters.means, clusters.labels), axis=1)[:, kept]
+    size = clusters.sizes[clusters.labels[kept]]
+    return _mean_width(own * size, other, size)
+
+
+def _cosine_costs(rows: Rows, means: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    own, centres = block_labels(rows, labels), rows.backend.asarray(means)
+    return rows.backend.to_host(rows.costs(centres, rows.xp.stack([own, rows.nearest(centres, barred=own)])))
+
+
+def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray]) -> list[float | None]:
+    """The probes' mean silhouette within the pool, for several labellings of it. They share the distances."""
+    backend, xp = pool.backend, pool.xp
+    codes, sizes = zip(*(np.unique(p, return_inverse=True, return_counts=True)[1:] for p in partitions), strict=True)
+    adders = [_adder(backend, labels, size) for labels, size in zip(codes, sizes, strict=True)]
+    totals, others = np.empty((2, len(partitions), len(probes)))
+    for part in spans(len(probes), pool.n, PAIRS_AT_ONCE):
+        distances = _summable_distances(pool, probes[part])
+        for run, (labels, size, add) in enumerate(zip(codes, sizes, adders, strict=True)):
+            sums, own = add(distances), backend.asarray(labels[probes[part], None])
+            means = sums / backend.asarray(size, xp.float64)
+            is_own = own == backend.asarray(np.arange(len(size)))
+            totals[run, part] = backend.to_host(xp.take_along_axis(sums, own, axis=1))[:, 0]
+            others[run, part] = backend.to_host(xp.min(xp.where(is_own, xp.inf, means), axis=1))
+    return [
+        _mean_width(total, other, size[labels[probes]]) if len(size) > 1 else None
+        for total, other, labels, size in zip(totals, others, codes, sizes, strict=True)
+    ]
+
+
+def _summable_distances(pool: Rows, probes: np.ndarray) -> Array:
+    """Distances without the last bits that a probe's sum would lose, so that any order adds to the same bytes."""
+    xp, costs = pool.xp, pool.between(probes)
+    distances = xp.sqrt(costs) if pool.geometry.metric == "euclidean" else costs
+    _, exponents = np.frexp(pool.backend.to_host(xp.max(distances, axis=1, keepdims=True)) * pool.n)
+    constants = pool.backend.asarray(np.ldexp(1.0, exponents))
+    distances += constants
+    distances -= constants
+    return distances
+
+
+def _adder(backend: Backend, labels: np.ndarray, sizes: np.ndarray) -> Callable[[Array], Array]:
+    """A function that adds up the columns of a tile by cluster."""
+    xp = backend.xp
+    if len(sizes) <= PRODUCT_CLUSTERS:
+        members = backend.asarray((labels[:, None] == np.arange(len(sizes))).astype(np.float64))
+        return lambda tile: tile @ members
+    order, ends = backend.asarray(np.argsort(labels)), backend.asarray(np.append(0, np.cumsum(sizes)))
+
+    def add(tile: Array) -> Array:
+        running = xp.take(xp.cumulative_sum(xp.take(tile, order, axis=1), axis=1, include_initial=True), ends, axis=1)
+        return running[:, 1:] - running[:, :-1]
+
+    return add
