@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from kmbackend.backends.protocol import Array, BlockTracker, Centres
+from kmbackend.backends.reference.tracker import mean_centres
 from kmbackend.engine.empty import refill
 from kmbackend.sources import Source
 
@@ -30,6 +31,7 @@ class Solution:
     objective: float
     n_iter: int
     stop: Stop
+    means: np.ndarray | None = None  # of the labelled clusters, never renormalised; None if weighted or not kept
 
 
 class Wave:
@@ -47,12 +49,13 @@ class Wave:
         """Iterate until every run stops, with each row labelled by its nearest centre.
 
         `tol` is scikit-learn's: a bound on the squared shift of the centres, relative to the mean column variance.
-        `report` hears how many runs have finished.
+        `report` hears how many runs have finished. With a `max_iter` of 0, the rows are only assigned.
         """
         xp, host, tracker, centres = self.backend.xp, self.backend.to_host, self.tracker, self.centres
         least_shift = tol * self.source.summary.scatter / self.source.n / self.source.n_features
         n_iter, stop = self.backend.zeros(self.size, xp.int64), self.backend.zeros(self.size, xp.int64)
         live = stop == 0
+        stop += int(Stop.RUNNING if max_iter else Stop.MAX_ITER)
         while remaining := int(xp.count_nonzero(live)):
             if report:
                 report(self.size - remaining)
@@ -82,8 +85,18 @@ class Wave:
         return np.concatenate(self.tracker.map(_labels, run))
 
     def solution(self, run: int, objective: float) -> Solution:
-        centres = np.array(self.backend.to_host(self.centres.of(run)))
-        return Solution(centres, self.labels(run), float(objective), int(self.n_iter[run]), Stop(self.stop[run]))
+        source, host, totals, span = self.source, self.backend.to_host, self.tracker.totals, self.centres.span(run)
+        centres, means, stop = self.centres.of(run), None, Stop(self.stop[run])
+        if source.geometry.center == "mean" and source.sample_weight is None:
+            sums, mass = totals.sums[span, ...], totals.mass[span, ...]
+            means = host(mean_centres(self.backend.xp, "euclidean", sums, mass, centres))
+        labels = self.labels(run)
+        return Solution(np.array(host(centres)), labels, float(objective), int(self.n_iter[run]), stop, means)
+
+
+def joined(blocks: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+    """The arrays that a mapped function returned for each block, end to end."""
+    return blocks[0] if len(blocks) == 1 else tuple(np.concatenate(parts) for parts in zip(*blocks, strict=True))
 
 
 def _objectives(block: BlockTracker, centres: Array) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from kmbackend.backends.protocol import Array
 from kmbackend.engine.lloyd import Solution, Wave
 from kmbackend.engine.randomness import stream
+from kmbackend.engine.refine import refine
 from kmbackend.engine.seeding import TIE, Seeder
 from kmbackend.options import Options
 from kmbackend.sources import Source
@@ -38,39 +39,78 @@ def search(
     """Run every restart of every k, from `given` centres if there are any.
 
     The lowest objective wins, and the earliest among equals; but first the highest `merit` of the labels, if given.
+    Refinement starts from the lowest objective of each k whatever the merit, and its result is one more candidate.
     """
     # One cluster has one answer, whatever the start.
     plan = [(k, restart) for k in ks for restart in range(options.restarts if k > 1 else 1)]
-    best: dict[int, Solution] = {}
-    ranks = dict.fromkeys(ks, (np.inf, np.inf))  # the negated merit, then the objective
-    objectives: dict[int, list[float]] = {k: [] for k in ks}
-    witnessed: dict[int, list[np.ndarray]] = {k: [] for k in ks}
+    standings = {k: _Standings(merit) for k in ks}
     seeder = None if given is not None else Seeder(source, options.init, seed)
     witnesses = _witness_rows(source.n, seed) if options.restarts > 1 else None
-    done = 0
+    # Refining counts as the end of one run of each k.
+    done = -len(ks) if options.refines else 0
 
-    def report(finished: int) -> None:
+    def report(finished: int = 0) -> None:
         if progress:
-            progress(done + finished, len(plan))
+            progress(max(done + finished, 0), len(plan))
 
     for runs in _waves(source, plan):
-        report(0)
+        report()
         wave = Wave(source, _starts(seeder, runs) if seeder else [given])
         wave.converge(options.max_iter, options.tol, report)
-        winners = {}
-        for run, ((k, _), objective) in enumerate(zip(runs, wave.objectives().tolist(), strict=True)):
-            objectives[k].append(objective)
-            if witnesses is not None:
-                witnessed[k].append(wave.labels(run)[witnesses])
-            lack = -merit(wave.labels(run)) if merit else 0.0
-            if (lack, objective * (1 + TIE)) < ranks[k]:
-                ranks[k], winners[k] = (lack, objective), run
-        for k, run in winners.items():
-            best[k] = wave.solution(run, ranks[k][1])
+        objectives = wave.objectives().tolist()
+        for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
+            standings[k].enter(wave, {run: objectives[run] for run in group}, witnesses)
         done += len(runs)
         del wave  # before the next one takes its memory
-    report(0)
-    return {k: Restarts(best[k], objectives[k], witnessed[k]) for k in ks}
+    if options.refines:
+        for standing in standings.values():
+            report()
+            standing.offer(refine(source, standing.lowest, options, seed))
+            done += 1
+    report()
+    return {k: Restarts(each.chosen, each.objectives, each.witnesses) for k, each in standings.items()}
+
+
+class _Standings:
+    """The restarts of one k so far. Without a merit, the chosen one is the lowest."""
+
+    lowest: Solution
+    chosen: Solution
+
+    def __init__(self, merit: Callable[[np.ndarray], float] | None):
+        self.merit = merit
+        self.objectives: list[float] = []
+        self.witnesses: list[np.ndarray] = []
+        self._least, self._rank = np.inf, (np.inf, np.inf)
+
+    def enter(self, wave: Wave, objectives: dict[int, float], witnesses: np.ndarray | None) -> None:
+        """Take in some of a wave's runs. Only the winners' centres are copied."""
+        lowest = chosen = None
+        for run, objective in objectives.items():
+            labels = wave.labels(run)
+            self.objectives.append(objective)
+            if witnesses is not None:
+                self.witnesses.append(labels[witnesses])
+            if objective * (1 + TIE) < self._least:
+                self._least, lowest = objective, run
+            if self._leads(labels, objective):
+                chosen = run
+        if lowest is not None:
+            self.lowest = wave.solution(lowest, objectives[lowest])
+        if chosen is not None:
+            self.chosen = self.lowest if chosen == lowest else wave.solution(chosen, objectives[chosen])
+
+    def offer(self, solution: Solution) -> None:
+        if self._leads(solution.labels, solution.objective):
+            self.chosen = solution
+
+    def _leads(self, labels: np.ndarray, objective: float) -> bool:
+        """Whether this beats all before it; if so, it is now the one to beat."""
+        lack = -self.merit(labels) if self.merit else 0.0
+        leads = (lack, objective * (1 + TIE)) < self._rank
+        if leads:
+            self._rank = lack, objective
+        return leads
 
 
 def _waves(source: Source, plan: list[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import kmbackend as kmb
+from kmbackend.engine.lloyd import Stop, Wave
+from kmbackend.options import Options
+from kmbackend.sources import open_source
+from tests import oracle
+
+GEOMETRIES = [("euclidean", "auto"), ("cosine", "auto"), ("manhattan", "auto"), ("manhattan", "mean")]
+
+
+def overlapping(seed, n=300, d=7):
+    """Groups that overlap, so that Lloyd's loop has work to do, with a third of the values zero."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, d)) + 2 * rng.normal(size=(4, d))[rng.integers(4, size=n)]
+    return X * (rng.random((n, d)) > 1 / 3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("metric", "center"), GEOMETRIES)
+def test_equals_brute_force_from_the_same_start(backend, layout, metric, center, seed):
+    X = overlapping(seed)
+    run = kmb.fit(layout(X), 5, metric=metric, center=center, init=X[:5], tol=0, max_iter=40)
+    rows = oracle.seen(X, metric)
+    labels, centres = oracle.lloyd(rows, X[:5], metric, center, max_iter=40)
+    np.testing.assert_array_equal(run.labels, labels)
+    np.testing.assert_allclose(run.centers, centres, atol=1e-12)
+    assert run.objective == pytest.approx(oracle.costs(rows, centres, metric).min(axis=1)[labels >= 0].sum())
+
+
+@pytest.mark.parametrize(
+    ("options", "stop"), [({"tol": 0}, "stable"), ({"tol": 0.02}, "tol"), ({"tol": 0, "max_iter": 3}, "max_iter")]
+)
+def test_stops_where_scikit_learn_does_and_says_why(backend, layout, options, stop):
+    from sklearn.cluster import KMeans
+
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    run = kmb.fit(layout(X), 6, init=X[:6], **options)
+    peer = KMeans(6, init=X[:6], n_init=1, **options).fit(X)
+    assert (run.stop, run.n_iter, run.converged) == (stop, peer.n_iter_, stop != "max_iter")
+    np.testing.assert_array_equal(run.labels, peer.labels_)
+    np.testing.assert_array_equal(run.labels, oracle.nearest(X, run.centers))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_weights_equal_repeated_rows(backend, layout, metric):
+    X = overlapping(4)
+    weights = np.random.default_rng(4).integers(0, 4, len(X))
+    weighted = kmb.fit(layout(X), 4, metric=metric, init=X[:4], tol=0, sample_weight=weights)
+    repeated = kmb.fit(layout(X.repeat(weights, axis=0)), 4, metric=metric, init=X[:4], tol=0)
+    np.testing.assert_array_equal(weighted.labels.repeat(weights), repeated.labels)
+    assert weighted.objective == pytest.approx(repeated.objective)
+
+
+def test_runs_in_one_wave_stop_on_their_own(backend):
+    X = overlapping(5)
+    starts = [X[:1], X[:3], X[10:17]]
+    with open_source(X, Options()) as source:
+        wave = Wave(source, starts)
+        wave.converge(300, 0)
+        for run, start in enumerate(starts):
+            np.testing.assert_array_equal(wave.labels(run), oracle.lloyd(X, start)[0])
+    assert len(set(wave.n_iter)) == 3
+    assert set(wave.stop) == {Stop.STABLE}
+
+
+def test_no_iterations_only_assign(backend):
+    X = overlapping(6)
+    with open_source(X, Options()) as source:
+        wave = Wave(source, [X[:4]])
+        wave.converge(0, 0)
+        solution = wave.solution(0, wave.objectives()[0])
+    labels = oracle.nearest(X, X[:4])
+    np.testing.assert_array_equal(solution.centres, X[:4])
+    np.testing.assert_array_equal(solution.labels, labels)
+    np.testing.assert_allclose(solution.means, [X[labels == j].mean(axis=0) for j in range(4)], atol=1e-12)
