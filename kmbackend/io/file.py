@@ -1,0 +1,116 @@
+"""An input file: on disk or piped in, gzipped or not."""
+
+import codecs
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from kmbackend.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+BLOCK_CHARACTERS = 1 << 20
+"""Text is parsed in blocks of this size, which bounds both scratch memory and the wait after Ctrl-C."""
+
+
+class File:
+    """A file that can be opened many times, so that its format can be judged before it is read."""
+
+    def __init__(self, path: PathLike, encoding: str | None = None) -> None:
+        self.path = Path(path)
+        self.name = "standard input" if path == "-" else str(path)
+        self.encoding = encoding or "UTF-8"
+        try:
+            "".encode(self.encoding)
+            self.codec = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
+        except LookupError:
+            raise InputError(f"--encoding {encoding} is not a known text encoding") from None
+        self._piped: bytes | None = None
+        self._gzipped = False
+        with self._failures_named():
+            if path == "-":
+                self._piped = sys.stdin.buffer.read()
+            elif not self.path.is_file():
+                self._piped = self.path.read_bytes()
+        self._gzipped = self.bytes(3) == b"\x1f\x8b\x08"
+        unzipped = self.path.with_suffix("") if self.path.suffix.lower() == ".gz" else self.path
+        self.stem, self.suffix = unzipped.stem, unzipped.suffix.lower()
+
+    @property
+    def mappable(self) -> bool:
+        """Whether the content lies on disk as it is."""
+        return self._piped is None and not self._gzipped
+
+    def error(self, cause: str, line: int | None = None) -> InputError:
+        """An error that names this file and, if given, the line."""
+        return InputError(f"{self.name}: {cause}" if line is None else f"{self.name}, line {line}: {cause}")
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """The content as a binary stream."""
+        with self._failures_named(), self.path.open("rb") if self._piped is None else io.BytesIO(self._piped) as stream:
+            yield gzip.GzipFile(fileobj=stream) if self._gzipped else stream
+
+    @contextmanager
+    def open_text(self) -> Iterator[IO[str]]:
+        """The content as a text stream whose lines all end in a line feed."""
+        try:
+            with self.open() as stream:
+                yield io.TextIOWrapper(stream, self.codec)
+        except UnicodeError as error:
+            cause = (
+                f"the text is not {self.encoding}; name its encoding, such as --encoding cp1252 or --encoding utf-16"
+            )
+            raise self.error(cause, self._first_undecodable_line()) from error
+
+    def bytes(self, limit: int = -1) -> bytes:
+        with self.open() as stream:
+            return stream.read(limit)
+
+    def text(self) -> str:
+        with self.open_text() as stream:
+            return stream.read()
+
+    def lines(self, limit: int | None = None) -> list[str]:
+        with self.open_text() as stream:
+            return list(islice(stream, limit))
+
+    def blocks(self, skip: int = 0) -> Iterator[tuple[int, list[str]]]:
+        """Runs of lines, each with the number of its first line."""
+        with self.open_text() as stream:
+            number = 1 + len(list(islice(stream, skip)))
+            while lines := stream.readlines(BLOCK_CHARACTERS):
+                yield number, lines
+                number += len(lines)
+
+    @contextmanager
+    def _failures_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, zlib.error) as error:
+            raise self.error(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
+
+    def _first_undecodable_line(self) -> int:
+        try:
+            self.bytes().decode(self.codec)
+        except UnicodeDecodeError as error:
+            return error.object[: error.start].decode(self.codec, "replace").count("\n") + 1
+        return 1
+
+
+def quoted(text: str) -> str:
+    """A short, printable form of a value from a file, for messages."""
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def listed(names: list[str] | tuple[str, ...]) -> str:
+    """A few names in full, or the first three and the last."""
+    shown = [quoted(name) for name in names]
+    return ", ".join(shown if len(shown) <= 8 else [*shown[:3], "...", shown[-1]])

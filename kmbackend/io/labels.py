@@ -1,0 +1,128 @@
+"""Files with one value for each row: classes, clusters or ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmbackend.errors import InputError
+from kmbackend.io.arrays import load_npy
+from kmbackend.io.dataset import Numbered, Reading
+from kmbackend.io.file import File, PathLike, listed, quoted
+from kmbackend.io.formats import SAMPLE_LINES, marked_format
+from kmbackend.io.tables.cells import cell_text, name_key
+from kmbackend.io.tables.delimited import looks_delimited
+from kmbackend.io.tables.names import CLASS_NAMES, expected_names
+from kmbackend.io.tables.opening import OPENERS
+from kmbackend.io.tables.roles import describe, find_id, find_named, keys
+from kmbackend.io.tables.table import Table
+
+_CLUSTER_FIRST = ("cluster", *CLASS_NAMES)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The class or cluster of each row, as strings, with the rows' ids if the file gives them."""
+
+    values: np.ndarray
+    ids: Sequence[str] | None
+    name: str
+
+    def aligned(self, ids: Sequence[str] | None, n_rows: int, owner: str) -> np.ndarray:
+        """The values in the order of `owner`'s rows: joined by id when both sides have ids, and else by position."""
+        theirs = None if ids is None or _are_row_numbers(ids) else ids
+        if self.ids is not None and theirs is None and len(self.ids) == n_rows:
+            numbers = Numbered(range(n_rows))
+            theirs = numbers if set(self.ids) == set(numbers) else None
+        if self.ids is None or theirs is None or list(theirs) == list(self.ids):
+            if len(self.values) != n_rows:
+                raise InputError(f"{self.name} has {len(self.values)} labels, but {owner} has {n_rows} rows")
+            return self.values
+        by_id: dict[str, str] = {}
+        for id_, value in zip(self.ids, self.values.tolist(), strict=True):
+            if by_id.setdefault(id_, value) != value:
+                raise InputError(
+                    f"{self.name} gives the id {quoted(id_)} two labels, so it cannot be joined to {owner}"
+                )
+        if missing := [id_ for id_ in theirs if id_ not in by_id]:
+            if len(self.values) == n_rows and _are_row_numbers(self.ids):
+                return self.values
+            raise InputError(
+                f"{self.name} has {len(self.values)} labels, and none for {len(missing)} of the {n_rows} rows of "
+                f"{owner}: {listed(missing[:3])}"
+            )
+        return np.array([by_id[id_] for id_ in theirs])
+
+
+def read_labels(
+    path: PathLike, *, column: str | None = None, id_column: str | None = None, encoding: str | None = None
+) -> Labels:
+    """Read one label a line, a 1-D .npy array, or a table such as labels.csv.
+
+    In a table the labels are in `column`, or else the one named ``cluster``, ``label``, ``class`` or the like,
+    or else the only one beside the ids.
+    """
+    return labels_in(File(path, encoding), Reading(label_column=column, id_column=id_column), _CLUSTER_FIRST)
+
+
+def pair_labels(predicted: Labels, truth: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """The predicted and the true label of each predicted row."""
+    return predicted.values, truth.aligned(predicted.ids, len(predicted.values), predicted.name)
+
+
+def labels_in(file: File, asked: Reading, preferred: tuple[str, ...] = CLASS_NAMES) -> Labels:
+    table = _open(file, asked)
+    columns = [describe(table, i) for i in range(len(table.names))]
+    if asked.label_column and len(columns) > 1:
+        label: int | None = table.require(asked.label_column, "--label-column")
+    else:
+        label = find_named(columns, preferred)
+    id_ = find_id(table, [c for c in columns if c.index != label], asked, Reading()) if len(columns) > 1 else None
+    if id_ is None and len(columns) == 2 and label != 0 and columns[0].unique:
+        id_ = 0
+    if label is None:
+        others = [c.index for c in columns if c.index != id_]
+        if len(others) != 1:
+            raise file.error(f"choose the column of labels with --label-column; the columns are {listed(table.names)}")
+        label = others[0]
+    values = keys(table, label)
+    if "" in values:
+        raise table.error(values.index(""), label, "the label is missing")
+    return Labels(np.array(values), None if id_ is None else keys(table, id_), file.name)
+
+
+def ids_in(file: File, asked: Reading) -> list[str]:
+    """Read one id a line, a 1-D .npy array, or a table's id column."""
+    table = _open(file, asked)
+    if len(table.names) == 1:
+        return keys(table, 0)
+    column = find_id(table, [describe(table, i) for i in range(len(table.names))], asked, Reading())
+    if column is None:
+        raise file.error(f"choose the column of ids with --id-column; the columns are {listed(table.names)}")
+    return keys(table, column)
+
+
+def _open(file: File, asked: Reading) -> Table:
+    format = marked_format(file)
+    if format == "npy":
+        array = load_npy(file)
+        if array.ndim == 0 or array.size != len(array) or not array.size:
+            raise file.error(f"expected one value for each row, but the shape is {array.shape}")
+        values = (array.astype(str) if array.dtype.kind == "S" else array).ravel().tolist()
+        table = Table(file, [""], [list(map(cell_text, values))], range(1, len(values) + 1))
+        table.unit = "row"
+        return table
+    if format in OPENERS:
+        return OPENERS[format](file, asked, Reading())
+    lines = {n: text for n, line in enumerate(file.lines(), 1) if (text := line.strip())}
+    if not lines:
+        raise file.error("there are no rows")
+    values = list(lines.values())
+    if any(mark in values[0] for mark in ",;\t") and looks_delimited(values[:SAMPLE_LINES], asked):
+        return OPENERS["csv"](file, asked, Reading())
+    start = int(name_key(values[0]) in expected_names(asked) - {"word", "name"} and values.count(values[0]) == 1)
+    return Table(file, [values[0] if start else ""], [values[start:]], list(lines)[start:])
+
+
+def _are_row_numbers(ids: Sequence[str]) -> bool:
+    return isinstance(ids, Numbered) or all(id_ == str(i) for i, id_ in enumerate(ids))

@@ -1,0 +1,58 @@
+"""Numbers written as text: parsing them in bulk, finding the one at fault, and choosing their precision."""
+
+import math
+import re
+
+import numpy as np
+
+from kmbackend.errors import InputError
+from kmbackend.io.file import File, quoted
+
+_NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+
+
+def is_number(field: str) -> bool:
+    """Whether a field is a number as programs write them, NaN and infinity included."""
+    return _NUMBER.fullmatch(field) is not None
+
+
+def is_count(field: str) -> bool:
+    """Whether a field is a whole number, 0 or above, that fits 64 bits."""
+    return field.isascii() and field.isdigit() and len(field) < 19
+
+
+def parse_rows(lines: list[str], width: int | None = None) -> np.ndarray | None:
+    """One float64 row for each line, or None unless every line holds `width` finite numbers."""
+    if not lines or not lines[0].strip():
+        return None
+    try:
+        rows = np.loadtxt(lines, comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return rows if rows.shape == (len(lines), width or rows.shape[1]) and np.isfinite(rows).all() else None
+
+
+def check_fields(file: File, line: int, fields: list[str], first_column: int = 1) -> None:
+    """Raise an error for the first field that is not a finite number."""
+    for column, field in enumerate(fields, first_column):
+        if not is_number(field) or not math.isfinite(float(field)):
+            raise InputError(f"{file.name}, line {line}, column {column}: {quoted(field)} is not a finite number")
+
+
+def narrowed(values: np.ndarray) -> np.ndarray:
+    """Embeddings as float32 if that keeps every digit that was written, and else as they are."""
+    with np.errstate(all="ignore"):
+        narrow = values.astype(np.float32)
+        wide, short, step = values.reshape(-1), narrow.reshape(-1), 1 << 15
+        kept = all(_digits_kept(wide[i : i + step], short[i : i + step]) for i in range(0, wide.size, step))
+    return narrow if kept else values
+
+
+def _digits_kept(written: np.ndarray, narrow: np.ndarray) -> bool:
+    """Whether each narrow value, rounded to some number of significant digits, is the written value again."""
+    lost = written != narrow
+    for digits in (6, 7, 8, 9):
+        written, narrow = written[lost], narrow[lost]
+        scale = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(written))))
+        lost = ~(np.abs(np.rint(narrow * scale) / (written * scale) - 1) < 1e-15)
+    return not lost.any()

@@ -1,0 +1,249 @@
+"""`read`: from paths and options to one data set."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from kmbackend.errors import InputError
+from kmbackend.io import arrays, documents, pairs, vectors
+from kmbackend.io.dataset import Dataset, Numbered, Reading
+from kmbackend.io.file import File, PathLike
+from kmbackend.io.formats import ALIASES, FORMATS, detect
+from kmbackend.io.labels import ids_in, labels_in
+from kmbackend.io.tables.opening import OPENERS
+from kmbackend.io.tables.roles import doubts, to_dataset
+
+_READERS: dict[str, Callable[[File], Dataset]] = {
+    "npy": arrays.read_npy,
+    "npz": arrays.read_npz,
+    "fvecs": arrays.read_vecs,
+    "mtx": arrays.read_matrix_market,
+    "word-vectors": vectors.read_word_vectors,
+    "word2vec-binary": vectors.read_word2vec_binary,
+    "numbers": vectors.read_numbers,
+    "svmlight": pairs.read_svmlight,
+    "cluto": pairs.read_cluto,
+    "counts": pairs.read_counts,
+    "lines": documents.read_lines,
+}
+_CLASS_PER_FILE = ("word-vectors", "word2vec-binary", "lines")
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+def sample_path(name: str) -> Path:
+    """A bundled sample: ``"words"`` or ``"tickets.csv"``."""
+    package = Path(__file__).parents[1]
+    return (package if (package / "data").is_dir() else package.parent) / "data" / name
+
+
+def read(
+    paths: PathLike | Sequence[PathLike] | None = (),
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    labels: PathLike | None = None,
+    ids: PathLike | None = None,
+    terms: PathLike | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    text_column: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    like: Reading | None = None,
+) -> Dataset:
+    """Read files, folders or ``"-"`` (standard input) as one data set. With no paths, read the bundled words.
+
+    Whatever is not given is inferred, and `Dataset.description` says how. `labels`, `ids` and `terms` are files with
+    the class of each row, the id of each row and the name of each column; `label_column` and `id_column` then refer
+    to those files. A column goes by its name, or its number from 1. `like` is the `reading` of a model or another
+    data set, whose columns and options are used where none are given.
+    """
+    like = like or Reading()
+    asked = _checked(
+        Reading(
+            format=format and ALIASES.get(format.lower(), format.lower()),
+            encoding=encoding or like.encoding,
+            header=header,
+            delimiter=delimiter and _DELIMITER_NAMES.get(delimiter.lower(), delimiter),
+            decimal=decimal,
+            sheet=sheet,
+            id_column=None if ids else id_column,
+            label_column=None if labels else label_column,
+            text_columns=_names(text_column),
+            columns=_names(columns),
+        )
+    )
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
+    dataset = _read_paths(given, asked, like) if given else _read_bundled_words()
+    if ids:
+        dataset = _with_ids(dataset, File(ids, asked.encoding), id_column)
+    if labels:
+        dataset = _with_classes(dataset, File(labels, asked.encoding), label_column)
+    if terms:
+        dataset = _with_terms(dataset, File(terms, asked.encoding))
+    return dataset
+
+
+def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def _checked(asked: Reading) -> Reading:
+    if asked.format and asked.format not in FORMATS:
+        raise InputError(f"--format {asked.format} is not one of {', '.join(FORMATS)}")
+    if asked.delimiter and (len(asked.delimiter) != 1 or asked.delimiter in '"\r\n'):
+        raise InputError(f"--delimiter must be one character, 'tab' or 'space', not {asked.delimiter!r}")
+    if asked.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal must be '.' or ',', not {asked.decimal!r}")
+    return asked
+
+
+def _read_bundled_words() -> Dataset:
+    words = _read_paths([sample_path("words")], Reading(format="word-vectors"), Reading())
+    return replace(words, name="the bundled words", remarks=("model-labelled classes",))
+
+
+def _read_paths(paths: list[PathLike], asked: Reading, like: Reading) -> Dataset:
+    files = [File(path, asked.encoding) for given in paths for path in _expanded(given)]
+    root = Path(paths[0]) if len(paths) == 1 and os.path.isdir(paths[0]) else None
+    name = str(root) if root else files[0].name if len(files) == 1 else f"{files[0].name} and {len(files) - 1} more"
+
+    if asked.format == "documents" or (not asked.format and _are_documents(files, bool(root), asked, like)):
+        dataset = replace(documents.read_documents(files, root), reading=replace(asked, format="documents"))
+        _refuse_column_options(files[0], dataset.reading)
+    else:
+        first = _read_file(files[0], asked, like)
+        dataset = _joined(files, [first, *(_read_file(file, asked, first.reading) for file in files[1:])])
+    return replace(dataset, name=name)
+
+
+def _expanded(path: PathLike) -> list[PathLike]:
+    """A folder's files at any depth, less the hidden ones and markers such as Spark's _SUCCESS."""
+    if not os.path.isdir(path):
+        return [path]
+    found = [
+        file
+        for file in sorted(Path(path).rglob("*"))
+        if file.is_file()
+        and file.name != "_SUCCESS"
+        and not any(p.startswith(".") for p in file.relative_to(path).parts)
+    ]
+    if not found:
+        raise InputError(f"{path}: the folder holds no files")
+    return list(found)
+
+
+def _are_documents(files: list[File], in_folder: bool, asked: Reading, like: Reading) -> bool:
+    """Whether each file is one document: there are several, or a folder, and most are plain text."""
+    if like.format in ("documents", "lines") and not in_folder and len(files) > 1:
+        return like.format == "documents"
+    if len(files) == 1 and not in_folder and like.format != "documents":
+        return False
+    spread = files[:: len(files) // 9 + 1]
+    return 2 * sum(detect(file, asked, like) == "lines" for file in spread) >= len(spread)
+
+
+def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
+    if not file.bytes(4).removeprefix(b"\xef\xbb\xbf"):
+        raise file.error("there are no rows")
+    format = asked.format or detect(file, asked, like)
+    if format == "numbers" and (asked.id_column or asked.label_column or asked.columns or asked.header):
+        format, asked = "csv", replace(asked, delimiter=" ")
+    if format == like.format:
+        kept = {key: getattr(like, key) for key in ("header", "delimiter", "decimal", "sheet")}
+        asked = replace(asked, **{key: value for key, value in kept.items() if getattr(asked, key) is None})
+    asked = replace(asked, format=format)
+    if format in OPENERS:
+        return to_dataset(OPENERS[format](file, asked, like), asked, like)
+    _refuse_column_options(file, asked)
+    dataset = replace(_READERS[format](file), reading=asked)
+    if format == "numbers":
+        names = tuple(f"column {i + 1}" for i in range(dataset.rows.shape[1]))
+        return replace(dataset, remarks=tuple(doubts(dataset.rows, names)))
+    if format == "cluto" and (beside := Path(f"{file.path}.clabel")).is_file():
+        return _with_terms(dataset, File(beside, asked.encoding))
+    return dataset
+
+
+def _refuse_column_options(file: File, asked: Reading) -> None:
+    given = {
+        "--id-column": asked.id_column,
+        "--label-column": asked.label_column,
+        "--text-column": asked.text_columns,
+        "--columns": asked.columns,
+    }
+    for option in filter(given.get, given):
+        raise file.error(f"{option} needs a table, but the format is {asked.format}; see --labels, --ids and --format")
+
+
+def _joined(files: list[File], parts: list[Dataset]) -> Dataset:
+    """The rows of several files, in order."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    for file, part in zip(files, parts, strict=True):
+        if _form(part) != _form(first):
+            raise file.error(f"it holds {_form(part)}, but {files[0].name} holds {_form(first)}")
+
+    sizes = [len(part) for part in parts]
+    ids: Sequence[str] = Numbered(range(sum(sizes)))
+    if any(part.has_ids for part in parts):
+        ids = list(chain.from_iterable(part.ids for part in parts))
+    classes, remarks = None, first.remarks
+    if first.reading.format in _CLASS_PER_FILE:
+        stems = [file.stem for file in files]
+        classes = np.repeat(stems if len(set(stems)) == len(files) else [file.name for file in files], sizes)
+        remarks += ("classes from the file names",)
+    elif len(known := [part.classes for part in parts if part.classes is not None]) == len(parts):
+        classes = np.concatenate(known)
+    elif known:
+        remarks += ("no classes, since only some of the files have them",)
+
+    first_column = min(part.first_column for part in parts)
+    if first.kind == "text":
+        rows = list(chain.from_iterable(part.rows for part in parts))
+    elif isinstance(first.rows, np.ndarray):
+        rows = np.concatenate([part.rows for part in parts])
+    else:
+        from kmbackend.io.sparse import stacked
+
+        rows = stacked([part.rows for part in parts], [part.first_column - first_column for part in parts])
+    return replace(first, rows=rows, ids=ids, classes=classes, first_column=first_column, remarks=remarks)
+
+
+def _form(dataset: Dataset) -> str:
+    if isinstance(dataset.rows, np.ndarray):
+        return f"rows of {dataset.rows.shape[1]:,} numbers"
+    return "text" if dataset.kind == "text" else f"sparse rows ({dataset.reading.format})"
+
+
+def _with_ids(dataset: Dataset, file: File, column: str | None) -> Dataset:
+    ids = ids_in(file, Reading(id_column=column))
+    if len(ids) != len(dataset):
+        raise InputError(f"{file.name} has {len(ids)} ids, but {dataset.name} has {len(dataset)} rows")
+    return replace(dataset, ids=ids, remarks=(*dataset.remarks, f"ids from {file.name}"))
+
+
+def _with_classes(dataset: Dataset, file: File, column: str | None) -> Dataset:
+    labels = labels_in(file, Reading(label_column=column))
+    classes = labels.aligned(dataset.ids, len(dataset), dataset.name)
+    remarks = [remark for remark in dataset.remarks if not remark.startswith(("classes from", "no classes"))]
+    return replace(dataset, classes=classes, remarks=(*remarks, f"classes from {file.name}"))
+
+
+def _with_terms(dataset: Dataset, file: File) -> Dataset:
+    """Line i names the i-th column. A vocabulary may go on past the last column in use."""
+    if dataset.kind == "text":
+        raise file.error("--terms names the columns of a matrix, but raw text brings its own terms")
+    names = [line.strip() for line in file.text().rstrip().split("\n")]
+    width = dataset.rows.shape[1]
+    if len(names) < width or (len(names) > width and isinstance(dataset.rows, np.ndarray)):
+        raise file.error(f"there are {len(names)} terms, but the rows have {width} columns")
+    return replace(dataset, columns=names[:width], remarks=(*dataset.remarks, f"terms from {file.name}"))

@@ -1,0 +1,1 @@
+"""Files with columns: CSV, Excel, JSON Lines and Parquet."""

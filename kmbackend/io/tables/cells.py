@@ -1,0 +1,54 @@
+"""What one cell of a table holds."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+from kmbackend.io.numbers import is_number
+
+MISSING = frozenset(["", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a"])
+
+# Thousands may be grouped by the mark that is not the decimal one, by spaces or by apostrophes.
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9][0-9]{{0,2}}([{group} '][0-9]{{3}})+([{mark}][0-9]*)?")
+    for mark, group in (".,", ",.")
+}
+_UNGROUP = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as text. Spreadsheets hold 7 as 7.0, and JSON can hold half a surrogate pair, which cannot be written."""
+    if isinstance(cell, str):
+        return cell if cell.isascii() else cell.encode(errors="replace").decode()
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16:
+        return str(int(cell))
+    return "" if cell is None else str(cell)
+
+
+def cell_number(text: str, decimal: str) -> float | None:
+    """The number that a person would read in `text`, given the decimal mark, or None."""
+    text = (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")).strip()
+    if decimal == "." and is_number(text):
+        return float(text)
+    if _GROUPED[decimal].fullmatch(text):
+        return float(text.translate(_UNGROUP[decimal]))
+    if decimal == "," and "." not in text and is_number(text := text.replace(",", ".")):
+        return float(text)
+    return None
+
+
+def looks_numeric(text: str) -> bool:
+    """Whether `text` is a number under either decimal mark."""
+    return cell_number(text, ".") is not None or cell_number(text, ",") is not None
+
+
+def is_numeric_column(cells: Iterable[str]) -> bool:
+    """Whether half the filled cells are numbers. The others then get an error; they never cost the column its place."""
+    votes = [looks_numeric(cell) for cell in cells if cell.strip().lower() not in MISSING]
+    return bool(votes) and 2 * sum(votes) >= len(votes)
+
+
+def name_key(name: str) -> str:
+    """A column's name, without the differences that nobody means: letter case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,0 +1,36 @@
+"""Excel and OpenDocument spreadsheets."""
+
+from kmbackend.io.dataset import Reading
+from kmbackend.io.file import File, listed, quoted
+from kmbackend.io.tables.cells import cell_text, name_key
+from kmbackend.io.tables.layout import find_layout
+from kmbackend.io.tables.table import SAMPLE_ROWS, Table
+
+
+def open_excel(file: File, asked: Reading, like: Reading) -> Table:
+    """The sheet that was asked for, or else the one with the most cells."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with file.open() as stream:
+            book = CalamineWorkbook.from_filelike(stream)
+        names = [name for name in book.sheet_names if name_key(name) == name_key(asked.sheet or name)]
+        if not names:
+            raise file.error(
+                f"there is no sheet {quoted(asked.sheet or '')}; the sheets are {listed(book.sheet_names)}"
+            )
+        sheet = max(map(book.get_sheet_by_name, names), key=lambda sheet: sheet.height * sheet.width)
+        grid = sheet.to_python()
+    except CalamineError as error:
+        raise file.error(f"damaged, or not a spreadsheet: {error}") from error
+
+    first = sheet.start[0] + 1 if sheet.start else 1
+    rows = [(n, cells) for n, cells in enumerate(grid, first) if any(str(cell).strip() for cell in cells)]
+    layout = find_layout(file, [(n, list(map(cell_text, cells))) for n, cells in rows[:SAMPLE_ROWS]], asked, like)
+    places, body = zip(*rows[layout.start :], strict=True)
+    table = Table(file, layout.names, list(zip(*body, strict=True)), places)
+    table.unit, table.decimal = "row", layout.decimal
+    if len(book.sheet_names) > 1:
+        table.remarks.append(f"sheet {quoted(sheet.name)} of {len(book.sheet_names)} (--sheet)")
+    table.remarks += [remark.replace("line", "row") for remark in layout.remarks]
+    return table

@@ -1,0 +1,69 @@
+"""JSON Lines, or one JSON array of the same records."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from kmbackend.io.dataset import Reading
+from kmbackend.io.file import File
+from kmbackend.io.tables.table import SAMPLE_ROWS, Table
+
+_ARRAY_OF_RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[\[{"]')
+
+
+def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
+    """Each key is a column, and a nested key is named ``outer.inner``. A bare list or string is a row too."""
+    is_array = _ARRAY_OF_RECORDS.match(file.bytes(256))
+    places, records = [], []
+    for place, value in enumerate(_parse(file, file.text(), 1), 1) if is_array else _lines(file):
+        places.append(place)
+        records.append(dict(_fields(value if isinstance(value, dict) else {"value": value})))
+    names = list(dict.fromkeys(name for record in records for name in record))
+    if not names:
+        raise file.error("there are no rows")
+    table = _Records(file, names, records, places)
+    table.unit = "record" if is_array else "line"
+    return table
+
+
+class _Records(Table):
+    """Builds only the columns in use, since records with many different keys would make a huge grid."""
+
+    def __init__(self, file: File, keys: list[str], records: list[dict[str, Any]], places: list[int]) -> None:
+        super().__init__(file, keys, places=places)
+        self._keys, self._records = keys, records
+
+    def cells(self, column: int) -> list[Any]:
+        return [record.get(self._keys[column]) for record in self._records]
+
+    def sample(self, column: int) -> list[Any]:
+        return [record.get(self._keys[column]) for record in self._records[:SAMPLE_ROWS]]
+
+
+def _lines(file: File) -> Iterator[tuple[int, Any]]:
+    for first, block in file.blocks():
+        yield from ((n, _parse(file, line.rstrip(), n)) for n, line in enumerate(block, first) if not line.isspace())
+
+
+def _parse(file: File, text: str, line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise file.error(f"not JSON at character {error.colno}: {error.msg}", line + error.lineno - 1) from error
+    except (ValueError, RecursionError) as error:
+        raise file.error(f"not usable JSON: {error}", line) from error
+
+
+def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _fields(value, f"{prefix}{key}.")
+            continue
+        if isinstance(value, list) and value and isinstance(value[0], float):
+            with suppress(ValueError, TypeError, OverflowError):
+                value = np.array(value, np.float64)  # A quarter of the list's size.
+        yield prefix + key, value

@@ -1,0 +1,130 @@
+"""Where the data starts in a sheet or CSV file, and how its numbers are written."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from kmbackend.io.dataset import Reading
+from kmbackend.io.file import File, quoted
+from kmbackend.io.numbers import is_count
+from kmbackend.io.tables.cells import MISSING, cell_number, is_numeric_column, looks_numeric, name_key
+from kmbackend.io.tables.names import expected_names
+
+Record = tuple[int, list[str]]
+"""A row that is not blank: its line number and its cells."""
+
+MAX_TITLE_ROWS = 30
+MAX_NAME_WORDS = 4
+
+
+@dataclass(frozen=True)
+class Layout:
+    start: int
+    """The number of records above the data."""
+    names: list[str]
+    """One for each column; empty where the file gives none."""
+    decimal: str
+    remarks: list[str]
+
+
+def find_layout(file: File, records: list[Record], asked: Reading, like: Reading, delimiter: str = "") -> Layout:
+    """Judge the layout from the first records. Rows are skipped as a title only when a header follows them."""
+    if not records:
+        raise file.error("there are no rows")
+    rows = [cells for _, cells in records]
+    width = _usual([len(cells) for cells in rows])
+    extents = [max((i for i, cell in enumerate(cells, 1) if cell.strip()), default=1) for cells in rows]
+    usual = _usual(extents)
+    top = next((i for i, extent in enumerate(extents[:MAX_TITLE_ROWS]) if extent >= usual), 0)
+    known = expected_names(asked, like)
+
+    if asked.header is False:
+        start, names = 0, [""] * width
+    elif _is_header(rows[top], rows[top + 1 :], known):
+        start, names = top + 1, rows[top]
+    elif top and extents[top - 1] == usual - 1 and _is_header(_widened(rows[top - 1], width), rows[top:], known):
+        start, names = top, _widened(rows[top - 1], width)
+    elif asked.header:
+        start, names = top + 1, rows[top]
+    else:
+        start, names = 0, [""] * width
+    if start == len(rows):
+        raise file.error("there are no rows below the header")
+
+    decimal = asked.decimal or _decimal_mark(file, records[start:], delimiter)
+    remarks = [f"header on line {records[start - 1][0]}" if start else "no header"]
+    remarks += ["skipped the title above it"] * (start > 1) + ["decimal commas"] * (decimal == ",")
+    return Layout(start, names, decimal, remarks)
+
+
+def fitted(file: File, record: Record, width: int) -> list[str]:
+    """A record's cells, one for each column. Only empty cells may lie beyond the last."""
+    line, cells = record
+    if len(cells) < width or "".join(cells[width:]).strip():
+        cause = f"expected {width:,} fields, but found {len(cells):,}; check its quotes, or give --delimiter"
+        raise file.error(cause, line)
+    return cells[:width]
+
+
+def _usual(values: list[int]) -> int:
+    """The commonest value in the later half, which is past any title. Ties go to the largest."""
+    counts = Counter(values[len(values) // 2 :])
+    return max(counts, key=lambda value: (counts[value], value))
+
+
+def _widened(names: list[str], width: int) -> list[str]:
+    """R's write.table gives its column of row names no field in the header."""
+    return [""] * (width - len(names)) + names
+
+
+def _is_header(row: list[str], body: list[list[str]], known: set[str]) -> bool:
+    """Whether a row is unlike the rows below it in the way that names are unlike values."""
+    columns = [
+        (cell.strip(), [c.strip() for c in below]) for cell, *below in zip_longest(row, *body[:50], fillvalue="")
+    ]
+    if any(name_key(cell) in known and cell not in below for cell, below in columns):
+        return True
+    if numeric := [(cell, below) for cell, below in columns if is_numeric_column(below)]:
+        named = sum(not looks_numeric(cell) and cell.lower() not in MISSING for cell, _ in numeric)
+        return 2 * named > len(numeric) or _counts_columns(numeric)
+    filled = [(cell, below) for cell, below in columns if cell]
+    if any(len(cell.split()) > MAX_NAME_WORDS or cell in below or looks_numeric(cell) for cell, below in filled):
+        return False
+    return any(
+        len(set(below)) < 0.8 * len(below) or len(" ".join(below).split()) > 2 * len(cell.split()) * len(below) > 0
+        for cell, below in filled
+    )
+
+
+def _counts_columns(numeric: list[tuple[str, list[str]]]) -> bool:
+    """Whether the cells are 0, 1, 2..., as pandas names unnamed columns, or are years."""
+    if not numeric[0][0] or not looks_numeric(numeric[0][0]):
+        numeric = numeric[1:]
+    if len(numeric) < 2 or not all(is_count(cell) for cell, _ in numeric):
+        return False
+    first = int(numeric[0][0])
+    if not (first == 0 or 1800 < first < 2200) or any(int(cell) != i for i, (cell, _) in enumerate(numeric, first)):
+        return False
+    return (first == 0 and len(numeric) >= 8) or not any(
+        is_count(value) and (first == 0 or abs(int(value) - first) < 100) for _, below in numeric for value in below
+    )
+
+
+def _decimal_mark(file: File, records: list[Record], delimiter: str) -> str:
+    """The mark that most numbers need. 1,234 and 1.234 fit both, and then only a telling delimiter decides."""
+    votes: Counter[str] = Counter()
+    doubtful: tuple[int, str] | None = None
+    for line, cells in records:
+        for cell in cells[:200]:
+            if len(cell) < 40 and ("," in cell or "." in cell):
+                point, comma = cell_number(cell, "."), cell_number(cell, ",")
+                if (point is None) != (comma is None):
+                    votes["," if point is None else "."] += 1
+                elif point is not None and ("." if delimiter == ";" else ",") in cell:
+                    doubtful = doubtful or (line, cell)
+                elif point is not None:
+                    votes["," if delimiter == ";" else "."] += 0
+    if doubtful and not votes.total():
+        cause = f"the mark in {quoted(doubtful[1])} could part thousands or decimals; give --decimal . or --decimal ,"
+        raise file.error(cause, doubtful[0])
+    return max(votes, key=votes.__getitem__, default=".")

@@ -1,0 +1,23 @@
+"""Column names that say what a column is for. Earlier names are preferred."""
+
+import re
+
+from kmbackend.io.dataset import Reading
+from kmbackend.io.tables.cells import name_key
+
+ID_NAMES = ("id", "ids", "uuid", "guid", "index", "idx", "row", "rownames", "unnamed: 0", "__index_level_0__", "#")
+CLASS_NAMES = ("label", "labels", "class", "classes", "category", "target", "species", "topic", "truth", "cluster")
+TEXT_NAMES = ("text", "body", "content", "message", "document", "sentence", "review", "description", "subject", "title")
+
+_ID_SUFFIX = re.compile(r"(?:[ _.-](?i:id|uuid|no\.?|#)|[a-z]I[dD])$")
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a name is like ``id``, ``ticket_id`` or ``customerId``."""
+    return name_key(name) in ID_NAMES or _ID_SUFFIX.search(name) is not None
+
+
+def expected_names(*readings: Reading) -> set[str]:
+    """Names whose presence shows that a row is the header."""
+    asked = [name for r in readings for name in (r.id_column, r.label_column, *r.text_columns, *r.columns) if name]
+    return {*ID_NAMES, *CLASS_NAMES, *TEXT_NAMES, "name", "word"} | {name_key(n) for n in asked if not n.isdecimal()}

@@ -1,0 +1,18 @@
+"""The formats that hold a table, and what opens each."""
+
+from collections.abc import Callable
+
+from kmbackend.io.dataset import Reading
+from kmbackend.io.file import File
+from kmbackend.io.tables.delimited import DelimitedTable
+from kmbackend.io.tables.excel import open_excel
+from kmbackend.io.tables.jsonl import open_jsonl
+from kmbackend.io.tables.parquet import ParquetTable
+from kmbackend.io.tables.table import Table
+
+OPENERS: dict[str, Callable[[File, Reading, Reading], Table]] = {
+    "csv": DelimitedTable,
+    "excel": open_excel,
+    "jsonl": open_jsonl,
+    "parquet": ParquetTable,
+}

@@ -1,0 +1,239 @@
+"""Which columns of a table are clustered, which hold the ids and classes, and which are left out."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading
+from kmbackend.io.file import listed, quoted
+from kmbackend.io.tables.cells import MISSING, cell_text, is_numeric_column, name_key
+from kmbackend.io.tables.names import CLASS_NAMES, ID_NAMES, TEXT_NAMES, is_id_name
+from kmbackend.io.tables.table import Table
+
+PROSE_WORDS = 4
+"""A column is prose when its cells hold this many words on average."""
+MANY_NUMBERS = 10
+"""With this many columns of numbers, a table is about them even if it also holds prose."""
+
+_CODE = re.compile(r"0\d+|\d{16,}")
+_JSON_VECTOR = re.compile(r"\[\s*-?\d[-+\d\s.,eE]*\]")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a column's name and first cells suggest."""
+
+    index: int
+    name: str
+    """As the file gives it: empty if it does not."""
+    holds: Literal["numbers", "vectors", "prose", "words", "nothing"]
+    unique: bool
+    repetitive: bool
+
+
+def describe(table: Table, index: int) -> Column:
+    name, sample = table.given_names[index], table.sample(index)
+    first = next((cell for cell in sample if cell is not None), None)
+    if isinstance(first, list | np.ndarray) and len(first) and is_numeric_column(map(cell_text, first[:8])):
+        return Column(index, name, "vectors", unique=False, repetitive=False)
+    cells = [cell_text(cell).strip() for cell in sample]
+    filled = [cell for cell in cells if cell.lower() not in MISSING]
+    unique = all(cells) and len(set(cells)) == len(cells)
+    column = Column(index, name, "words", unique, repetitive=2 * len(set(cells)) <= len(cells))
+    if not filled:
+        return replace(column, holds="nothing")
+    if _JSON_VECTOR.fullmatch(filled[0]):
+        return replace(column, holds="vectors")
+    if is_numeric_column(filled[:50]):
+        # 007 and 9007199254740993 are codes: as numbers they would lose digits.
+        is_code = (
+            unique
+            and not isinstance(first, float)
+            and all(map(str.isdigit, cells))
+            and any(map(_CODE.fullmatch, cells))
+        )
+        return column if is_code else replace(column, holds="numbers")
+    if isinstance(first, list):
+        return column
+    is_prose = name_key(name) in TEXT_NAMES or len(" ".join(filled).split()) >= PROSE_WORDS * len(filled)
+    return replace(column, holds="prose") if is_prose else column
+
+
+def find_id(table: Table, columns: list[Column], asked: Reading, like: Reading) -> int | None:
+    """The column that was asked for, or is named like an id, or is the unnamed first one of R and pandas."""
+    if asked.id_column:
+        return table.require(asked.id_column, "--id-column")
+    if like.id_column and (found := table.find(like.id_column)) is not None and columns_hold(columns, found):
+        return found
+    named = [c for c in columns if name_key(c.name) == "id"]
+    named += [c for c in columns if c.unique and is_id_name(c.name) and name_key(c.name) not in ID_NAMES[4:]]
+    named += [c for c in columns if c.unique and (is_id_name(c.name) or _is_row_names(table, c))]
+    return named[0].index if named else None
+
+
+def find_named(columns: list[Column], names: tuple[str, ...]) -> int | None:
+    """The column with the earliest of these names."""
+    usable = {name_key(c.name): c.index for c in reversed(columns) if c.holds not in ("nothing", "vectors")}
+    return next((usable[name] for name in names if name in usable), None)
+
+
+def columns_hold(columns: list[Column], index: int) -> bool:
+    return any(column.index == index for column in columns)
+
+
+def keys(table: Table, column: int) -> list[str]:
+    """A column of ids or classes: the text as written, less the spaces around it."""
+    return [text.strip() for text in table.texts(column)]
+
+
+def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
+    """Give each column its part, and say so in the remarks."""
+    free = [describe(table, i) for i in range(len(table.names))]
+    empty = {c.index for c in free if c.holds == "nothing" and not c.name}
+
+    def take(*indices: int | None) -> None:
+        taken = set(indices)
+        free[:] = [column for column in free if column.index not in taken]
+
+    kind, features = _requested_features(table, free, asked, like)
+    label = table.require(asked.label_column, "--label-column") if asked.label_column else None
+    take(label, *features)
+    id_ = find_id(table, free, asked, like)
+    take(id_)
+    if label is None:
+        label = find_named(free, (name_key(like.label_column), *CLASS_NAMES) if like.label_column else CLASS_NAMES)
+        take(label)
+    if not features:
+        kind, features = _likely_features(table, free)
+        take(*features)
+    if label is None and not any(table.given_names):
+        label = _only([c for c in free if c.repetitive and c.holds in ("words", "numbers")])
+        take(label)
+    if id_ is None:
+        id_ = next((c.index for c in free if c.unique and c.holds == "words"), None)
+        take(id_)
+
+    names = tuple(table.names[i] for i in features)
+    rows = _load(table, kind, features)
+    ids = Numbered(range(len(rows))) if id_ is None else keys(table, id_)
+    classes = None if label is None else keys(table, label)
+    source = f"{len(names):,} columns of numbers:" if kind == "table" else f"{kind} from"
+    remarks = [*table.remarks, f"{source} {listed(names)}"]
+    if id_ is not None:
+        remarks.append(f"ids from {quoted(table.names[id_])}")
+    if label is not None and classes is not None:
+        if "" not in classes:
+            remarks.append(f"classes from {quoted(table.names[label])}")
+        elif asked.label_column:
+            raise table.error(classes.index(""), label, "the class is missing")
+        else:
+            remarks.append(f"no classes, since {quoted(table.names[label])} has empty cells")
+            classes = None
+    if left_out := [table.names[c.index] for c in free if c.index not in empty]:
+        remarks.append(f"left out {listed(left_out)}")
+    if kind == "table":
+        _refuse_totals(table, rows, features)
+        remarks += doubts(rows, names)
+
+    reading = replace(
+        asked,
+        id_column=None if id_ is None else table.names[id_],
+        label_column=None if label is None else table.names[label],
+        text_columns=names if kind == "text" else (),
+        columns=() if kind == "text" else names,
+    )
+    return Dataset(
+        rows,
+        kind,
+        ids,
+        None if classes is None else np.array(classes),
+        names if kind == "table" else None,
+        reading=reading,
+        remarks=tuple(remarks),
+    )
+
+
+def doubts(rows: np.ndarray, names: tuple[str, ...]) -> list[str]:
+    """Point out a first or last column that is clustered but looks like ids or classes."""
+    if len(rows) < 6 or len(names) < 2:
+        return []
+    found = []
+    for i in (0, len(names) - 1):
+        values = rows[:, i]
+        if (values % 1).any():
+            continue
+        if (np.diff(values) == 1).all():
+            found.append(f"{quoted(names[i])} is clustered but looks like ids (--id-column)")
+        elif 1 < len(np.unique(values)) <= min(len(rows) // 3, 30):
+            found.append(f"{quoted(names[i])} is clustered but looks like classes (--label-column)")
+    return found
+
+
+def _is_row_names(table: Table, column: Column) -> bool:
+    return column.index == 0 and not column.name and any(table.given_names)
+
+
+def _only(columns: list[Column]) -> int | None:
+    return columns[0].index if len(columns) == 1 else None
+
+
+def _requested_features(table: Table, columns: list[Column], asked: Reading, like: Reading) -> tuple[Kind, list[int]]:
+    """The columns that the user named, or else that the file to be matched used. None leaves them to be judged."""
+    if asked.text_columns and asked.columns:
+        raise table.file.error("give --text-column or --columns, not both")
+    chosen = asked if asked.text_columns or asked.columns else like
+    origin = "" if chosen is asked else "used for the earlier rows; see "
+    if chosen.text_columns:
+        return "text", [table.require(name, origin + "--text-column") for name in chosen.text_columns]
+    names = chosen.columns
+    if chosen is asked:
+        names = tuple(
+            part.strip() for name in names for part in ([name] if table.find(name) is not None else name.split(","))
+        )
+    features = list(dict.fromkeys(table.require(name, origin + "--columns") for name in names))
+    return "vectors" if len(features) == 1 and columns[features[0]].holds == "vectors" else "table", features
+
+
+def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]:
+    def holding(content: str) -> list[int]:
+        reserved = [c for c in free if is_id_name(c.name) or name_key(c.name) in CLASS_NAMES or _is_row_names(table, c)]
+        return [c.index for c in free if c.holds == content and c not in reserved]
+
+    def names(indices: list[int]) -> str:
+        return listed([table.names[i] for i in indices])
+
+    vectors, numbers, prose = holding("vectors"), holding("numbers"), holding("prose")
+    if len(vectors) > 1:
+        raise table.file.error(f"{names(vectors)} all hold vectors; choose one with --columns")
+    if vectors:
+        return "vectors", vectors
+    if prose and len(numbers) < MANY_NUMBERS:
+        if len(numbers) < 2 or find_named(free, TEXT_NAMES[:7]) in prose:
+            return "text", prose
+        raise table.file.error(
+            f"there is text in {names(prose)} and numbers in {names(numbers)}; choose with --text-column or --columns"
+        )
+    if numbers:
+        return "table", numbers
+    if len(table.names) == 1 and (words := holding("words")):
+        return "text", words
+    raise table.file.error(
+        f"no column holds numbers or prose; the columns are {listed(table.names)}; see --text-column and --delimiter"
+    )
+
+
+def _load(table: Table, kind: Kind, features: list[int]) -> np.ndarray | list[str]:
+    if kind == "text":
+        return ["\n".join(filter(None, parts)) for parts in zip(*map(table.texts, features), strict=True)]
+    return table.vectors(features[0]) if kind == "vectors" else table.numbers(features)
+
+
+def _refuse_totals(table: Table, rows: np.ndarray, features: list[int]) -> None:
+    """A row of totals would take a cluster for itself."""
+    if len(rows) > 2 and rows[-1].any() and np.allclose(rows[-1], rows[:-1].sum(axis=0), rtol=1e-3):
+        for column in set(range(len(table.names))) - set(features):
+            if _TOTAL.fullmatch(table.texts(column)[-1].strip()):
+                raise table.error(len(rows) - 1, column, "this row holds the totals of the others; remove it")

@@ -1,0 +1,108 @@
+"""Dense rows in text files, and word vectors in text or binary form."""
+
+from collections import Counter
+from itertools import takewhile
+
+import numpy as np
+
+from kmbackend.io.dataset import Dataset, numbered
+from kmbackend.io.file import File
+from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, parse_rows
+
+
+def read_numbers(file: File, skip: int = 0) -> Dataset:
+    """Rows of numbers parted by white space, as `numpy.savetxt` writes them. ``#`` starts a comment."""
+    parts: list[np.ndarray] = []
+    width = 0
+    for first, block in file.blocks(skip):
+        lines = {n: text for n, line in enumerate(block, first) if (text := line.partition("#")[0].strip())}
+        if not lines:
+            continue
+        width = width or len(next(iter(lines.values())).split())
+        rows = parse_rows(list(lines.values()), width)
+        if rows is None:
+            rows = np.array([_checked(file, n, line.split(), width) for n, line in lines.items()])
+        parts.append(rows)
+    if not parts:
+        raise file.error("there are no rows")
+    return numbered(np.concatenate(parts), "vectors")
+
+
+def read_word_vectors(file: File) -> Dataset:
+    """A word and its numbers on each line, after an optional ``count dimension`` line: word2vec, GloVe, fastText."""
+    head = [line.split() for line in file.lines(20)]
+    stated = _stated_shape(head[0])
+    widths = Counter(len(list(takewhile(is_number, fields[:0:-1]))) for fields in head[bool(stated) :] if fields)
+    width = widths.most_common(1)[0][0] if widths else 0
+    if stated and stated[1] != width == 1:
+        stated = None  # The first word is a numeral, and has one number like the others.
+    if not width:
+        raise file.error("no line holds a word followed by numbers")
+    if stated and stated[1] != width:
+        raise file.error(f"the header gives {stated[1]:,} numbers for each word, but the lines hold {width:,}", 1)
+
+    words: list[str] = []
+    parts = []
+    for first, block in file.blocks(skip=bool(stated)):
+        lines = {n: line.replace("\t", " ").lstrip(" ") for n, line in enumerate(block, first) if not line.isspace()}
+        if lines:
+            block_words, rows = _parse_words(file, lines, width)
+            words += block_words
+            parts.append(rows)
+    if stated and stated[0] != len(words):
+        raise file.error(f"the header gives {stated[0]:,} words, but the file holds {len(words):,}", 1)
+    return Dataset(narrowed(np.concatenate(parts)), "vectors", words)
+
+
+def read_word2vec_binary(file: File) -> Dataset:
+    """A ``count dimension`` line, then each word, a space and its float32 values."""
+    data = file.bytes()
+    at = data.find(b"\n", 0, 64) + 1
+    stated = _stated_shape(data[:at].decode("latin-1").split())
+    if not stated:
+        raise file.error("word2vec's 'count dimension' line is missing; for a fastText model, read its .vec file")
+    count, size = stated[0], 4 * stated[1]
+    if not count or not size or count * (size + 1) > len(data):
+        raise file.error(f"the header gives {count:,} x {stated[1]:,} values, but the file has {len(data):,} bytes")
+    words, rows = [], np.empty(stated, np.float32)
+    for row in range(count):
+        start = data.find(b" ", at) + 1
+        if not start or start + size > len(data):
+            raise file.error(f"the header gives {count:,} words, but the file ends within word {row + 1:,}")
+        try:
+            words.append(data[at : start - 1].lstrip(b"\n").decode(file.encoding))
+        except UnicodeError as error:
+            raise file.error(f"word {row + 1:,} is not {file.encoding}; name its encoding with --encoding") from error
+        rows[row] = np.frombuffer(data, "<f4", stated[1], start)
+        at = start + size
+    if data[at:].strip():
+        raise file.error(f"data follows the {count:,} words that the header gives; if it is text, give --format")
+    return Dataset(rows, "vectors", words)
+
+
+def _stated_shape(fields: list[str]) -> tuple[int, int] | None:
+    return (int(fields[0]), int(fields[1])) if len(fields) == 2 and all(map(is_count, fields)) else None
+
+
+def _parse_words(file: File, lines: dict[int, str], width: int) -> tuple[list[str], np.ndarray]:
+    halves = [line.partition(" ") for line in lines.values()]
+    rows = parse_rows([numbers for _, _, numbers in halves], width)
+    if rows is not None:
+        return [word for word, _, _ in halves], rows
+    # Either a line is at fault or a word holds a space, as a few of GloVe's do.
+    words, values = [], []
+    for n, (word, _, rest) in zip(lines, halves, strict=True):
+        fields = rest.split()
+        spare = fields[:-width]
+        if spare and not is_number(spare[-1]):
+            word, fields = " ".join([word, *spare]), fields[-width:]
+        words.append(word)
+        values.append(_checked(file, n, fields, width, first_column=2))
+    return words, np.array(values)
+
+
+def _checked(file: File, line: int, fields: list[str], width: int, first_column: int = 1) -> list[float]:
+    check_fields(file, line, fields, first_column)
+    if len(fields) != width:
+        raise file.error(f"expected {width:,} numbers, as on the other lines, but found {len(fields):,}", line)
+    return [float(field) for field in fields]
