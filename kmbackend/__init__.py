@@ -8,13 +8,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kmbackend import evaluation, io
+    from kmbackend.engine.svd import Projection, svd
     from kmbackend.errors import DeviceError, InputError
     from kmbackend.estimator import KMeans
     from kmbackend.results import Run, SweepResult
     from kmbackend.sweeping import fit, sweep
 
 __version__ = "0.1.0"
-__all__ = ["DeviceError", "InputError", "KMeans", "Run", "SweepResult", "evaluation", "fit", "io", "sweep"]
+__all__ = [
+    "DeviceError",
+    "InputError",
+    "KMeans",
+    "Projection",
+    "Run",
+    "SweepResult",
+    "evaluation",
+    "fit",
+    "io",
+    "svd",
+    "sweep",
+]
 
 _HOMES = {
     "DeviceError": "errors",
@@ -24,6 +37,8 @@ _HOMES = {
     "SweepResult": "results",
     "fit": "sweeping",
     "sweep": "sweeping",
+    "svd": "engine.svd",
+    "Projection": "engine.svd",
 }
 
 

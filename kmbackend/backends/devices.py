@@ -1,6 +1,5 @@
 """Choosing the back end for a job."""
 
-import itertools
 import re
 
 from kmbackend.backends.protocol import Backend
@@ -11,16 +10,18 @@ from kmbackend.errors import DeviceError, InputError
 SMALL_WORK = 1e8  # the reference is done before Numba has loaded
 GPU_WORK = 2e10  # a GPU wins back the time to start it and to upload
 
-_small_jobs = itertools.count()
+_spent, _fits = 0.0, 0
 
 
-def choose(device: str, n_threads: int | None, work: float, input_gpu: int | None = None) -> Backend:
+def choose(
+    device: str, n_threads: int | None, work: float, input_gpu: int | None = None, fitting: bool = False
+) -> Backend:
     """The back end for a `device` option. `input_gpu` is the card that holds the input, if one does."""
     match = re.fullmatch(r"auto|cpu|gpu|cuda(?::(\d+))?", device) if isinstance(device, str) else None
     if match is None:
         raise InputError(f"device must be auto, cpu, gpu, cuda or cuda:N, not {device!r}")
     if device == "cpu" or (device == "auto" and input_gpu is None and work < GPU_WORK):
-        return cpu_backend(n_threads, work)
+        return cpu_backend(n_threads, work, fitting)
     from kmbackend.backends import cuda
 
     try:
@@ -28,15 +29,19 @@ def choose(device: str, n_threads: int | None, work: float, input_gpu: int | Non
     except DeviceError:
         if device != "auto":
             raise
-        return cpu_backend(n_threads, work)
+        return cpu_backend(n_threads, work, fitting)
 
 
-def cpu_backend(n_threads: int | None, work: float) -> Backend:
-    """The tuned back end, unless this is a lone small job. Both give the same bytes."""
-    global _small_jobs
-    if work < SMALL_WORK and next(_small_jobs) == 0:
+def cpu_backend(n_threads: int | None, work: float, fitting: bool = False) -> Backend:
+    """The tuned back end, unless the process has so far asked for little. Both give the same bytes.
+
+    A command that fits a small input once and describes it never loads Numba. A second fit, or many calls, suggest
+    a program that will go on asking.
+    """
+    global _spent, _fits
+    _spent, _fits = _spent + max(work, SMALL_WORK / 32), _fits + fitting
+    if _spent < SMALL_WORK and _fits < 2:
         return ReferenceBackend()
-    _small_jobs = itertools.count(1)
     from kmbackend.backends.cpu import CpuBackend
 
     return CpuBackend(n_threads)

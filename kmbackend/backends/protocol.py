@@ -110,7 +110,7 @@ class Rows(ABC):
 
     @abstractmethod
     def between(self, ids: Array) -> Array:
-        """The (len(ids), n) costs from the given rows to all rows, to within rounding."""
+        """The (len(ids), n) costs from the given rows to all rows, in a new array."""
 
     @abstractmethod
     def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
@@ -223,3 +223,13 @@ class BlockTracker(Tracker):
     def contested(self, run: int, ratio: float) -> Array:
         """The ids of at least those labelled rows whose runner-up costs under `ratio` times their own centre."""
         return self.backend.xp.nonzero(self.labels[run, :] >= 0)[0]
+
+    def rivals(self, centres: Centres, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
+        """The contested rows' ids, their runners-up (counted within the run), their own costs and the runners-up's.
+
+        The run must have two centres or more, and have been assigned since they last moved.
+        """
+        rows, ids, values = self.rows, self.contested(run, ratio), centres.of(run)
+        own = self.backend.xp.take(self.run_labels(run), ids)
+        rival = rows.nearest(values, ids, own)
+        return ids, rival, rows.costs(values, own, ids), rows.costs(values, rival, ids)

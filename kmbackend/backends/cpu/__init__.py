@@ -1,8 +1,5 @@
-"""The tuned CPU back end."""
+"""The tuned CPU back end: the reference, with its hot operations in Numba."""
 
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.cpu.backend import CpuBackend
 
-
-class CpuBackend(ReferenceBackend):
-    def __init__(self, n_threads: int | None = None):
-        self.n_threads = n_threads
+__all__ = ["CpuBackend"]

@@ -6,6 +6,7 @@ from typing import Any
 from kmbackend.backends.protocol import Array
 
 SUM_COLUMNS = 128
+EVEN_SPLIT = 2.0**-33  # a weight this close to half counts as half, so that the order of adding cannot matter
 
 
 def spans(count: int, width: int, tile: int) -> Iterator[slice]:
@@ -59,6 +60,6 @@ def column_medians(xp: Any, values: Array, weights: Array | None) -> Array:
     half = below[-1, :] / 2
     low, high = (
         xp.take_along_axis(ordered, xp.count_nonzero(short, axis=0)[None, :], axis=0)[0, :]
-        for short in (below < half, below <= half)
+        for short in (below < half * (1 - EVEN_SPLIT), below <= half * (1 + EVEN_SPLIT))
     )
     return (low + high) / 2

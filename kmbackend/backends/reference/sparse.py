@@ -101,6 +101,33 @@ class SparseRows(ReferenceRows):
                 costs[few] = dense_costs(xp, metric, rows[few].toarray(), centres[labels[few]])
         return costs
 
+    @cached_property
+    def origin(self) -> Array:
+        """Each row's Euclidean or Manhattan cost from the origin."""
+        data = self.scaled.data
+        return self._row_sums(self.scaled, self.xp.abs(data) if self.geometry.metric == "manhattan" else data * data)
+
+    def between(self, ids: Array) -> Array:
+        if self.geometry.metric == "cosine":
+            return super().between(ids)
+        return self.xp.concat([self._between(few) for _, few in self.tiles(ids, self.d)])
+
+    def _between(self, ids: Array) -> Array:
+        """Both rows' costs from the origin, corrected at the columns that they share."""
+        xp, metric, rows, others = self.xp, self.geometry.metric, self.scaled, self.take(ids)
+        if metric == "euclidean":
+            shared = -2.0 * (rows @ others.T).T
+        else:
+            x, pairs = rows.data, (other[rows.indices] for other in others)
+            shared = xp.stack([self._row_sums(rows, xp.abs(x - c) - xp.abs(x) - xp.abs(c)) for c in pairs])
+        apart = self.origin[ids][:, None] + self.origin
+        costs = apart + shared
+        which, cancelled = xp.nonzero(costs < CANCELLED * apart)
+        if cancelled.shape[0]:
+            for part, few in self.tiles(cancelled, self.d):
+                costs[which[part], few] = dense_costs(xp, metric, rows[few].toarray(), others[which[part]])
+        return costs
+
     def tile_sums(self, signs: Array, ids: Array, grid: Grid) -> Iterator[Array]:
         rows = self.scaled[ids]
         terms = rows.data * self._spread(rows, self.weights[ids])

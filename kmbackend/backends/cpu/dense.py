@@ -1,0 +1,119 @@
+"""Dense rows on the tuned CPU back end, and the choice of their screen."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels import dense, medians
+from kmbackend.backends.cpu.kernels.medians import Members
+from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
+from kmbackend.backends.cpu.kernels.structs import aligned
+from kmbackend.backends.cpu.kernels.tiles import DTYPES, FLOAT_DOT, FLOAT_L1, HAS_INT16, INT16_DOT, LANES
+from kmbackend.backends.cpu.rows import CpuRows, as_ids
+from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
+from kmbackend.backends.protocol import Array
+from kmbackend.backends.reference.dense import DenseRows
+
+INT16_COLUMNS = 24  # fewer gain nothing from int16
+INT16_CENTRES = 48  # for a single pass over float32, fewer do not pay for encoding the rows
+DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
+STRIP_BYTES = 64 << 20
+
+
+class CpuDenseRows(CpuRows, DenseRows):
+    value_ns = 0.12
+
+    def describe(self, **common: Any) -> dense.Dense:
+        matrix = np.ascontiguousarray(self.matrix)
+        code, row_bytes = DTYPES.index(matrix.dtype), self.d * matrix.itemsize
+        return dense.Dense(data=matrix.view(np.uint8), dtype=code, row_bytes=row_bytes, **common)
+
+    def shift(self) -> np.ndarray:
+        return self.matrix[0] * np.float64(1 if self.scale is None else self.scale[0])
+
+    def between(self, ids: Array) -> Array:
+        return self.tile_of_costs(self.take(ids), None, by_centre=True)
+
+    def screening(self, offsets: np.ndarray, lasting: bool) -> Screening:
+        if self.geometry.metric == "manhattan":
+            return DenseScreening(self, offsets, FLOAT_L1, lasting)
+        pays = lasting or offsets[-1] >= INT16_CENTRES or self.matrix.dtype != np.float32 or INT16_DOT in self._stored
+        narrow = HAS_INT16 and self.d >= INT16_COLUMNS and pays
+        return DenseScreening(self, offsets, INT16_DOT if narrow else FLOAT_DOT, lasting)
+
+    @cached_property
+    def _stored(self) -> dict[int, dense.DenseScreen]:
+        return {}
+
+    def encoded(self, mode: int, lasting: bool) -> dense.DenseScreen:
+        """The rows as words. They are kept if they will be used again and the budget allows."""
+        if mode in self._stored:
+            return self._stored[mode]
+        n, d, gain = self.n, self.d, screen_gain(self)
+        origin = np.zeros(self.struct.buffer)
+        origin[:d] = (self.surveyed.mean * gain).astype(np.float32).astype(np.float64) / gain
+        width = (d + 1) // 2 if mode == INT16_DOT else d
+        stride = -(-width // 8) * 8
+        rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
+        screen = dense.DenseScreen(
+            mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride, width=width, stride=stride,
+            measures=None, raw=False, origin=origin, gain=gain, rounding=rounding + 16 * EPSILON, row_rounding=0,
+            floor=screen_floor(self),
+        )  # fmt: skip
+        if mode != INT16_DOT and self.matrix.dtype == np.float32 and self.matrix.flags.aligned:
+            error = self.geometry.unit * 4 * EPSILON * gain * (math.sqrt(d) if mode == FLOAT_L1 else 1)
+            words, whole = self.struct.data.view(np.float32), max(0, n - (stride - 1) // d)
+            screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True, row_rounding=error)
+        elif lasting and self.backend.may_keep(4 * n * width):
+            row_stride = stride if width >= 64 else width
+            measures = np.empty((n, 3), np.float32) if mode == INT16_DOT else None
+            words = aligned((n * row_stride + 8,), np.float32)
+            screen = screen.replace(words=words, stored=n, row_stride=row_stride, measures=measures)
+            self.backend.run(dense.encode_rows, -(-n // dense.ENCODE_ROWS), 3 * n * self.row_ns, self.struct, screen)
+        else:
+            return screen
+        return self._stored.setdefault(mode, screen)
+
+    def medians(self, ids: Array) -> Array:
+        out = np.zeros((1, self.d))
+        self.member_medians(Members(ids=as_ids(ids), starts=np.array([0, len(ids)])), np.zeros(1, np.int32), out)
+        return out[0]
+
+    def member_medians(self, members: Members, clusters: np.ndarray, out: np.ndarray) -> None:
+        sizes = np.diff(members.starts)[clusters]
+        most = int(sizes.max(initial=1))
+        strip = max(
+            1, min(medians.STRIP, STRIP_BYTES // (8 * most), self.d * len(clusters) // self.backend.threads.count)
+        )
+        task = medians.Strips(clusters=clusters, most=most, strip=strip, out=out)
+        time = self.d * (2 * int(sizes.sum()) + 100 * len(clusters))
+        self.backend.run(medians.medians, len(clusters) * -(-self.d // strip), time, self.struct, members, task)
+
+
+class DenseScreening(Screening):
+    screen: dense.DenseScreen
+    partial = True
+
+    def __init__(self, rows: CpuDenseRows, offsets: np.ndarray, mode: int, lasting: bool):
+        self.rows, self.offsets, self.screen = rows, offsets, rows.encoded(mode, lasting)
+        clusters, width = int(offsets[-1]), self.screen.width
+        words, terms = aligned((clusters, self.screen.stride), np.float32), np.empty((clusters, 4), np.float32)
+        self.packed = Packed(words=words, starts=None, terms=terms)
+        self.panel = (2 * rows.struct.buffer + 2) * LANES
+        self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
+        self._strikes = 0
+
+    def pack(self, values: np.ndarray, stale: np.ndarray) -> None:
+        rows = self.rows
+        if getattr(self, "centres", None) is None or self.centres.values is not values:
+            self.centres = rows.stack(values)
+        args = rows.struct, self.screen, self.centres, self.packed, Chosen(items=stale)
+        rows.backend.run(dense.pack_centres, len(stale), len(stale) * 4 * rows.row_ns, *args)
+
+    def review(self, pairs: int, doubts: int) -> Screening:
+        """Tight clusters that lie far apart need more digits than int16 has."""
+        costly = self.screen.mode == INT16_DOT and DOUBT_COST * doubts > max(pairs, self.rows.n)
+        self._strikes = self._strikes + 1 if costly else 0
+        return DenseScreening(self.rows, self.offsets, FLOAT_DOT, lasting=True) if self._strikes >= 2 else self

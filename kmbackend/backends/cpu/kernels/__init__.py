@@ -1,0 +1,1 @@
+"""The Numba kernels. Only `dense` and `sparse` know how a row is stored; `layouts` picks between them."""

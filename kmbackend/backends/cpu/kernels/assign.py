@@ -1,0 +1,331 @@
+"""The assignment step: skip the rows that bounds vouch for, screen the rest, and settle close calls in float64.
+
+Bounds are Hamerly's, on true distances in the screen's units, kept against odometers so that skipping a row
+writes nothing. `up[j]` totals how far centre j has moved, and `down[j]` the largest moves of its run's other centres.
+A row labelled j stores `lower` = its bound on other centres + down[j], and `gap` = `lower` - (its bound on j - up[j]).
+Its label stands while `gap > up[j] + down[j]`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
+from kmbackend.backends.cpu.kernels.layouts import (
+    AnyRows,
+    AnyScreen,
+    fetch_panel_row,
+    open_panel,
+    read_row,
+    row_cost,
+    score_slab,
+)
+from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
+from kmbackend.backends.cpu.kernels.screen import (
+    BASE,
+    BIAS,
+    FACTOR,
+    MARGIN,
+    PAD,
+    ROW_ERROR,
+    ROW_FACTOR,
+    SIZE,
+    SLAB,
+    SLACK,
+    Packed,
+)
+from kmbackend.backends.cpu.kernels.simd import (
+    bits,
+    full,
+    fused,
+    gather,
+    load,
+    maximum,
+    minimum,
+    root,
+    store,
+    where,
+)
+from kmbackend.backends.cpu.kernels.structs import (
+    Doubles,
+    Floats,
+    Ints,
+    Longs,
+    Struct,
+    allocate,
+    at,
+    given,
+    release,
+    view,
+)
+from kmbackend.backends.cpu.kernels.tiles import LANES, list_bits
+from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
+
+IDLE, FRESH, BOUNDED = range(3)  # what a pass does for a run
+FAR = 2.0**100  # stands for "no other centre"
+UP, DOWN, SLOW = range(3)  # a centre's odometers, and `down` as a partial scan needs it
+MOVES, SCANNED, DOUBTS = range(3)  # the tallies of a run
+# What a scan leaves after the panel's terms, lane by lane.
+NEAR, OTHERS, THRESHOLD, WINNER, RIVAL, BARRED = range(4 * LANES, 10 * LANES, LANES)
+
+
+class Plan(Struct):
+    """What a pass does for each run."""
+
+    offsets: Longs
+    runs: int
+    largest: int  # k
+    action: Ints
+    every: Ints  # 0, 1, 2, ...
+    fast: Ints  # from each run's offset on, the centres that moved most
+    fast_count: Ints  # 0 where scanning those first is no gain
+    meters: Floats  # (centres, 4)
+    reach: Floats  # 0 for the label -1, then up + down for each centre
+    tallies: Longs  # (runs, 8)
+
+
+class State(Struct):
+    """What is kept for each run and row. A run's part is `stride` long: `count`, rounded up to a multiple of 64."""
+
+    ids: Longs
+    barred: Ints
+    count: int
+    stride: int
+    tile: int  # rows in an item; a multiple of 64
+    panel: int  # floats of working memory that `open_panel` and `score_slab` need
+    labels: Ints
+    earlier: Ints  # the label before this pass, where `moved` says so
+    moved: Longs  # a bit for each row
+    lower: Floats
+    gap: Floats
+
+
+@inline
+def _row(state: State, place: int) -> Any:
+    return state.ids[place] if given(state.ids) else place
+
+
+@inner
+def _scan(
+    rows: AnyRows, screen: AnyScreen, packed: Packed, plan: Plan, state: State, run: int, chosen: Ints, count: int,
+    work: Any,
+) -> None:  # fmt: skip
+    """Screen the panel's rows against `chosen[:count]`, leaving each centre's `low` in `scores`."""
+    ids, buffer, panel, lanes, scores = work
+    open_panel(rows, screen, ids, buffer, panel, lanes)
+    factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES) * -1
+    barred = load(view(lanes, np.int32), BARRED, LANES)
+    best = second = full(FAR, np.float32, LANES)
+    winner, k = full(chosen[0], np.int32, LANES), plan.offsets[run + 1] - plan.offsets[run]
+    for first in range(0, count, SLAB):
+        size, slab = min(SLAB, count - first), at(scores, first * LANES)
+        score_slab(rows, screen, ids, panel, packed, run, k, first, at(chosen, first), size, slab)
+        for place in range(size):
+            j = chosen[first + place]
+            terms = at(packed.terms, 4 * j)
+            low = fused(
+                load(slab, place * LANES, LANES) * factors, terms[FACTOR], fused(errors, terms[SIZE], terms[BIAS])
+            )
+            if given(state.barred):
+                low = where(barred == j, FAR, low)
+            store(slab, place * LANES, low)
+            winner = where(low < best, j, winner)
+            best, second = minimum(low, best), minimum(maximum(low, best), second)
+    store(view(lanes, np.int32), WINNER, winner)
+    high = best + gather(at(packed.terms, PAD), winner, 4) - errors * gather(at(packed.terms, SIZE), winner, 4) * 2
+    base, slack = load(lanes, BASE, LANES), load(lanes, SLACK, LANES)
+    store(lanes, THRESHOLD, high + slack * 2)
+    near, others, rival = high + base + slack, second + base - slack, best + base - slack
+    if rows.metric != MANHATTAN:
+        near, others, rival = root(near), root(maximum(others, 0)), root(maximum(rival, 0))
+    store(lanes, NEAR, near * (1 + MARGIN))
+    store(lanes, OTHERS, others * (1 - MARGIN))
+    store(lanes, RIVAL, rival * (1 - MARGIN))
+
+
+@inline
+def _distance(rows: AnyRows, screen: AnyScreen, cost: float, side: int) -> Any:
+    """An upper (side 1) or lower (side -1) bound on the screen's distance, from an exact cost."""
+    if rows.metric == MANHATTAN:
+        return (cost * screen.gain + side * screen.floor) * (1 + side * MARGIN)
+    square = cost * screen.gain * screen.gain * (2 if rows.metric == COSINE else 1)
+    return np.sqrt(max(square + side * screen.floor, 0.0)) * (1 + side * MARGIN)
+
+
+@inner
+def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int, lane: int, work: Any) -> int:
+    """Decide a close call in float64, among the centres that the screen could not rule out; return their number."""
+    ids, buffer, _, lanes, scores = work
+    ints, threshold = view(lanes, np.int32), lanes[THRESHOLD + lane]
+    read_row(rows, ids[lane], buffer)
+    best, second, rest, count = np.inf, np.inf, np.float32(FAR), 0
+    for j in range(first, first + k):
+        low = scores[(j - first) * LANES + lane]
+        if low > threshold and low < np.inf:
+            rest = min(rest, low)
+        elif j != ints[BARRED + lane]:
+            cost = row_cost(rows, ids[lane], buffer, centres, j)
+            if cost < best or count == 0:
+                ints[WINNER + lane] = j
+            best, second, count = min(cost, best), min(max(cost, best), second), count + 1
+    screened = max(0.0, rest + np.float64(lanes[BASE + lane]) - lanes[SLACK + lane])
+    screened = (screened if rows.metric == MANHATTAN else np.sqrt(screened)) * (1 - MARGIN)
+    lanes[NEAR + lane] = _distance(rows, screen, best, np.int64(1))
+    lanes[OTHERS + lane] = min(screened, _distance(rows, screen, second, np.int64(-1)))
+    return count
+
+
+@inline
+def _remember(plan: Plan, state: State, slot: int, j: int, near: float, others: float) -> None:
+    up, down = plan.meters[4 * j + UP], plan.meters[4 * j + DOWN]
+    state.lower[slot] = (others + down) * (1 - MARGIN)
+    state.gap[slot] = (others + down + up) * (1 - MARGIN) - near
+
+
+@inner
+def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, stop: int, todo: Ints) -> int:
+    """List the rows of a tile whose label the bounds do not vouch for."""
+    count, base = 0, run * state.stride
+    for start in range(first, stop, 64):
+        state.moved[(base + start) >> 6] = 0
+    if plan.action[run] == FRESH:
+        for place in range(first, stop):
+            state.gap[base + place] = np.inf
+            if rows.metric != COSINE or rows.scale[_row(state, place)] != 0:
+                todo[count], count = place, count + 1
+        return count
+    for start in range(first, stop, 16):
+        reach = gather(at(plan.reach, 1), load(state.labels, base + start, 16), 1)
+        mask = ~bits(reach < load(state.gap, base + start, 16)) & ((1 << min(16, stop - start)) - 1)
+        count += list_bits(mask, start, at(todo, count))
+    return count
+
+
+@inner
+def _select(rows: AnyRows, screen: AnyScreen, state: State, todo: Ints, left: int, work: Any) -> None:
+    """Make the first of the `left` rows of `todo` the panel, and hint at the next panel's."""
+    ids, barred = work[0], at(view(work[3], np.int32), BARRED)
+    for lane in range(LANES):
+        place = np.int64(todo[min(lane, left - 1)])
+        ids[lane] = _row(state, place)
+        barred[lane] = state.barred[place] if given(state.barred) else -1
+    for lane in range(LANES, min(left, 2 * LANES)):
+        fetch_panel_row(rows, screen, _row(state, np.int64(todo[lane])))
+
+
+@inner
+def _vouch(plan: Plan, state: State, run: int, todo: Ints, start: int, size: int, kept: int, lanes: Floats) -> int:
+    """After a scan of only the fast centres, renew the bounds that hold, and keep the other rows in `todo`."""
+    for lane in range(size):
+        place = todo[start + lane]
+        slot = run * state.stride + place
+        j, lower, gap = np.int64(state.labels[slot]), state.lower[slot], state.gap[slot]
+        meters = at(plan.meters, 4 * j)
+        if view(lanes, np.int32)[WINNER + lane] == j:
+            near, others = lanes[NEAR + lane], lanes[OTHERS + lane]
+        else:
+            near = lower - gap + meters[UP] + np.float32(2 * MARGIN) * (lower + abs(gap) + meters[UP])
+            others = lanes[RIVAL + lane]
+        others = min(others, (lower - meters[SLOW]) * np.float32(1 - MARGIN))
+        if near < others:
+            _remember(plan, state, slot, j, near, others)
+        else:
+            todo[kept], kept = place, kept + 1
+    return kept
+
+
+@kernel
+def assign(
+    queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, packed: Packed, plan: Plan, state: State
+) -> None:
+    """An item is a tile of rows, which stays in the cache while every run visits it."""
+    ids, buffer, panel = allocate(LANES, np.int64), zeros(rows.buffer), allocate(state.panel, np.float32)
+    lanes, scores = allocate(BARRED + LANES, np.float32), allocate((plan.largest + 8) * LANES, np.float32)
+    todo, work = allocate(state.tile + 16, np.int32), (ids, buffer, panel, lanes, scores)
+    for item in claimed(queue.span):
+        start, stop = item * state.tile, min((item + 1) * state.tile, state.count)
+        for run in range(plan.runs):
+            if plan.action[run] == IDLE:
+                continue
+            first, k = plan.offsets[run], plan.offsets[run + 1] - plan.offsets[run]
+            count = _unsettled(rows, plan, state, run, start, stop, todo)
+            if plan.fast_count[run]:
+                kept = 0
+                for done in range(0, count, LANES):
+                    _select(rows, screen, state, at(todo, done), count - done, work)
+                    _scan(
+                        rows,
+                        screen,
+                        packed,
+                        plan,
+                        state,
+                        run,
+                        at(plan.fast, first),
+                        np.int64(plan.fast_count[run]),
+                        work,
+                    )
+                    kept = _vouch(plan, state, run, todo, done, min(LANES, count - done), kept, lanes)
+                count = kept
+            moves = doubts = 0
+            for done in range(0, count, LANES):
+                _select(rows, screen, state, at(todo, done), count - done, work)
+                _scan(rows, screen, packed, plan, state, run, at(plan.every, first), k, work)
+                sure = bits(load(lanes, NEAR, LANES) < load(lanes, OTHERS, LANES))
+                for lane in range(min(LANES, count - done)):
+                    if not sure >> lane & 1:
+                        doubts += 4 + _settle(rows, screen, centres, first, k, lane, work)
+                    slot, j = run * state.stride + todo[done + lane], np.int64(view(lanes, np.int32)[WINNER + lane])
+                    _remember(plan, state, slot, j, lanes[NEAR + lane], lanes[OTHERS + lane])
+                    changed = np.int64(state.labels[slot] != j)
+                    state.earlier[slot], state.labels[slot], moves = state.labels[slot], j, moves + changed
+                    state.moved[slot >> 6] |= changed << (slot & 63)
+            if count:
+                fetch_add(at(plan.tallies, 8 * run + MOVES), moves)
+                fetch_add(at(plan.tallies, 8 * run + SCANNED), count)
+                fetch_add(at(plan.tallies, 8 * run + DOUBTS), doubts)
+    release(ids)
+    release(buffer)
+    release(panel)
+    release(lanes)
+    release(scores)
+    release(todo)
+
+
+class Drift(Struct):
+    live: Ints
+    moves: Doubles  # how far each centre went since its run's last pass, in the screen's units
+    limit: float  # odometers past this would swamp the bounds' digits
+    partial: int  # whether a scan can cover just some centres
+
+
+@kernel
+def plan_pass(plan: Plan, drift: Drift) -> None:
+    """Advance the odometers of the live runs, and decide what the pass does for each. FRESH runs stay so."""
+    for run in range(plan.runs):
+        first, stop = plan.offsets[run], plan.offsets[run + 1]
+        most, next_most, moving, fast = 0.0, 0.0, 0, 0
+        for j in range(first, stop):
+            move = drift.moves[j]
+            most, next_most, moving = max(move, most), max(min(move, most), next_most), moving + (move > 0)
+        plan.fast_count[run] = 0
+        if not drift.live[run] or (most == 0 and plan.action[run] != FRESH):
+            plan.action[run] = IDLE
+            continue
+        # Scanning only the centres that moved, or those that moved far, must save most of the work.
+        slow = 0.0 if moving <= 0.6 * (stop - first) else most / 4
+        worn = plan.action[run] == FRESH
+        for j in range(first, stop):
+            meters, move = at(plan.meters, 4 * j), drift.moves[j]
+            meters[SLOW] = (meters[DOWN] + slow) * (1 + MARGIN / 4)
+            meters[UP] = (meters[UP] + move) * (1 + MARGIN / 4)
+            meters[DOWN] = (meters[DOWN] + (next_most if move == most else most)) * (1 + MARGIN / 4)
+            plan.reach[1 + j] = (meters[UP] + meters[DOWN]) * (1 + MARGIN / 4)
+            worn |= not plan.reach[1 + j] < drift.limit
+            if move > slow:
+                plan.fast[first + fast], fast = j, fast + 1
+        plan.action[run] = FRESH if worn else BOUNDED
+        if worn:
+            for j in range(first, stop):
+                plan.meters[4 * j + UP] = plan.meters[4 * j + DOWN] = plan.reach[1 + j] = 0
+        elif drift.partial and fast + 8 <= (0.65 if slow == 0 else 0.35) * (stop - first):
+            plan.fast_count[run] = fast

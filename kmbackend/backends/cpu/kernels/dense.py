@@ -1,0 +1,343 @@
+"""Dense rows: reading, costing and adding one, and screening a panel of them."""
+
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
+from kmbackend.backends.cpu.kernels.queue import Queue, claimed
+from kmbackend.backends.cpu.kernels.screen import (
+    BASE,
+    EPSILON,
+    MARGIN,
+    ROW_ERROR,
+    ROW_FACTOR,
+    SLACK,
+    WILD,
+    Chosen,
+    Packed,
+    set_terms,
+)
+from kmbackend.backends.cpu.kernels.simd import (
+    absolute,
+    full,
+    fused,
+    largest,
+    load,
+    maximum,
+    narrow,
+    prefetch,
+    root,
+    store,
+    total,
+)
+from kmbackend.backends.cpu.kernels.structs import (
+    Bytes,
+    Doubles,
+    Floats,
+    Ints,
+    Longs,
+    Struct,
+    at,
+    distance,
+    given,
+    release,
+    view,
+)
+from kmbackend.backends.cpu.kernels.tiles import FLOAT_L1, GROUP, INT16_DOT, LANES, tile, transpose, widen
+from kmbackend.backends.cpu.kernels.vectors import (
+    COSINE,
+    EUCLIDEAN,
+    FACTS,
+    MANHATTAN,
+    Stack,
+    combine,
+    finish,
+    terms,
+    zeros,
+)
+from kmbackend.backends.reference.arithmetic import SUM_COLUMNS
+
+ROUNDER = 1.5 * 2.0**52
+ENCODE_ROWS = 256
+
+
+class Dense(Struct):
+    data: Bytes
+    dtype: int  # an index into `tiles.DTYPES`
+    row_bytes: int
+    n: int
+    d: int
+    buffer: int  # doubles of working memory for a row: d, rounded up to whole vectors
+    scale: Doubles
+    weights: Doubles
+    metric: int
+
+
+class DenseScreen(Struct):
+    """Rows as 32-bit words: a float32 each, or two int16 on a scale of the row's own."""
+
+    mode: int
+    words: Floats  # of the first `stored` rows; the rest are encoded when needed
+    stored: int
+    row_stride: int
+    width: int  # words in a row
+    stride: int  # the same, rounded up to a multiple of eight
+    measures: Floats  # for int16: each stored row's step, rounding error and squared length
+    raw: int  # the words are the caller's float32 rows, which each panel then moves and scales
+    origin: Doubles
+    gain: float
+    rounding: float  # an encoded centre's error, as a share of its `size`, plus that of the sum
+    row_rounding: float  # what moving and scaling raw rows adds to their error
+    floor: float
+
+
+@inner
+def read_row(rows: Dense, i: int, buffer: Doubles) -> None:
+    widen(rows.data, rows.dtype, i * rows.d, rows.d, rows.scale[i] if given(rows.scale) else 1.0, buffer)
+
+
+@inline
+def fetch_row(rows: Dense, i: int) -> None:
+    for byte in range(0, min(rows.row_bytes, 4096), 64):
+        prefetch(rows.data, i * rows.row_bytes + byte)
+
+
+@inline
+def row_cost(rows: Dense, i: int, buffer: Doubles, centres: Stack, j: int) -> Any:
+    return finish(rows.metric, combine(rows.metric, buffer, at(centres.values, j * rows.d), rows.d))
+
+
+@inline
+def _eight_sums(metric: int, x: Doubles, table: Doubles, d: int) -> Any:
+    """`combine` against the eight centres of a (d, 8) table."""
+    result = zero = full(0, np.float64, 8)
+    j = 0
+    while j < d:
+        stop = min(j + SUM_COLUMNS, d)
+        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero
+        while j + 8 <= stop:
+            s0 += terms(metric, x[j], load(table, 8 * j, 8))
+            s1 += terms(metric, x[j + 1], load(table, 8 * j + 8, 8))
+            s2 += terms(metric, x[j + 2], load(table, 8 * j + 16, 8))
+            s3 += terms(metric, x[j + 3], load(table, 8 * j + 24, 8))
+            s4 += terms(metric, x[j + 4], load(table, 8 * j + 32, 8))
+            s5 += terms(metric, x[j + 5], load(table, 8 * j + 40, 8))
+            s6 += terms(metric, x[j + 6], load(table, 8 * j + 48, 8))
+            s7 += terms(metric, x[j + 7], load(table, 8 * j + 56, 8))
+            j += 8
+        part = ((s0 + s1) + (s2 + s3)) + ((s4 + s5) + (s6 + s7))
+        while j < stop:
+            part += terms(metric, x[j], load(table, 8 * j, 8))
+            j += 1
+        result += part
+    return result
+
+
+@inner
+def eight_costs(rows: Dense, i: int, buffer: Doubles, centres: Stack, first: int, table: Doubles, out: Doubles) -> None:
+    """A row's costs at the eight centres from `first` on, which `table` holds column by column."""
+    if rows.metric == EUCLIDEAN:
+        store(out, 0, _eight_sums(np.int64(EUCLIDEAN), buffer, table, rows.d))
+    elif rows.metric == MANHATTAN:
+        store(out, 0, _eight_sums(np.int64(MANHATTAN), buffer, table, rows.d))
+    else:
+        store(out, 0, maximum(1.0 - _eight_sums(np.int64(COSINE), buffer, table, rows.d), 0.0))
+
+
+@inner
+def add_row(rows: Dense, i: int, buffer: Doubles, weight: float, grid: Doubles, limbs: int, sums: Doubles) -> None:
+    """Add `weight * row` to a cluster's limbs. Rounding is symmetric, so a negative weight takes it away again."""
+    d, j = rows.d, 0
+    while j + 8 <= d:
+        rest = load(buffer, j, 8) * weight
+        for limb in range(limbs):
+            part = (rest + grid[limb]) - grid[limb]
+            store(sums, limb * d + j, load(sums, limb * d + j, 8) + part)
+            rest -= part
+        j += 8
+    while j < d:
+        left = buffer[j] * weight
+        for limb in range(limbs):
+            piece = (left + grid[limb]) - grid[limb]
+            sums[limb * d + j] += piece
+            left -= piece
+        j += 1
+
+
+@inner
+def survey_rows(rows: Dense, first: int, stop: int, buffer: Doubles, shift: Doubles, out: Doubles) -> None:
+    """See `survey.survey`."""
+    sums, peaks = at(out, FACTS), at(out, FACTS + rows.buffer)
+    squares, least, empty = full(0, np.float64, 8), np.inf, 0
+    for i in range(first, stop):
+        read_row(rows, i, buffer)
+        sizes = full(0, np.float64, 8)
+        for j in range(0, rows.d, 8):
+            x = load(buffer, j, 8)
+            step = x - load(shift, j, 8)
+            store(sums, j, load(sums, j, 8) + step)
+            store(peaks, j, maximum(absolute(x), load(peaks, j, 8)))
+            squares, sizes = squares + step * step, maximum(absolute(x), sizes)
+        peak = largest(sizes)
+        least, empty = min(least, peak if peak > 0 else np.inf), empty + (peak == 0)
+    out[0], out[1], out[2] = total(squares), least, empty
+
+
+@inline
+def row_square(rows: Dense, i: int, buffer: Doubles) -> Any:
+    return combine(np.int64(COSINE), buffer, buffer, rows.d)
+
+
+@inner
+def _encode(screen: DenseScreen, y: Doubles, d: int, words: Floats, measures: Floats) -> None:
+    """Move a zero-padded row to the screen's frame, in place, and write its words and measures."""
+    squares = sizes = peaks = full(0, np.float64, 8)
+    for j in range(0, d, 8):
+        part = (load(y, j, 8) - load(screen.origin, j, 8)) * screen.gain
+        store(y, j, part)
+        squares, sizes, peaks = fused(part, part, squares), sizes + absolute(part), maximum(absolute(part), peaks)
+    square = total(squares)
+    if screen.mode != INT16_DOT:
+        for j in range(0, d, 8):
+            store(words, j, narrow(load(y, j, 8), np.float32))
+        measures[0], measures[1], measures[2] = 1.0, 0.0, total(sizes) if screen.mode == FLOAT_L1 else square
+        return
+    # No value may pass 2**15, and no length 2**15.5, so that a dot product fits 32 bits.
+    step = max(largest(peaks) / 32767, np.sqrt(square) / (46340 - np.sqrt(d)), 2.0**-120)
+    per_step, errors = 1 / step if square < np.inf else 0.0, full(0, np.float64, 8)
+    for j in range(0, d, 8):
+        part = load(y, j, 8) * per_step
+        whole = (part + ROUNDER) - ROUNDER
+        store(view(words, np.int16), j, narrow(whole, np.int16))
+        errors = fused(part - whole, part - whole, errors)
+    measures[0], measures[1], measures[2] = step, np.sqrt(total(errors)) * step * (1 + MARGIN), square
+
+
+@kernel
+def encode_rows(queue: Queue, rows: Dense, screen: DenseScreen) -> None:
+    buffer, spare = zeros(rows.buffer), view(zeros(rows.buffer + 2), np.float32)
+    for item in claimed(queue.span):
+        for i in range(item * ENCODE_ROWS, min((item + 1) * ENCODE_ROWS, rows.n)):
+            read_row(rows, i, buffer)
+            measures = at(screen.measures, 3 * i) if given(screen.measures) else at(spare, rows.buffer)
+            words = at(screen.words, i * screen.row_stride)
+            if screen.row_stride == screen.stride:
+                _encode(screen, buffer, rows.d, words, measures)
+            else:  # its padding would land on the next row
+                _encode(screen, buffer, rows.d, spare, measures)
+                for word in range(screen.width):
+                    words[word] = spare[word]
+    release(buffer)
+    release(spare)
+
+
+@kernel
+def pack_centres(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packed: Packed, stale: Chosen) -> None:
+    buffer, measures = zeros(rows.buffer), view(zeros(2), np.float32)
+    for item in claimed(queue.span):
+        j = stale.items[item]
+        for column in range(rows.d):
+            buffer[column] = centres.values[j * rows.d + column]
+        # Twice 1 - x.c is the squared distance plus 1 - c.c.
+        short = (
+            (1 - combine(rows.metric, buffer, buffer, rows.d)) * screen.gain * screen.gain
+            if rows.metric == COSINE
+            else 0.0
+        )
+        words = at(packed.words, j * screen.stride)
+        _encode(screen, buffer, rows.d, words, measures)
+        step, error, square = np.float64(measures[0]), np.float64(measures[1]), np.float64(measures[2])
+        if rows.metric == MANHATTAN:
+            square, size = 0.0, square
+        else:
+            size = max(np.sqrt(square) * (1 + MARGIN), error / (screen.rounding - 16 * EPSILON)) + 2.0**-60
+        set_terms(at(packed.terms, 4 * j), rows.metric, step, square + short, square + abs(short), size)
+        if not size < WILD:
+            for word in range(screen.width):
+                words[word] = 0
+    release(buffer)
+    release(measures)
+
+
+@inner
+def open_panel(rows: Dense, screen: DenseScreen, ids: Longs, buffer: Doubles, panel: Floats, lanes: Floats) -> None:
+    """Lay the rows `ids[:LANES]` side by side in `panel`, and find their terms. The panel has room for twice that."""
+    spare = at(panel, screen.stride * LANES)
+    starts = view(at(spare, screen.stride * LANES), np.int64)
+    for lane in range(LANES):
+        i = ids[lane]
+        if i < screen.stored:
+            starts[lane] = i * screen.row_stride
+            measures = at(screen.measures, 3 * i)
+        else:
+            words, measures = at(spare, lane * screen.stride), at(lanes, SLACK)
+            starts[lane] = distance(screen.words, words)
+            if screen.raw:  # the last rows, beyond which a whole vector cannot be read
+                for word in range(rows.d):
+                    words[word] = screen.words[i * rows.d + word]
+            else:
+                read_row(rows, i, buffer)
+                _encode(screen, buffer, rows.d, words, measures)
+        if screen.mode == INT16_DOT:
+            lanes[ROW_FACTOR + lane], lanes[ROW_ERROR + lane], lanes[BASE + lane] = (
+                measures[0],
+                measures[1],
+                measures[2],
+            )
+        elif screen.raw:
+            factor = screen.gain * rows.scale[i] if given(rows.scale) else screen.gain
+            lanes[ROW_FACTOR + lane] = factor if factor > 2.0**-125 else np.nan
+    transpose(screen.words, starts, screen.width, panel)
+    if screen.mode == INT16_DOT:
+        error, base = load(lanes, ROW_ERROR, LANES), load(lanes, BASE, LANES)
+    else:
+        factors = load(lanes, ROW_FACTOR, LANES)
+        error, base = full(screen.row_rounding, np.float32, LANES), full(0, np.float32, LANES)
+        for word in range(rows.d):
+            y = load(panel, word * LANES, LANES)
+            if screen.raw:
+                y = y * factors - screen.origin[word] * screen.gain
+                store(panel, word * LANES, y)
+            base = base + absolute(y) if screen.mode == FLOAT_L1 else fused(y, y, base)
+        store(lanes, ROW_FACTOR, full(1, np.float32, LANES))
+    if screen.mode == FLOAT_L1:
+        store(lanes, ROW_ERROR, full(screen.rounding, np.float32, LANES))
+        store(lanes, BASE, full(0, np.float32, LANES))
+        store(lanes, SLACK, base * screen.rounding + error + screen.floor)
+    else:
+        length = root(base) + error + 2.0**-60
+        store(lanes, ROW_ERROR, (error + length * screen.rounding) * (2 + 4 * MARGIN))
+        store(lanes, BASE, base)
+        # Unlike an int16 row's, a float32 row's squared length has the error of its values and of a long sum.
+        drift = full(0, np.float32, LANES) if screen.mode == INT16_DOT else length * load(lanes, ROW_ERROR, LANES)
+        store(lanes, SLACK, base * MARGIN + drift + screen.floor)
+
+
+@inline
+def fetch_panel_row(rows: Dense, screen: DenseScreen, i: int) -> None:
+    if i < screen.stored:
+        for word in range(0, min(screen.width, 1024), 16):
+            prefetch(screen.words, i * screen.row_stride + word)
+
+
+@inner
+def score_slab(
+    rows: Dense, screen: DenseScreen, ids: Longs, panel: Floats, packed: Packed, run: int, k: int, first: int,
+    chosen: Ints, count: int, sums: Floats,
+) -> None:  # fmt: skip
+    """The panel's sums with the centres `chosen[:count]`."""
+    groups, done = (count + GROUP - 1) // GROUP, 0
+    for group in range(groups):
+        size = (count - done) // (groups - group)
+        tile(
+            screen.mode,
+            panel,
+            screen.width,
+            packed.words,
+            screen.stride,
+            at(chosen, done),
+            size,
+            at(sums, done * LANES),
+        )
+        done += size

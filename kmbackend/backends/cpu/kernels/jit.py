@@ -1,0 +1,63 @@
+"""How kernels are compiled: lazily, without the GIL or reference counts, cached on disk, and announced once."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+from numba.extending import overload
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER = _OPTIONS | {"no_cpython_wrapper": True}
+# Numba's cache notices edits to a kernel's own file only, so each kernel's name carries a digest of them all.
+_DIGEST = hashlib.sha256(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A function that Python calls."""
+    function.__qualname__ += "_" + _DIGEST[:12]
+    try:
+        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no folder for the cache is writable
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A function that kernels call."""
+    return numba.njit(**_INNER)(function)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A function that kernels call once for each row."""
+    return numba.njit(forceinline=True, **_INNER)(function)
+
+
+def by_type(versions: dict[type, Any]) -> Any:
+    """A function that stands for one of several, by the class of its first argument, a `Struct`."""
+
+    def generic(*args: Any) -> Any:
+        raise TypeError("only kernels can call this")
+
+    @overload(generic, strict=False, prefer_literal=False, jit_options=_INNER)
+    def _choose(*args: Any) -> Any:
+        return versions[args[0].layout].py_func
+
+    return generic
+
+
+class _Announcer(event.Listener):
+    announced = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith(__package__):
+            self.announced = True
+            print("kmbackend: compiling kernels for this CPU; this takes a few seconds, once.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        """Nothing to add."""
+
+
+event.register("numba:compile", _Announcer())

@@ -1,0 +1,25 @@
+"""The operations on a row that depend on its layout. Kernels that use only these serve dense and sparse rows alike."""
+
+from typing import Any
+
+from kmbackend.backends.cpu.kernels import dense, sparse
+from kmbackend.backends.cpu.kernels.jit import by_type
+
+AnyRows = dense.Dense | sparse.Sparse
+AnyScreen = dense.DenseScreen | sparse.SparseScreen
+
+
+def _either(name: str) -> Any:
+    return by_type({dense.Dense: getattr(dense, name), sparse.Sparse: getattr(sparse, name)})
+
+
+fetch_row = _either("fetch_row")  # a hint that the row is needed soon
+read_row = _either("read_row")  # comes before the next four
+row_square = _either("row_square")
+row_cost = _either("row_cost")
+eight_costs = _either("eight_costs")
+add_row = _either("add_row")
+survey_rows = _either("survey_rows")
+fetch_panel_row = _either("fetch_panel_row")
+open_panel = _either("open_panel")
+score_slab = _either("score_slab")

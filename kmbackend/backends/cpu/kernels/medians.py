@@ -1,0 +1,139 @@
+"""Weighted medians of dense columns, by bisection on the value: branch-free passes over a column in the cache."""
+
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.dense import Dense
+from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
+from kmbackend.backends.cpu.kernels.queue import Queue, claimed
+from kmbackend.backends.cpu.kernels.simd import (
+    full,
+    largest,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    smallest,
+    store,
+    total,
+    where,
+)
+from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, release
+from kmbackend.backends.cpu.kernels.tiles import widen
+from kmbackend.backends.reference.arithmetic import EVEN_SPLIT
+
+STRIP = 16  # columns gathered at once
+STEP = 16  # rows compared at once
+
+
+class Members(Struct):
+    """Row ids, grouped by cluster."""
+
+    ids: Longs
+    starts: Longs
+
+
+class Grouping(Struct):
+    labels: Ints
+    weights: Doubles
+    count: int
+    first: int
+    k: int
+
+
+@kernel
+def group(task: Grouping, members: Members) -> None:
+    """A counting sort of the rows that have weight. `members.starts` has k + 2 zeros to begin with."""
+    starts = members.starts
+    for i in range(task.count):
+        if not given(task.weights) or task.weights[i] > 0:
+            starts[task.labels[i] - task.first + 2] += 1
+    for j in range(task.k):
+        starts[j + 2] += starts[j + 1]
+    for i in range(task.count):
+        if not given(task.weights) or task.weights[i] > 0:
+            j = task.labels[i] - task.first + 1
+            members.ids[starts[j]] = i
+            starts[j] += 1
+
+
+@inline
+def _split(values: Doubles, weights: Doubles, count: int, pivot: float) -> tuple[Any, Any, Any]:
+    """The weight at or below the pivot, the largest value there, and the smallest above. NaN pads the column."""
+    weight, below, above = full(0, np.float64, STEP), full(-np.inf, np.float64, STEP), full(np.inf, np.float64, STEP)
+    for i in range(0, count, STEP):
+        x = load(values, i, STEP)
+        low = x <= pivot
+        weight = where(low, weight + (load(weights, i, STEP) if given(weights) else full(1, np.float64, STEP)), weight)
+        below, above = where(low, maximum(x, below), below), where(low, above, minimum(x, above))
+    return total(weight), largest(below), smallest(above)
+
+
+@inner
+def _median(values: Doubles, weights: Doubles, count: int, whole: float, guess: float) -> Any:
+    """Keeps a bracket of two of the values around the median, and pivots where their ranks suggest."""
+    low, high, low_rank, high_rank = -np.inf, np.inf, 0.0, whole
+    pivot, stride, half, turn = guess, 0.0, whole / 2, 0
+    while True:
+        weight, below, above = _split(values, weights, count, pivot)
+        if half * (1 - EVEN_SPLIT) <= weight <= half * (1 + EVEN_SPLIT):
+            return (below + above) / 2
+        if weight > half:
+            high, high_rank = below, weight
+        else:
+            low, low_rank = above, weight
+        if low == high:
+            return low
+        turn += 1
+        if low == -np.inf or high == np.inf:
+            # Gallop away from the guess, by the distance that the nearest values' spacing suggests.
+            spacing = above - below if above - below < np.inf else 0.0
+            stride = max(8 * stride, spacing * abs(weight - half) * count / whole)
+            pivot = low + stride if high == np.inf else min(high - stride, np.nextafter(high, -np.inf))
+            if turn > 3 or not abs(pivot) < np.inf:
+                pivot = 1e300 if high == np.inf else -1e300
+        else:
+            share = (half - low_rank) / (high_rank - low_rank) if turn < 8 or turn % 2 else 0.5
+            pivot = low + (high - low) * share
+            if turn > 24:  # values over many magnitudes: bisect those instead
+                pivot = 0.0 if low < 0 < high else np.sqrt(abs(low)) * np.sqrt(abs(high)) * (1 if high > 0 else -1)
+            if not low <= pivot < high:
+                pivot = low
+
+
+class Strips(Struct):
+    clusters: Ints
+    most: int  # rows in the largest of them
+    strip: int  # columns in an item
+    out: Doubles  # (k, d); on entry, a guess
+
+
+@kernel
+def medians(queue: Queue, rows: Dense, members: Members, task: Strips) -> None:
+    """An item is a cluster and a strip of columns."""
+    strips, height = (rows.d + task.strip - 1) // task.strip, (task.most // STEP + 2) * STEP + 8
+    columns, piece = allocate(task.strip * height, np.float64), allocate(STRIP, np.float64)
+    weights = allocate(height, np.float64) if given(rows.weights) else rows.weights
+    for item in claimed(queue.span):
+        j, first = task.clusters[item // strips], item % strips * task.strip
+        ids, count = at(members.ids, members.starts[j]), members.starts[j + 1] - members.starts[j]
+        width, whole = min(task.strip, rows.d - first), 0.0
+        for place in range(count):
+            i = ids[place]
+            prefetch(rows.data, ids[min(place + 16, count - 1)] * rows.row_bytes + first * (rows.row_bytes // rows.d))
+            widen(rows.data, rows.dtype, i * rows.d + first, width, rows.scale[i] if given(rows.scale) else 1.0, piece)
+            for column in range(width):
+                columns[column * height + place] = piece[column]
+            if given(weights):
+                weights[place] = rows.weights[i]
+            whole += weights[place] if given(weights) else 1.0
+        for column in range(width):
+            store(columns, column * height + count, full(np.nan, np.float64, STEP))
+        for column in range(width if count else 0):
+            slot = j * rows.d + first + column
+            task.out[slot] = _median(at(columns, column * height), weights, count, whole, task.out[slot]) + 0.0
+    if given(weights):
+        release(weights)
+    release(columns)
+    release(piece)

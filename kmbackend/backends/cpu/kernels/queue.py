@@ -1,0 +1,45 @@
+"""The items of a kernel call, which its threads claim one at a time: `for item in claimed(queue.span)`."""
+
+from typing import Any
+
+from numba import types
+from numba.core.imputils import RefType, iternext_impl
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from kmbackend.backends.cpu.kernels.simd import I64
+from kmbackend.backends.cpu.kernels.structs import Longs, Struct
+
+
+class Queue(Struct):
+    span: Longs  # the next item, and one past the last
+
+
+class _Claims(types.SimpleIteratorType):
+    def __init__(self) -> None:
+        super().__init__("Claims", types.int64)
+
+
+@register_model(_Claims)
+class _ClaimsModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Claims):
+        super().__init__(manager, kind, I64.as_pointer())
+
+
+@intrinsic
+def claimed(_: Any, span: Any) -> Any:
+    return _Claims()(span), lambda context, builder, signature, args: args[0]
+
+
+@lower_builtin("iternext", _Claims)
+@iternext_impl(RefType.UNTRACKED)
+def _claim(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    item = builder.atomic_rmw("add", args[0], I64(1), "monotonic")
+    result.set_valid(builder.icmp_signed("<", item, builder.load(builder.gep(args[0], [I64(1)]))))
+    result.yield_(item)
+
+
+@intrinsic
+def fetch_add(_: Any, pointer: Any, value: Any) -> Any:
+    return types.int64(pointer, types.int64), lambda context, builder, signature, args: builder.atomic_rmw(
+        "add", args[0], args[1], "monotonic"
+    )

@@ -1,0 +1,49 @@
+"""What the dense and the sparse screen have in common.
+
+A screen works on y = (row - origin) * gain, and on centres moved alike. For row i and centre j it finds a `sum`, and
+
+    low  = bias[j] + sum * row_factor[i] * factor[j] - row_error[i] * size[j]
+    high = low + 2 * row_error[i] * size[j] + pad[j]
+
+so that the float64 cost, in those units, lies between `base[i] + low - slack[i]` and `base[i] + high + slack[i]`.
+For cosine the cost is doubled, which makes it a squared distance. Whatever overflows ends as an infinity or a NaN,
+which no test below passes, so that the row is settled exactly.
+"""
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.jit import inner
+from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, Struct
+from kmbackend.backends.cpu.kernels.tiles import LANES
+from kmbackend.backends.cpu.kernels.vectors import MANHATTAN
+
+FACTOR, BIAS, SIZE, PAD = range(4)  # a centre's terms
+ROW_FACTOR, ROW_ERROR, BASE, SLACK = range(0, 4 * LANES, LANES)  # a panel's, lane by lane
+SLAB = 64  # centres scored before their scores are folded into the best two
+EPSILON = 2.0**-24  # float32 rounding
+MARGIN = 2.0**-20  # covers the few roundings outside the sum itself
+FLOOR = 2.0**-80  # covers underflow
+WILD = 2.0**40  # a centre this far out is not screened
+
+
+class Packed(Struct):
+    """Centres, as a screen needs them."""
+
+    words: Floats
+    starts: Longs  # where each run's table begins, for sparse rows
+    terms: Floats  # (centres, 4)
+
+
+class Chosen(Struct):
+    """Some centres or runs, by index."""
+
+    items: Ints
+
+
+@inner
+def set_terms(terms: Floats, metric: int, factor: float, bias: float, doubt: float, size: float) -> None:
+    """A centre's terms. `doubt` is the magnitude that its bias was rounded at."""
+    terms[FACTOR] = factor if metric == MANHATTAN else -2 * factor
+    terms[BIAS], terms[SIZE], terms[PAD] = bias - MARGIN * doubt, size, 2 * MARGIN * doubt
+    if not size < WILD:
+        terms[FACTOR], terms[BIAS], terms[SIZE], terms[PAD] = 0.0, -np.inf, 0.0, np.inf

@@ -1,0 +1,354 @@
+"""CSR rows: costing and adding one, and screening a panel of them against centres stored term by term."""
+
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
+from kmbackend.backends.cpu.kernels.queue import Queue, claimed
+from kmbackend.backends.cpu.kernels.screen import (
+    BASE,
+    EPSILON,
+    MARGIN,
+    ROW_ERROR,
+    ROW_FACTOR,
+    SLAB,
+    SLACK,
+    Chosen,
+    Packed,
+    set_terms,
+)
+from kmbackend.backends.cpu.kernels.simd import absolute, full, fused, load, narrow, store, total
+from kmbackend.backends.cpu.kernels.structs import (
+    Doubles,
+    Floats,
+    Ints,
+    Longs,
+    Struct,
+    allocate,
+    at,
+    given,
+    release,
+    view,
+)
+from kmbackend.backends.cpu.kernels.tiles import LANES, transpose, transpose_eight
+from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, FACTS, MANHATTAN, Stack, combine, finish, zeros
+from kmbackend.backends.reference.sparse import CANCELLED
+
+ENCODE_ROWS = 256
+PACK_TERMS = 2048
+
+
+class Sparse(Struct):
+    starts: Longs
+    columns: Ints
+    singles: Floats  # the values are in one of these two
+    doubles: Doubles
+    n: int
+    d: int
+    buffer: int  # doubles of working memory: room to make one row dense
+    scale: Doubles
+    weights: Doubles
+    metric: int
+
+
+class SparseScreen(Struct):
+    values: Floats  # times the row's scale and the gain
+    measures: Floats  # each row's squared length, or L1 length for Manhattan
+    gain: float
+    floor: float
+
+
+@inline
+def _scale(rows: Sparse, i: int) -> Any:
+    return rows.scale[i] if given(rows.scale) else 1.0
+
+
+@inline
+def _value(rows: Sparse, place: int) -> Any:
+    return rows.doubles[place] if given(rows.doubles) else np.float64(rows.singles[place])
+
+
+@inline
+def read_row(rows: Sparse, i: int, buffer: Doubles) -> None:
+    """Sparse rows are used where they lie."""
+
+
+@inline
+def fetch_row(rows: Sparse, i: int) -> None:
+    """The hardware's prefetching is enough."""
+
+
+@inline
+def row_square(rows: Sparse, i: int, buffer: Doubles) -> float:
+    square = 0.0
+    for place in range(rows.starts[i], rows.starts[i + 1]):
+        square += _value(rows, place) * _value(rows, place)
+    return square
+
+
+@inline
+def _correction(metric: int, x: float, c: Any) -> Any:
+    """What a non-zero adds to a centre's cost from the origin, or for cosine to the dot product, in each lane."""
+    if metric == COSINE:
+        return x * c
+    return x * (x - 2.0 * c) if metric == EUCLIDEAN else absolute(x - c) - absolute(c)
+
+
+@inner
+def _densify(rows: Sparse, i: int, buffer: Doubles, factor: float) -> None:
+    for place in range(rows.starts[i], rows.starts[i + 1]):
+        buffer[rows.columns[place]] = _value(rows, place) * factor
+
+
+@inner
+def _column_by_column(rows: Sparse, i: int, buffer: Doubles, centre: Doubles, filled: int) -> Any:
+    """The cost of a row that is too close to a centre for the correction to keep its digits."""
+    scale, equal = _scale(rows, i), True
+    for place in range(rows.starts[i], rows.starts[i + 1]):
+        c = centre[rows.columns[place]]
+        equal, filled = equal and _value(rows, place) * scale == c, filled - (c != 0)
+    if equal and filled == 0:
+        return 0.0
+    _densify(rows, i, buffer, scale)
+    cost = combine(rows.metric, buffer, centre, rows.d)
+    _densify(rows, i, buffer, np.float64(0))
+    return cost
+
+
+@inline
+def _corrected(rows: Sparse, i: int, buffer: Doubles, centres: Stack, j: int, correction: float) -> Any:
+    if rows.metric == COSINE:
+        return finish(rows.metric, correction)
+    cost = centres.origin[j] + correction
+    if cost < CANCELLED * centres.origin[j]:
+        return _column_by_column(rows, i, buffer, at(centres.values, j * rows.d), centres.filled[j])
+    return cost
+
+
+@inner
+def row_cost(rows: Sparse, i: int, buffer: Doubles, centres: Stack, j: int) -> Any:
+    centre, scale, correction = at(centres.values, j * rows.d), _scale(rows, i), full(0, np.float64, 1)
+    for place in range(rows.starts[i], rows.starts[i + 1]):
+        correction += _correction(rows.metric, _value(rows, place) * scale, load(centre, rows.columns[place], 1))
+    return _corrected(rows, i, buffer, centres, j, total(correction))
+
+
+@inner
+def eight_costs(
+    rows: Sparse, i: int, buffer: Doubles, centres: Stack, first: int, table: Doubles, out: Doubles
+) -> None:
+    """A row's costs at the eight centres from `first` on, which `table` holds column by column."""
+    scale, corrections = _scale(rows, i), full(0, np.float64, 8)
+    for place in range(rows.starts[i], rows.starts[i + 1]):
+        corrections += _correction(rows.metric, _value(rows, place) * scale, load(table, 8 * rows.columns[place], 8))
+    store(out, 0, corrections)
+    for lane in range(min(8, centres.count - first)):
+        out[lane] = _corrected(rows, i, buffer, centres, first + lane, out[lane])
+
+
+@inner
+def add_row(rows: Sparse, i: int, buffer: Doubles, weight: float, grid: Doubles, limbs: int, sums: Doubles) -> None:
+    """Add `weight * row` to a cluster's limbs. Rounding is symmetric, so a negative weight takes it away again."""
+    scale = _scale(rows, i)
+    for place in range(rows.starts[i], rows.starts[i + 1]):
+        left = _value(rows, place) * scale * weight
+        for limb in range(limbs):
+            piece = (left + grid[limb]) - grid[limb]
+            sums[limb * rows.d + rows.columns[place]] += piece
+            left -= piece
+
+
+@inner
+def survey_rows(rows: Sparse, first: int, stop: int, buffer: Doubles, shift: Doubles, out: Doubles) -> None:
+    """See `survey.survey`. The shift is zero."""
+    sums, peaks = at(out, FACTS), at(out, FACTS + rows.buffer)
+    squares, least, empty = 0.0, np.inf, 0
+    for i in range(first, stop):
+        scale, peak = _scale(rows, i), 0.0
+        for place in range(rows.starts[i], rows.starts[i + 1]):
+            x, j = _value(rows, place) * scale, rows.columns[place]
+            sums[j] += x
+            peaks[j], peak, squares = max(peaks[j], abs(x)), max(peak, abs(x)), squares + x * x
+        least, empty = min(least, peak if peak > 0 else np.inf), empty + (peak == 0)
+    out[0], out[1], out[2] = squares, least, empty
+
+
+@kernel
+def measure_centres(queue: Queue, rows: Sparse, centres: Stack, stale: Chosen) -> None:
+    """Fill in `centres.origin` (for cosine, the squared length) and `centres.filled`."""
+    nothing = zeros(rows.d)
+    for item in claimed(queue.span):
+        j = stale.items[item]
+        centre, filled = at(centres.values, j * rows.d), 0
+        centres.origin[j] = combine(rows.metric, centre, centre if rows.metric == COSINE else nothing, rows.d)
+        if rows.metric != COSINE:
+            for column in range(rows.d):
+                filled += centre[column] != 0
+        centres.filled[j] = filled
+    release(nothing)
+
+
+@kernel
+def encode_rows(queue: Queue, rows: Sparse, screen: SparseScreen) -> None:
+    for item in claimed(queue.span):
+        for i in range(item * ENCODE_ROWS, min((item + 1) * ENCODE_ROWS, rows.n)):
+            factor, measure = _scale(rows, i) * screen.gain, 0.0
+            for place in range(rows.starts[i], rows.starts[i + 1]):
+                y = _value(rows, place) * factor
+                screen.values[place] = y
+                measure += abs(y) if rows.metric == MANHATTAN else y * y
+            screen.measures[i] = measure
+
+
+@inline
+def table_width(k: int) -> int:
+    """The floats that a term takes in the table of a run of k centres."""
+    return (k + 7) // 8 * 8 if k <= 8 else (k + 15) // 16 * 16
+
+
+class Runs(Struct):
+    offsets: Longs
+    which: Ints
+
+
+@kernel
+def pack_centres(queue: Queue, rows: Sparse, screen: SparseScreen, centres: Stack, packed: Packed, runs: Runs) -> None:
+    """Rewrite the tables of some runs. An item is a run and a range of terms."""
+    d, gain, parts = rows.d, screen.gain, (rows.d + PACK_TERMS - 1) // PACK_TERMS
+    square = allocate(64, np.float32)
+    for item in claimed(queue.span):
+        run, start = runs.which[item // parts], item % parts * PACK_TERMS
+        first, k = runs.offsets[run], runs.offsets[run + 1] - runs.offsets[run]
+        table, width, stop = at(packed.words, packed.starts[run]), table_width(k), min(start + PACK_TERMS, d)
+        for group in range(0, width, 8):
+            term = start
+            while term + 8 <= stop:
+                for lane in range(8):
+                    centre = at(centres.values, (first + min(group + lane, k - 1)) * d)
+                    store(square, 8 * lane, narrow(load(centre, term, 8) * gain, np.float32))
+                transpose_eight(square, at(table, term * width + group), width)
+                term += 8
+            while term < stop:
+                for lane in range(8):
+                    table[term * width + group + lane] = (
+                        centres.values[(first + min(group + lane, k - 1)) * d + term] * gain
+                    )
+                term += 1
+        if start == 0:
+            for j in range(first, first + k):
+                origin = centres.origin[j] * (gain if rows.metric == MANHATTAN else gain * gain)
+                size = (origin if rows.metric == MANHATTAN else np.sqrt(origin)) * (1 + MARGIN) + 2.0**-60
+                bias = gain * gain if rows.metric == COSINE else origin
+                set_terms(at(packed.terms, 4 * j), rows.metric, np.float64(1), bias, bias, size)
+    release(square)
+
+
+@inner
+def open_panel(rows: Sparse, screen: SparseScreen, ids: Longs, buffer: Doubles, panel: Floats, lanes: Floats) -> None:
+    """Find the terms of the rows `ids[:LANES]`."""
+    for lane in range(LANES):
+        i = ids[lane]
+        measure, rounding = np.float64(screen.measures[i]), (rows.starts[i + 1] - rows.starts[i] + 16) * EPSILON
+        rounding *= 1 + 2 * rounding
+        lanes[ROW_FACTOR + lane] = 1
+        if rows.metric == MANHATTAN:
+            lanes[ROW_ERROR + lane], lanes[BASE + lane] = MARGIN, 0
+            lanes[SLACK + lane] = measure * rounding + screen.floor
+        else:
+            lanes[ROW_ERROR + lane], lanes[BASE + lane] = 2 * rounding * (np.sqrt(measure) + 2.0**-60), measure
+            lanes[SLACK + lane] = measure * MARGIN + screen.floor
+
+
+@inline
+def _step(manhattan: bool, y: float, c: Any, sums: Any) -> Any:
+    return sums + (absolute(y - c) - absolute(c)) if manhattan else fused(y, c, sums)
+
+
+@inline
+def _walk(rows: Sparse, screen: SparseScreen, i: int, table: Floats, width: int, zero: Any) -> Any:
+    """A row's sums with as many centres as `zero` has lanes. Two chains of additions hide each other's latency."""
+    manhattan, columns, values = rows.metric == MANHATTAN, rows.columns, screen.values
+    place, stop = rows.starts[i], rows.starts[i + 1]
+    even = odd = zero
+    while place + 2 <= stop:
+        even = _step(manhattan, values[place], load(table, columns[place] * width, zero), even)
+        odd = _step(manhattan, values[place + 1], load(table, columns[place + 1] * width, zero), odd)
+        place += 2
+    if place < stop:
+        even = _step(manhattan, values[place], load(table, columns[place] * width, zero), even)
+    return even + odd
+
+
+@inner
+def score_slab(
+    rows: Sparse, screen: SparseScreen, ids: Longs, panel: Floats, packed: Packed, run: int, k: int, first: int,
+    chosen: Ints, count: int, sums: Floats,
+) -> None:  # fmt: skip
+    """The panel's sums with a run's centres from its `first` on."""
+    table, width = at(packed.words, packed.starts[run] + first), table_width(k)
+    starts = view(at(panel, SLAB * LANES), np.int64)
+    for lane in range(LANES):
+        starts[lane] = lane * SLAB
+        if lane > 0 and ids[lane] == ids[lane - 1]:  # the padding of a short panel
+            starts[lane] = starts[lane - 1]
+        elif width == 8:
+            store(panel, lane * SLAB, _walk(rows, screen, ids[lane], table, width, full(0, np.float32, 8)))
+        elif count > 48:
+            store(panel, lane * SLAB, _walk(rows, screen, ids[lane], table, width, full(0, np.float32, SLAB)))
+        else:
+            done = 0
+            if count > 16:
+                store(panel, lane * SLAB, _walk(rows, screen, ids[lane], table, width, full(0, np.float32, 32)))
+                done = 32
+            if done < count:
+                last = _walk(rows, screen, ids[lane], at(table, done), width, full(0, np.float32, 16))
+                store(panel, lane * SLAB + done, last)
+    transpose(panel, starts, count, sums)
+
+
+@inline
+def fetch_panel_row(rows: Sparse, screen: SparseScreen, i: int) -> None:
+    """The hardware's prefetching is enough."""
+
+
+class Pairs(Struct):
+    """For costs between rows: the rows by column, scaled, and each row's cost from the origin."""
+
+    starts: Longs
+    rows: Ints
+    values: Doubles
+    origin: Doubles
+
+
+class Wanted(Struct):
+    ids: Longs
+    out: Doubles
+
+
+@kernel
+def between(queue: Queue, rows: Sparse, pairs: Pairs, wanted: Wanted) -> None:
+    """Costs from some rows to all, touching only the pairs that share a column."""
+    buffer, centre, metric = zeros(rows.d), zeros(rows.d), rows.metric
+    for item in claimed(queue.span):
+        i, out = wanted.ids[item], at(wanted.out, item * rows.n)
+        scale, filled = _scale(rows, i), 0
+        for other in range(rows.n):
+            out[other] = 0
+        for place in range(rows.starts[i], rows.starts[i + 1]):
+            c, column = _value(rows, place) * scale, rows.columns[place]
+            centre[column], filled = c, filled + (c != 0)
+            for entry in range(pairs.starts[column], pairs.starts[column + 1]):
+                x = pairs.values[entry]
+                out[pairs.rows[entry]] += abs(x - c) - abs(x) - abs(c) if metric == MANHATTAN else x * c
+        for other in range(rows.n):
+            if metric == COSINE:
+                out[other] = finish(metric, out[other])
+            else:
+                apart = pairs.origin[i] + pairs.origin[other]
+                out[other] = apart + out[other] * (1.0 if metric == MANHATTAN else -2.0)
+                if out[other] < CANCELLED * apart:
+                    out[other] = _column_by_column(rows, other, buffer, centre, filled)
+        _densify(rows, i, centre, np.float64(0))
+    release(buffer)
+    release(centre)

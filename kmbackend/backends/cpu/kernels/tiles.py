@@ -1,0 +1,231 @@
+"""The loops that are generated rather than written: widening a row, transposing rows, and the register tile."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.extending import intrinsic
+
+from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, call, maths, read, shuffle, write
+
+
+def _features() -> set[str]:
+    """What Numba compiles for. `NUMBA_CPU_NAME` alone does not limit it; `NUMBA_CPU_FEATURES` does."""
+    listed = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return {name[1:] for name in listed.split(",") if name.startswith("+")} if config.ENABLE_AVX else set()
+
+
+FEATURES = _features()
+AVX512 = "avx512bw" in FEATURES
+HAS_INT16 = AVX512 or "avx2" in FEATURES
+REGISTER = 16 if AVX512 else 8  # 32-bit lanes
+LANES = 2 * REGISTER  # rows in a panel
+GROUP = 8 if AVX512 else 5  # centres scored together
+
+# What the 32-bit words of a panel hold, and how they are combined with a centre's.
+INT16_DOT, FLOAT_DOT, FLOAT_L1 = range(3)
+DTYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
+
+_F32, _F64 = ir.FloatType(), ir.DoubleType()
+
+
+def _switch(builder: Any, value: Any, cases: dict[int, Any], build: Callable[[Any], None]) -> None:
+    done = builder.append_basic_block()
+    switch = builder.switch(value, done)
+    for number, case in cases.items():
+        block = builder.append_basic_block()
+        switch.add_case(value.type(number), block)
+        builder.position_at_end(block)
+        build(case)
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _loop(builder: Any, first: Any, stop: Any, step: int, state: list[Any], body: Callable[..., Any]) -> list[Any]:
+    """`for i in range(first, stop, step): state = body(i, state)`, which LLVM is told to leave as it is."""
+    before = builder.block
+    head, inside, after = (builder.append_basic_block() for _ in range(3))
+    builder.branch(head)
+    builder.position_at_end(head)
+    phis = [builder.phi(value.type) for value in (first, *state)]
+    builder.cbranch(builder.icmp_signed("<", phis[0], stop), inside, after)
+    builder.position_at_end(inside)
+    following = body(phis[0], phis[1:]) or []
+    for phi, old, new in zip(phis, (first, *state), (builder.add(phis[0], I64(step)), *following), strict=True):
+        phi.add_incoming(old, before)
+        phi.add_incoming(new, builder.block)
+    module = builder.module
+    hints = [module.add_metadata(["llvm.loop.unroll.disable"]), module.add_metadata(["llvm.loop.isvectorized", I32(1)])]
+    name = module.add_metadata([f"loop {len(module.metadata)}"])
+    name.operands = (name, *hints)  # a loop's identity is a node that refers to itself
+    builder.branch(head).set_metadata("llvm.loop", name)
+    builder.position_at_end(after)
+    return phis[1:]
+
+
+def _doubles(builder: Any, pointer: Any, index: Any, dtype: np.dtype, lanes: int) -> Any:
+    element = {"f4": _F32, "f8": _F64}.get(dtype.str[1:], ir.IntType(8 * dtype.itemsize))
+    values = read(builder, builder.bitcast(pointer, element.as_pointer()), index, ir.VectorType(element, lanes))
+    doubles = ir.VectorType(_F64, lanes)
+    if dtype == np.float16:
+        # By shifting bits, since a CPU without half-precision instructions would need a library call.
+        ints = ir.VectorType(I32, lanes)
+        word = builder.and_(builder.shl(builder.sext(values, ints), ints([13] * lanes)), ints([0x8FFFE000] * lanes))
+        special = builder.icmp_unsigned("==", builder.and_(word, ints([0xF800000] * lanes)), ints([0xF800000] * lanes))
+        word = builder.select(special, builder.or_(word, ints([0x7F800000] * lanes)), word)
+        single = builder.bitcast(word, ir.VectorType(_F32, lanes))
+        return builder.fmul(builder.fpext(single, doubles), doubles([2.0**112] * lanes))
+    if dtype.kind == "f":
+        return builder.fpext(values, doubles)
+    return (builder.sitofp if dtype.kind == "i" else builder.uitofp)(values, doubles)
+
+
+@intrinsic
+def widen(_: Any, data: Any, dtype: Any, first: Any, count: Any, scale: Any, out: Any) -> Any:
+    """`out[:count] = data.view(DTYPES[dtype])[first:first + count] * scale`: the only code that knows the dtype."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data, code, first, count, scale, out = args
+        whole = builder.and_(count, I64(-8))
+
+        def convert(dtype: np.dtype) -> None:
+            for start, stop, lanes in ((I64(0), whole, 8), (whole, count, 1)):
+
+                def body(i: Any, _: Any, lanes: int = lanes) -> None:
+                    values = _doubles(builder, data, builder.add(first, i), dtype, lanes)
+                    write(builder, out, i, builder.fmul(values, broadcast(builder, scale, lanes)))
+
+                _loop(builder, start, stop, lanes, [], body)
+
+        _switch(builder, code, dict(enumerate(DTYPES)), convert)
+
+    return types.void(data, types.int64, types.int64, types.int64, types.float64, out), build
+
+
+# Three rounds of shuffles that transpose 8 x 8 words: which two vectors meet, and the lanes of the first result.
+_ROUNDS = ((1, (0, 8, 1, 9, 4, 12, 5, 13), 2), (2, (0, 1, 8, 9, 4, 5, 12, 13), 2), (4, (0, 1, 2, 3, 8, 9, 10, 11), 4))
+_COLUMN_OF = (0, 2, 1, 3, 4, 6, 5, 7)
+
+
+def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Eight vectors transposed, each block of eight lanes by itself."""
+    size = vectors[0].type.count
+    for apart, low, shift in _ROUNDS:
+        lanes = [block + lane % 8 + lane // 8 * size for block in range(0, size, 8) for lane in low]
+        for i in (i for i in range(8) if not i & apart):
+            a, b = vectors[i], vectors[i + apart]
+            vectors[i], vectors[i + apart] = (shuffle(builder, a, b, (x + s for x in lanes)) for s in (0, shift))
+    return [vectors[i] for i in _COLUMN_OF]
+
+
+@intrinsic
+def transpose(_: Any, base: Any, starts: Any, words: Any, panel: Any) -> Any:
+    """`panel[w * LANES + lane] = base[starts[lane] + w]`, for `words` rounded up to a multiple of eight."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        base, starts, words, panel = args
+        eight = ir.VectorType(_F32, 8)
+
+        def half(first: Any, _: Any) -> None:
+            lanes = (builder.add(first, I64(lane)) for lane in range(REGISTER))
+            rows = [builder.gep(base, [builder.load(builder.gep(starts, [lane]))]) for lane in lanes]
+
+            def body(word: Any, _: Any) -> None:
+                parts = [read(builder, row, word, eight) for row in rows]
+                if REGISTER == 16:
+                    parts = [shuffle(builder, parts[i], parts[i + 8], range(16)) for i in range(8)]
+                corner = builder.add(builder.mul(word, I64(LANES)), first)
+                for i, column in enumerate(_transposed(builder, parts)):
+                    write(builder, panel, builder.add(corner, I64(i * LANES)), column)
+
+            _loop(builder, I64(0), words, 8, [], body)
+
+        _loop(builder, I64(0), I64(LANES), REGISTER, [], half)
+
+    return types.void(base, starts, types.int64, panel), build
+
+
+@intrinsic
+def transpose_eight(_: Any, square: Any, out: Any, stride: Any) -> Any:
+    """`out[i * stride + j] = square[j * 8 + i]`, for i and j below eight."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        parts = [read(builder, args[0], I64(8 * j), ir.VectorType(_F32, 8)) for j in range(8)]
+        for i, column in enumerate(_transposed(builder, parts)):
+            write(builder, args[1], builder.mul(args[2], I64(i)), column)
+
+    return types.void(square, out, types.int64), build
+
+
+@intrinsic
+def list_bits(_: Any, mask: Any, first: Any, out: Any) -> Any:
+    """Write `first + i` for each of the low 16 bits i that is set, and return how many. `out` has room for 16."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        mask, first, out = args
+        if AVX512:
+            ints = ir.VectorType(I32, 16)
+            values = builder.add(broadcast(builder, builder.trunc(first, I32), 16), ints(list(range(16))))
+            lanes = builder.bitcast(builder.trunc(mask, ir.IntType(16)), ir.VectorType(ir.IntType(1), 16))
+            write(
+                builder, out, I64(0), call(builder, "llvm.x86.avx512.mask.compress.v16i32", ints, values, values, lanes)
+            )
+            return builder.ctpop(mask)
+        count = I64(0)
+        for bit in map(I64, range(16)):
+            write(builder, out, count, builder.trunc(builder.add(first, bit), I32))
+            count = builder.add(count, builder.and_(builder.lshr(mask, bit), I64(1)))
+        return count
+
+    return types.int64(types.int64, types.int64, out), build
+
+
+def _int16_step(builder: Any, sums: Any, rows: Any, centre: Any) -> Any:
+    ints, shorts = ir.VectorType(I32, REGISTER), ir.VectorType(ir.IntType(16), 2 * REGISTER)
+    if ("avx512vnni" if AVX512 else "avxvnni") in FEATURES:
+        operands = (builder.bitcast(value, ints) for value in (rows, centre))
+        return call(builder, f"llvm.x86.avx512.vpdpwssd.{32 * REGISTER}", ints, sums, *operands)
+    name = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
+    return builder.add(sums, call(builder, name, ints, builder.bitcast(rows, shorts), builder.bitcast(centre, shorts)))
+
+
+_STEPS: dict[int, Callable[..., Any]] = {
+    FLOAT_DOT: lambda builder, sums, rows, centre: maths(builder, "fmuladd", rows, centre, sums),
+    FLOAT_L1: lambda builder, sums, rows, centre: builder.fadd(
+        sums, maths(builder, "fabs", builder.fsub(rows, centre))
+    ),
+} | ({INT16_DOT: _int16_step} if HAS_INT16 else {})
+
+
+@intrinsic
+def tile(_: Any, mode: Any, panel: Any, words: Any, centres: Any, stride: Any, chosen: Any, size: Any, out: Any) -> Any:
+    """`out[j * LANES + lane]` = a row of the panel combined with centre `chosen[j]`, for `j < size <= GROUP`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        mode, panel, words, centres, stride, chosen, size, out = args
+        floats = ir.VectorType(_F32, REGISTER)
+
+        def variant(case: tuple[int, int]) -> None:
+            kind, count = case
+            indices = (builder.sext(builder.load(builder.gep(chosen, [I64(j)])), I64) for j in range(count))
+            starts = [builder.gep(centres, [builder.mul(index, stride)]) for index in indices]
+
+            def body(word: Any, sums: list[Any]) -> list[Any]:
+                first = builder.mul(word, I64(LANES))
+                halves = [read(builder, panel, builder.add(first, I64(half)), floats) for half in (0, REGISTER)]
+                following = []
+                for j, start in enumerate(starts):
+                    centre = broadcast(builder, builder.load(builder.gep(start, [word])), REGISTER)
+                    following += [_STEPS[kind](builder, sums[2 * j + h], halves[h], centre) for h in (0, 1)]
+                return following
+
+            zero = ir.Constant(ir.VectorType(I32, REGISTER) if kind == INT16_DOT else floats, None)
+            for i, sums in enumerate(_loop(builder, I64(0), words, 1, [zero] * (2 * count), body)):
+                write(builder, out, I64(i * REGISTER), builder.sitofp(sums, floats) if kind == INT16_DOT else sums)
+
+        cases = {kind * GROUP + count: (kind, count) for kind in _STEPS for count in range(1, GROUP + 1)}
+        _switch(builder, builder.add(builder.mul(mode, I64(GROUP)), size), cases, variant)
+
+    return types.void(types.int64, panel, types.int64, centres, types.int64, chosen, types.int64, out), build

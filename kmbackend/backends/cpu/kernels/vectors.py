@@ -1,0 +1,73 @@
+"""Float64 arithmetic on plain vectors, in the order that the protocol fixes."""
+
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.jit import inline, inner
+from kmbackend.backends.cpu.kernels.simd import absolute, full, load, store, total
+from kmbackend.backends.cpu.kernels.structs import Doubles, Longs, Struct, allocate
+from kmbackend.backends.reference.arithmetic import SUM_COLUMNS
+
+EUCLIDEAN, MANHATTAN, COSINE = range(3)
+METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE}
+FACTS = 8  # places before the column sums in the record of a survey
+
+
+class Stack(Struct):
+    """Centres, as exact costs need them."""
+
+    values: Doubles
+    count: int
+    origin: Doubles  # each one's cost from the origin, for sparse rows
+    filled: Longs  # and its number of non-zeros
+
+
+@inline
+def terms(metric: int, x: Any, c: Any) -> Any:
+    """What a column adds to a cost, or for cosine to the dot product, in each lane."""
+    if metric == COSINE:
+        return x * c
+    step = x - c
+    return step * step if metric == EUCLIDEAN else absolute(step)
+
+
+@inner
+def combine(metric: int, x: Doubles, c: Doubles, d: int) -> Any:
+    """The sum of `terms` over two vectors."""
+    result = 0.0
+    first = 0
+    while first < d:
+        stop = min(first + SUM_COLUMNS, d)
+        partial = full(0, np.float64, 8)
+        while first + 8 <= stop:
+            partial += terms(metric, load(x, first, 8), load(c, first, 8))
+            first += 8
+        part = total(partial)
+        while first < stop:
+            part += total(terms(metric, load(x, first, 1), load(c, first, 1)))
+            first += 1
+        result += part
+    return result
+
+
+@inline
+def finish(metric: int, combined: float) -> float:
+    return max(1.0 - combined, 0.0) if metric == COSINE else combined
+
+
+@inline
+def inverse_length(square: float) -> Any:
+    """As the reference's `inverse_lengths`."""
+    if square == 0:
+        return 0.0
+    return 1.0 / np.sqrt(square) if square < np.inf else np.nan
+
+
+@inner
+def zeros(count: int) -> Doubles:
+    """Working memory, zeroed up to a whole vector."""
+    memory = allocate(count, np.float64)
+    for i in range(0, count, 8):
+        store(memory, i, full(0, np.float64, 8))
+    return memory

@@ -1,0 +1,157 @@
+"""The tuned operations that are the same for dense and sparse rows: sizing the work and calling the kernels."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels import exact, medians
+from kmbackend.backends.cpu.kernels.layouts import AnyRows
+from kmbackend.backends.cpu.kernels.medians import Members
+from kmbackend.backends.cpu.kernels.structs import aligned
+from kmbackend.backends.cpu.kernels.vectors import FACTS, METRICS, Stack
+from kmbackend.backends.cpu.scanner import Scanner, Screening
+from kmbackend.backends.cpu.sums import move_rows
+from kmbackend.backends.cpu.tracker import CpuTracker
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Array, BlockTracker, Totals
+from kmbackend.backends.reference.rows import ReferenceRows
+from kmbackend.backends.summary import Summary
+
+if TYPE_CHECKING:
+    from kmbackend.backends.cpu.backend import CpuBackend
+
+SURVEY_VALUES = 1 << 17  # in an item of the survey, which is the same for any number of threads
+TINY_NS = 60e3  # exact costs for all pairs beat setting up a screen
+
+
+def as_ids(ids: Array | None) -> np.ndarray | None:
+    return None if ids is None else np.ascontiguousarray(ids, np.int64)
+
+
+class CpuRows(ReferenceRows):
+    backend: "CpuBackend"
+    value_ns: float  # the time to bring in one stored value and use it once in float64
+
+    @abstractmethod
+    def describe(self, **common: Any) -> AnyRows:
+        """The rows for the kernels."""
+
+    @abstractmethod
+    def screening(self, offsets: np.ndarray, lasting: bool) -> Screening:
+        """A screen for runs of these sizes; `lasting` if it will serve many passes."""
+
+    def stack(self, centres: Array) -> Stack:
+        values = np.ascontiguousarray(centres, np.float64)
+        return Stack(values=values, count=len(values), origin=None, filled=None)
+
+    def _described(self, scale: np.ndarray | None) -> AnyRows:
+        metric, buffer = METRICS[self.geometry.metric], -(-self.d // 8) * 8
+        return self.describe(n=self.n, d=self.d, buffer=buffer, scale=scale, weights=self.sample_weight, metric=metric)
+
+    @cached_property
+    def struct(self) -> AnyRows:
+        return self._described(self.scale)
+
+    @property
+    def row_ns(self) -> float:
+        """The time for one float64 pass over a row."""
+        return 5 + self.width * self.value_ns
+
+    @cached_property
+    def scale(self) -> Array | None:
+        if not self.geometry.unit:
+            return None
+        task = exact.Survey(rows=exact.ROWS, shift=None, out=np.empty(self.n))
+        items = -(-self.n // exact.ROWS)
+        self.backend.run(exact.inverse_lengths, items, self.n * self.row_ns, self._described(None), task)
+        return task.out
+
+    def shift(self) -> np.ndarray:
+        """A point near the rows, from which their spread is measured without cancelling."""
+        return np.zeros(self.d)
+
+    @cached_property
+    def surveyed(self) -> Summary:
+        n, d, padded = self.n, self.d, self.struct.buffer
+        items = max(1, min(n * self.width // max(SURVEY_VALUES, 8 * d), 256, n))
+        shift, records = np.zeros(padded), np.zeros((items, FACTS + 2 * padded))
+        shift[:d] = self.shift()
+        task = exact.Survey(rows=-(-n // items), shift=shift, out=records)
+        self.backend.run(exact.survey, items, n * self.row_ns, self.struct, task)
+        totals = records[:, : FACTS + d].sum(axis=0)
+        step = totals[FACTS:] / n
+        peaks = np.where(np.isnan(step), np.nan, records[:, FACTS + padded : FACTS + padded + d].max(axis=0))
+        scatter = max(float(totals[0] - n * (step * step).sum()), 0.0)
+        return Summary(n, shift[:d] + step, scatter, peaks, float(records[:, 1].min()), int(totals[2]))
+
+    def summary(self) -> Summary:
+        return self.surveyed
+
+    def within(self, limit: float) -> bool:
+        if self.n * self.row_ns < TINY_NS:
+            return super().within(limit)
+        return bool(self.surveyed.column_peaks.max() <= limit)
+
+    def tile_of_costs(self, centres: Array, ids: Array | None, by_centre: bool) -> np.ndarray:
+        stack, ids = self.stack(centres), as_ids(ids)
+        k, count = stack.count, self.n if ids is None else len(ids)
+        tables, whole = aligned((-(-k // 8), self.d, 8), np.float64), k // 8
+        tables[:whole] = stack.values[: 8 * whole].reshape(whole, 8, self.d).transpose(0, 2, 1)
+        if k % 8:
+            tables[whole, :, k % 8 :] = 0
+            tables[whole, :, : k % 8] = stack.values[8 * whole :].T
+        out = np.empty((k, count) if by_centre else (count, k))
+        strides = {"row_stride": 1, "centre_stride": count} if by_centre else {"row_stride": k, "centre_stride": 1}
+        task = exact.Tile(ids=ids, count=count, tables=tables, out=out, **strides)
+        time = count * len(tables) * self.row_ns * 2
+        self.backend.run(exact.distances, -(-count // exact.ROWS), time, self.struct, stack, task)
+        return out
+
+    def distances(self, centres: Array, ids: Array | None = None) -> Array:
+        return self.tile_of_costs(centres, ids, by_centre=False)
+
+    def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
+        count = self.n if ids is None else len(ids)
+        if count * (len(centres) / 4 + 2) * self.row_ns < TINY_NS or count <= 2:
+            return super().nearest(centres, ids, barred)
+        scanner = Scanner(self, self.screening(np.array([0, len(centres)]), lasting=False))
+        scanner.screening.pack(np.ascontiguousarray(centres, np.float64), np.arange(len(centres), dtype=np.int32))
+        return scanner.once(0, as_ids(ids), barred)
+
+    def screen(self, centres: Array, ids: Array) -> tuple[Array, Array | None]:
+        return self.distances(centres, ids), None
+
+    def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
+        return self.stack_costs(self.stack(centres), np.asarray(labels), as_ids(ids))
+
+    def stack_costs(self, stack: Stack, labels: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
+        count, out = labels.shape[-1], np.empty(labels.shape)
+        runs, labels = out.size // max(count, 1), np.ascontiguousarray(labels, np.int32)
+        if labels.size and labels.max() >= stack.count:
+            raise IndexError(f"a label names centre {labels.max()} of {stack.count}")
+        task = exact.Labelled(ids=ids, count=count, labels=labels, runs=runs, stride=count, out=out)
+        self.backend.run(exact.costs, -(-count // exact.ROWS), out.size * self.row_ns, self.struct, stack, task)
+        return out
+
+    def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
+        to, out_of = (None if labels is None else np.ascontiguousarray(labels, np.int32) for labels in (to, out_of))
+        offsets = np.array([0, len(totals.mass)])
+        move_rows(self, totals, offsets, np.array([len(to)]), to, out_of, None, as_ids(ids), len(to))
+
+    def cluster_medians(self, labels: np.ndarray, first: int, clusters: np.ndarray, out: np.ndarray) -> None:
+        """Overwrite `out[j]` with the median of the rows labelled `first + j`, for the listed j that have any."""
+        members = Members(ids=np.empty(self.n, np.int64), starts=np.zeros(len(out) + 2, np.int64))
+        medians.group(
+            medians.Grouping(labels=labels, weights=self.sample_weight, count=self.n, first=first, k=len(out)), members
+        )
+        self.member_medians(members, clusters, out)
+
+    def member_medians(self, members: Members, clusters: np.ndarray, out: np.ndarray) -> None:
+        for j in clusters:
+            if len(ids := members.ids[members.starts[j] : members.starts[j + 1]]):
+                out[j] = self.medians(ids)
+
+    def track(self, offsets: np.ndarray, grid: Grid) -> BlockTracker:
+        return CpuTracker(self, offsets, grid)

@@ -1,0 +1,116 @@
+"""CSR rows on the tuned CPU back end, and their screen."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels import sparse
+from kmbackend.backends.cpu.kernels.screen import SLAB, Chosen, Packed
+from kmbackend.backends.cpu.kernels.structs import aligned
+from kmbackend.backends.cpu.kernels.tiles import LANES
+from kmbackend.backends.cpu.kernels.vectors import Stack
+from kmbackend.backends.cpu.rows import CpuRows, as_ids
+from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Array
+from kmbackend.backends.reference.sparse import CANCELLED, SparseRows
+from kmbackend.backends.summary import Summary
+
+
+class CpuSparseRows(CpuRows, SparseRows):
+    value_ns = 1.0
+
+    def describe(self, **common: Any) -> sparse.Sparse:
+        matrix, data = self.matrix, np.ascontiguousarray(self.matrix.data)
+        return sparse.Sparse(
+            starts=np.ascontiguousarray(matrix.indptr, np.int64),
+            columns=np.ascontiguousarray(matrix.indices, np.int32),
+            singles=data if data.dtype == np.float32 else None,
+            doubles=None if data.dtype == np.float32 else data.astype(np.float64, copy=False),
+            **common,
+        )
+
+    def summary(self) -> Summary:
+        found = self.surveyed
+        cancelled = found.scatter < CANCELLED * self.n * float(np.sum(found.mean**2))
+        return SparseRows.summary(self) if cancelled else found
+
+    def take(self, ids: Array) -> Array:
+        rows = self.subset(ids).astype(np.float64, copy=False)
+        if self.scale is not None:
+            rows.data *= np.repeat(self.scale[ids], np.diff(rows.indptr))
+        return rows.toarray()
+
+    def blank_stack(self, centres: Array) -> Stack:
+        values, count = np.ascontiguousarray(centres, np.float64), len(centres)
+        return Stack(values=values, count=count, origin=np.ones(count), filled=np.zeros(count, np.int64))
+
+    def measure(self, stack: Stack, stale: np.ndarray) -> None:
+        time = len(stale) * self.d * 0.4
+        self.backend.run(sparse.measure_centres, len(stale), time, self.struct, stack, Chosen(items=stale))
+
+    def stack(self, centres: Array) -> Stack:
+        stack = self.blank_stack(centres)
+        if self.geometry.metric != "cosine":
+            self.measure(stack, np.arange(stack.count, dtype=np.int32))
+        return stack
+
+    @cached_property
+    def _pairs(self) -> sparse.Pairs:
+        columns = self.scaled.tocsc()
+        return sparse.Pairs(
+            starts=columns.indptr.astype(np.int64),
+            rows=columns.indices.astype(np.int32, copy=False),
+            values=columns.data,
+            origin=None if self.geometry.metric == "cosine" else self.origin,
+        )
+
+    def between(self, ids: Array) -> Array:
+        wanted = sparse.Wanted(ids=as_ids(ids), out=np.empty((len(ids), self.n)))
+        time = wanted.out.size * (1 + 0.05 * self.width)
+        self.backend.run(sparse.between, len(ids), time, self.struct, self._pairs, wanted)
+        return wanted.out
+
+    @cached_property
+    def encoded(self) -> sparse.SparseScreen:
+        values, measures = np.empty(self.matrix.nnz, np.float32), np.empty(self.n, np.float32)
+        screen = sparse.SparseScreen(values=values, measures=measures, gain=screen_gain(self), floor=screen_floor(self))
+        self.backend.run(
+            sparse.encode_rows, -(-self.n // sparse.ENCODE_ROWS), self.n * self.row_ns, self.struct, screen
+        )
+        return screen
+
+    def screening(self, offsets: np.ndarray, lasting: bool) -> Screening:
+        return SparseScreening(self, offsets, lasting)
+
+    def run_bytes(self, k: int, grid: Grid) -> int:
+        return super().run_bytes(k, grid) + 4 * self.d * sparse.table_width.py_func(k)
+
+
+class SparseScreening(Screening):
+    screen: sparse.SparseScreen
+    partial = False
+    panel = (SLAB + 2) * LANES
+
+    def __init__(self, rows: CpuSparseRows, offsets: np.ndarray, lasting: bool):
+        self.rows, self.offsets, self.screen = rows, offsets.astype(np.int64), rows.encoded
+        # A tracker's cosine centres have unit length, so they need no measuring.
+        self._measured = not (lasting and rows.geometry.metric == "cosine")
+        sizes = [-(-rows.d * sparse.table_width.py_func(k) // 16) * 16 for k in np.diff(offsets).tolist()]
+        words, terms = aligned((sum(sizes),), np.float32), np.empty((int(offsets[-1]), 4), np.float32)
+        self.packed = Packed(words=words, starts=np.cumsum([0, *sizes]), terms=terms)
+        self.row_bytes, self.pair_ns = 8 * rows.width, 0.05 + 0.05 * rows.width
+
+    def pack(self, values: np.ndarray, stale: np.ndarray) -> None:
+        rows = self.rows
+        if getattr(self, "centres", None) is None:
+            self.centres = rows.blank_stack(values)
+        elif self.centres.values is not values:
+            self.centres = self.centres.replace(values=np.ascontiguousarray(values))
+        if self._measured:
+            rows.measure(self.centres, stale)
+        which = np.unique(np.searchsorted(self.offsets, stale, side="right") - 1).astype(np.int32)
+        items, time = len(which) * -(-rows.d // sparse.PACK_TERMS), 0.4 * rows.d * np.diff(self.offsets)[which].sum()
+        runs = sparse.Runs(offsets=self.offsets, which=which)
+        rows.backend.run(sparse.pack_centres, items, time, rows.struct, self.screen, self.centres, self.packed, runs)

@@ -1,0 +1,120 @@
+"""The tuned tracker: Lloyd's steps with bounds, touching only the rows and clusters that changed."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels import assign, update
+from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
+from kmbackend.backends.cpu.kernels.vectors import METRICS
+from kmbackend.backends.cpu.scanner import Scanner
+from kmbackend.backends.cpu.sums import MarkedTotals, describe, move_rows
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Array, BlockTracker, Centres
+from kmbackend.backends.reference.tracker import UpdatingTracker
+
+if TYPE_CHECKING:
+    from kmbackend.backends.cpu.rows import CpuRows
+
+ODOMETER_LIMIT = 256  # in typical distances from the mean
+
+
+class CpuTracker(UpdatingTracker, BlockTracker):
+    rows: "CpuRows"
+    totals: MarkedTotals
+
+    def __init__(self, rows: "CpuRows", offsets: np.ndarray, grid: Grid):
+        super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
+        runs, clusters = len(offsets) - 1, int(offsets[-1])
+        self.rows = rows
+        self.totals = MarkedTotals(grid, self.totals.sums, self.totals.mass, np.zeros(clusters, np.uint8))
+        self._scanner = Scanner(rows, rows.screening(offsets, lasting=True))
+        self._state = self._scanner.state(runs)
+        self.labels = self._state.labels[:, : rows.n]
+        self._run_of = np.repeat(np.arange(runs), self._scanner.ks)
+        self._fresh = np.ones(runs, bool)
+        self._seen = np.zeros(clusters)  # each centre's odometer at its run's last pass
+        self._packed = np.full(clusters, np.nan)  # and when it was last packed
+        self._share = np.ones(runs)  # of the rows, that each run's last pass scanned
+        self._sums = describe(self.totals, self.totals.sums, self.totals.mass)
+        spread = math.sqrt(rows.surveyed.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
+        screening = self._scanner.screening
+        self._drift = assign.Drift(
+            live=np.zeros(runs, np.int32),
+            moves=np.zeros(clusters),
+            limit=ODOMETER_LIMIT * spread * screening.screen.gain,
+            partial=screening.partial,
+        )
+
+    def assign(self, centres: Centres, live: Array) -> None:
+        scanner, plan, state, drift = self._scanner, self._scanner.plan, self._state, self._drift
+        active = live[self._run_of]
+        self._pack(centres, active)
+        np.multiply(centres.travel - self._seen, scanner.screening.screen.gain * (1 + MARGIN), out=drift.moves)
+        np.copyto(self._seen, centres.travel, where=active)
+        drift.live[:], plan.action[:], plan.tallies[:] = live, self._fresh * assign.FRESH, 0
+        self._fresh &= ~live
+        assign.plan_pass(plan, drift)
+        busy = plan.action != assign.IDLE
+        if not busy.any():
+            return
+        scanner.run(plan, state, self.rows.n * float((0.5 + self._share * scanner.row_ns(scanner.ks))[busy].sum()))
+        moves, scanned, doubts = plan.tallies[:, : assign.DOUBTS + 1].T
+        self._share = np.where(plan.fast_count > 0, 1.0, np.maximum(scanned / self.rows.n, self._share / 2))
+        move_rows(
+            self.rows, self.totals, self.offsets, moves, state.labels, state.earlier, state.moved, None, self.rows.n
+        )
+        screening = scanner.screening.review(int((scanned * (scanner.ks + 4)).sum()), int(doubts.sum()))
+        if screening is not scanner.screening:
+            scanner.screening, self._packed[:] = screening, np.nan
+
+    def _pack(self, centres: Centres, active: np.ndarray) -> None:
+        stale = np.flatnonzero(active & (centres.travel != self._packed)).astype(np.int32)
+        self._scanner.screening.pack(centres.values, stale)
+        self._packed[stale] = centres.travel[stale]
+
+    def update(self, centres: Centres, live: Array) -> Array:
+        if self.geometry.center == "median":
+            shifts = super().update(centres, live)
+            self.totals.dirty[live[self._run_of]] = 0
+            return shifts
+        clusters = np.flatnonzero(live[self._run_of] & self.totals.dirty.view(bool)).astype(np.int32)
+        self.totals.dirty[clusters] = 0
+        d, metric, shifts = self.rows.d, METRICS[self.geometry.metric], np.zeros(len(self._run_of))
+        targets = update.Targets(values=centres.values, travel=centres.travel, shifts=shifts, d=d, metric=metric)
+        time = len(clusters) * (50 + d * 0.8)
+        self.rows.backend.run(update.means, len(clusters), time, self._sums, targets, Chosen(items=clusters))
+        return np.add.reduceat(shifts, self.offsets[:-1])
+
+    def place(self, centres: Centres, first: int, values: Array) -> Array:
+        span = slice(first, first + len(values))
+        before = centres.travel[span].copy()
+        shift = super().place(centres, first, values)
+        self.totals.dirty[span] |= centres.travel[span] != before
+        return shift
+
+    def medians(self, centres: Centres, run: int) -> Array:
+        span, medians = centres.span(run), centres.of(run).copy()
+        changed = np.flatnonzero(self.totals.dirty[span]).astype(np.int32)
+        self.rows.cluster_medians(self._state.labels[run], span.start, changed, medians)
+        return medians
+
+    def contested(self, run: int, ratio: float) -> Array:
+        labels, meters = self.labels[run], self._scanner.plan.meters
+        lower, gap = self._state.lower[run, : self.rows.n], self._state.gap[run, : self.rows.n]
+        up, down = meters[:, assign.UP][labels], meters[:, assign.DOWN][labels]
+        with np.errstate(all="ignore"):
+            near = lower - gap + up + 4 * MARGIN * (lower + np.abs(gap) + up)
+            clear = lower - down > near * (
+                (ratio if self.geometry.metric == "manhattan" else math.sqrt(ratio)) * 1.0001
+            )
+        return np.flatnonzero(~clear & (labels >= 0))
+
+    def rivals(self, centres: Centres, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
+        self._pack(centres, self._run_of == run)
+        ids = self.contested(run, ratio)
+        own = self.labels[run, ids]
+        rival = self._scanner.once(run, ids, own)
+        costs = self.rows.stack_costs(self._scanner.screening.centres, np.stack([own, rival]), ids)
+        return ids, rival - np.int32(self.offsets[run]), costs[0], costs[1]

@@ -1,0 +1,133 @@
+"""Screens, bounds and threads may save work but never change a byte: the tuned tracker against the reference."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from kmbackend.backends.cpu import CpuBackend, threads
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Centres, Geometry
+from kmbackend.backends.reference import ReferenceBackend
+from tests import oracle
+
+GEOMETRIES = [
+    Geometry("euclidean"),
+    Geometry("cosine", unit=True),
+    Geometry("manhattan", "median"),
+    Geometry("euclidean", unit=True),
+    Geometry("manhattan", "mean", unit=True),
+]
+
+
+def blobs(rng, n, d, spread):
+    return rng.normal(size=(12, d))[rng.integers(0, 12, n)] + spread * rng.normal(size=(n, d))
+
+
+def outlier(rng, n, d):
+    X = blobs(rng, n, d, 0.5)
+    X[n // 2] = 1e30
+    return X.astype(np.float32)
+
+
+KINDS = {
+    "loose": lambda rng, n, d: blobs(rng, n, d, 1.0).astype(np.float32),
+    "tight": lambda rng, n, d: blobs(rng, n, d, 0.003).astype(np.float32),
+    "offset": lambda rng, n, d: (blobs(rng, n, d, 0.5) + 1e4).astype(np.float32),
+    "far offset": lambda rng, n, d: blobs(rng, n, d, 0.5) + 1e11,
+    "ties": lambda rng, n, d: rng.integers(0, 3, (n, d)).astype(np.uint8),
+    "tenths": lambda rng, n, d: rng.integers(-3, 3, (n, d)) / 10,
+    "half": lambda rng, n, d: (blobs(rng, n, d, 0.5) * 10.0 ** rng.integers(-6, 3, d)).astype(np.float16),
+    "huge": lambda rng, n, d: (blobs(rng, n, d, 0.5) * 3e37).astype(np.float32),
+    "tiny": lambda rng, n, d: (blobs(rng, n, d, 0.5) * 1e-41).astype(np.float32),
+    "vast": lambda rng, n, d: blobs(rng, n, d, 0.5) * 1e120,
+    "skewed": lambda rng, n, d: rng.lognormal(0, 4, (n, d)).astype(np.float32),
+    "holes": lambda rng, n, d: blobs(rng, n, d, 0.5) * (rng.random((n, d)) < 0.15),
+    "counts": lambda rng, n, d: rng.poisson(0.1, (n, d)).astype(np.int64),
+    "outlier": outlier,
+}
+
+
+def draw(seed):
+    rng = np.random.default_rng(seed)
+    kind, geometry = list(KINDS)[seed % len(KINDS)], GEOMETRIES[seed % len(GEOMETRIES)]
+    n, d = int(rng.integers(300, 900)), int(rng.choice([1, 2, 7, 8, 17, 25, 40, 131]))
+    X = KINDS[kind](rng, n, d)
+    if rng.random() < 0.35:
+        X = sp.csr_array(X.astype(np.float32 if X.itemsize <= 4 else np.float64))
+    weights = rng.choice([0, 0.1, 1, 7.3], n) if rng.random() < 0.3 else None
+    return rng, X, weights, geometry
+
+
+@pytest.mark.parametrize("seed", range(140))
+def test_the_same_bytes_as_the_reference_at_every_step(seed, monkeypatch):
+    monkeypatch.setattr(threads, "THREAD_NS", 1)
+    rng, X, weights, geometry = draw(seed)
+    tuned = CpuBackend(int(rng.integers(1, 5)), cache_bytes=0 if rng.random() < 0.2 else None)
+    both = [backend.load(X, weights, geometry) for backend in (tuned, ReferenceBackend())]
+    grid = Grid.covering(both[1].summary(), weights, X.dtype.itemsize > 4)
+    usable = np.flatnonzero(both[1].weights)
+    ks = [[3], [70], [1, 2, 9, 20], [5] * 9][seed % 4]
+    starts = [both[1].take(rng.choice(usable, k)) for k in ks]
+    if geometry.metric != "cosine" and rng.random() < 0.2:
+        starts[-1][0] = 1e130
+    stacks = [Centres.stack(rows.backend, starts) for rows in both]
+    trackers = [rows.track(stacks[0].offsets, grid) for rows in both]
+    for step in range(12):
+        live = (rng.random(len(ks)) < 0.9) | (step == 0)
+        swapped, row = rng.integers(sum(ks)), rng.choice(usable, 1)
+        for tracker, centres in zip(trackers, stacks, strict=True):
+            tracker.assign(centres, live)
+            tracker.update(centres, live)
+            if step == 8:
+                tracker.place(centres, swapped, both[1].take(row))
+        np.testing.assert_array_equal(trackers[0].labels, trackers[1].labels)
+        np.testing.assert_array_equal(stacks[0].values, stacks[1].values)
+
+    for tracker, centres in zip(trackers, stacks, strict=True):
+        tracker.assign(centres, np.ones(len(ks), bool))
+    ids, rival, own_cost, rival_cost = trackers[0].rivals(stacks[0], len(ks) - 1, 1.3)
+    every = trackers[1].rivals(stacks[1], len(ks) - 1, 1.3)
+    assert set(every[0][every[3] < 1.3 * every[2]]) <= set(ids)
+    for found, expected in zip((rival, own_cost, rival_cost), every[1:], strict=True):
+        np.testing.assert_array_equal(found, expected[np.searchsorted(every[0], ids)])
+    np.testing.assert_array_equal(both[0].between(usable[:5]), both[1].between(usable[:5]))
+    tuned.close()
+
+
+@pytest.mark.parametrize("d", [2, 30, 384])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_rows_a_hair_from_a_boundary(metric, d, layout):
+    rng = np.random.default_rng(d)
+    centres = oracle.seen(rng.normal(size=(60, d)), metric)
+    a, b = centres[rng.integers(0, 60, (2, 2000))]
+    X = (a + b) / 2 + (a - b) * rng.choice([-1, 1], (2000, 1)) * 10 ** rng.uniform(-10, -2, (2000, 1))
+    for rows in (X, X.astype(np.float32)):
+        geometry = Geometry(metric, unit=metric == "cosine")
+        found = CpuBackend(1).load(layout(rows), None, geometry).nearest(centres)
+        expected = ReferenceBackend().load(layout(rows), None, geometry).distances(centres).argmin(axis=1)
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_cosine_centres_may_be_shorter_than_unit(layout):
+    rng = np.random.default_rng(0)
+    X, centres = rng.normal(size=(3000, 40)), oracle.seen(rng.normal(size=(9, 40)), "cosine") * rng.random((9, 1))
+    found = CpuBackend(1).load(layout(X), None, Geometry("cosine", unit=True)).nearest(centres)
+    np.testing.assert_array_equal(found, (X @ centres.T).argmax(axis=1))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"])
+def test_every_dtype_is_read_exactly(dtype):
+    info = np.finfo(dtype) if dtype[0] == "f" else np.iinfo(dtype)
+    values = [0, 1, 100, info.max, info.min, *([info.smallest_subnormal, -0.1] if dtype[0] == "f" else [])]
+    X = np.diag(np.resize(np.array(values, dtype), 11))
+    found = CpuBackend(1).load(X, None, Geometry("manhattan")).distances(np.ones((1, 11)) * np.diag(X))[:, 0]
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(found, oracle.costs(oracle.seen(X), [np.diag(X)], "manhattan")[:, 0])
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan])
+def test_float16_infinities_and_nans_are_noticed(value):
+    X = np.ones((30000, 9), np.float16)
+    X[123, 4] = value
+    with np.errstate(all="ignore"):
+        assert not CpuBackend(1).load(X, None, Geometry()).within(1e140)
