@@ -39,6 +39,8 @@ class Reading:
     """
 
     format: str | None = None
+    suffix: str | None = None
+    """The suffix of the file that was read: another with that suffix is taken to have the same format."""
     encoding: str | None = None
     header: bool | None = None
     delimiter: str | None = None

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import takewhile
 from statistics import median
 
 from kmbackend.io.dataset import Reading
@@ -29,7 +30,8 @@ SUFFIXES = {
     "documents": (),
 }
 FORMATS = tuple(SUFFIXES)
-ALIASES = {suffix[1:]: name for name, suffixes in SUFFIXES.items() for suffix in suffixes} | {
+_BY_SUFFIX = {suffix: name for name, suffixes in SUFFIXES.items() for suffix in suffixes}
+ALIASES = {suffix[1:]: name for suffix, name in _BY_SUFFIX.items()} | {
     "glove": "word-vectors",
     "word2vec": "word-vectors",
     "fasttext": "word-vectors",
@@ -41,14 +43,15 @@ SAMPLE_LINES = 200
 _MAGIC = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"%%MatrixMarket": "mtx", b"\xd0\xcf\x11\xe0": "excel"}
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*(\{|\[|$|-?[\d.e+-]+\s*,))')
 _SVMLIGHT_PAIR = re.compile(r"(\d+|qid):[-+.\deE]+")
-_UNMARKED = ("counts", "numbers", "word-vectors", "lines")
+_SELF_EVIDENT = ("jsonl", "svmlight", "cluto")
+_CONFUSABLE = ("counts", "numbers", "word-vectors", "lines")
 """Formats with no mark of their own, which a few rows may not tell apart."""
 
 
 def marked_format(file: File) -> str | None:
     """The format that the suffix or the first bytes announce."""
-    if by_suffix := next((name for name, suffixes in SUFFIXES.items() if file.suffix in suffixes), None):
-        return by_suffix
+    if file.suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[file.suffix]
     start = file.bytes(256)
     if start.startswith(b"PK\x03\x04"):
         return "npz" if b".npy" in start else "excel"
@@ -59,18 +62,17 @@ def marked_format(file: File) -> str | None:
 
 def detect(file: File, asked: Reading, like: Reading) -> str:
     """The file's format. `like` says how a file of the same sort was read, which settles doubt."""
+    earlier = like.format if like.suffix == file.suffix else None
     if marked := marked_format(file):
-        return marked
-    lines = file.lines(SAMPLE_LINES)
-    found = _judge(lines, file.suffix, asked, like)
-    if found in (None, *_UNMARKED) and like.format in _UNMARKED:
-        return str(like.format)
-    if found in (None, "numbers") and like.format == "cluto" and not like.columns:
-        return found or "counts"
+        return earlier if earlier and file.suffix in _BY_SUFFIX else marked
+    found = _judge(file.lines(SAMPLE_LINES), file.suffix, asked, like)
+    if found not in _SELF_EVIDENT:
+        if earlier == "csv" or (like.format in _CONFUSABLE and (earlier or found != "csv")):
+            return str(like.format)
+        if like.format == "cluto":
+            return found or "counts"
     if found is None:
-        raise file.error(
-            "these lines could be 'term count' pairs or a matrix; give --format counts or --format numbers"
-        )
+        raise file.error("the lines could be 'term count' pairs or a matrix; give --format counts or --format numbers")
     return found
 
 
@@ -79,32 +81,40 @@ def _judge(lines: list[str], suffix: str, asked: Reading, like: Reading) -> str 
     rows = [line.split() for line in lines if line.strip() and not line.startswith("#")]
     if not rows:
         return "counts" if len(lines) == SAMPLE_LINES else "lines"
-    head, body = rows[0], rows[1:] or rows
-
-    def most(test: Callable[[list[str]], object]) -> bool:
-        return 2 * sum(bool(test(fields)) for fields in body) >= len(body)
-
-    if _JSON.match(" ".join(head)):
+    if _JSON.match(" ".join(rows[0])):
         return "jsonl"
-    if most(lambda fields: len(fields) > 1 and all(map(_SVMLIGHT_PAIR.fullmatch, fields[1:3][: len(fields) - 2 or 1]))):
+    if _most(rows, _is_svmlight):
         return "svmlight"
     if asked.delimiter or asked.header or asked.id_column or asked.label_column or asked.text_columns or asked.columns:
         return "csv"
-    if most(lambda fields: len(fields) > 1 and all(map(is_number, fields[1:9]))) or most(
-        lambda f: is_number(" ".join(f))
-    ):
-        if not is_number(head[-1]) and len(rows) > 1:
-            return "csv"
-        if any(not is_number(fields[0]) for fields in rows) and len(body[0]) > 1 and _words_lead(rows):
-            return "word-vectors"
-        return _judge_numbers(rows, suffix, gaps=any(map(str.isspace, "".join(lines).strip().splitlines(True))))
-    return "csv" if looks_delimited(lines, like) else "lines"
+    if not _most(rows[1:] or rows, _ends_in_numbers):
+        return "csv" if looks_delimited(lines, like) else "lines"
+    if not any(map(is_number, rows[0][-2:])):
+        return "csv"
+    if _words_lead([fields for fields in rows if _ends_in_numbers(fields)]):
+        return "word-vectors"
+    return _judge_numbers(rows, suffix, gaps=any(map(str.isspace, "".join(lines).strip().splitlines(True))))
+
+
+def _most(rows: list[list[str]], test: Callable[[list[str]], object]) -> bool:
+    return 2 * sum(bool(test(fields)) for fields in rows) >= len(rows)
+
+
+def _is_svmlight(fields: list[str]) -> bool:
+    """Whether a line starts with pairs, perhaps after a target."""
+    start = list(takewhile(lambda field: field[0] != "#", fields[1:3] or fields))
+    return bool(start) and all(map(_SVMLIGHT_PAIR.fullmatch, start))
+
+
+def _ends_in_numbers(fields: list[str]) -> bool:
+    """Whether a line is numbers, perhaps after a word. In ``a, 1`` the comma parts the fields, not the space."""
+    return all(map(is_number, fields[1:][-8:] or fields)) and not (len(fields) == 2 and fields[0][1:].endswith(","))
 
 
 def _words_lead(rows: list[list[str]]) -> bool:
     """Whether the first fields are words, some of them numerals, and not numbers with a few slips among them."""
     words = sum(not is_number(fields[0]) for fields in rows)
-    decimals = sum(is_number(fields[0]) and not fields[0].isdigit() for fields in rows)
+    decimals = sum(is_number(fields[0]) and "." in fields[0] for fields in rows)
     counts_follow = all(is_count(field) for fields in rows for field in fields[1:9])
     return words > decimals and (2 * words >= len(rows) - 1 or not counts_follow)
 
@@ -112,7 +122,7 @@ def _words_lead(rows: list[list[str]]) -> bool:
 def _judge_numbers(rows: list[list[str]], suffix: str, gaps: bool) -> str | None:
     head, body = rows[0], rows[1:] or rows
     width, n_usual = Counter(map(len, body)).most_common(1)[0]
-    paired = 2 * sum(map(_is_paired, body)) > len(body)
+    paired = _most(body, _is_paired)
     if all(map(is_count, head)) and len(rows) > 1:
         if len(head) == 3 and paired:
             return "cluto"
@@ -120,14 +130,16 @@ def _judge_numbers(rows: list[list[str]], suffix: str, gaps: bool) -> str | None
             return "cluto" if width == int(head[1]) else "word-vectors"
     if not paired:
         return "numbers"
-    if sum(len(fields) == width for fields in rows) < 0.9 * len(rows):
+    if n_usual + (len(head) == width) < 0.9 * len(rows):
         return "counts"
-    # Equally long lines that all pass for pairs. Real counts are mostly small.
-    if median(float(count) for fields in filter(_is_paired, body) for count in fields[1::2]) > 3:
+    # The lines are equally long. A term is named once on a line, and most counts are small.
+    if not all(_is_paired(fields) and len(set(fields[::2])) == len(fields) // 2 for fields in rows):
         return "numbers"
+    small = median(float(count) for fields in rows for count in fields[1:40:2]) <= 3
+    signs = small + gaps + (suffix == ".dat")
     if width == 2:
-        return "counts" if gaps and suffix == ".dat" else "numbers"
-    return "counts" if gaps or suffix == ".dat" else None
+        return "counts" if signs == 3 else "numbers"
+    return "counts" if signs >= 2 else None if small or gaps else "numbers"
 
 
 def _is_paired(fields: list[str]) -> bool:

@@ -12,7 +12,7 @@ from kmbackend.io.file import File, PathLike, listed, quoted
 from kmbackend.io.formats import SAMPLE_LINES, marked_format
 from kmbackend.io.tables.cells import cell_text, name_key
 from kmbackend.io.tables.delimited import looks_delimited
-from kmbackend.io.tables.names import CLASS_NAMES, expected_names
+from kmbackend.io.tables.names import CLASS_NAMES, ID_NAMES
 from kmbackend.io.tables.opening import OPENERS
 from kmbackend.io.tables.roles import describe, find_id, find_named, keys
 from kmbackend.io.tables.table import Table
@@ -120,7 +120,8 @@ def _open(file: File, asked: Reading) -> Table:
     values = list(lines.values())
     if any(mark in values[0] for mark in ",;\t") and looks_delimited(values[:SAMPLE_LINES], asked):
         return OPENERS["csv"](file, asked, Reading())
-    start = int(name_key(values[0]) in expected_names(asked) - {"word", "name"} and values.count(values[0]) == 1)
+    named = [name_key(name) for name in (asked.label_column, asked.id_column) if name]
+    start = int(name_key(values[0]) in {*CLASS_NAMES, *ID_NAMES, *named} and values.count(values[0]) == 1)
     return Table(file, [values[0] if start else ""], [values[start:]], list(lines)[start:])
 
 

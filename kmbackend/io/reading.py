@@ -151,7 +151,7 @@ def _are_documents(files: list[File], in_folder: bool, asked: Reading, like: Rea
 
 
 def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
-    if not file.bytes(4).removeprefix(b"\xef\xbb\xbf"):
+    if not file.bytes(1 << 16).removeprefix(b"\xef\xbb\xbf").strip():
         raise file.error("there are no rows")
     format = asked.format or detect(file, asked, like)
     if format == "numbers" and (asked.id_column or asked.label_column or asked.columns or asked.header):
@@ -159,7 +159,7 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
     if format == like.format:
         kept = {key: getattr(like, key) for key in ("header", "delimiter", "decimal", "sheet")}
         asked = replace(asked, **{key: value for key, value in kept.items() if getattr(asked, key) is None})
-    asked = replace(asked, format=format)
+    asked = replace(asked, format=format, suffix=file.suffix)
     if format in OPENERS:
         return to_dataset(OPENERS[format](file, asked, like), asked, like)
     _refuse_column_options(file, asked)

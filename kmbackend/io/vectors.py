@@ -15,13 +15,16 @@ def read_numbers(file: File, skip: int = 0) -> Dataset:
     parts: list[np.ndarray] = []
     width = 0
     for first, block in file.blocks(skip):
-        lines = {n: text for n, line in enumerate(block, first) if (text := line.partition("#")[0].strip())}
-        if not lines:
-            continue
-        width = width or len(next(iter(lines.values())).split())
-        rows = parse_rows(list(lines.values()), width)
+        rows = parse_rows(block, width)
         if rows is None:
-            rows = np.array([_checked(file, n, line.split(), width) for n, line in lines.items()])
+            lines = {n: text for n, line in enumerate(block, first) if (text := line.partition("#")[0].strip())}
+            if not lines:
+                continue
+            width = width or len(next(iter(lines.values())).split())
+            rows = parse_rows(list(lines.values()), width)
+            if rows is None:
+                rows = np.array([_checked(file, n, line.split(), width) for n, line in lines.items()])
+        width = rows.shape[1]
         parts.append(rows)
     if not parts:
         raise file.error("there are no rows")

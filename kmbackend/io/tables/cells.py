@@ -9,6 +9,9 @@ from kmbackend.io.numbers import is_number
 
 MISSING = frozenset(["", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a"])
 
+SWAP_MARKS = str.maketrans(",.", ".,")
+"""Turns decimal commas into points, and points, which would part thousands, into something that does not parse."""
+
 # Thousands may be grouped by the mark that is not the decimal one, by spaces or by apostrophes.
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9][0-9]{{0,2}}([{group} '][0-9]{{3}})+([{mark}][0-9]*)?")

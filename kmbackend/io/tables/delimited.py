@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File
-from kmbackend.io.tables.cells import is_numeric_column, looks_numeric, name_key
+from kmbackend.io.tables.cells import SWAP_MARKS, is_numeric_column, looks_numeric, name_key
 from kmbackend.io.tables.layout import Record, find_layout, fitted
 from kmbackend.io.tables.names import expected_names
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
@@ -21,8 +21,7 @@ NO_DELIMITER = "\x1f"
 """Stands for the delimiter of a file with one column."""
 
 _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.IGNORECASE)
-_SWAP_MARKS = str.maketrans(",.", ".,")
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 1024
 
 
 class DelimitedTable(Table):
@@ -66,69 +65,82 @@ class DelimitedTable(Table):
         try:
             for cells in reader:
                 # A lone "" is how an empty cell is written in a file of one column.
-                if any(map(str.strip, cells)) or self._lines[line - 1].strip() == '""':
+                if (cells and cells[-1].strip()) or any(map(str.strip, cells)) or self._lines[line - 1].strip() == '""':
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
             raise self.file.error(f"a quoted field does not end where it should ({error})", line) from error
 
     @cached_property
-    def _all_columns(self) -> list[tuple[str, ...]]:
-        rows = (fitted(self.file, record, len(self.names)) for record in islice(self._records(), self._start, None))
-        return list(zip(*rows, strict=True))
+    def _all_columns(self) -> list[list[str]]:
+        width = len(self.names)
+        flat: list[str] = []
+        for record in islice(self._records(), self._start, None):
+            flat += record[1] if len(record[1]) == width else fitted(self.file, record, width)
+        return [flat[column::width] for column in range(width)]
 
     def _plain_numbers(self, columns: list[int]) -> np.ndarray:
         """Raises ValueError unless each row is one line and each number is plain. Keeps the other columns' text."""
         blank = self._delimiter + " \t\n"
         lines = [line for line in self._lines[self._first_line - 1 :] if line.lstrip(blank)]
-        others = sorted(set(range(len(self.names))) - set(columns))
-        if self.decimal == self._delimiter:
-            raise ValueError("the numbers are quoted")
-        # Lay the fields out so that the numbers of a row form one run in memory.
-        order = {column: i for i, column in enumerate(columns)}
+        # Neighbouring columns of numbers are parsed as one field, and so copied in one step.
+        runs = [(wanted, list(run)) for wanted, run in groupby(range(len(self.names)), set(columns).__contains__)]
+        dtype = np.dtype([("", np.float64 if wanted else object, (len(run),)) for wanted, run in runs])
         matrix = np.empty((len(lines), len(columns)))
-        loaded: dict[int, list[str]] = {column: [] for column in others}
+        loaded: dict[int, list[str]] = {column: [] for wanted, run in runs if not wanted for column in run}
         for at in range(0, len(lines), _BLOCK_ROWS):
-            block = lines[at : at + _BLOCK_ROWS]
-            if any(line.count('"') % 2 or ' "' in line for line in block if '"' in line):
-                raise ValueError("a quoted field spans lines or follows a space")
-            swapped = [line.translate(_SWAP_MARKS) for line in block] if self.decimal == "," else block
-            fields = np.loadtxt(
-                swapped,
-                [(str(i), np.float64 if i in order else object) for i in range(len(self.names))],
-                comments=None,
-                delimiter=None if self._delimiter == " " else self._delimiter,
-                quotechar='"' if self._quoted else None,
-                ndmin=1,
-            )
-            for column, i in order.items():
-                matrix[at : at + len(block), i] = fields[str(column)]
-            for column in others:
-                cells = fields[str(column)]
-                loaded[column] += cells.tolist() if swapped is block else [c.translate(_SWAP_MARKS) for c in cells]
+            parsed = self._parse_plain(lines[at : at + _BLOCK_ROWS], dtype)
+            numbers = []
+            for field, (wanted, run) in zip(dtype.names or (), runs, strict=True):
+                if wanted:
+                    numbers.append(parsed[field])
+                    continue
+                for column, cells in zip(run, parsed[field].T.tolist(), strict=True):
+                    loaded[column] += [cell.translate(SWAP_MARKS) for cell in cells] if self.decimal == "," else cells
+            np.concatenate(numbers, axis=1, out=matrix[at : at + len(parsed)])
         if not np.isfinite(matrix).all():
             raise ValueError("a number is not finite")
         self._loaded = loaded
-        return matrix
+        return matrix if columns == sorted(columns) else matrix.take(np.searchsorted(sorted(columns), columns), axis=1)
+
+    def _parse_plain(self, lines: list[str], dtype: np.dtype) -> np.ndarray:
+        if self.decimal == self._delimiter or lines[-1].count('"') % 2 or ' "' in "".join(lines):
+            raise ValueError("NumPy would not treat these quotes as the csv module does")
+        parsed = np.loadtxt(
+            [line.translate(SWAP_MARKS) for line in lines] if self.decimal == "," else lines,
+            dtype,
+            comments=None,
+            delimiter=None if self._delimiter == " " else self._delimiter,
+            quotechar='"' if self._quoted else None,
+            ndmin=1,
+        )
+        if len(parsed) != len(lines):
+            raise ValueError("a quoted field spans lines")
+        return parsed
 
 
 def find_delimiter(lines: list[str], suffix: str = "") -> str:
-    """The delimiter that parts the most lines into equally many fields.
-
-    Commas come last, since text and decimal numbers hold them too. Spaces count only between numbers.
-    """
-    head = [line for line in lines[:SAMPLE_ROWS] if line.strip()]
-    rows = {delimiter: _loosely_split(head, delimiter) for delimiter in "\t;|, "}
-    if not any(map(is_numeric_column, zip(*rows[" "][len(head) // 2 :], strict=False))) or _regularity(rows[" "]) < 0.8:
-        del rows[" "]
-    best = max(rows, key=lambda delimiter: _regularity(rows[delimiter]) * (0.6 if delimiter == " " else 1))
-    # One name above values that often hold a comma is one column of text or of decimal numbers.
-    lone_name = all(len(cells) == 1 or not _is_names(cells) for cells in rows[best][:10]) and len(rows[best][0]) == 1
-    if lone_name and best in ", " and (_regularity(rows[best]) < 0.8 or name_key(head[0]) in expected_names()):
-        best = NO_DELIMITER
-    if best == NO_DELIMITER or _regularity(rows[best]) < 0.5:
-        return "\t" if suffix == ".tsv" else NO_DELIMITER
-    return best
+    """The delimiter that parts the most lines into equally many fields. Commas lose ties, since text holds them too."""
+    head = [line for line in lines[:SAMPLE_ROWS] if line.strip()] or [""]
+    rows = {delimiter: _loosely_split(head, delimiter) for delimiter in "\t;| ,"}
+    scores = {mark: _regularity(split) * (1 if _count_records(head, mark) else 0.9) for mark, split in rows.items()}
+    scores["\t"] = _regularity(rows["\t"])
+    # Spaces count only beside numbers, and in full only between them.
+    spaced = list(zip(*rows[" "][len(rows[" "]) // 2 :], strict=False))
+    numeric = [is_numeric_column(cells) and not cells[0].endswith(",") for cells in spaced]
+    scores[" "] *= 0 if scores[" "] < 0.8 or not any(numeric) else 1 if all(numeric) else 0.6
+    best = max(scores, key=scores.__getitem__)
+    # One name above values that hold a comma, with no other header in sight, is one column of text or decimals.
+    if best in ", " and len(rows[best][0]) == 1:
+        later = [cells for cells in rows[best][:10] if len(cells) > 1] or [[]]
+        header = next(filter(_is_names, later), [])
+        known = expected_names()
+        titled = bool(header) and (
+            any(name_key(cell) in known for cell in header) or any(map(looks_numeric, later[-1]))
+        )
+        if not titled and (scores[best] < 0.8 or name_key(rows[best][0][0]) in known):
+            scores[best] = 0
+    return best if scores[best] >= 0.5 else "\t" if suffix == ".tsv" else NO_DELIMITER
 
 
 def looks_delimited(lines: list[str], like: Reading) -> bool:
@@ -152,7 +164,7 @@ def _split(lines: list[str], delimiter: str, quoted: bool, strict: bool = True) 
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
-        strict=strict and delimiter != NO_DELIMITER,
+        strict=strict,
     )
 
 
@@ -176,10 +188,16 @@ def _tabs_are_quoted(lines: list[str]) -> bool:
     """Spreadsheets quote fields in TSV, but most programs do not, and then a quotation mark is only text."""
     if not any('"' in line for line in lines):
         return False
+    n_records = _count_records(lines, "\t")
+    if n_records in (0, len(lines)):
+        return n_records > 0
+    # Quotes would join lines. They do not if each line is a whole row already.
+    return len({line.count("\t") for line in lines if line.strip()}) > 1 or "\t" not in lines[0]
+
+
+def _count_records(lines: list[str], delimiter: str) -> int:
+    """The number of records if quotes enclose fields, or 0 if they cannot."""
     try:
-        n_records = sum(1 for _ in _split(lines, "\t", quoted=True))
+        return sum(1 for _ in _split(lines, delimiter, quoted=True))
     except csv.Error:
-        return False
-    return (
-        n_records == len(lines) or len({line.count("\t") for line in lines if line.strip()}) > 1 or "\t" not in lines[0]
-    )
+        return 0

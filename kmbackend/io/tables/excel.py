@@ -19,7 +19,8 @@ def open_excel(file: File, asked: Reading, like: Reading) -> Table:
             raise file.error(
                 f"there is no sheet {quoted(asked.sheet or '')}; the sheets are {listed(book.sheet_names)}"
             )
-        sheet = max(map(book.get_sheet_by_name, names), key=lambda sheet: sheet.height * sheet.width)
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
         grid = sheet.to_python()
     except CalamineError as error:
         raise file.error(f"damaged, or not a spreadsheet: {error}") from error
@@ -31,6 +32,6 @@ def open_excel(file: File, asked: Reading, like: Reading) -> Table:
     table = Table(file, layout.names, list(zip(*body, strict=True)), places)
     table.unit, table.decimal = "row", layout.decimal
     if len(book.sheet_names) > 1:
-        table.remarks.append(f"sheet {quoted(sheet.name)} of {len(book.sheet_names)} (--sheet)")
+        table.remarks.append(f"sheet {quoted(sheet.name)}, one of {len(book.sheet_names)} (--sheet)")
     table.remarks += [remark.replace("line", "row") for remark in layout.remarks]
     return table

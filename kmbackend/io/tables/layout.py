@@ -84,6 +84,8 @@ def _is_header(row: list[str], body: list[list[str]], known: set[str]) -> bool:
     ]
     if any(name_key(cell) in known and cell not in below for cell, below in columns):
         return True
+    if not columns[0][0] and all(cell == str(i) for i, (cell, _) in enumerate(columns[1:])) and len(columns) > 1:
+        return True  # pandas, with its index and no names.
     if numeric := [(cell, below) for cell, below in columns if is_numeric_column(below)]:
         named = sum(not looks_numeric(cell) and cell.lower() not in MISSING for cell, _ in numeric)
         return 2 * named > len(numeric) or _counts_columns(numeric)

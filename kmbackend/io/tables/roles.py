@@ -10,7 +10,7 @@ from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading
 from kmbackend.io.file import listed, quoted
 from kmbackend.io.tables.cells import MISSING, cell_text, is_numeric_column, name_key
 from kmbackend.io.tables.names import CLASS_NAMES, ID_NAMES, TEXT_NAMES, is_id_name
-from kmbackend.io.tables.table import Table
+from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 
 PROSE_WORDS = 4
 """A column is prose when its cells hold this many words on average."""
@@ -42,19 +42,15 @@ def describe(table: Table, index: int) -> Column:
     cells = [cell_text(cell).strip() for cell in sample]
     filled = [cell for cell in cells if cell.lower() not in MISSING]
     unique = all(cells) and len(set(cells)) == len(cells)
-    column = Column(index, name, "words", unique, repetitive=2 * len(set(cells)) <= len(cells))
+    column = Column(index, name, "words", unique, repetitive=len(set(cells)) < 0.7 * len(cells))
     if not filled:
         return replace(column, holds="nothing")
     if _JSON_VECTOR.fullmatch(filled[0]):
         return replace(column, holds="vectors")
     if is_numeric_column(filled[:50]):
         # 007 and 9007199254740993 are codes: as numbers they would lose digits.
-        is_code = (
-            unique
-            and not isinstance(first, float)
-            and all(map(str.isdigit, cells))
-            and any(map(_CODE.fullmatch, cells))
-        )
+        whole = not isinstance(first, float) and not any("." in cell or "," in cell for cell in cells)
+        is_code = unique and whole and any(map(_CODE.fullmatch, cells))
         return column if is_code else replace(column, holds="numbers")
     if isinstance(first, list):
         return column
@@ -66,7 +62,7 @@ def find_id(table: Table, columns: list[Column], asked: Reading, like: Reading) 
     """The column that was asked for, or is named like an id, or is the unnamed first one of R and pandas."""
     if asked.id_column:
         return table.require(asked.id_column, "--id-column")
-    if like.id_column and (found := table.find(like.id_column)) is not None and columns_hold(columns, found):
+    if like.id_column and (found := table.find(like.id_column)) is not None and any(c.index == found for c in columns):
         return found
     named = [c for c in columns if name_key(c.name) == "id"]
     named += [c for c in columns if c.unique and is_id_name(c.name) and name_key(c.name) not in ID_NAMES[4:]]
@@ -80,13 +76,9 @@ def find_named(columns: list[Column], names: tuple[str, ...]) -> int | None:
     return next((usable[name] for name in names if name in usable), None)
 
 
-def columns_hold(columns: list[Column], index: int) -> bool:
-    return any(column.index == index for column in columns)
-
-
 def keys(table: Table, column: int) -> list[str]:
     """A column of ids or classes: the text as written, less the spaces around it."""
-    return [text.strip() for text in table.texts(column)]
+    return list(map(str.strip, table.texts(column)))
 
 
 def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
@@ -163,11 +155,11 @@ def doubts(rows: np.ndarray, names: tuple[str, ...]) -> list[str]:
     found = []
     for i in (0, len(names) - 1):
         values = rows[:, i]
-        if (values % 1).any():
+        if (values[:SAMPLE_ROWS] % 1).any():
             continue
-        if (np.diff(values) == 1).all():
+        if (np.diff(values[:SAMPLE_ROWS]) == 1).all():
             found.append(f"{quoted(names[i])} is clustered but looks like ids (--id-column)")
-        elif 1 < len(np.unique(values)) <= min(len(rows) // 3, 30):
+        elif 1 < len(np.unique(values[:: len(values) // 1000 + 1])) <= min(len(rows) // 3, 30):
             found.append(f"{quoted(names[i])} is clustered but looks like classes (--label-column)")
     return found
 
@@ -227,7 +219,7 @@ def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]
 
 def _load(table: Table, kind: Kind, features: list[int]) -> np.ndarray | list[str]:
     if kind == "text":
-        return ["\n".join(filter(None, parts)) for parts in zip(*map(table.texts, features), strict=True)]
+        return list(map("\n".join, zip(*map(table.texts, features), strict=True)))
     return table.vectors(features[0]) if kind == "vectors" else table.numbers(features)
 
 

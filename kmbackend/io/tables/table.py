@@ -13,7 +13,7 @@ import numpy as np
 from kmbackend.errors import InputError
 from kmbackend.io.file import File, listed, quoted
 from kmbackend.io.numbers import narrowed
-from kmbackend.io.tables.cells import cell_number, cell_text, looks_numeric, name_key
+from kmbackend.io.tables.cells import SWAP_MARKS, cell_number, cell_text, looks_numeric, name_key
 
 SAMPLE_ROWS = 200
 """The rows from which the layout and each column's type are judged."""
@@ -52,10 +52,15 @@ class Table:
 
     def column_numbers(self, column: int) -> np.ndarray:
         cells = self.cells(column)
-        if {type(cell) for cell in cells} <= {int, float, bool}:
-            with suppress(OverflowError):
-                if np.isfinite(values := np.array(cells, np.float64)).all():
-                    return values
+        types = set(map(type, cells))
+        with suppress(ValueError, OverflowError):
+            if types == {str} and "_" not in (joined := "\0".join(cells)):  # float() would take 1_0 for 10.
+                plain = joined.translate(SWAP_MARKS).split("\0") if self.decimal == "," else cells
+                values = np.array(plain, np.float64)
+            else:
+                values = np.array(cells if types <= {int, float, bool} else (), np.float64)
+            if len(values) == len(cells) and np.isfinite(values).all():
+                return values
         return np.array([self._number(row, column, text) for row, text in enumerate(self.texts(column))])
 
     def vectors(self, column: int) -> np.ndarray:
