@@ -1,0 +1,1 @@
+"""The parts of `scripts/bench.py`: inputs, the rows of each table, and the contenders."""
