@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kmbackend.backends.reference.arithmetic import unit_rows
-from kmbackend.engine.lloyd import Solution, Stop
+from kmbackend.engine.lloyd import Solution, Stop, Wave
+from kmbackend.engine.randomness import stream
 from kmbackend.engine.restarts import Progress, Restarts, search
+from kmbackend.engine.restarts import _waves as waves
 from kmbackend.errors import InputError
 from kmbackend.options import Options, check_count
 from kmbackend.results import Run
 from kmbackend.sources import Source, open_source
-from kmbackend.sources.arrays import LARGEST, as_matrix, send_back, to_host
+from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
+from kmbackend.sources.budget import require
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,28 @@ class Job:
     options: Options
     seed: int
     given: np.ndarray | None  # starting centres, on the source's columns
+    sample: np.ndarray | None = None  # the ascending rows to fit on; None for all
 
     def solve(
         self, merit: Callable[[np.ndarray], float] | None = None, progress: Progress | None = None
     ) -> dict[int, Restarts]:
-        return search(self.source, self.ks, self.options, self.seed, self.given, merit, progress)
+        """The restarts of each k. With a sample, `merit` judges its labels, and only the best run labels all rows."""
+        source, ids = self.source, self.sample
+        if ids is not None:
+            source = source.subset(ids, None if source.sample_weight is None else source.sample_weight[ids])
+            _check_weight(source, "of the sample ")
+        found = search(source, self.ks, self.options, self.seed, self.given, merit, progress)
+        if ids is None:
+            return found
+        return {k: replace(found[k], best=best) for k, best in self._label_all({k: found[k].best for k in found})}
+
+    def _label_all(self, solutions: dict[int, Solution]) -> Iterator[tuple[int, Solution]]:
+        """The sample's solutions with every row labelled. Their centres stay where they are."""
+        for runs in waves(self.source, [(k, 0) for k in solutions]):
+            wave = Wave(self.source, [solutions[k].centres for k, _ in runs])
+            wave.tracker.assign(wave.centres, wave.backend.asarray(np.ones(len(runs), bool)))
+            for run, ((k, _), objective) in enumerate(zip(runs, wave.objectives(), strict=True)):
+                yield k, replace(wave.solution(run, objective), n_iter=solutions[k].n_iter, stop=solutions[k].stop)
 
     def record(self, solution: Solution) -> Run:
         """A solution as users see it, without scores."""
@@ -38,11 +58,15 @@ class Job:
         objective = solution.objective
         if options.metric == "cosine-similarity":
             objective = total_weight(solution.labels, source.sample_weight) - objective
-        notes = []
+        notes, fitted = list(source.notes), "" if self.sample is None else " in the sample"
+        if self.sample is not None:
+            notes.append(
+                f"fitted on a random sample of {len(self.sample)} of the {source.n} rows, then labelled them all"
+            )
         if source.geometry.metric == "cosine" and (zero := source.summary.zero_rows):
             notes.append(f"{zero} of {source.n} rows are all zero, have no direction, and got the label -1")
         if solution.stop == Stop.FEW_DISTINCT_ROWS:
-            notes.append(f"k={k}: there are fewer than {k} distinct rows, so some clusters are empty")
+            notes.append(f"k={k}: there are fewer than {k} distinct rows{fitted}, so some clusters are empty")
         if solution.stop == Stop.MAX_ITER:
             notes.append(f"k={k}: stopped at the limit of {options.max_iter} iterations before converging")
         return Run(
@@ -50,12 +74,12 @@ class Job:
             metric=options.metric,
             center=source.geometry.center,
             normalize=bool(options.normalize),
-            labels=send_back(solution.labels, source.gpu),
+            labels=source.give_back(solution.labels),
             stored_centers=_widen(solution.centres, source),
             objective=objective,
             n_iter=solution.n_iter,
             stop=solution.stop.name.lower(),
-            device=source.backend.name,
+            device=source.device,
             gpu=source.gpu,
             notes=tuple(notes),
         )
@@ -73,15 +97,37 @@ def open_job(X: Any, ks: list[int], options: Options, sample_weight: Any = None)
         check_count("the number of clusters (k)", k)
     given = _given_centres(options, ks) if options.centres_given else None
     keep = None if given is None else np.flatnonzero(given.any(axis=0))
-    with open_source(X, options, sample_weight, centres=sum(ks) * options.restarts, keep=keep) as source:
+    if options.sample is not None and max(ks) > options.sample:
+        raise InputError(f"k={max(ks)} is more clusters than there are rows in the sample ({options.sample})")
+    centres = sum(ks) * options.restarts
+    with open_source(X, options, sample_weight, centres=centres, keep=keep, fitting=True) as source:
         if max(ks) > source.n:
             raise InputError(f"k={max(ks)} is more clusters than there are rows (n_samples={source.n})")
         if given is not None and given.shape[1] != source.n_features:
             raise InputError(f"the starting centres have {given.shape[1]} columns, but X has {source.n_features}")
-        _check_memory(max(ks), source)
-        if source.summary.zero_rows and source.geometry.metric == "cosine" and not any(source.map(_has_weight)):
-            raise InputError("every row with any weight is all zero, and a zero row has no cosine")
-        yield Job(source, ks, options, options.draw_seed(), None if given is None else source.narrow(given))
+        # The centres, their sums, and working copies.
+        require(32 * max(ks) * source.d, f"k={max(ks)} on {source.d} columns", "lower k, or reduce the columns first")
+        _check_weight(source)
+        seed = options.draw_seed()
+        sample = _draw_sample(source, options.sample, seed)
+        yield Job(source, ks, options, seed, None if given is None else source.narrow(given), sample)
+
+
+def _draw_sample(source: Source, size: int | None, seed: int) -> np.ndarray | None:
+    """Distinct rows, each as likely as any other that has weight. None if that would be all of them."""
+    if size is None:
+        return None
+    weighted = None if source.sample_weight is None else np.flatnonzero(source.sample_weight)
+    count = source.n if weighted is None else len(weighted)
+    if size >= count:
+        return None
+    ids = np.sort(stream(seed, "sample").choice(count, size, replace=False, shuffle=False))
+    return ids if weighted is None else weighted[ids]
+
+
+def _check_weight(source: Source, which: str = "") -> None:
+    if source.summary.zero_rows and source.geometry.metric == "cosine" and not any(source.map(_has_weight)):
+        raise InputError(f"every row {which}with any weight is all zero, and a zero row has no cosine")
 
 
 def _has_weight(rows: Any) -> bool:
@@ -102,18 +148,6 @@ def _given_centres(options: Options, ks: list[int]) -> np.ndarray:
         if len(zero := np.flatnonzero(~centres.any(axis=1))):
             raise InputError(f"row {zero[0]} of init is all zero, and a zero centre has no cosine")
     return centres
-
-
-def _check_memory(k: int, source: Source) -> None:
-    needed = 32 * k * source.d  # the centres, their sums, and working copies
-    if needed > 1 << 28:
-        import psutil
-
-        if needed > (free := psutil.virtual_memory().available):
-            raise InputError(
-                f"{k} centres of {source.d} columns need about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB of "
-                "memory is free; lower k, or reduce the columns first"
-            )
 
 
 def _widen(centres: np.ndarray, source: Source) -> Any:

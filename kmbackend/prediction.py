@@ -1,18 +1,24 @@
 """Comparing rows with centres that are already known."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kmbackend.backends.protocol import Array, Rows
+from kmbackend.backends.reference.arithmetic import spans
+from kmbackend.engine.lloyd import joined
 from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
 from kmbackend.options import Options
 from kmbackend.sources import Source, open_source
-from kmbackend.sources.arrays import send_back, to_host
+from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
+from kmbackend.sources.opening import is_dask
+
+TILE_DISTANCES = 1 << 21  # held in float64 at once
+UNIT_TOLERANCE = 1e-9  # a centre this close to unit length is used as it is, so that a fit's labels come back
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,54 +32,101 @@ class Assignment:
     distance: np.ndarray
     runner_up: np.ndarray
     margin: np.ndarray  # how much farther the runner-up is
+    device: str = "cpu"
 
 
 def predict(X: Any, centres: Any, options: Options) -> Any:
     """The index of each row's nearest centre. `centres` is dense or CSR, with as many columns as X."""
+    if is_dask(X):
+        return _lazily(predict, X, centres, options, lambda dtype, k: np.empty(0, np.int32))
     with _open(X, centres, options) as (source, narrow):
-        return send_back(_join(source.map(_labels, narrow)), source.gpu)
+        return source.give_back(joined(source.checked_map(_labels, narrow))[0])
 
 
 def transform(X: Any, centres: Any, options: Options) -> Any:
     """The distance from each row to each centre: float32 for float32 rows, else float64."""
+    if is_dask(X):
+        return _lazily(transform, X, centres, options, lambda dtype, k: np.empty((0, k), _distance_type(dtype)))
     with _open(X, centres, options) as (source, narrow):
-        single = source.dtype == np.float32
-        return send_back(_join(source.map(_distances, narrow, options.metric, single)), source.gpu)
+        blocks = source.checked_map(_distances, narrow, options.metric, _distance_type(source.dtype))
+        return source.give_back(joined(blocks)[0])
 
 
 def objective(X: Any, centres: Any, options: Options, sample_weight: Any = None) -> float:
+    """The weighted sum of the rows' costs at their nearest centres, or of their similarities."""
     with _open(X, centres, options, sample_weight) as (source, narrow):
-        labels, costs = zip(*source.map(_weighted_cost, narrow), strict=True)
+        labels, costs = joined(source.checked_map(_weighted_cost, narrow))
         if options.metric == "cosine-similarity":
-            return total_weight(_join(labels), source.sample_weight) - float(sum(costs))
-        return float(sum(costs))
+            return total_weight(labels, source.sample_weight) - float(costs.sum())
+        return float(costs.sum())
 
 
 def assign(X: Any, centres: Any, options: Options) -> Assignment:
     """Each row's nearest and second-nearest centre, and how far they are."""
     with _open(X, centres, options) as (source, narrow):
-        labels, first, runner_up, second = map(_join, zip(*source.map(_two_nearest, narrow), strict=True))
-    near, far = (
-        np.where(chosen < 0, np.nan, _as_distance(np, costs, options.metric))
-        for chosen, costs in ((labels, first), (runner_up, second))
-    )
-    return Assignment(labels, near, runner_up, np.abs(far - near))
+        labels, near, runner_up, margin = joined(source.checked_map(_two_nearest, narrow, options.metric))
+        return Assignment(labels, near, runner_up, margin, source.device)
 
 
 @contextmanager
 def _open(X: Any, centres: Any, options: Options, sample_weight: Any = None) -> Iterator[tuple[Source, np.ndarray]]:
-    sparse = hasattr(centres, "tocsr")
-    centres = centres.tocsr() if sparse else np.asarray(to_host(centres))
-    keep = centres.indices if sparse else np.flatnonzero(centres.any(axis=0))
+    centres = as_matrix(to_host(centres), "the centres")
+    keep = None if isinstance(X, np.ndarray) else _columns_used(centres)
     with open_source(X, options, sample_weight, centres=centres.shape[0], keep=keep) as source:
-        if source.n_features != centres.shape[1]:
-            raise InputError(f"X has {source.n_features} features, but the model is expecting {centres.shape[1]}")
-        source.check()
-        yield source, source.narrow(centres)
+        _check_width(source.n_features, centres)
+        yield source, _usable(source.narrow(centres), source.geometry.metric)
 
 
-def _join(parts: Any) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+def _columns_used(centres: Any) -> np.ndarray:
+    return np.flatnonzero(centres.any(axis=0)) if isinstance(centres, np.ndarray) else centres.indices
+
+
+def _check_width(width: int, centres: Any) -> None:
+    if width != centres.shape[1]:
+        raise InputError(f"X has {width} features, but the model is expecting {centres.shape[1]}")
+
+
+def _usable(centres: np.ndarray, metric: str) -> np.ndarray:
+    """Centres that a user may have set: finite, and of unit length under cosine."""
+    if not np.abs(centres).max() <= LARGEST:
+        raise InputError(f"the centres have a NaN, an infinity or a value beyond {LARGEST:g}")
+    if metric != "cosine":
+        return centres
+    lengths = np.sqrt(np.einsum("ij,ij->i", centres, centres))[:, None]
+    return centres / np.where((lengths > 0) & (np.abs(lengths - 1) > UNIT_TOLERANCE), lengths, 1.0)
+
+
+def _lazily(function: Callable[..., Any], X: Any, centres: Any, options: Options, like: Callable[..., Any]) -> Any:
+    """A Dask array that applies `function` chunk by chunk. `like(dtype, k)` is its result for no rows."""
+    from kmbackend.sources.chunks import by_rows
+
+    X, centres = by_rows(X), as_matrix(to_host(centres), "the centres")
+    _check_width(X.shape[1], centres)
+    empty = like(X.dtype, centres.shape[0])
+    # Dask's own threads take one chunk each.
+    task = _ChunkTask(function, centres, replace(options, n_threads=1), empty)
+    shape = {"chunks": (X.chunks[0], empty.shape[1:])} if empty.ndim == 2 else {"drop_axis": 1}
+    return X.map_blocks(task, dtype=empty.dtype, meta=np.empty((0,) * empty.ndim, empty.dtype), **shape)
+
+
+@dataclass(frozen=True, eq=False)
+class _ChunkTask:
+    function: Callable[..., Any]
+    centres: Any
+    options: Options
+    empty: np.ndarray
+
+    def __call__(self, chunk: Any, block_id: tuple[int, ...] = (0,)) -> Any:
+        if chunk.shape[0] == 0:
+            return self.empty
+        try:
+            return self.function(chunk, self.centres, self.options)
+        except InputError as error:
+            raise InputError(f"in chunk {block_id[0]}: {error}") from None
+
+
+def _distance_type(dtype: np.dtype) -> type:
+    return np.float32 if dtype == np.float32 else np.float64
 
 
 def _as_distance(xp: Any, costs: Array, metric: str) -> Array:
@@ -82,22 +135,28 @@ def _as_distance(xp: Any, costs: Array, metric: str) -> Array:
     return 1.0 - costs if metric == "cosine-similarity" else costs
 
 
-def _labels(rows: Rows, centres: np.ndarray) -> np.ndarray:
-    return rows.backend.to_host(rows.nearest(centres))
+def _labels(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray]:
+    return (rows.backend.to_host(rows.nearest(centres)),)
 
 
-def _distances(rows: Rows, centres: np.ndarray, metric: str, single: bool) -> np.ndarray:
-    xp = rows.xp
-    distances = _as_distance(xp, rows.distances(centres), metric)
-    return rows.backend.to_host(xp.astype(distances, xp.float32 if single else xp.float64, copy=False))
+def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> tuple[np.ndarray]:
+    backend, out = rows.backend, np.empty((rows.n, len(centres)), dtype)
+    for part in spans(rows.n, len(centres), TILE_DISTANCES):
+        ids = None if part == slice(0, rows.n) else np.arange(part.start, part.stop)
+        out[part] = backend.to_host(_as_distance(rows.xp, rows.distances(centres, ids), metric))
+    return (out,)
 
 
-def _weighted_cost(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, float]:
+def _weighted_cost(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels = rows.nearest(centres)
-    return rows.backend.to_host(labels), float(rows.xp.sum(rows.costs(centres, labels) * rows.weights))
+    return rows.backend.to_host(labels), np.array([float(rows.xp.sum(rows.costs(centres, labels) * rows.weights))])
 
 
-def _two_nearest(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, ...]:
-    first = rows.nearest(centres)
+def _two_nearest(rows: Rows, centres: np.ndarray, metric: str) -> tuple[np.ndarray, ...]:
+    host, first = rows.backend.to_host, rows.nearest(centres)
     second = rows.nearest(centres, barred=first) if len(centres) > 1 else rows.xp.full_like(first, -1)
-    return tuple(map(rows.backend.to_host, (first, rows.costs(centres, first), second, rows.costs(centres, second))))
+    near, far = (
+        np.where(host(chosen) < 0, np.nan, _as_distance(np, host(rows.costs(centres, chosen)), metric))
+        for chosen in (first, second)
+    )
+    return host(first), near, host(second), np.abs(far - near)

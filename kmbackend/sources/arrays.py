@@ -11,20 +11,29 @@ from kmbackend.errors import InputError
 
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
 LARGEST = 1e140  # beyond this, sums of squares overflow float64
+TILE_ROWS, TILE_COLUMNS = 511, 128  # of a transposed copy; an odd height keeps columns in different cache sets
 
 
 def gpu_index(X: Any) -> int | None:
     """The CUDA card that holds X, if one does."""
-    values = X.data if hasattr(X, "tocsr") else X
-    if hasattr(values, "__dlpack_device__"):
-        kind, index = values.__dlpack_device__()
+    values = getattr(X, "data", None) if hasattr(X, "tocsr") else X
+    if not isinstance(values, np.ndarray) and hasattr(values, "__dlpack_device__"):
+        kind, index = values.__dlpack_device__()  # type: ignore[union-attr]
         if kind in DLPACK_CUDA:
             return int(index)
     return None
 
 
-def stored_values(matrix: Matrix) -> int:
-    return int(matrix.nnz + matrix.shape[0] if is_sparse(matrix) else matrix.size)
+def stored_values(table: Any) -> int:
+    n, d = table.shape
+    return int(table.nnz + n if hasattr(table, "nnz") else n * d)
+
+
+def stored_bytes(table: Any) -> int:
+    """About what a table takes in canonical form."""
+    if hasattr(table, "nnz"):
+        return stored_values(table) * (8 if table.dtype == np.float32 else 12)
+    return int(stored_values(table) * table.dtype.itemsize)
 
 
 def as_table(X: Any) -> Any:
@@ -34,100 +43,158 @@ def as_table(X: Any) -> Any:
 
 def as_matrix(X: Any, name: str = "X") -> Matrix:
     """X in canonical form, on the device where it is. It is copied only if it must be, and never changed."""
+    X = as_numbers(X, name)
+    check_table(X, name)
     if hasattr(X, "tocsr"):
-        _check(X, name)
-        return _as_csr(X)
+        return _as_csr(X, name)
+    if is_canonical(X):
+        return X
+    if X.dtype.kind == "b" and X.flags.c_contiguous:
+        return X.view(np.uint8)
+    dtype = canonical_dtype(X.dtype)
+    if not isinstance(X, np.ndarray):
+        return X.astype(dtype, order="C", copy=False)
+    copy = np.empty(X.shape, dtype)
+    copy_rows(X, copy)
+    return copy
+
+
+def canonical_dtype(dtype: Any, sparse: bool = False) -> np.dtype:
+    """The type in which back ends get values of this one."""
+    native: np.dtype = np.dtype(dtype).newbyteorder("=")
+    if native.itemsize > 8 or (sparse and native != np.float32):
+        return np.dtype(np.float64)
+    return np.dtype(np.uint8) if native.kind == "b" else native
+
+
+def is_canonical(X: Any) -> bool:
+    """Whether back ends can read this dense array where it lies."""
+    dtype, flags = X.dtype, X.flags
+    usable = dtype.kind in "fiu" and dtype.isnative and dtype.itemsize <= 8
+    return bool(usable and flags.c_contiguous and getattr(flags, "aligned", True))
+
+
+def copy_rows(X: np.ndarray, out: np.ndarray) -> None:
+    """`out[:] = X`. A wide array stored by columns is turned tile by tile, inside the cache."""
+    n, d = X.shape
+    if d < TILE_COLUMNS // 2 or abs(X.strides[0]) >= abs(X.strides[1]):
+        out[...] = X
+        return
+    scratch = np.empty((TILE_ROWS, TILE_COLUMNS), X.dtype, order="F")
+    for top in range(0, n, TILE_ROWS):
+        for left in range(0, d, TILE_COLUMNS):
+            place = np.s_[top : top + TILE_ROWS, left : left + TILE_COLUMNS]
+            tile = scratch[: n - top, : d - left]
+            tile[...] = X[place]
+            out[place] = tile
+
+
+def as_numbers(X: Any, name: str = "X") -> Any:
+    """X as a NumPy or CuPy array or a sparse matrix, of any layout. Arrays and memory maps are not copied."""
+    if type(X) is np.ndarray and X.dtype.kind == "f":
+        return X
+    if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
+        return _frame_values(X, name)
+    if hasattr(X, "tocsr"):
+        return X
+    if hasattr(X, "requires_grad"):  # a PyTorch tensor
+        X = X.detach()
+        X = X.float() if str(X.dtype).endswith("bfloat16") else X
     if gpu_index(X) is not None:
         from kmbackend.backends import cuda
 
-        array = cuda.adopt(X)
-    else:
-        array = _as_numbers(X, name)
-    _check(array, name)
-    if array.dtype.kind == "b":
-        array = array.view(np.uint8)
-    elif array.dtype.itemsize > 8:
-        array = array.astype(np.float64)
-    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
-
-
-def _as_numbers(X: Any, name: str) -> np.ndarray:
-    if np.ma.is_masked(X):
+        return cuda.adopt(X)
+    if isinstance(X, np.ndarray) and hasattr(X, "mask") and np.ma.is_masked(X):
         raise InputError(f"{name} has masked values; fill or drop them")
     try:
-        if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame) and X.isna().any(axis=None):
-            return np.asarray(X.to_numpy(np.float64, na_value=np.nan))
         array = np.asarray(X)
         return array.astype(np.float64) if array.dtype.kind == "O" else array
-    except ValueError as error:
+    except InputError:
+        raise
+    except (ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a table of numbers with rows of one length: {error}") from None
 
 
-def _check(X: Any, name: str) -> None:
-    if X.dtype.kind == "c":
-        raise InputError(f"Complex data not supported: {name} must hold real numbers")
-    if X.dtype.kind not in "biuf":
+def _frame_values(frame: Any, name: str) -> Any:
+    """A DataFrame's numbers in one type, with NaN where one is missing. A sparse frame stays sparse."""
+    dtypes = frame.dtypes.tolist()
+    kinds = set(dtypes)
+    if kinds and all(getattr(kind, "fill_value", None) == 0 for kind in kinds):
+        return frame.sparse.to_coo()
+    if all(isinstance(kind, np.dtype) and kind.kind in "biufc" for kind in kinds):
+        return frame.to_numpy(np.result_type(*kinds) if kinds else None)
+    single = all(getattr(kind, "numpy_dtype", kind) == np.float32 for kind in kinds)
+    values = np.empty(frame.shape, np.float32 if single else np.float64, order="F")
+    for place, (label, column) in enumerate(frame.items()):
+        try:
+            if column.dtype.kind not in "biuf" and not (column.dtype == object or column.isna().all()):
+                raise TypeError(f"its type is {column.dtype}")
+            values[:, place] = column.to_numpy(values.dtype, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"column {label!r} of {name} must hold numbers: {error}") from None
+    return values
+
+
+def check_table(X: Any, name: str = "X") -> None:
+    """Refuse anything but real numbers in at least one row and one column."""
+    if X.dtype.kind not in "fiub":
+        if X.dtype.kind == "c":
+            raise InputError(f"Complex data not supported: {name} must hold real numbers")
         raise InputError(f"{name} must hold numbers, not {'strings' if X.dtype.kind in 'SUT' else X.dtype}")
-    if X.ndim != 2:
+    if len(X.shape) != 2:
         raise InputError(
             f"{name} must be 2-D, with a row for each sample, but its shape is {X.shape}. Reshape your data: "
             "reshape(-1, 1) if it is one feature, or reshape(1, -1) if it is one sample."
         )
-    for size, what, unit in zip(X.shape, ("rows", "columns"), ("sample", "feature"), strict=True):
-        if size == 0:
-            raise InputError(f"{name} has no {what}: 0 {unit}(s) (shape={X.shape}) while a minimum of 1 is required.")
+    if 0 in X.shape:
+        what, unit = ("columns", "feature") if X.shape[0] else ("rows", "sample")
+        raise InputError(f"{name} has no {what}: 0 {unit}(s) (shape={X.shape}) while a minimum of 1 is required.")
 
 
-def _as_csr(X: Any) -> Matrix:
-    if X.dtype not in (np.float32, np.float64):
+def _as_csr(X: Any, name: str) -> Matrix:
+    if X.format in ("csr", "csc"):
+        _check_indices(X, name)
+    elif X.format != "coo":
+        X = X.tocoo()
+    dtype = canonical_dtype(X.dtype, sparse=True)
+    if X.dtype.kind == "b":
+        X = X.tocsr().copy()
+        X.sum_duplicates()  # True twice is True
+    if X.dtype != dtype:
         # Before repeated entries are added up, which would overflow a small integer type.
         X = X.copy()
-        X = X if X.format in ("coo", "csr", "csc") else X.tocoo()
-        X.data = X.data.astype(np.float64)
-    csr = X.tocsr()
-    if csr.nnz and not 0 <= int(csr.indices[: csr.nnz].min()) <= int(csr.indices[: csr.nnz].max()) < csr.shape[1]:
-        raise InputError(f"the sparse matrix has a column index outside its {csr.shape[1]} columns")
-    if not csr.has_canonical_format or csr.data.size != csr.nnz:
+        X.data = X.data.astype(dtype)
+    X = X.tocsr()
+    # A new matrix on the same arrays, as the caller's may remember that it was canonical before an edit.
+    parts = (part if part.flags.c_contiguous else part.copy() for part in (X.data, X.indices, X.indptr))
+    csr = type(X)(tuple(parts), shape=X.shape)
+    if not csr.has_canonical_format:
         csr = csr.copy()
         csr.sum_duplicates()
     return csr
 
 
-def drop_unused_columns(matrix: Matrix, keep: np.ndarray | None = None) -> tuple[Matrix, np.ndarray | None]:
-    """A sparse matrix with only the columns that are in use or in `keep`, and their indices (None: all)."""
-    if not is_sparse(matrix):
-        return matrix, None
-    xp = sys.modules[type(matrix.indices).__module__.partition(".")[0]]
-    d, indices = matrix.shape[1], matrix.indices
-    # Centres of another width are refused later, with both widths named.
-    extra = xp.asarray([] if keep is None else keep[keep < d], dtype=xp.int64)
-    if matrix.nnz + len(extra) == 0:
-        extra = xp.zeros(1, dtype=xp.int64)
-    if d > 4 * matrix.nnz:
-        columns = xp.unique(xp.concatenate([indices, extra]))
-        indices = xp.searchsorted(columns, indices).astype(xp.int32)
-    else:
-        used = xp.zeros(d, dtype=bool)
-        used[indices] = used[extra] = True
-        (columns,) = xp.nonzero(used)
-        if len(columns) == d:
-            return matrix, None
-        indices = (xp.cumsum(used, dtype=xp.int32) - 1)[indices]
-    narrow = type(matrix)((matrix.data, indices, matrix.indptr), shape=(matrix.shape[0], len(columns)))
-    return narrow, to_host(columns)
+def _check_indices(X: Any, name: str) -> None:
+    """SciPy builds compressed matrices without this check, and kernels would read out of bounds."""
+    size, what = (X.shape[1], "column") if X.format == "csr" else (X.shape[0], "row")
+    if (X.indptr[1:] < X.indptr[:-1]).any():
+        raise InputError(f"{name} is a damaged sparse matrix: its indptr goes down")
+    indices = X.indices[: X.nnz]
+    if indices.size and not (int(indices.min()) >= 0 and int(indices.max()) < size):
+        raise InputError(f"{name} is a damaged sparse matrix: it has a {what} index outside its {size} {what}s")
 
 
 def to_host(array: Any) -> Any:
-    """A host copy of an array on a GPU; anything else as it is."""
+    """A host copy of an array or a CSR matrix on a GPU; anything else as it is."""
     if gpu_index(array) is None:
         return array
     from kmbackend.backends import cuda
 
-    return cuda.adopt(array).get()
+    return (array if is_sparse(array) else cuda.adopt(array)).get()
 
 
 def send_back(array: np.ndarray, gpu: int | None) -> Any:
-    """A result in the library that the input came in."""
+    """A result on the card that the input came on, if it did."""
     if gpu is None:
         return array
     from kmbackend.backends import cuda
@@ -139,9 +206,9 @@ def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:
     """Checked float64 weights on the host."""
     if sample_weight is None:
         return None
-    weights = _as_numbers(to_host(sample_weight), "sample_weight")
-    if weights.dtype.kind not in "biuf":
-        raise InputError(f"sample_weight must hold real numbers, not {weights.dtype}")
+    weights = to_host(as_numbers(sample_weight, "sample_weight"))
+    if not isinstance(weights, np.ndarray) or weights.dtype.kind not in "biuf":
+        raise InputError(f"sample_weight must be a dense array of real numbers, not {weights.dtype} in that form")
     weights = np.full(n, float(weights)) if weights.ndim == 0 else np.array(weights, np.float64)
     if weights.shape != (n,):
         raise InputError(f"sample_weight has shape {weights.shape}, but X has {n} rows")

@@ -1,21 +1,47 @@
 """What the engine knows of its input: blocks of rows that a function can be mapped over."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import cached_property, reduce
 from operator import add
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Backend, Geometry, Rows, Tracker
+from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows, Tracker
 from kmbackend.backends.reference import is_sparse
 from kmbackend.backends.summary import Summary
 from kmbackend.errors import InputError
-from kmbackend.sources.arrays import LARGEST
+from kmbackend.sources.arrays import LARGEST, send_back
 
 T = TypeVar("T")
+
+KEPT_ARRAYS = 16  # a per-row result stays in memory if this many like it would fit in what is spare
+
+
+class ByRow:
+    """An argument of `map` with the rows on its last axis, or a list of such. Each block gets only its slice."""
+
+    def __init__(self, values: Any):
+        self._pieces = {0: values}  # by first row
+
+    def part(self, start: int, n: int) -> Any:
+        first = max(row for row in self._pieces if row <= start)
+        values, span = self._pieces[first], slice(start - first, start - first + n)
+        return [each[..., span] for each in values] if isinstance(values, list | tuple) else values[..., span]
+
+    def only(self, spans: Iterable[tuple[int, int]]) -> "ByRow":
+        """A lighter argument for the blocks within these (first row, row count) spans."""
+        lighter = ByRow(None)
+        lighter._pieces = {start: self.part(start, n) for start, n in spans}
+        return lighter
+
+
+def cut_arguments(args: tuple[Any, ...], start: int, n: int) -> list[Any]:
+    return [arg.part(start, n) if isinstance(arg, ByRow) else arg for arg in args]
 
 
 class Source(ABC):
@@ -30,18 +56,20 @@ class Source(ABC):
     dtype: np.dtype
     sample_weight: np.ndarray | None
     gpu: int | None = None  # the card that the input came on, to which arrays go back
+    chunks: tuple[int, ...] | None = None  # the row chunks, if the input is a Dask array
+    spare: float = math.inf  # the bytes that a caller may hold in gathered rows or per-row arrays
+    notes: tuple[str, ...] = ()  # what the user should know about where the rows are
 
     @abstractmethod
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """`function(rows, *args)` for each non-empty block, in order. It must return host data."""
+        """`function(rows, *args)` for each non-empty block, in order.
+
+        It must be a module-level function that changes nothing and returns host data. See also `ByRow`.
+        """
 
     @abstractmethod
-    def subset(self, ids: np.ndarray, weights: np.ndarray | None = None) -> "Source":
-        """The given rows (ascending) with these weights, as a source in memory."""
-
-    @abstractmethod
-    def gather(self, ids: np.ndarray | None = None) -> Rows:
-        """The given rows (ascending; by default all) as one block on `backend`."""
+    def stored(self, ids: np.ndarray) -> Matrix:
+        """The given rows (ascending), as they are stored."""
 
     @abstractmethod
     def track(self, offsets: np.ndarray) -> Tracker: ...
@@ -49,6 +77,41 @@ class Source(ABC):
     @abstractmethod
     def wave_share(self, k: int) -> float:
         """The share of a wave's memory that one run of `k` clusters takes."""
+
+    @property
+    def device(self) -> str:
+        """Where the passes over the rows run."""
+        return self.backend.name
+
+    def gather(self, ids: np.ndarray | None = None) -> Rows:
+        """The given rows (ascending; by default all) as one block on `backend`."""
+        ids = np.arange(self.n) if ids is None else ids
+        weights = None if self.sample_weight is None else self.sample_weight[ids]
+        return self.backend.load(self.stored(ids), weights, self.geometry)
+
+    def subset(self, ids: np.ndarray, weights: np.ndarray | None = None) -> "Source":
+        """The given rows (ascending) with these weights, as a source in memory."""
+        rows = self.backend.load(self.stored(ids), weights, self.geometry)
+        return MemorySource(rows, weights, self.n_features, self.columns, self.gpu, self.spare)
+
+    def keep(self, array: np.ndarray) -> np.ndarray:
+        """A per-row result that will be held for long: as it is, or in a temporary file if memory is tight."""
+        if KEPT_ARRAYS * array.nbytes <= self.spare:
+            return array
+        from kmbackend.sources.spool import Spool
+
+        if (spool := Spool.open(array.nbytes)) is None:
+            return array
+        with closing(spool):
+            return np.asarray(spool.put(np.ascontiguousarray(array)))
+
+    def give_back(self, array: np.ndarray) -> Any:
+        """A per-row result in the library that the input came in."""
+        if self.chunks is None:
+            return send_back(array, self.gpu)
+        import dask.array
+
+        return dask.array.from_array(array, chunks=(self.chunks, *array.shape[1:]), name=False)
 
     @cached_property
     def summary(self) -> Summary:
@@ -61,14 +124,19 @@ class Source(ABC):
 
     def check(self) -> None:
         """Refuse values that cannot be clustered, naming the first."""
-        with np.errstate(all="ignore"):
-            found = next(filter(None, self.map(_first_unusable)), None)
-        if found:
-            row, column, value = found
-            place = f"row {row}, column {column if self.columns is None else self.columns[column]} of X"
-            if np.isfinite(value):
-                raise InputError(f"{place} is {value:g}; beyond {LARGEST:g}, squared distances overflow")
-            raise InputError(f"{place} is {'NaN' if np.isnan(value) else 'infinity'}; fill or drop such values")
+        self.checked_map(_nothing)
+
+    def checked_map(self, function: Callable[..., T], *args: Any) -> list[T]:
+        """`check` and `map` in one pass."""
+        results = self.map(_if_usable, function, *args)
+        for found in results:
+            if isinstance(found, Unusable):
+                row, column, value = found
+                place = f"row {row}, column {column if self.columns is None else self.columns[column]} of X"
+                if np.isfinite(value):
+                    raise InputError(f"{place} is {value:g}; beyond {LARGEST:g}, squared distances overflow")
+                raise InputError(f"{place} is {'NaN' if np.isnan(value) else 'infinity'}; fill or drop such values")
+        return results
 
     @cached_property
     def grid(self) -> Grid:
@@ -84,13 +152,62 @@ class Source(ABC):
         return np.ascontiguousarray(centres.toarray() if is_sparse(centres) else centres, np.float64)
 
 
+class MemorySource(Source):
+    """Rows that fit on their device: one block."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        sample_weight: np.ndarray | None,
+        n_features: int,
+        columns: np.ndarray | None = None,
+        gpu: int | None = None,
+        spare: float = math.inf,
+    ):
+        self.rows, self.sample_weight = rows, sample_weight
+        self.backend, self.geometry, self.n, self.d = rows.backend, rows.geometry, rows.n, rows.d
+        self.n_features, self.columns, self.gpu, self.spare = n_features, columns, gpu, spare
+        dtype = rows.matrix.dtype
+        self.dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(str(dtype).rpartition(".")[2])
+
+    def map(self, function: Callable[..., T], *args: Any) -> list[T]:
+        return [function(self.rows, *cut_arguments(args, 0, self.n))]
+
+    def stored(self, ids: np.ndarray) -> Matrix:
+        return self.rows.subset(ids)
+
+    def gather(self, ids: np.ndarray | None = None) -> Rows:
+        return self.rows if ids is None else super().gather(ids)
+
+    def track(self, offsets: np.ndarray) -> Tracker:
+        return self.rows.track(offsets, self.grid)
+
+    def wave_share(self, k: int) -> float:
+        return self.rows.run_bytes(k, self.grid) / min(self.backend.budget(), self.spare)
+
+
+class Unusable(NamedTuple):
+    row: int
+    column: int
+    value: float
+
+
 def _summarise(rows: Rows) -> Summary:
-    return rows.summary()
+    with np.errstate(all="ignore"):
+        return rows.summary()
 
 
-def _first_unusable(rows: Rows) -> tuple[int, int, float] | None:
-    if rows.within(LARGEST):
-        return None
+def _nothing(rows: Rows) -> None:
+    return None
+
+
+def _if_usable(rows: Rows, function: Callable[..., Any], *args: Any) -> Any:
+    with np.errstate(all="ignore"):
+        found = None if rows.within(LARGEST) else _first_unusable(rows)
+    return found or function(rows, *args)
+
+
+def _first_unusable(rows: Rows) -> Unusable | None:
     xp, matrix, sparse = rows.xp, rows.matrix, is_sparse(rows.matrix)
     values, step = matrix.data if sparse else xp.reshape(matrix, (-1,)), rows.backend.tile
     for first in range(0, values.shape[0], step):
@@ -102,5 +219,5 @@ def _first_unusable(rows: Rows) -> tuple[int, int, float] | None:
                 row, column = int(xp.sum(matrix.indptr <= at)) - 1, int(matrix.indices[at])
             else:
                 row, column = divmod(at, rows.d)
-            return rows.start + row, column, float(part[bad[0]])
+            return Unusable(rows.start + row, column, float(part[bad[0]]))
     return None

@@ -1,0 +1,80 @@
+"""How much memory a job may take, and how it is shared out."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from kmbackend.errors import InputError
+
+SMALL = 64 << 20  # input of this size is held in memory without asking how much is free
+LEAST = 4 << 20  # a smaller budget would only multiply blocks: the interpreter alone takes far more
+LARGEST_BLOCK = 256 << 20
+ROW_BYTES = 16  # what a loaded block keeps for each row
+TRACKED_BYTES = 12  # what its tracker keeps for each row and run
+PASSING_BYTES = 24  # what a pass takes for each row and run of the block that it is on
+
+
+def parse_size(size: Any) -> int:
+    """The bytes in a number, or in text such as "2GB", "1.5 GiB" or "512m"."""
+    count = size if isinstance(size, Real) and not isinstance(size, bool) else math.nan
+    if isinstance(size, str) and (
+        match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", size.strip().lower())
+    ):
+        count = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    if not 1000 <= float(count) < math.inf:
+        raise InputError(f"memory must be a size with its unit, such as 512MB or 2GB, and at least 1kB, not {size!r}")
+    return int(float(count))
+
+
+def format_size(count: float) -> str:
+    power = min(int(math.log(max(count * 1.001, 1), 1000)), 4)
+    return f"{count / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def free_memory() -> int:
+    """The bytes that this process could still take, within its container's limit if it has one."""
+    import psutil
+
+    free = int(psutil.virtual_memory().available)
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            used = psutil.Process().memory_info()
+            free = min(free, int(Path(limit).read_text()) - (used.rss - used.shared))
+    return max(free, 0)
+
+
+def budget_for(memory: Any, size: float) -> float:
+    """The budget in bytes for input of this size: the `memory` option, or else half of what is free."""
+    if memory is not None:
+        return max(parse_size(memory), LEAST)
+    return math.inf if size <= SMALL else max(free_memory() // 2, SMALL)
+
+
+def require(size: float, what: str, advice: str) -> None:
+    """Refuse to allocate more than is free."""
+    if size > SMALL and size > (free := free_memory()):
+        raise InputError(f"{what} needs about {format_size(size)} of memory, and {format_size(free)} is free; {advice}")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What runs take of a blocked source's memory."""
+
+    budget: float  # for one wave
+    tracked_rows: int  # the rows whose trackers should stay whole
+    parked_rows: int  # the rows that keep only a label
+    largest_block: int  # in rows
+    copies: int  # of the totals
+
+    def share(self, k: int, d: int, limbs: int) -> float:
+        rows = TRACKED_BYTES * self.tracked_rows + (1 if k < 128 else 2) * self.parked_rows
+        return (rows + PASSING_BYTES * self.largest_block + self.copies * totals_bytes(k, d, limbs)) / self.budget
+
+
+def totals_bytes(clusters: int, d: int, limbs: int) -> int:
+    """What a tracker keeps for its clusters: their sums, and the centres in the forms that kernels read."""
+    return 8 * clusters * d * (limbs + 1)

@@ -1,0 +1,176 @@
+"""The blocks of one process, under a memory budget. Those that fit stay loaded; the rest are read on each pass."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
+from kmbackend.sources.arrays import gpu_index, to_host
+from kmbackend.sources.budget import LARGEST_BLOCK, ROW_BYTES, Footprint
+from kmbackend.sources.columns import narrow
+from kmbackend.sources.shards import Shards
+from kmbackend.sources.source import cut_arguments
+from kmbackend.sources.spool import Spool
+
+T = TypeVar("T")
+
+OPEN_MAPS = 128  # each takes a file descriptor
+SPARSE_COPIES = 2  # a loaded sparse block may keep its values again, scaled
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Consecutive rows of the input."""
+
+    start: int
+    table: Shards
+    weights: np.ndarray | None
+
+
+@dataclass(eq=False)
+class Block:
+    start: int
+    table: Shards
+    weights: np.ndarray | None
+    resident: bool = False
+    spooled: Matrix | None = None
+    rows: Rows | None = None
+
+    @property
+    def n(self) -> int:
+        return len(self.table)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The bytes that a shelf may use."""
+
+    memory: float  # of the process's own
+    mapped: float  # of files that stay mapped: the page cache, or less where mapped pages count against a limit
+    revisited: bool  # whether the job makes many passes, which repays decoding the rows once into a spool
+
+
+class Shelf:
+    """Of the budget, up to half keeps blocks, a quarter is for blocks in passing, and the rest is for runs."""
+
+    def __init__(
+        self, backend: Backend, geometry: Geometry, segments: list[Segment], columns: np.ndarray | None, limits: Limits
+    ):
+        self.backend, self.geometry, self.columns = backend, geometry, columns
+        self.d = segments[0].table.shape[1] if columns is None else len(columns)
+        self._room = room = backend.room()
+        memory = limits.memory if room is None else min(limits.memory, room)
+        self.blocks = [block for segment in segments for block in _cut(segment, memory, room is None)]
+        self._spool = self._open_spool(limits) if limits.revisited else None
+        self.budget = budget = memory if room is None else room
+        self.wave = min(0.75 * budget - self._settle(budget / 2, limits.mapped), limits.memory)
+        self.spare = memory / 4
+        self._reader = ThreadPoolExecutor(1, "kmbackend-reader")
+        self._ahead: dict[int, Future[Matrix]] = {}
+        self._passing: Block | None = None
+
+    def _open_spool(self, limits: Limits) -> Spool | None:
+        """A file for the blocks that would otherwise be decoded or converted on every pass."""
+        total = sum(block.table.nbytes for block in self.blocks)
+        copied = sum(block.table.nbytes + 256 for block in self.blocks if not block.table.direct)
+        if copied <= limits.memory / 2 or total > limits.mapped:
+            return None
+        return Spool.open(2 * copied if self.blocks[0].table.sparse else copied)
+
+    def _settle(self, budget: float, mapped: float) -> float:
+        """Choose the blocks that stay loaded, and the screening copies; return the bytes that they take."""
+        taken, maps, screening = 0.0, 0, 0
+        for block in self.blocks:
+            table = block.table
+            in_place = self._room is None and (table.direct or self._spool is not None)
+            copies = (0 if in_place else 1) + (SPARSE_COPIES - 1 if table.sparse else 0)
+            cost = ROW_BYTES * block.n + copies * table.nbytes
+            maps += table.direct and table.parts[0].storage == "mapped"
+            mapped -= table.nbytes if in_place else 0
+            if taken + cost > budget or mapped < 0 or (maps > OPEN_MAPS and in_place):
+                break
+            block.resident, taken = True, taken + cost
+            screening += 0 if table.sparse else 2 * block.n * self.d
+        # Copies of a small share of the rows are worth less than the runs that would fit in their place.
+        self.backend.cache_bytes = int(min(screening, budget - taken)) if screening < 2 * (budget - taken) else 0
+        return taken + (self.backend.cache_bytes if self._room is None else 0)
+
+    @property
+    def footprint(self) -> Footprint:
+        """Where rows stay loaded, a wave is as many runs as can keep their bounds. Where reading them is the cost,
+        it is as many as can keep their labels, so that they share each pass."""
+        n, largest = sum(block.n for block in self.blocks), max(block.n for block in self.blocks)
+        if self.blocks[-1].resident:
+            return Footprint(self.wave, n, 0, largest, len(self.blocks) + 2)
+        return Footprint(self.wave, 0, n, largest, 4)
+
+    def rows(self, index: int) -> Rows:
+        """A block, loaded. Meanwhile the next one is read, and copied to the device."""
+        block = self.blocks[index]
+        if block.rows is None:
+            if self._passing:
+                self._passing.rows = None
+            self._passing = None if block.resident else block
+            ready = self._ahead.pop(index, None)
+            self._drain()
+            matrix = ready.result() if ready else self._fetch(block)
+            block.rows = self.backend.load(matrix, block.weights, self.geometry, block.start)
+        following = self.blocks[index + 1 : index + 2]
+        if following and following[0].rows is None and not self._ahead:
+            self._ahead[index + 1] = self._reader.submit(self._fetch, following[0])
+        return block.rows
+
+    def _drain(self) -> None:
+        """Wait for a read that is no longer wanted. Its error, if any, comes again when the block is."""
+        while self._ahead:
+            self._ahead.popitem()[1].exception()
+
+    def _fetch(self, block: Block) -> Matrix:
+        matrix = block.spooled
+        if matrix is None:
+            matrix = narrow(block.table.load(), self.columns)
+            if gpu_index(matrix) is not None:
+                return matrix if self._room is not None else to_host(matrix)
+            if self._spool and not block.table.direct:
+                matrix = block.spooled = self._spool.put(matrix)
+        return self.backend.stage(matrix)
+
+    def map(self, function: Callable[..., T], *args: Any) -> list[tuple[int, T]]:
+        """Each block's first row number, and `function(rows, *args)`."""
+        return [
+            (block.start, function(self.rows(index), *cut_arguments(args, block.start, block.n)))
+            for index, block in enumerate(self.blocks)
+        ]
+
+    def stored(self, ids: np.ndarray) -> list[tuple[int, Matrix]]:
+        """Those of the given rows (ascending) that are here, block by block, on the host."""
+        found = []
+        for block in self.blocks:
+            first, last = np.searchsorted(ids, [block.start, block.start + block.n])
+            if first < last:
+                found.append((block.start, self._take(block, ids[first:last] - block.start)))
+        return found
+
+    def _take(self, block: Block, ids: np.ndarray) -> Matrix:
+        if block.rows is not None and self._room is None:
+            return block.rows.subset(ids)
+        return narrow(block.table[ids], self.columns) if block.spooled is None else block.spooled[ids]
+
+    def close(self) -> None:
+        self._reader.shutdown(cancel_futures=True)
+        self.blocks.clear()
+        if self._spool:
+            self._spool.close()
+
+
+def _cut(segment: Segment, memory: float, on_host: bool) -> list[Block]:
+    size = min(memory / 16, LARGEST_BLOCK)
+    blocks, top = [], 0
+    for table in segment.table.cut(size, 4 * size if on_host else size, most_rows=memory / 1024):
+        weights = None if segment.weights is None else segment.weights[top : top + len(table)]
+        blocks.append(Block(segment.start + top, table, weights))
+        top += len(table)
+    return blocks

@@ -1,0 +1,65 @@
+"""Arrays kept in a temporary file, where the system can page them out."""
+
+import mmap
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from kmbackend.backends.protocol import Matrix
+from kmbackend.errors import DeviceError
+
+ALIGNMENT = 64
+
+
+class Spool:
+    """A file with no name, which vanishes with the last array on it, however the process ends."""
+
+    def __init__(self, folder: str, size: int):
+        self.folder, self._end = folder, 0
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (see close)
+        self._file.truncate(size)
+        self._map = mmap.mmap(self._file.fileno(), size)
+
+    @classmethod
+    def open(cls, size: int) -> "Spool | None":
+        """A spool for this many bytes, if a temporary folder is on a disk with twice that free."""
+        for folder in (tempfile.gettempdir(), "/var/tmp"):
+            if os.access(folder, os.W_OK) and _on_disk(folder) and shutil.disk_usage(folder).free > 2 * size:
+                return cls(folder, size + ALIGNMENT)
+        return None
+
+    def put(self, matrix: Matrix) -> Matrix:
+        """A C-ordered array or a CSR matrix, copied to the file."""
+        if not isinstance(matrix, np.ndarray):
+            parts = tuple(self.put(part) for part in (matrix.data, matrix.indices, matrix.indptr))
+            copy = type(matrix)(matrix.shape, dtype=matrix.dtype)
+            copy.data, copy.indices, copy.indptr = parts  # the constructor would copy views of a larger buffer
+            return copy
+        start = -(-self._end // ALIGNMENT) * ALIGNMENT
+        if start + matrix.nbytes > len(self._map):
+            return matrix
+        try:
+            # Through the file, where a full disk is an error. Through the map it would be a crash.
+            self._file.seek(start)
+            self._file.write(matrix.data)
+            self._file.flush()
+        except OSError as error:
+            raise DeviceError(f"cannot write to {self.folder} ({error.strerror}); set TMPDIR to another disk") from None
+        self._end = start + matrix.nbytes
+        return np.frombuffer(self._map, matrix.dtype, matrix.size, start).reshape(matrix.shape)
+
+    def close(self) -> None:
+        """Take no more arrays. Those already there stay valid."""
+        self._file.close()
+
+
+def _on_disk(folder: str) -> bool:
+    import psutil
+
+    path = Path(folder).resolve()
+    mounts = {part.mountpoint: part.fstype for part in psutil.disk_partitions(all=True)}
+    kind = next((mounts[str(above)] for above in (path, *path.parents) if str(above) in mounts), None)
+    return kind not in ("tmpfs", "ramfs")

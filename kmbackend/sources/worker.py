@@ -1,0 +1,208 @@
+"""What runs on a Dask worker: a shelf of its pieces, and ledgers that the client can always have rebuilt."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends import devices
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Centres, Geometry, Matrix
+from kmbackend.errors import DeviceError, InputError
+from kmbackend.sources.arrays import gpu_index, stored_values
+from kmbackend.sources.budget import LEAST, Footprint, budget_for, free_memory
+from kmbackend.sources.chunks import as_shard
+from kmbackend.sources.columns import used_columns
+from kmbackend.sources.shards import Shards
+from kmbackend.sources.shelf import Limits, Segment, Shelf
+from kmbackend.sources.tracking import Ledger, clusters_of, packed
+
+PAUSE_SHARE = 0.7  # of its memory limit, a little over which Dask pauses a worker
+
+
+class Forgotten(Exception):
+    """The worker lacks the state that a call relies on: ask again in full."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An error for the user. It travels as an answer, so that the worker logs no traceback."""
+
+    error: Exception
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """All that a worker needs to shelve its pieces."""
+
+    starts: list[int]
+    weights: list[np.ndarray | None]
+    dtype: np.dtype
+    columns: np.ndarray | None
+    geometry: Geometry
+    device: str
+    threads: int
+    work: float  # for each stored value
+    fitting: bool
+    memory: Any  # the option
+    memory_limit: int | None  # Dask's
+    neighbours: int  # the workers on this host
+
+
+@dataclass(frozen=True)
+class Step:
+    """The centres of some runs, laid end to end."""
+
+    runs: list[int]
+    values: np.ndarray
+    travel: np.ndarray
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far the client's tracker has come."""
+
+    name: str
+    offsets: np.ndarray
+    grid: Grid
+    version: int  # its count of assignments
+    others: frozenset[str]  # the trackers that still exist
+    history: Step | None  # each run's centres at its last assignment, when asked in full
+
+
+class Call:
+    """A method of `Post` and its arguments. It is a plain object, so that Dask does not search it for keys."""
+
+    def __init__(self, briefing: Briefing | None, method: str, *args: Any):
+        self.briefing, self.method, self.args = briefing, method, args
+
+
+@dataclass
+class Account:
+    ledger: Ledger
+    centres: Centres
+    version: int = field(default=0)
+
+
+def serve(post: "Post", call: Call) -> Any:
+    """The one task of a call on one worker."""
+    try:
+        with post.lock:
+            if call.briefing:
+                post.brief(call.briefing)
+            return getattr(post, call.method)(*call.args)
+    except Forgotten:
+        return Forgotten()
+    except (InputError, DeviceError) as error:
+        return Refusal(error)
+
+
+class Post:
+    """One worker's pieces. All else here is a cache, which is left behind if Dask moves or spills the object."""
+
+    def __init__(self, places: list[int], pieces: list[Any]):
+        self.places, self.pieces, self.lock = places, pieces, threading.Lock()
+        self._shelf: Shelf | None = None
+        self._accounts: dict[str, Account] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Post, (self.places, self.pieces)
+
+    def _tables(self) -> list[Shards]:
+        self.pieces = [
+            piece if isinstance(piece, Shards) else Shards([as_shard(piece, place)])
+            for place, piece in zip(self.places, self.pieces, strict=True)
+        ]
+        return self.pieces
+
+    def survey(self) -> tuple[list[tuple[int, Any]], np.ndarray]:
+        """Each piece's place and (shape, type, non-zeros), and the columns that the sparse ones use."""
+        tables, used = self._tables(), np.empty(0, np.int64)
+        for block in (block for table in tables if table.sparse for block in table.blocks()):
+            used = np.union1d(used, used_columns(block))
+        facts = [(table.shape, table.dtype, getattr(table, "nnz", None)) for table in tables]
+        return list(zip(self.places, facts, strict=True)), used
+
+    def brief(self, briefing: Briefing) -> None:
+        pieces = zip(briefing.starts, self._tables(), briefing.weights, strict=True)
+        segments = [Segment(start, Shards(t.parts, t.shape[1], briefing.dtype), w) for start, t, w in pieces if len(t)]
+        if self._shelf or not segments:
+            return
+        work = briefing.work * sum(stored_values(segment.table) for segment in segments)
+        first = segments[0].table.parts[0]
+        gpu = gpu_index(first.read()) if first.storage == "held" else None
+        with ExitStack() as stack:
+            backend = stack.enter_context(
+                closing(devices.choose(briefing.device, briefing.threads, work, gpu, briefing.fitting))
+            )
+            self._shelf = stack.enter_context(
+                closing(Shelf(backend, briefing.geometry, segments, briefing.columns, _limits(briefing)))
+            )
+            weakref.finalize(self, stack.pop_all().close)
+
+    @property
+    def shelf(self) -> Shelf:
+        if self._shelf is None:
+            raise Forgotten
+        return self._shelf
+
+    def report(self) -> tuple[str, Footprint, float]:
+        return self.shelf.backend.name, self.shelf.footprint, self.shelf.spare
+
+    def map(self, function: Callable[..., Any], *args: Any) -> list[tuple[int, Any]]:
+        return self.shelf.map(function, *args)
+
+    def stored(self, ids: np.ndarray) -> list[tuple[int, Matrix]]:
+        return self.shelf.stored(ids)
+
+    def assign(self, standing: Standing, step: Step) -> tuple[np.ndarray, np.ndarray]:
+        """The sums and masses of the step's runs over this worker's rows."""
+        account = self._account(standing, lag=1)
+        found, account.version = self._apply(account, step), standing.version
+        return found
+
+    def over_trackers(self, standing: Standing, how: str, function: Callable[..., Any], *args: Any) -> Any:
+        """The ledger's `map` or `fold`."""
+        onto = self.shelf.backend.asarray
+        moved = (Centres(onto(a.values), a.offsets, onto(a.travel)) if isinstance(a, Centres) else a for a in args)
+        return getattr(self._account(standing, lag=0).ledger, how)(function, *moved)
+
+    def _account(self, standing: Standing, lag: int) -> Account:
+        """The tracker's ledger, at most `lag` assignments behind."""
+        shelf, clusters = self.shelf, int(standing.offsets[-1])
+        self._accounts = {name: kept for name, kept in self._accounts.items() if name in standing.others}
+        account = self._accounts.get(standing.name)
+        behind = standing.version - (account.version if account else 0)
+        if behind > lag and standing.history is None:
+            raise Forgotten
+        if behind > lag or account is None:
+            centres = Centres(shelf.backend.zeros((clusters, shelf.d)), standing.offsets, shelf.backend.zeros(clusters))
+            account = self._accounts[standing.name] = Account(Ledger(shelf, standing.offsets, standing.grid), centres)
+            if standing.history:
+                self._apply(account, standing.history)
+                account.version = standing.version
+        return account
+
+    def _apply(self, account: Account, step: Step) -> tuple[np.ndarray, np.ndarray]:
+        backend, centres = self.shelf.backend, account.centres
+        for span, place in packed(clusters_of(centres.offsets, step.runs)):
+            centres.values[span, ...] = backend.asarray(step.values[place])
+            centres.travel[span] = backend.asarray(step.travel[place])
+        live = np.isin(np.arange(len(centres.offsets) - 1), step.runs)
+        totals = account.ledger.assign(centres, backend.asarray(live))
+        return backend.to_host(totals.sums), backend.to_host(totals.mass)
+
+
+def _limits(briefing: Briefing) -> Limits:
+    """Workers share their host's free memory, and each stays under Dask's limit, which counts mapped files too."""
+    import psutil
+
+    free = free_memory() / briefing.neighbours
+    if briefing.memory_limit:
+        free = min(free, PAUSE_SHARE * briefing.memory_limit - psutil.Process().memory_info().rss)
+    memory = max(free / 2, 16 * LEAST) if briefing.memory is None else budget_for(briefing.memory, 0)
+    return Limits(memory, free - memory if briefing.memory_limit else free, briefing.fitting)
