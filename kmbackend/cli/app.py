@@ -1,0 +1,139 @@
+"""The commands and their arguments. Each imports its work when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import kmbackend
+from kmbackend.cli import flags
+from kmbackend.cli.command import command
+from kmbackend.cli.flags import Clustering, Output, Preparing, Reading, Running, parse_ks
+from kmbackend.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"kmb {kmbackend.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def kmb(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Fast, exact k-means for embeddings, tables and text.
+
+    \b
+      kmb sweep                                try it on the bundled words
+      kmb sweep vectors.npy --k 2:20 --out results
+      kmb fit tickets.csv --text-column body --k 8 --out topics
+      kmb predict topics/model.kmb new.csv
+    """
+
+
+@command(app)
+def sweep(
+    files: flags.Files = None,
+    k: Annotated[
+        str | None, flags.clustering("KS", "7, 1:10 (inclusive), 3:21:2 or 2,4,8. Default: 1:10.", "--k", "-k")
+    ] = None,
+    choose_by: Annotated[
+        str | None,
+        flags.clustering(
+            "SCORE",
+            "Choose k by one score, such as silhouette or nmi, or by auto, the rule that needs no classes. "
+            "Default: f1 with classes, else auto.",
+        ),
+    ] = None,
+    *,
+    clustering: Clustering,
+    output: Output,
+    reading: Reading,
+    preparing: Preparing,
+    running: Running,
+) -> None:
+    """Cluster for many values of k, and suggest one."""
+    ks = None if k is None else parse_ks(k)
+    from kmbackend.cli.clustering import Request, cluster
+
+    cluster(Request(files or [], ks, choose_by, clustering, output, reading, preparing, running))
+
+
+@command(app)
+def fit(
+    files: flags.Files = None,
+    *,
+    k: Annotated[str, flags.clustering("N", "The number of clusters.", "--k", "-k")],
+    clustering: Clustering,
+    output: Output,
+    reading: Reading,
+    preparing: Preparing,
+    running: Running,
+) -> None:
+    """Cluster for one k, and explain the clusters."""
+    ks = parse_ks(k)
+    if sum(map(len, ks)) > 1:
+        raise InputError(f"kmb fit takes one k; to try several, run kmb sweep --k {k}")
+    from kmbackend.cli.clustering import Request, cluster
+
+    cluster(Request(files or [], ks, None, clustering, output, reading, preparing, running))
+
+
+@command(app)
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.kmb, or the folder that holds it.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILES...", help="New rows, laid out like the training rows.")],
+    out: Annotated[
+        Path | None,
+        flags.output("PATH", "A folder for labels.csv, or a .csv or .parquet file. Default: stdout.", "--out", "-o"),
+    ] = None,
+    parquet: flags.Parquet = False,
+    json: flags.Json = False,
+    *,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """Assign new rows to a saved model's clusters."""
+    from kmbackend.cli.predicting import predict
+
+    predict(model, files, Output(out, parquet, json), reading, running)
+
+
+@command(app)
+def score(
+    predicted: Annotated[Path, typer.Argument(metavar="PREDICTED", help="A labels.csv, or one cluster a line.")],
+    truth: Annotated[Path, typer.Argument(metavar="TRUTH", help="A table with classes, or one class a line.")],
+    cluster_column: Annotated[str | None, flags.reading("COLUMN", "The column of PREDICTED to score.")] = None,
+    label_column: Annotated[str | None, flags.reading("COLUMN", "The column of TRUTH with the classes.")] = None,
+    id_column: Annotated[str | None, flags.reading("COLUMN", "The column of TRUTH with the ids.")] = None,
+    encoding: flags.Encoding = None,
+    json: flags.Json = False,
+) -> None:
+    """Score clusters against known classes.
+
+    Rows are joined by id when both files have ids, and else by position.
+    """
+    from kmbackend.cli.scoring import score
+    from kmbackend.io import read_labels
+
+    found = read_labels(predicted, column=cluster_column, encoding=encoding)
+    score(found, read_labels(truth, column=label_column, id_column=id_column, encoding=encoding), json)
+
+
+@command(app)
+def devices(json: flags.Json = False) -> None:
+    """List the CPU and GPUs, and say what is missing."""
+    from kmbackend.cli.hardware import show_devices
+
+    show_devices(json)

@@ -1,0 +1,63 @@
+"""What every command shares: options that come in groups, and errors as messages."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from functools import wraps
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+from kmbackend.errors import DeviceError, InputError
+
+
+class SectionedCommand(TyperCommand):
+    """Plain help with a section for each `rich_help_panel`. Typer's rich help takes twice as long to appear."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+                sections.setdefault(getattr(parameter, "rich_help_panel", None) or usual, []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=22)
+
+
+def command(app: typer.Typer) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add a function to `app`. A parameter that is a dataclass stands for an option for each of its fields."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        parameters = inspect.signature(function).parameters
+        groups = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
+        members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+        flat = [
+            member.replace(kind=member.KEYWORD_ONLY)
+            for name, parameter in parameters.items()
+            for member in members.get(name, {name: parameter}).values()
+        ]
+
+        @wraps(function)
+        def run(**given: Any) -> None:
+            grouped = {name: group(**{key: given.pop(key) for key in members[name]}) for name, group in groups.items()}
+            try:
+                function(**given, **grouped)
+            except (InputError, DeviceError) as error:
+                _fail(str(error))
+            except MemoryError as error:
+                _fail(f"there is not enough memory ({error or 'no size given'}); try --memory, --sample or a lower k")
+
+        run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+        return app.command(cls=SectionedCommand)(run)
+
+    return register
+
+
+def _fail(message: str) -> None:
+    from kmbackend.cli.terminal import note
+
+    note(f"Error: {message}", fg="red")
+    raise typer.Exit(2)

@@ -1,0 +1,164 @@
+"""The options of the commands, in the groups that the help shows."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kmbackend.errors import InputError
+
+METRICS = ("euclidean", "manhattan", "cosine", "cosine-similarity")
+
+
+def _section(title: str) -> Any:
+    def option(metavar: str | None, help: str, *names: str, **settings: Any) -> Any:
+        return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=title, **settings)
+
+    return option
+
+
+def _one_of(*choices: str) -> dict[str, Any]:
+    def parse(value: str) -> str:
+        if value.lower() not in choices:
+            raise typer.BadParameter(f"{value!r} is not one of {', '.join(choices)}")
+        return value.lower()
+
+    return {"parser": parse}
+
+
+clustering, reading, preparing, running, output = map(
+    _section, ("Clustering", "Reading", "Preparing", "Running", "Output")
+)
+
+Files = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[FILES]...", help="Files, folders, or - for standard input. None: the bundled words."),
+]
+Json = Annotated[bool, output(None, "Print one JSON object, and nothing else, on stdout.", "--json")]
+Parquet = Annotated[bool, output(None, "With --out, also write labels.parquet.", "--parquet")]
+Encoding = Annotated[str | None, reading("NAME", "The text encoding, if not UTF-8.")]
+
+
+@dataclass(frozen=True)
+class Clustering:
+    metric: Annotated[
+        list[str] | None,
+        clustering(
+            "NAME",
+            f"{', '.join(METRICS)}. Repeat it to compare. Default: cosine for term counts and text, else euclidean.",
+            "--metric",
+            "-m",
+            **_one_of(*METRICS),
+        ),
+    ] = None
+    normalize: Annotated[
+        str, clustering("no|yes|both", "Scale rows to unit length first.", **_one_of("no", "yes", "both"))
+    ] = "no"
+    center: Annotated[
+        str,
+        clustering(
+            "auto|mean|median", "auto is the median for manhattan, else the mean.", **_one_of("auto", "mean", "median")
+        ),
+    ] = "auto"
+    init: Annotated[str, clustering("NAME|FILE", "k-means++, random, or a file of starting rows.")] = "k-means++"
+    restarts: Annotated[int, clustering("N", "Starts for each k; the best is kept.", min=1)] = 10
+    refine: Annotated[
+        bool | None, clustering(None, "Improve on where Lloyd's loop stops. Default: on, unless --init is a file.")
+    ] = None
+    select: Annotated[
+        str,
+        clustering("objective|f1", "What picks each k's restart; f1 uses the classes.", **_one_of("objective", "f1")),
+    ] = "objective"
+    max_iter: Annotated[int, clustering("N", "The most iterations of a run.", min=1)] = 300
+    tol: Annotated[float, clustering("X", "Stop when centres move less; 0 waits for no change.", min=0)] = 1e-4
+    seed: Annotated[int, clustering("N", "The same seed gives the same result.", min=0)] = 0
+    sample: Annotated[int | None, clustering("N", "Fit on N rows, then label and score them all.", min=1)] = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The keyword arguments of `io.read`."""
+
+    labels: Annotated[Path | None, reading("FILE", "Each row's class, to score the clusters against.")] = None
+    ids: Annotated[Path | None, reading("FILE", "Each row's id.")] = None
+    terms: Annotated[Path | None, reading("FILE", "The name of each term or column, one a line.")] = None
+    label_column: Annotated[str | None, reading("COLUMN", "The classes, by name or number from 1.")] = None
+    id_column: Annotated[str | None, reading("COLUMN", "The ids.")] = None
+    text_column: Annotated[list[str] | None, reading("COLUMN", "The text to cluster. Repeat it to join several.")] = (
+        None
+    )
+    columns: Annotated[list[str] | None, reading("A,B,...", "The numeric columns to cluster.")] = None
+    format: Annotated[
+        str | None,
+        reading(
+            "NAME",
+            "csv, excel, parquet, jsonl, npy, npz, fvecs, mtx, word-vectors, word2vec-binary, svmlight, cluto, "
+            "counts, numbers, lines or documents. Default: inferred.",
+        ),
+    ] = None
+    encoding: Encoding = None
+    header: Annotated[bool | None, reading(None, "Whether a table's first row names its columns.")] = None
+    delimiter: Annotated[str | None, reading("CHAR", "What parts a table's columns; also tab or space.")] = None
+    decimal: Annotated[str | None, reading("CHAR", "The decimal mark: a point or a comma.")] = None
+    sheet: Annotated[str | None, reading("NAME", "The sheet of a workbook.")] = None
+
+    @property
+    def side_files(self) -> list[Path]:
+        return [path for path in (self.labels, self.ids, self.terms) if path]
+
+
+@dataclass(frozen=True)
+class Preparing:
+    idf: Annotated[bool | None, preparing(None, "IDF and unit rows. Default: on for term counts and text.")] = None
+    scale: Annotated[bool, preparing(None, "Standardise columns that have different units.", "--scale")] = False
+    svd: Annotated[int | None, preparing("N", "Reduce to N dimensions first; try 100 for text.", min=1)] = None
+    stop_words: Annotated[Path | None, preparing("FILE", "More words to leave out of text.")] = None
+    english_stop_words: Annotated[bool, preparing(None, "Leave out common English words.")] = True
+    min_df: Annotated[float | None, preparing("X", "Drop terms in fewer documents: a count or a share.")] = None
+    max_df: Annotated[float, preparing("X", "Drop terms in more documents: a share or a count.")] = 1.0
+    ngrams: Annotated[int, preparing("N", "The most words in one term.")] = 1
+    sublinear_tf: Annotated[bool, preparing(None, "Count a term that occurs c times as 1 + ln c.")] = True
+
+
+@dataclass(frozen=True)
+class Running:
+    device: Annotated[str, running("NAME", "auto, cpu, gpu, cuda or cuda:N.")] = "auto"
+    threads: Annotated[int | None, running("N", "CPU threads. Default: all cores.", min=1)] = None
+    memory: Annotated[str | None, running("SIZE", "Stream data that needs more than this, such as 2GB.")] = None
+    scheduler: Annotated[str | None, running("ADDRESS", "Work on this Dask cluster.")] = None
+    workers: Annotated[int | None, running("N", "Work on a new local Dask cluster.", min=1)] = None
+
+    @property
+    def resources(self) -> dict[str, Any]:
+        """The library's names for these."""
+        return {"device": self.device, "n_threads": self.threads, "memory": self.memory}
+
+
+@dataclass(frozen=True)
+class Output:
+    out: Annotated[
+        Path | None,
+        output("DIR", "Write scores.csv, labels.csv, sweep.png, report.html and model.kmb here.", "--out", "-o"),
+    ] = None
+    parquet: Parquet = False
+    json: Json = False
+    examples: Annotated[int, output("N", "Typical rows to show for each cluster.", min=0)] = 5
+    top_terms: Annotated[int, output("N", "Telling terms or columns to show for each cluster.", min=0)] = 10
+
+
+def parse_ks(text: str) -> list[range]:
+    """`7`, `1:10`, `3:21:2` or `2,4,8`, as ranges, so that an absurd one costs nothing."""
+    ranges = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,18})\s*(?::\s*([0-9]{1,18})\s*(?::\s*([0-9]{1,18})\s*)?)?", part)
+        if not match:
+            raise InputError(f"--k must be like 7, 1:10, 3:21:2 or 2,4,8, not {text!r}")
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        if min(first, step) < 1:
+            raise InputError(f"--k {text}: {'k' if first < 1 else 'the step'} must be 1 or more")
+        if last < first:
+            raise InputError(f"--k {text}: the range is empty; put the smaller number first")
+        ranges.append(range(first, last + 1, step))
+    return ranges

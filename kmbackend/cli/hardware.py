@@ -1,0 +1,29 @@
+"""`kmb devices`."""
+
+import os
+import platform
+
+import psutil
+
+from kmbackend.backends import cuda
+from kmbackend.cli.terminal import print_json, say
+from kmbackend.report.wording import count
+
+
+def show_devices(as_json: bool) -> None:
+    memory, gpu = psutil.virtual_memory(), cuda.describe()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpu = {"device": "cpu", "name": platform.machine(), "cores": cores, "memory": memory.total, "free": memory.available}
+    if as_json:
+        print_json({"devices": [cpu, *gpu["cards"]], **{name: gpu[name] for name in ("cupy", "driver", "problem")}})
+        return
+    say(f"{platform.machine()}, {count(cores, 'core')}, {_room(memory.available, memory.total)}", first="cpu     ")
+    for card in gpu["cards"]:
+        software = f"compute capability {card['capability']}, CUDA {gpu['driver']}, CuPy {gpu['cupy']}"
+        say(f"{card['name']}, {_room(card['free'], card['memory'])}, {software}", first=f"{card['device']:<8}")
+    if gpu["problem"]:
+        say(("" if gpu["cards"] else "none usable: ") + " ".join(gpu["problem"].split()), first="gpu     ")
+
+
+def _room(free: int, total: int) -> str:
+    return f"{free / 1e9:.1f} of {total / 1e9:.1f} GB free"

@@ -1,0 +1,96 @@
+"""The terms or columns that set each cluster apart, from one pass over the rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.protocol import Rows
+from kmbackend.backends.reference import is_sparse
+from kmbackend.backends.reference.arithmetic import spans
+from kmbackend.sources import Source
+
+TILE = 1 << 17  # values in a float64 copy of dense rows
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A term or column, with its mean in the cluster and over the rest of the clustered rows."""
+
+    name: str
+    column: int
+    mean: float
+    elsewhere: float
+
+
+def distinctive(
+    source: Source, labels: np.ndarray, sizes: np.ndarray, names: Sequence[str] | None, count: int
+) -> list[tuple[Feature, ...]]:
+    """For each cluster, up to `count` features, the most telling first. `source` is on the host.
+
+    Sparse columns are terms, ranked by how much their mean exceeds that of the other rows. Dense columns are ranked
+    by that gap in standard deviations, either way, so that their units do not matter.
+    """
+    origin = source.gather(np.array([np.argmax(labels >= 0)])).matrix
+    origin = None if is_sparse(origin) else origin[0].astype(np.float64)
+    sums, squares = reduce(_add, source.map(_moments, labels, len(sizes), origin))
+    total, n = np.asarray(sums.sum(axis=0)).ravel(), int(sizes.sum())
+    if origin is not None:
+        spread = np.sqrt(np.maximum(squares / n - (total / n) ** 2, 0))
+        spread[spread == 0] = np.inf
+
+    def features(cluster: int, size: int) -> tuple[Feature, ...]:
+        if origin is None:
+            stored = slice(*sums.indptr[cluster : cluster + 2])
+            columns, inside = sums.indices[stored], sums.data[stored]
+        else:
+            columns, inside = np.arange(source.d), sums[cluster]
+        mean, elsewhere = inside / size, (total[columns] - inside) / max(n - size, 1)
+        if origin is None:
+            merit = mean - elsewhere
+        else:  # a lone cluster has nothing to differ from
+            merit, mean, elsewhere = np.abs(mean - elsewhere) / spread * (size < n), mean + origin, elsewhere + origin
+        if source.columns is not None:
+            columns = source.columns[columns]
+        top = [at for at in smallest(-merit, count).tolist() if merit[at] > 0]
+        return tuple(
+            Feature(str(column if names is None else names[column]), column, float(mean[at]), float(elsewhere[at]))
+            for at, column in zip(top, columns[top].tolist(), strict=True)
+        )
+
+    return [features(cluster, size) if size else () for cluster, size in enumerate(sizes.tolist())]
+
+
+def smallest(values: np.ndarray, count: int) -> np.ndarray:
+    """The places of the `count` smallest values, in order, the earliest among equals."""
+    if len(values) <= count:
+        return np.argsort(values, kind="stable")
+    places = np.flatnonzero(values <= np.partition(values, count)[count])
+    return places[np.argsort(values[places], kind="stable")[:count]]
+
+
+def _add(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
+    return first[0] + second[0], first[1] + second[1]
+
+
+def _moments(rows: Rows, labels: np.ndarray, k: int, origin: np.ndarray | None) -> tuple[Any, Any]:
+    """Each cluster's column sums; for dense rows also each column's sum of squares, both about `origin`."""
+    labels = labels[rows.start : rows.start + rows.n]
+    (clustered,) = np.nonzero(labels >= 0)
+    if origin is None:
+        from scipy.sparse import csr_array
+
+        members = csr_array((np.ones(len(clustered)), (labels[clustered], clustered)), shape=(k, rows.n))
+        return (members @ rows.matrix).sorted_indices(), 0.0
+    sums, squares = np.zeros((k, rows.d)), np.zeros(rows.d)
+    by_cluster = clustered[np.argsort(labels[clustered], kind="stable")]
+    for part in spans(len(by_cluster), rows.d, TILE):
+        ids = by_cluster[part]
+        tile = rows.matrix[ids] - origin
+        present, starts = np.unique(labels[ids], return_index=True)
+        for cluster, group in zip(present, np.split(tile, starts[1:]), strict=True):
+            sums[cluster] += group.sum(axis=0)
+        squares += np.einsum("ij,ij->j", tile, tile)
+    return sums, squares

@@ -1,0 +1,175 @@
+"""A sweep's scores against k, as a figure. It needs no display, and leaves pyplot's state alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+
+Row = Mapping[str, Any]
+Variant = tuple[str, bool]  # a metric, and whether rows were scaled to unit length
+
+INK, FAINT, GRID = "#1c2430", "#5d6877", "#e6e9ee"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # apart for colour-blind readers too
+EXTERNAL = {
+    "precision": {"label": "Precision", "color": COLOURS[0], "marker": "^"},
+    "recall": {"label": "Recall", "color": COLOURS[1], "marker": "v"},
+    "f1": {"label": "F1", "color": INK, "marker": "o", "linewidth": 2.4},
+    "purity": {"label": "Purity", "color": COLOURS[2], "marker": "s", "linestyle": ":"},
+}
+INTERNAL = {
+    "objective": ("Objective", "look for a bend"),
+    "silhouette": ("Silhouette", "higher is better"),
+    "calinski_harabasz": ("Calinski-Harabasz", "higher is better"),
+    "davies_bouldin": ("Davies-Bouldin", "lower is better"),
+    "stability": ("Stability", "higher is better"),
+}
+BARS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "purity": "Purity", "nmi": "NMI", "ari": "ARI"}
+BARS |= {"silhouette": "Silhouette", "stability": "Stability"}
+WIDTH = 11.0  # inches
+MAX_MARKERS = 30
+
+
+def sweep_figure(
+    rows: Sequence[Row], best_k: int | Mapping[Variant, int | None] | None = None, title: str | None = None
+) -> Figure:
+    """Draw `rows`, each with `k`, `metric`, `normalize`, `objective` and its scores by name.
+
+    Each metric and normalisation gets a panel of scores against the classes, if there are any, and a line in each
+    panel of internal scores. A single k has no curves, and is drawn as bars.
+    """
+    from matplotlib.figure import Figure
+
+    variants: dict[Variant, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: row["k"]):
+        variants.setdefault((row["metric"], bool(row["normalize"])), []).append(row)
+    best = best_k if isinstance(best_k, Mapping) else dict.fromkeys(variants, best_k)
+    tall = len({normalize for _, normalize in variants})
+    if len({row["k"] for row in rows}) == 1:
+        figure = Figure((WIDTH, 0.6 + 2.8 * tall), layout="constrained")
+        for variant, axes in _panels(figure.subfigures(squeeze=False)[0, 0], variants).items():
+            _draw_bars(axes, variant, variants[variant][0])
+    else:
+        heights = [0.5 + 2.9 * tall, 3.0] if _has(rows, "f1") else [3.2]
+        figure = Figure((WIDTH, 0.4 + sum(heights)), layout="constrained")
+        *upper, lower = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+        for part in upper:
+            _draw_external(part, variants, best)
+        _draw_internal(lower, variants, best)
+    if title:
+        figure.suptitle(title, x=0.006, ha="left", size=14, weight="bold", color=INK, parse_math=False, usetex=False)
+    return figure
+
+
+def variant_name(metric: str, normalize: bool) -> str:
+    return metric.replace("-", " ").capitalize() + (", unit rows" if normalize else "")
+
+
+def _values(rows: Sequence[Row], name: str) -> list[float]:
+    """NaN, which leaves a gap, where a score is undefined or infinite."""
+    return [value if (value := row.get(name)) is not None and math.isfinite(value) else math.nan for row in rows]
+
+
+def _has(rows: Sequence[Row], name: str) -> bool:
+    return not all(map(math.isnan, _values(rows, name)))
+
+
+def _panels(part: SubFigure, variants: Mapping[Variant, Any]) -> dict[Variant, Axes]:
+    """A column for each metric and a row for each normalisation."""
+    metrics, norms = (list(dict.fromkeys(side)) for side in zip(*variants, strict=True))
+    grid = part.add_gridspec(len(norms), len(metrics))
+    return {
+        (metric, norm): part.add_subplot(grid[norms.index(norm), metrics.index(metric)]) for metric, norm in variants
+    }
+
+
+def _dress(axes: Axes, title: str) -> None:
+    axes.set_title(title, loc="left", size=10.5, color=INK)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color("#aab2bd")
+    axes.tick_params(labelsize=8.5, labelcolor=FAINT, color="#aab2bd")
+    axes.set_axisbelow(True)
+
+
+def _k_axis(axes: Axes, ks: list[int], most_ticks: int, best_k: int | None) -> None:
+    if (
+        len(ks) <= most_ticks
+        and min(b - a for a, b in zip(ks, [*ks[1:], math.inf], strict=True)) * 14 >= ks[-1] - ks[0]
+    ):
+        axes.set_xticks(ks)
+    else:
+        axes.locator_params("x", nbins=most_ticks // 2, integer=True)
+    margin = 0.04 * max(ks[-1] - ks[0], 1)
+    axes.set_xlim(ks[0] - margin, ks[-1] + margin)
+    axes.set_xlabel("Number of clusters, k", size=9, color=FAINT)
+    axes.grid(axis="y", color=GRID)
+    if best_k is not None:
+        axes.axvline(best_k, color="#f7e3a1", linewidth=9, zorder=0.6)
+
+
+def _legend(part: SubFigure, axes: Axes, heading: str, entries: bool) -> None:
+    part.suptitle(heading, x=0.006, ha="left", size=11.5, color=FAINT)
+    if entries:
+        handles, labels = axes.get_legend_handles_labels()
+        columns = len(labels) if len(labels) <= 6 else 4
+        part.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+
+
+def _draw_external(part: SubFigure, variants: dict[Variant, list[Row]], best: Mapping[Variant, int | None]) -> None:
+    for variant, axes in _panels(part, variants).items():
+        rows, k = variants[variant], best.get(variant)
+        ks = [row["k"] for row in rows]
+        for name, style in EXTERNAL.items():
+            axes.plot(ks, _values(rows, name), markersize=4.5 * (len(ks) <= MAX_MARKERS), **style)
+        found = "".join(f": k = {k}, F1 {row['f1']:.3f}" for row in rows if row["k"] == k and _has([row], "f1"))
+        _dress(axes, variant_name(*variant) + found)
+        _k_axis(axes, ks, 15, k)
+        axes.set_ylim(0, 1.04)
+    heading = "Agreement with the classes"
+    if any((metric, not norm) in variants for metric, norm in variants if metric.startswith("cosine")):
+        heading += " (cosine ignores a row's length, so its two panels are the same by construction)"
+    _legend(part, axes, heading, entries=True)
+
+
+def _draw_internal(part: SubFigure, variants: dict[Variant, list[Row]], best: Mapping[Variant, int | None]) -> None:
+    names = [name for name in INTERNAL if any(_has(rows, name) for rows in variants.values())]
+    metrics, several = list(dict.fromkeys(metric for metric, _ in variants)), len(variants) > 1
+    ks = sorted({row["k"] for rows in variants.values() for row in rows})
+    agreed = set(best.values())
+    for name, axes in zip(names, part.subplots(1, len(names), squeeze=False)[0], strict=True):
+        title, hint = INTERNAL[name]
+        for (metric, normalize), rows in variants.items():
+            values = _values(rows, name)
+            if name == "objective" and several:  # each metric has its own unit
+                peak = max(map(abs, values)) or 1.0
+                values, hint = [value / peak for value in values], "as a share of its largest"
+            axes.plot(
+                [row["k"] for row in rows],
+                values,
+                "--o" if normalize and several else "-o",
+                markersize=3.5 * (len(rows) <= MAX_MARKERS),
+                color=COLOURS[metrics.index(metric) % len(COLOURS)],
+                label=variant_name(metric, normalize),
+            )
+        _dress(axes, f"{title}\n")
+        axes.annotate(hint, (0, 1), (0, 6), xycoords="axes fraction", textcoords="offset points", size=8.5, color=FAINT)
+        _k_axis(axes, ks, 10, next(iter(agreed)) if len(agreed) == 1 else None)
+        axes.locator_params("y", nbins=5)
+        axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.6g}")
+    band = "; the band marks the suggested k" if len(agreed) == 1 and None not in agreed else ""
+    _legend(part, axes, f"Shape of the clusters{band}", entries=several)
+
+
+def _draw_bars(axes: Axes, variant: Variant, row: Row) -> None:
+    shown = {label: row[name] for name, label in BARS.items() if _has([row], name)}
+    bars = axes.barh(list(shown), list(shown.values()), height=0.6, color=COLOURS[0])
+    axes.bar_label(bars, fmt="%.3f", padding=4, size=9, color=INK)
+    _dress(axes, f"{variant_name(*variant)}: k = {row['k']}, objective {row['objective']:,.6g}")
+    axes.set_xlim(1.3 * min([0.0, *shown.values()]), 1.14)
+    axes.set_ylim(max(len(shown), 3) - 0.5, -0.5)
+    axes.set_xticks([0, 0.25, 0.5, 0.75, 1])
+    axes.grid(axis="x", color=GRID)

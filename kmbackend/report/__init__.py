@@ -1,0 +1,6 @@
+"""What a user hands over: the scores, each row's cluster, a figure, a page and the model."""
+
+from kmbackend.report.findings import Findings
+from kmbackend.report.folder import write_results
+
+__all__ = ["Findings", "write_results"]

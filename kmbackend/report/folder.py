@@ -1,0 +1,89 @@
+"""The files of a result, written all together or not at all."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TextIO
+
+from kmbackend.errors import InputError
+from kmbackend.io import Dataset, atomic, save_model
+from kmbackend.models import make_model
+from kmbackend.plots import sweep_figure
+from kmbackend.prediction import Assignment
+from kmbackend.report import spreadsheets
+from kmbackend.report.findings import Findings
+from kmbackend.report.wording import count
+
+LABELS, PARQUET, MODEL = "labels.csv", "labels.parquet", "model.kmb"
+RESULTS = ("scores.csv", LABELS, "sweep.png", "report.html", MODEL)
+DPI = 150
+
+
+def write_results(findings: Findings, folder: str | os.PathLike[str], *, parquet: bool = False) -> list[str]:
+    """Write `RESULTS`, and `PARQUET` on request, into `folder`. Return what the user should know about them."""
+    from kmbackend.report.page import render_page
+
+    dataset, run = findings.dataset, findings.run
+    with atomic(folder) as stage:
+        scores, labels, picture, page, model = (stage / name for name in RESULTS)
+        with _open(scores) as file:
+            spreadsheets.write_scores(findings.rows(), file)
+        label_files = [labels, stage / PARQUET] if parquet else [labels]
+        notes = _write_labels(dataset, findings.explanation.assignment, run.metric, label_files)
+        _draw(findings, picture)
+        page.write_text(render_page(findings, picture.read_bytes()), encoding="utf-8")
+        save_model(make_model(run, dataset, findings.prepared, findings.options), model)
+    if not parquet and Path(folder, PARQUET).exists():
+        notes.append(f"{Path(folder, PARQUET)} is from an earlier run; --parquet replaces it")
+    return notes
+
+
+def write_assignment(dataset: Dataset, assignment: Assignment, metric: str, files: list[Path]) -> list[str]:
+    """Write the rows' labels to files of one folder, as Parquet or CSV by their names. Return notes, as above."""
+    with atomic(files[0].parent) as stage:
+        return _write_labels(dataset, assignment, metric, [stage / file.name for file in files])
+
+
+def check_targets(targets: list[Path], inputs: Iterable[Path]) -> None:
+    """Refuse, before any work is done, outputs that cannot be written or that would replace an input."""
+    folder = targets[0].parent
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):
+        raise InputError(f"cannot write to {folder}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write to {folder}: permission denied")
+    for source in filter(os.path.exists, inputs):
+        for target in filter(os.path.exists, targets):
+            if target.samefile(source):
+                raise InputError(f"writing {target} would replace the input {source}; give --out another place")
+    if any(target.suffix.lower() == ".parquet" for target in targets):
+        spreadsheets.require_parquet()
+
+
+def guarded_note(guarded: int) -> list[str]:
+    note = "would run as a formula in a spreadsheet, and got an apostrophe in front; Parquet output keeps ids exact"
+    return [f"{count(guarded, 'id')} {note}"] if guarded else []
+
+
+def _open(path: Path) -> TextIO:
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def _write_labels(dataset: Dataset, assignment: Assignment, metric: str, paths: list[Path]) -> list[str]:
+    guarded = 0
+    for path in paths:
+        if path.suffix.lower() == ".parquet":
+            spreadsheets.write_labels_parquet(dataset, assignment, metric, path)
+        else:
+            with _open(path) as file:
+                guarded = spreadsheets.write_labels(dataset, assignment, metric, file)
+    return guarded_note(guarded)
+
+
+def _draw(findings: Findings, path: Path) -> None:
+    best = {(sweep.runs[0].metric, sweep.runs[0].normalize): sweep.best_k for sweep in findings.sweeps}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # in a file's name
+        figure = sweep_figure(findings.rows(), best, f"k-means on {findings.name}")
+        figure.savefig(path, dpi=DPI, facecolor="white")

@@ -1,0 +1,86 @@
+"""A flat map of a clustering: a linear projection of a sample of rows, chosen to keep the centres apart."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.reference import is_sparse
+from kmbackend.engine.randomness import stream
+from kmbackend.options import Options
+from kmbackend.results import Run
+from kmbackend.sources import open_source
+
+MAX_POINTS = 2000
+MAX_LANDMARKS = 60  # the largest clusters, which steer the projection
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    rows: np.ndarray  # which rows are shown
+    points: np.ndarray  # (rows, 2)
+    method: str  # "columns", "centres" or "principal"
+
+
+def project(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Projection:
+    """Place a seeded sample of the clustered rows, as the metric sees them, on a plane."""
+    chosen = np.flatnonzero(labels >= 0)
+    if len(chosen) > MAX_POINTS:
+        chosen = np.sort(stream(0, "map").choice(chosen, MAX_POINTS, replace=False))
+    sizes = np.bincount(labels + 1, minlength=run.k + 1)[1:]
+    largest = np.argsort(-sizes, kind="stable")[: min(MAX_LANDMARKS, np.count_nonzero(sizes))]
+    centres = run.stored_centers[largest]
+    host = Options(run.metric, run.center, run.normalize, **options | {"device": "cpu"})
+    with open_source(
+        X, host, keep=centres.indices if is_sparse(centres) else centres.any(axis=0).nonzero()[0]
+    ) as source:
+        block, centres = source.gather(chosen), source.narrow(centres)
+        sample = block.matrix.astype(np.float64)
+        scale = np.ones(len(chosen)) if block.scale is None else np.array(block.scale)
+    rows = _Centred(sample, scale)
+    if centres.shape[1] <= 2:
+        return Projection(chosen, (sample @ np.eye(centres.shape[1], 2)) * scale[:, None], "columns")
+    if len(centres) < 3:
+        return Projection(chosen, rows.times(_principal_axes(rows)), "principal")
+    return Projection(chosen, rows.times(_separating_axes(centres)), "centres")
+
+
+class _Centred:
+    """Scaled rows less their mean, without forming them, so that sparse rows stay sparse."""
+
+    def __init__(self, matrix: Any, scale: np.ndarray) -> None:
+        self.matrix, self.scale = matrix, scale[:, None]
+
+    def times(self, axes: np.ndarray) -> np.ndarray:
+        points = (self.matrix @ axes) * self.scale
+        return points - points.mean(axis=0)
+
+    def transposed_times(self, points: np.ndarray) -> np.ndarray:
+        return self.matrix.T @ ((points - points.mean(axis=0)) * self.scale)
+
+
+def _principal_axes(rows: _Centred) -> np.ndarray:
+    axes = stream(0, "map axes").standard_normal((rows.matrix.shape[1], 2))
+    for _ in range(20):
+        axes, _ = np.linalg.qr(rows.transposed_times(rows.times(axes)))
+    return axes
+
+
+def _separating_axes(centres: np.ndarray) -> np.ndarray:
+    """The linear map that takes the centres nearest to a layout that keeps their distances.
+
+    Principal axes alone would pile up all but three of a set of equally distant topics.
+    """
+    centred = centres - centres.mean(axis=0)
+    centred /= np.abs(centred).max() or 1.0
+    gram = centred @ centred.T
+    wanted = np.sqrt(np.maximum(np.diag(gram)[:, None] + np.diag(gram) - 2 * gram, 0))
+    values, vectors = np.linalg.eigh(gram)
+    layout = vectors[:, :-3:-1] * np.sqrt(np.abs(values[:-3:-1]))
+    layout += stream(0, "map layout").normal(0, 1e-3 * wanted.mean(), layout.shape)
+    for _ in range(200):  # stress majorisation
+        offsets = layout[:, None] - layout
+        lengths = np.maximum(np.linalg.norm(offsets, axis=2), 1e-12)
+        layout = (offsets * (wanted / lengths)[..., None]).mean(axis=1)
+    ridge = 0.01 * np.trace(gram) / len(gram) or 1.0
+    return centred.T @ np.linalg.solve(gram + ridge * np.eye(len(gram)), layout)

@@ -1,0 +1,118 @@
+"""The scores and the rows' labels as CSV and Parquet."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from kmbackend.errors import InputError
+from kmbackend.io import Dataset
+from kmbackend.prediction import Assignment
+from kmbackend.report.wording import excerpt
+
+BATCH = 1 << 16  # rows held as Python objects at a time
+TEXT_LENGTH = 300
+
+# A spreadsheet takes a cell that starts with one of these signs for a formula, unless an apostrophe comes first.
+_FORMULA = re.compile(r"['\s]*[-+=@]|'*[\t\r]")
+_HARMLESS = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+=@]")
+# Ids must still join, so those like -Xk3_a and @anna stay exact: with no bracket or operator, they can call nothing.
+_HARMLESS_ID = re.compile(rf"{_HARMLESS.pattern}|[-+@][-\w.]*")
+
+
+def guard(text: str, harmless: re.Pattern[str] = _HARMLESS) -> str:
+    """The text as a CSV cell that a spreadsheet shows and does not run."""
+    return "'" + text if _FORMULA.match(text) and not harmless.fullmatch(text) else text
+
+
+def guard_id(text: str) -> str:
+    return guard(text, _HARMLESS_ID)
+
+
+def unguard_id(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and guard_id(cell[1:]) == cell else cell
+
+
+def write_scores(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
+    writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+
+
+def write_labels(
+    dataset: Dataset, assignment: Assignment, metric: str, file: TextIO, clean: Callable[[str], str] = str
+) -> int:
+    """Write a CSV row for each input row, in order, with users' text passed through `clean`.
+
+    Return how many ids needed an apostrophe.
+    """
+    writer, guarded = csv.writer(file, lineterminator="\n"), 0
+    quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)  # the only way to protect a bare CR
+    shown: dict[str, Callable[[Any], str]] = {"id": guard_id, "class": guard, "text": guard}
+    for number, batch in enumerate(_batches(dataset, assignment, metric)):
+        if number == 0:
+            writer.writerow(batch)
+        batch["id"] = list(map(clean, batch["id"]))
+        cells = {
+            name: list(map(shown[name], map(clean, values))) if name in shown else _numbers(values)
+            for name, values in batch.items()
+        }
+        guarded += sum(map(str.__ne__, batch["id"], cells["id"]))
+        bare_return = any("\r" in "".join(cells[name]) for name in shown if name in cells)
+        (quoting if bare_return else writer).writerows(zip(*cells.values(), strict=True))
+    return guarded
+
+
+def require_parquet() -> None:
+    try:
+        import pyarrow.parquet  # noqa: F401
+    except ImportError:
+        raise InputError("writing Parquet needs pyarrow: pip install 'kmbackend[parquet]'") from None
+
+
+def write_labels_parquet(dataset: Dataset, assignment: Assignment, metric: str, path: Path) -> None:
+    """The columns of `write_labels`, with every id and class exactly as it was read."""
+    require_parquet()
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def table(batch: dict[str, Any]) -> Any:
+        return pa.table({name: pa.array(values, from_pandas=True) for name, values in batch.items()})
+
+    tables = map(table, _batches(dataset, assignment, metric))
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for rest in tables:
+            writer.write_table(rest)
+
+
+def per_row(assignment: Assignment, metric: str) -> dict[str, np.ndarray]:
+    """The assignment's arrays under the names that the outputs give them."""
+    return {
+        "cluster": assignment.labels,
+        "similarity" if metric == "cosine-similarity" else "distance": assignment.distance,
+        "runner_up": assignment.runner_up,
+        "margin": assignment.margin,
+    }
+
+
+def _batches(dataset: Dataset, assignment: Assignment, metric: str) -> Iterator[dict[str, Any]]:
+    for first in range(0, len(dataset), BATCH):
+        part = slice(first, first + BATCH)
+        batch: dict[str, Any] = {"id": list(dataset.ids[part])}
+        batch |= {name: values[part] for name, values in per_row(assignment, metric).items()}
+        if dataset.classes is not None:
+            batch["class"] = list(map(str, dataset.classes[part].tolist()))
+        if dataset.kind == "text":
+            batch["text"] = [excerpt(text, TEXT_LENGTH) for text in dataset.rows[part]]
+        yield batch
+
+
+def _numbers(values: np.ndarray) -> list[Any]:
+    if values.dtype.kind != "f":
+        return list(values.tolist())
+    return [f"{value:.9g}" if value == value else "" for value in values.tolist()]

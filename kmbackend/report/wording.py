@@ -1,0 +1,69 @@
+"""Numbers, scores and users' text as the terminal and the page show them."""
+
+import math
+import re
+from typing import Any
+
+from kmbackend.explanations import Feature
+
+# Each score's heading and meaning, in the order shown.
+SCORES = {
+    "objective": ("Objective", "What k-means optimises: the rows' total cost, or similarity, at their centres."),
+    "precision": ("Precision", "Of the pairs of rows that share a cluster, the part that share a class."),
+    "recall": ("Recall", "Of the pairs of rows that share a class, the part that share a cluster."),
+    "f1": ("F1", "The harmonic mean of precision and recall. 1 is a perfect match with the classes."),
+    "purity": ("Purity", "The part of the rows that have their cluster's most common class."),
+    "nmi": ("NMI", "Normalised mutual information between clusters and classes, from 0 to 1."),
+    "ari": ("ARI", "Adjusted Rand index: 0 for chance agreement with the classes, 1 for a perfect match."),
+    "silhouette": ("Silhouette", "How much nearer rows are to their own cluster than to the next, from -1 to 1."),
+    "calinski_harabasz": ("CH", "Calinski-Harabasz: spread between clusters over spread within. Higher is better."),
+    "davies_bouldin": ("DB", "Davies-Bouldin: how much each cluster overlaps its closest rival. Lower is better."),
+    "stability": ("Stability", "How well separate restarts agree with each other. 1 is full agreement."),
+}
+UNBOUNDED = ("objective", "calinski_harabasz", "davies_bouldin")
+# Control characters, line separators, marks that reorder the text after them, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: Any) -> str:
+    """The text on one line, with anything that a terminal would obey spelled out as an escape."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def excerpt(text: Any, length: int) -> str:
+    """The start of a text, printable, with white space closed up."""
+    text = str(text).lstrip()
+    start = printable(" ".join(text[: 4 * length].split()))
+    return start if len(start) <= length and len(text) <= 4 * length else start[: length - 3].rstrip() + "..."
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """A number with about that many significant digits, and no exponent unless it is extreme."""
+    if value is None:
+        return "-"
+    if not 1e-3 <= abs(value) < 1e12:
+        return f"{value:.{digits}g}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def score(name: str, value: float | None, places: int = 3) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    if value is None or name in UNBOUNDED:
+        return number(value, 6 if name == "objective" else 4)
+    return f"{value:z.{places}f}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def contrast(feature: Feature) -> tuple[str, str]:
+    """A column's mean in a cluster and elsewhere, with enough digits to tell them apart."""
+    size = max(abs(feature.mean), abs(feature.elsewhere))
+    digits = 3 + max(0, int(math.log10(size / (abs(feature.mean - feature.elsewhere) or size or 1) or 1)))
+    return number(feature.mean, digits), number(feature.elsewhere, digits)
