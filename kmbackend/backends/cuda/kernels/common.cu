@@ -1,0 +1,103 @@
+// What every kernel shares. The files of this folder are joined into one module, compiled with T (float or double:
+// the stored values), SPARSE (0 or 1) and the constants in module.py, and with fused multiply-adds only where written.
+
+typedef long long int64;
+typedef unsigned long long uint64;
+
+#define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
+#define INLINE __device__ __forceinline__
+#define ALL 0xffffffffu
+#define INF __int_as_float(0x7f800000)
+
+enum { EUCLIDEAN, MANHATTAN, COSINE };
+
+INLINE int64 thread_index() { return (int64)blockIdx.x * blockDim.x + threadIdx.x; }
+INLINE int64 thread_count() { return (int64)gridDim.x * blockDim.x; }
+INLINE int lane_index() { return threadIdx.x % 32; }
+INLINE int64 lesser(int64 a, int64 b) { return a < b ? a : b; }
+
+// CuPy compiles with denormal floats flushed, and a plain cast would flush them too.
+INLINE double widen(double value) { return value; }
+INLINE double widen(float value) {
+#ifdef __CUDACC__
+  double wide;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(value));
+  return wide;
+#else
+  return value;
+#endif
+}
+
+// A block of rows. Dense rows have no `indices` or `indptr`, and rows that count as they are have no `scale`.
+#define ROWS const T* values, const int* indices, const int64* indptr, const double* scale, int d, int metric
+#define THESE_ROWS {values, indices, indptr, scale, d, metric}
+
+struct Rows {
+  const T* values;
+  const int* indices;
+  const int64* indptr;
+  const double* scale;
+  int d, metric;
+
+  INLINE int64 begin(int64 row) const { return SPARSE ? indptr[row] : row * d; }
+  INLINE int length(int64 row) const { return SPARSE ? (int)(indptr[row + 1] - indptr[row]) : d; }
+  INLINE int column(int64 begin, int entry) const { return SPARSE ? indices[begin + entry] : entry; }
+  INLINE double factor(int64 row) const { return scale ? scale[row] : 1.0; }
+  INLINE double stored(int64 at) const { return widen(__ldg(values + at)); }
+  INLINE bool unlabelled(int64 row) const { return metric == COSINE && scale[row] == 0; }
+
+  // One coordinate, as the metric sees it.
+  INLINE double at(int64 row, int wanted) const {
+    const int64 first = begin(row);
+    if (!SPARSE) return stored(first + wanted) * factor(row);
+    const int count = length(row);
+    int low = 0;
+    for (int high = count; low < high;) {
+      const int middle = low + (high - low) / 2;
+      if (indices[first + middle] < wanted) low = middle + 1;
+      else high = middle;
+    }
+    return low < count && indices[first + low] == wanted ? stored(first + low) * factor(row) : 0.0;
+  }
+};
+
+// Work on several runs is cut into tasks of one run and one chunk of rows. Neighbouring tasks run at the same time
+// and share the cache, so they share what is larger: dense rows, or the centres of sparse rows.
+struct Task {
+  int64 chunk;
+  int run;
+  INLINE Task(int64 task, int64 chunks, int runs)
+      : chunk(SPARSE ? task % chunks : task / runs), run((int)(SPARSE ? task / chunks : task % runs)) {}
+};
+
+// Reductions over each aligned group of LANES lanes. The whole warp must call them.
+template <int LANES>
+INLINE double lanes_sum(double value) {
+#pragma unroll
+  for (int step = 1; step < LANES; step *= 2) value += __shfl_xor_sync(ALL, value, step);
+  return value;
+}
+
+// The larger of two numbers, or a NaN if there is one.
+INLINE double larger(double a, double b) { return b > a || b != b ? b : a; }
+
+template <int LANES>
+INLINE double lanes_max(double value) {
+#pragma unroll
+  for (int step = 1; step < LANES; step *= 2) value = larger(value, __shfl_xor_sync(ALL, value, step));
+  return value;
+}
+
+// The sum of a cluster's limbs, coarsest first.
+INLINE double limb_sum(const double* first, int limbs, int64 stride) {
+  double total = first[0];
+  for (int limb = 1; limb < limbs; limb++) total += first[limb * stride];
+  return total;
+}
+
+// Takes the limb that belongs to a grid constant out of `rest`.
+INLINE double take_limb(double& rest, double constant) {
+  const double limb = (rest + constant) - constant;
+  rest -= limb;
+  return limb;
+}

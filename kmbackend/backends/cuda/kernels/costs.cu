@@ -1,0 +1,80 @@
+// Exact costs: the same bytes as the reference. A team of lanes works on each pair of a row and a centre.
+
+#define TEAM (SPARSE ? 1 : 8)
+#define TEAMS (32 / TEAM)
+
+// Centres, and for sparse rows each centre's cost from the origin.
+#define CENTRES const double* centres, const double* origins
+
+INLINE double difference_cost(int metric, double difference) {
+  return metric == MANHATTAN ? fabs(difference) : difference * difference;
+}
+
+template <int METRIC>
+INLINE double metric_cost(const Rows& rows, int64 row, CENTRES, int which) {
+  const double* centre = centres + (int64)which * rows.d;
+  const int64 begin = rows.begin(row);
+  const double factor = rows.factor(row);
+#if SPARSE
+  const int count = rows.length(row);
+  double sum = 0;
+#pragma unroll 4
+  for (int entry = 0; entry < count; entry++) {
+    const double x = rows.stored(begin + entry) * factor, c = centre[rows.indices[begin + entry]];
+    sum += METRIC == COSINE ? x * c : METRIC == MANHATTAN ? fabs(x - c) - fabs(c) : x * (x - 2.0 * c);
+  }
+  if (METRIC != COSINE) {
+    sum += origins[which];
+    // Where too many digits cancelled, the warp compares the pair column by column.
+    for (unsigned lost = __ballot_sync(ALL, sum < CANCELLED * origins[which]); lost; lost &= lost - 1) {
+      const int owner = __ffs(lost) - 1;
+      const double* other = centres + (int64)__shfl_sync(ALL, which, owner) * rows.d;
+      const int64 redone = __shfl_sync(ALL, row, owner), end = rows.indptr[redone + 1];
+      int64 at = rows.indptr[redone];
+      const double whole = warp_sum([&](int j) {
+        while (at < end && rows.indices[at] < j) at++;
+        const double x = at < end && rows.indices[at] == j ? rows.stored(at) * rows.factor(redone) : 0.0;
+        return difference_cost(METRIC, x - other[j]);
+      }, rows.d);
+      if (lane_index() == owner) sum = whole;
+    }
+  }
+#else
+  const double sum = team_sum([&](int j) {
+    const double x = rows.stored(begin + j) * factor;
+    return METRIC == COSINE ? x * centre[j] : difference_cost(METRIC, x - centre[j]);
+  }, rows.d);
+#endif
+  return METRIC != COSINE ? sum : sum > 1.0 ? 0.0 : 1.0 - sum;
+}
+
+// The whole warp must call it.
+INLINE double cost(const Rows& rows, int64 row, CENTRES, int which) {
+  if (rows.metric == EUCLIDEAN) return metric_cost<EUCLIDEAN>(rows, row, centres, origins, which);
+  if (rows.metric == MANHATTAN) return metric_cost<MANHATTAN>(rows, row, centres, origins, which);
+  return metric_cost<COSINE>(rows, row, centres, origins, which);
+}
+
+// A block for each centre.
+KERNEL(256, 1) origin_costs(const double* centres, int d, int metric, double* origins) {
+  const double* centre = centres + (int64)blockIdx.x * d;
+  const double sum = block_sum([&](int j) { return difference_cost(metric, centre[j]); }, d);
+  if (threadIdx.x == 0) origins[blockIdx.x] = sum;
+}
+
+// For each of `count` rows (those in `ids`, if given), `runs` costs: at the centres that labels[run][row] names, or
+// without labels at every centre. Each goes to out[run * run_stride + row * row_stride].
+KERNEL(256, 1) pair_costs(ROWS, CENTRES, const int* ids, int64 count, const int* labels, int runs, int64 run_stride,
+                          int64 row_stride, double* out) {
+  const Rows rows = THESE_ROWS;
+  const int64 chunks = (count + TEAMS - 1) / TEAMS;
+  for (int64 warp = thread_index() / 32; warp < chunks * runs; warp += thread_count() / 32) {
+    const Task task(warp, chunks, runs);
+    const int64 wanted = task.chunk * TEAMS + lane_index() / TEAM, slot = lesser(wanted, count - 1);
+    const int label = labels ? labels[task.run * count + slot] : task.run;
+    const double found = cost(rows, ids ? ids[slot] : slot, centres, origins, label < 0 ? 0 : label);
+    if (wanted < count && threadIdx.x % TEAM == 0) {
+      out[task.run * run_stride + slot * row_stride] = label < 0 ? 0.0 : found;
+    }
+  }
+}

@@ -1,0 +1,114 @@
+// The screen's float32 view of rows and centres: moved by `shift`, and multiplied by `zoom`, a power of two that keeps
+// squares far from overflow and underflow. A *length* is a distance in this frame that obeys the triangle inequality:
+// the L1 distance for Manhattan, and otherwise the Euclidean one, which for unit vectors is sqrt(2 * cosine cost).
+
+// A stored value in the frame. `gain` is the zoom times the row's scale, and `shift` is already zoomed.
+INLINE float framed(float value, float gain, float shift) { return fmaf(value, gain, -shift); }
+INLINE float framed(double value, double gain, double shift) { return (float)(value * gain - shift); }
+
+// For each row, what the summary needs: its peak, and its stored values' squared distance from `mean`. And what the
+// screen needs: its `size` in the frame (the L1 norm, or the squared L2 norm), and its `slip`, the length by which
+// framing moved it. The slip is measured, so it covers rounding and flushing alike; after an overflow it is no number.
+KERNEL(256, 1) gauge_rows(ROWS, int64 n, const double* mean, const T* shift, double zoom, double* peaks,
+                          double* scatters, float* sizes, float* slips) {
+  const Rows rows = THESE_ROWS;
+  for (int64 first = thread_index() / 32 * 4; first < n; first += thread_count() / 8) {
+    const int64 wanted = first + lane_index() / 8, row = lesser(wanted, n - 1), begin = rows.begin(row);
+    const double factor = rows.factor(row);
+    const T gain = (T)(factor * zoom);
+    double peak = 0, scatter = 0, size = 0, slip = 0;
+#pragma unroll 4
+    for (int entry = threadIdx.x % 8, length = rows.length(row); entry < length; entry += 8) {
+      const int column = rows.column(begin, entry);
+      const T value = values[begin + entry], offset = SPARSE ? (T)0 : shift[column];
+      const double x = widen(value) * factor, narrow = widen(framed(value, gain, offset));
+      peak = larger(peak, fabs(x));
+      scatter += difference_cost(EUCLIDEAN, x - mean[column]);
+      size += difference_cost(metric, narrow);
+      slip += difference_cost(metric, narrow - (x * zoom - widen(offset)));
+    }
+    peak = lanes_max<8>(peak), scatter = lanes_sum<8>(scatter), size = lanes_sum<8>(size), slip = lanes_sum<8>(slip);
+    if (wanted < n && threadIdx.x % 8 == 0) {
+      peaks[row] = peak, scatters[row] = scatter, sizes[row] = (float)size;
+      slips[row] = (float)((metric == MANHATTAN ? slip : sqrt(slip)) * 1.001);
+    }
+  }
+}
+
+INLINE double framed_centre(const double* centre, const T* shift, double zoom, int j) {
+  return centre[j] * zoom - (SPARSE ? 0.0 : widen(shift[j]));
+}
+
+// A block for each centre. Its `size` is that of a row. Its `blur` is the absolute error of any length to it: float32
+// flushing, underflow of the exact cost and, for cosine, that cost's rounding and how far the centre is from unit
+// length. A centre that could overflow float32 has an infinite blur, which leaves its run to exact arithmetic.
+KERNEL(256, 1) gauge_centres(const double* centres, int d, int metric, const T* shift, double zoom, const int* run_of,
+                             const bool* live, float* sizes, double* blurs) {
+  if (!live[run_of[blockIdx.x]]) return;
+  const double* centre = centres + (int64)blockIdx.x * d;
+  const double size = block_sum([&](int j) {
+    return difference_cost(metric, framed_centre(centre, shift, zoom, j));
+  }, d);
+  double blur = 0x1p-44 + 0x1p-500 * zoom;
+  if (metric == COSINE) {
+    const double squares = block_sum([&](int j) { return centre[j] * centre[j]; }, d);
+    blur += zoom * sqrt(fabs(1.0 - squares) + (d + 64.0) * 0x1p-49 * (1.0 + squares));
+  }
+  if (threadIdx.x == 0) sizes[blockIdx.x] = (float)size, blurs[blockIdx.x] = size < 0x1p120 ? blur : INF;
+}
+
+// The `counts` of a pass, which stay on the device.
+enum { LIVE_RUNS, LIVE_CENTRES, ACTIVE_ROWS };
+
+// A warp for each run. Lists the live runs and, end to end, their centres. With `travel`, it also winds each centre's
+// odometer, in lengths: the centre's own travel, plus the longest step of any centre of its run in each pass so far.
+// A row's lead over its runner-up cannot shrink by more than its centre's odometer grows.
+KERNEL(32, 1) plan_pass(const int* offsets, const bool* live, const double* blurs, const double* travel, double zoom,
+                        double* seen, double* reach, float* odometers, float* run_blurs, int* live_runs, int* lineup,
+                        int* counts) {
+  const int run = blockIdx.x, lane = threadIdx.x, first = offsets[run], end = offsets[run + 1];
+  double runs_before = 0, centres_before = 0;
+  for (int other = lane; other < run; other += 32) {
+    if (live[other]) runs_before += 1, centres_before += offsets[other + 1] - offsets[other];
+  }
+  const int place = (int)lanes_sum<32>(runs_before), start = (int)lanes_sum<32>(centres_before);
+  if (run == gridDim.x - 1 && lane == 0) {
+    counts[LIVE_RUNS] = place + live[run];
+    counts[LIVE_CENTRES] = start + (live[run] ? end - first : 0);
+    counts[ACTIVE_ROWS] = 0;
+  }
+  if (!live[run]) return;
+  double blur = 0, step = 0;
+  const double before = travel ? reach[run] : 0.0;
+  for (int j = first + lane; j < end; j += 32) {
+    lineup[start + j - first] = j;
+    blur = larger(blur, blurs[j]);
+    if (travel) step = larger(step, travel[j] - seen[j]), seen[j] = travel[j];
+  }
+  blur = lanes_max<32>(blur);
+  const double after = (before + lanes_max<32>(step) * zoom + 2 * blur) * (1 + 0x1p-40);
+  __syncwarp();
+  if (lane == 0) live_runs[place] = run, run_blurs[run] = (float)(blur * 1.001);
+  if (!travel) return;
+  if (lane == 0) reach[run] = after;
+  for (int j = first + lane; j < end; j += 32) odometers[j] = (float)(travel[j] * zoom + after);
+}
+
+// The lined-up centres in the frame, as panels[panel][column][PANEL] with zeros for padding, and the `bias` that is
+// added to each one's scores. `depth` is d, rounded up to a multiple of 4.
+KERNEL(256, 1) pack_centres(const double* centres, int d, int depth, int metric, const T* shift, double zoom,
+                            const float* sizes, const int* lineup, const int* counts, float* panels, float* bias) {
+  const int count = counts[LIVE_CENTRES], quads = depth / 4;
+  const int64 cells = (int64)((count + PANEL - 1) / PANEL) * quads * PANEL;
+  for (int64 cell = thread_index(); cell < cells; cell += thread_count()) {
+    const int within = (int)(cell % PANEL), quad = (int)(cell / PANEL % quads), panel = (int)(cell / PANEL / quads);
+    const int place = panel * PANEL + within, which = place < count ? lineup[place] : -1;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      const int j = 4 * quad + i;
+      const float c = which >= 0 && j < d ? (float)framed_centre(centres + (int64)which * d, shift, zoom, j) : 0.0f;
+      panels[((int64)panel * depth + j) * PANEL + within] = metric == MANHATTAN ? c : -2.0f * c;
+    }
+    if (quad == 0) bias[place] = which >= 0 && (SPARSE || metric != MANHATTAN) ? sizes[which] : 0.0f;
+  }
+}

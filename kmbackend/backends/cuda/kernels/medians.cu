@@ -1,0 +1,169 @@
+// Medians from columns that were sorted once. Each coordinate has a *pivot*: the old centre, or zero for sparse rows,
+// whose implicit zeros then need no visit. One pass weighs the members on either side of the pivot. If a side holds
+// half the weight, a warp walks into it along the sorted column; when centres move little, the walk is short.
+
+// What columns are sorted by. Dense: keys[column - first][row] for `width` columns. Sparse: the key and the row of each
+// stored value.
+KERNEL(256, 1) sort_keys(ROWS, int64 n, int first, int width, double* keys, int* owners) {
+  const Rows rows = THESE_ROWS;
+#if SPARSE
+  for (int64 row = thread_index() / 32; row < n; row += thread_count() / 32) {
+    for (int64 at = indptr[row] + lane_index(); at < indptr[row + 1]; at += 32) {
+      keys[at] = rows.stored(at) * rows.factor(row), owners[at] = (int)row;
+    }
+  }
+#else
+  for (int64 cell = thread_index(); cell < n * width; cell += thread_count()) {
+    keys[cell % width * n + cell / width] = rows.at(cell / width, first + (int)(cell % width));
+  }
+#endif
+}
+
+// Adds to sides[cluster][0 or 1][limb][column] the weight of the members below or above the pivot.
+KERNEL(256, 2) weigh_sides(ROWS, int64 n, const int* labels, int runs, const bool* live, const double* centres,
+                           const double* weights, const double* grid, int limbs, double* sides) {
+  __shared__ Moves moves;
+  const Rows rows = THESE_ROWS;
+  const Limbs weight_limbs(grid + limbs, limbs);
+  const int64 chunks = (n + CHUNK - 1) / CHUNK, side = (int64)limbs * d;
+  for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
+    const Task task(block, chunks, runs);
+    if (!live[task.run]) continue;
+    const int total = sort_chunk(moves, task.chunk, n, nullptr, nullptr, labels + task.run * n, nullptr, nullptr);
+    moves.share(total, [&](int cluster, int begin, int end) {
+      double* own = sides + cluster * 2 * side;
+#if SPARSE
+      for (int move = begin; move < end; move++) {
+        const int row = moves.rows[move];
+        for (int64 entry = indptr[row] + lane_index(); entry < indptr[row + 1]; entry += 32) {
+          const double x = rows.stored(entry) * rows.factor(row);
+          if (x != 0) weight_limbs.send(weights ? weights[row] : 1.0, 1.0, own + (x > 0) * side + indices[entry], d);
+        }
+      }
+#else
+      // Limb by limb: without weights, only the first is not zero.
+      for (int limb = 0; limb < (weights ? limbs : 1); limb++) {
+        for (int first = lane_index(); first < d; first += 128) {
+          double pivot[4], below[4] = {}, above[4] = {};
+#pragma unroll
+          for (int i = 0; i < 4; i++) pivot[i] = centres[(int64)cluster * d + lesser(first + 32 * i, d - 1)];
+#pragma unroll 2
+          for (int move = begin; move < end; move++) {
+            const int row = moves.rows[move];
+            double w = 1.0, rest = weights ? weights[row] : 0.0;
+            for (int coarser = 0; weights && coarser <= limb; coarser++) w = take_limb(rest, grid[limbs + coarser]);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+              const double x = first + 32 * i < d ? rows.at(row, first + 32 * i) : pivot[i];
+              below[i] += x < pivot[i] ? w : 0.0, above[i] += x > pivot[i] ? w : 0.0;
+            }
+          }
+#pragma unroll
+          for (int i = 0; i < 4; i++) {
+            if (below[i] != 0) atomicAdd(own + (int64)limb * d + first + 32 * i, below[i]);
+            if (above[i] != 0) atomicAdd(own + side + (int64)limb * d + first + 32 * i, above[i]);
+          }
+        }
+      }
+#endif
+    });
+  }
+}
+
+// One cluster's view of one sorted column. The whole warp calls its methods.
+struct Column {
+  Rows rows;
+  const int *order, *labels;
+  const double* weights;
+  int length, column, cluster;
+
+  // The first place whose value is above the pivot, or with `above` false, not below it.
+  INLINE int boundary(double pivot, bool above) const {
+    int low = 0;
+    for (int high = length; low < high;) {
+      const int middle = low + (high - low) / 2;
+      const double x = rows.at(order[middle], column);
+      if (above ? x <= pivot : x < pivot) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  // Walking up or down from the pivot, the value of the member with which the weight passed exceeds `limit`.
+  INLINE double walk(double pivot, bool up, double limit) const {
+    const int start = boundary(pivot, up), steps = up ? length - start : start;
+    double passed = 0;
+    int last = -1;
+    for (int64 first = 0; first < steps; first += 128) {
+      int row[4];
+      double w[4];
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        const int64 step = first + 32 * i + lane_index();
+        row[i] = step < steps ? order[up ? start + step : start - 1 - step] : -1;
+      }
+#pragma unroll
+      for (int i = 0; i < 4; i++) w[i] = row[i] < 0 || labels[row[i]] != cluster ? 0.0 : weights ? weights[row[i]] : 1.0;
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        const unsigned members = __ballot_sync(ALL, w[i] > 0);
+        if (!members) continue;
+        double through = __popc(members << (31 - lane_index()));
+        if (weights) {
+          through = w[i];
+          for (int step = 1; step < 32; step *= 2) {
+            const double earlier = __shfl_up_sync(ALL, through, step);
+            if (lane_index() >= step) through += earlier;
+          }
+        }
+        const unsigned beyond = __ballot_sync(ALL, w[i] > 0 && passed + through > limit);
+        last = __shfl_sync(ALL, row[i], beyond ? __ffs(beyond) - 1 : 31 - __clz(members));
+        if (beyond) return rows.at(last, column);
+        passed += __shfl_sync(ALL, through, 31);
+      }
+    }
+    return last < 0 ? pivot : rows.at(last, column);
+  }
+
+  // The lower median or the upper, given the weight on its own side of the pivot and on the other side.
+  // `half` is a little under half of the weight, so that a split that is even to within rounding counts as even.
+  INLINE double median(double pivot, bool upper, double own, double other, double half, double weight) const {
+    if (own >= half) return walk(pivot, upper, own - half);
+    return other > weight - half ? walk(pivot, !upper, other - (weight - half)) : pivot;
+  }
+};
+
+// Column j is order[starts[j]:starts[j + 1]]. A warp takes `batch` coordinates (1 or 32) at a time, and walks for those
+// that move; `fresh` starts as the old centres.
+KERNEL(256, 1) median_centres(ROWS, int64 n, const int* order, const int64* starts, const int* labels, int clusters,
+                              const int* run_of, const bool* live, const double* weights, const double* sides,
+                              const double* mass, int limbs, int batch, double* fresh) {
+  const int64 batches = (d + batch - 1) / batch;
+  for (int64 warp = thread_index() / 32; warp < batches * clusters; warp += thread_count() / 32) {
+    const int cluster = (int)(warp / batches), first = (int)(warp % batches) * batch, own = first + lane_index();
+    const double weight = limb_sum(mass + (int64)cluster * limbs, limbs, 1), half = weight / 2 * (1 - EVEN_SPLIT);
+    if (!live[run_of[cluster]] || weight <= 0) continue;
+    const bool valid = lane_index() < batch && own < d;
+    double* centre = fresh + (int64)cluster * d;
+    double own_below = 0, own_above = 0, value = 0;
+    if (valid) {
+      own_below = limb_sum(sides + (int64)cluster * 2 * limbs * d + own, limbs, d);
+      own_above = limb_sum(sides + ((int64)cluster * 2 + 1) * limbs * d + own, limbs, d);
+      if (!SPARSE) value = centre[own];
+    }
+    for (unsigned moving = __ballot_sync(ALL, own_below >= half || own_above >= half); moving; moving &= moving - 1) {
+      const int owner = __ffs(moving) - 1, j = first + owner;
+      const double below = __shfl_sync(ALL, own_below, owner), above = __shfl_sync(ALL, own_above, owner);
+      const double pivot = __shfl_sync(ALL, value, owner);
+      const Column column = {THESE_ROWS, order + starts[j], labels + run_of[cluster] * n, weights,
+                             (int)(starts[j + 1] - starts[j]), j, cluster};
+      double middle = 0;
+#pragma unroll 1
+      for (int upper = 0; upper < 2; upper++) {
+        middle += column.median(pivot, upper, upper ? above : below, upper ? below : above, half, weight);
+      }
+      if (lane_index() == owner) value = middle / 2;
+    }
+    if (valid) centre[own] = value;
+  }
+}

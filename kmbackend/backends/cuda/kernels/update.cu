@@ -1,0 +1,59 @@
+// The update step, with the reference's arithmetic. Runs that are not live are left alone.
+
+// A block for each centre. A cluster with no weight, or under cosine no direction, keeps its centre.
+KERNEL(256, 1) mean_centres(const double* sums, const double* mass, int limbs, int d, int metric, const int* run_of,
+                            const bool* live, const double* centres, double* fresh) {
+  const int64 cluster = blockIdx.x;
+  if (!live[run_of[cluster]]) return;
+  const double* own = sums + cluster * limbs * d;
+  const double weight = limb_sum(mass + cluster * limbs, limbs, 1);
+  double factor = 0;
+  if (metric == COSINE) {
+    factor = inverse_length(block_sum([&](int j) {
+      return difference_cost(EUCLIDEAN, limb_sum(own + j, limbs, d));
+    }, d));
+  }
+  for (int j = threadIdx.x; j < d; j += 256) {
+    double value = centres[cluster * d + j];
+    if (metric == COSINE) {
+      if (factor != 0) value = limb_sum(own + j, limbs, d) * factor;
+    } else if (weight > 0) {
+      value = own[j] / weight;
+      for (int limb = 1; limb < limbs; limb++) value += own[(int64)limb * d + j] / weight;
+    }
+    fresh[cluster * d + j] = value;
+  }
+}
+
+// A block for each centre: overwrites it, winds its odometer and notes its squared shift. `live` is optional.
+KERNEL(256, 1) place_centres(const double* fresh, int d, int metric, const int* run_of, const bool* live,
+                             double* centres, double* travel, double* squares) {
+  const int64 cluster = blockIdx.x;
+  if (live && !live[run_of[cluster]]) return;
+  const double* from = fresh + cluster * d;
+  double* to = centres + cluster * d;
+  const double square = block_sum([&](int j) { return difference_cost(EUCLIDEAN, from[j] - to[j]); }, d);
+  const double length = metric == MANHATTAN ? block_sum([&](int j) { return fabs(from[j] - to[j]); }, d) : sqrt(square);
+  for (int j = threadIdx.x; j < d; j += 256) to[j] = from[j];
+  if (threadIdx.x == 0) {
+    squares[cluster] = square;
+    if (length > 0) travel[cluster] = (travel[cluster] + length) * ROUND_UP;
+  }
+}
+
+// A warp for each run.
+KERNEL(32, 1) run_shifts(const int* offsets, const bool* live, const double* squares, double* shifts) {
+  const int run = blockIdx.x, first = offsets[run];
+  const double sum = team_sum([&](int j) { return squares[first + j]; }, live[run] ? offsets[run + 1] - first : 0);
+  if (threadIdx.x == 0) shifts[run] = sum;
+}
+
+// A warp for each run.
+KERNEL(32, 1) starved_runs(const int* offsets, const double* mass, int limbs, bool* starved) {
+  bool empty = false;
+  for (int j = offsets[blockIdx.x] + threadIdx.x; j < offsets[blockIdx.x + 1]; j += 32) {
+    empty |= limb_sum(mass + (int64)j * limbs, limbs, 1) <= 0;
+  }
+  const unsigned votes = __ballot_sync(ALL, empty);
+  if (threadIdx.x == 0) starved[blockIdx.x] = votes != 0;
+}

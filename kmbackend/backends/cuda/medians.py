@@ -1,0 +1,58 @@
+"""The medians of every cluster of a wave, from columns that are sorted once (see kernels/medians.cu)."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kmbackend.backends.cuda.module import CHUNK
+from kmbackend.backends.protocol import Array
+from kmbackend.backends.reference.arithmetic import spans
+
+if TYPE_CHECKING:
+    from kmbackend.backends.cuda.rows import KernelRows
+    from kmbackend.backends.cuda.tracker import KernelTracker
+
+
+class SortedColumns:
+    """For each column, the rows that store a value in it, by ascending value: `order[starts[j]:starts[j + 1]]`."""
+
+    def __init__(self, rows: "KernelRows"):
+        self.order, self.starts = _sort_sparse(rows) if rows.kernels.variant.sparse else _sort_dense(rows)
+
+    def medians(self, tracker: "KernelTracker", centres: Array, live: Array) -> Array:
+        """The stacked centres, with the medians of the live runs' clusters in place of those that have weight."""
+        rows, screen, limbs = tracker.rows, tracker.screen, tracker.totals.grid.limbs
+        sides, fresh = rows.backend.zeros((screen.clusters, 2, limbs, rows.d)), centres.copy()
+        members = (*rows.arguments, rows.n, tracker.labels, screen.runs, live)
+        weighing = (rows.sample_weight, tracker.constants, limbs, sides)
+        rows.kernels.threads("weigh_sides", 256 * screen.runs * -(-rows.n // CHUNK), *members, centres, *weighing)
+        # Nearly every sparse coordinate stays at zero, so there a warp checks 32 at a time.
+        batch = 32 if rows.kernels.variant.sparse else 1
+        columns = (*rows.arguments, rows.n, self.order, self.starts)
+        clusters = (tracker.labels, screen.clusters, screen.run_of, live)
+        weights = (rows.sample_weight, sides, tracker.totals.mass, limbs)
+        threads = 32 * screen.clusters * -(-rows.d // batch)
+        rows.kernels.threads("median_centres", threads, *columns, *clusters, *weights, batch, fresh)
+        return fresh
+
+
+def _sort_dense(rows: "KernelRows") -> tuple[Array, Array]:
+    xp, n = rows.xp, rows.n
+    order = xp.empty((rows.d, n), dtype=np.int32)
+    for part in spans(rows.d, n, rows.backend.tile):
+        keys = xp.empty((part.stop - part.start, n))
+        rows.kernels.threads("sort_keys", keys.size, *rows.arguments, n, part.start, len(keys), keys, None)
+        order[part] = xp.argsort(keys, axis=1)
+    return order, xp.arange(rows.d + 1, dtype=np.int64) * n
+
+
+def _sort_sparse(rows: "KernelRows") -> tuple[Array, Array]:
+    xp, count = rows.xp, len(rows.floats)
+    keys, owners = xp.empty(count), xp.empty(count, dtype=np.int32)
+    rows.kernels.threads("sort_keys", 32 * rows.n, *rows.arguments, rows.n, 0, 0, keys, owners)
+    by_value = xp.argsort(keys)
+    del keys
+    by_column = xp.argsort(xp.take(rows.structure[0], by_value), stable=True)
+    starts = rows.backend.zeros(rows.d + 1, np.int64)
+    starts[1:] = xp.cumulative_sum(xp.astype(rows.columns[1], np.int64))
+    return xp.take(owners, xp.take(by_value, by_column)), starts

@@ -1,0 +1,115 @@
+"""The CUDA source, and the one checked way to launch its kernels."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.reference.arithmetic import EVEN_SPLIT, SUM_COLUMNS
+from kmbackend.backends.reference.sparse import CANCELLED
+from kmbackend.backends.reference.tracker import ROUND_UP
+
+FILES = ("common", "sums", "costs", "scan", "frame", "tiles", "nearest", "moves", "update", "medians")
+OPTIONS = ("--std=c++17", "--fmad=false")
+METRICS = ("euclidean", "manhattan", "cosine")  # in the order of the kernels' enum
+
+TILE = 128  # rows that a block screens at a time
+PANEL = 64  # centres that it screens them against
+CHUNK = 1024  # rows whose moves a block sorts at a time
+MOST_BLOCKS = 1 << 15  # kernels with more work than this loop over it
+
+CONSTANTS = {
+    "TILE": TILE,
+    "PANEL": PANEL,
+    "CHUNK": CHUNK,
+    "SUM_COLUMNS": SUM_COLUMNS,
+    "CANCELLED": CANCELLED,
+    "EVEN_SPLIT": EVEN_SPLIT,
+    "ROUND_UP": ROUND_UP,
+}
+C_TYPES = {"bool": np.bool_, "int": np.int32, "int64": np.int64, "float": np.float32, "double": np.float64}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One compilation of the kernels."""
+
+    value: str  # the C type of stored values
+    sparse: bool
+
+    def source(self) -> str:
+        macros = {"T": self.value, "SPARSE": int(self.sparse), **CONSTANTS}
+        return "".join(f"#define {name} {value}\n" for name, value in macros.items()) + _text()
+
+
+VARIANTS = [Variant(value, sparse) for value in ("float", "double") for sparse in (False, True)]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    dtype: np.dtype
+    pointer: bool
+
+
+@dataclass(frozen=True)
+class Signature:
+    threads: int  # in a block
+    parameters: tuple[Parameter, ...]
+
+
+@cache
+def _text() -> str:
+    folder = files(__package__) / "kernels"
+    return "".join(f'#line 1 "{name}.cu"\n' + (folder / f"{name}.cu").read_text("utf-8") for name in FILES)
+
+
+@cache
+def signatures(variant: Variant) -> dict[str, Signature]:
+    """Each kernel's block size and parameters, read from its declaration."""
+    groups = dict(re.findall(r"^#define (\w+) (const .*)$", _text(), re.MULTILINE))
+    types = C_TYPES | {"T": C_TYPES[variant.value]}
+    found = {}
+    for threads, name, declared in re.findall(
+        r"^KERNEL\((\d+), \d+\) (\w+)\((.*?)\)", _text(), re.MULTILINE | re.DOTALL
+    ):
+        expanded = ",".join(groups.get(part.strip(), part) for part in declared.split(","))
+        parts = (part.split()[-2:] for part in expanded.split(","))
+        parameters = (Parameter(label, np.dtype(types[kind.rstrip("*")]), kind.endswith("*")) for kind, label in parts)
+        found[name] = Signature(int(threads), tuple(parameters))
+    return found
+
+
+class Kernels:
+    """Launches one variant's kernels. CuPy passes arguments unchecked and ignores strides, so they are checked here.
+
+    `function(variant, name)` returns something to call as a `cupy.RawKernel` is, with arrays of `array_type`.
+    """
+
+    def __init__(self, variant: Variant, function: Callable[[Variant, str], Any], array_type: type):
+        self.variant, self.function, self.array_type = variant, function, array_type
+        self.signatures = signatures(variant)
+
+    def blocks(self, name: str, count: int, *arguments: Any) -> None:
+        """Launch exactly this many blocks. None stands for a null pointer."""
+        signature, passed = self.signatures[name], []
+        for parameter, argument in zip(signature.parameters, arguments, strict=True):
+            if not parameter.pointer:
+                argument = parameter.dtype.type(argument)
+            elif argument is not None and not (
+                isinstance(argument, self.array_type)
+                and argument.dtype == parameter.dtype
+                and argument.flags.c_contiguous
+            ):
+                raise TypeError(f"{name}: {parameter.name} must be a C-ordered {parameter.dtype} array on the device")
+            passed.append(argument)
+        if count:
+            self.function(self.variant, name)((count,), (signature.threads,), tuple(passed))
+
+    def threads(self, name: str, count: int, *arguments: Any) -> None:
+        """Launch a kernel that loops over work for `count` threads."""
+        self.blocks(name, min(-(-count // self.signatures[name].threads), MOST_BLOCKS), *arguments)

@@ -1,0 +1,203 @@
+"""The operations on a block of rows, each a kernel or two. What is not here is the reference's."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kmbackend.backends.cuda.medians import SortedColumns
+from kmbackend.backends.cuda.module import CHUNK, METRICS, Kernels
+from kmbackend.backends.cuda.screen import Frame, Screen
+from kmbackend.backends.cuda.tracker import KernelTracker
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Array, BlockTracker, Geometry, Matrix, Totals
+from kmbackend.backends.reference.dense import DenseRows
+from kmbackend.backends.reference.rows import ReferenceRows
+from kmbackend.backends.reference.sparse import SparseRows
+from kmbackend.backends.reference.tracker import limb_sum
+from kmbackend.backends.summary import Summary
+
+if TYPE_CHECKING:
+    from kmbackend.backends.cuda.backend import KernelBackend
+
+SCAN_THREADS = 1 << 18  # enough to fill a card
+
+
+class KernelRows(ReferenceRows):
+    """What dense and sparse rows share, which is nearly all: the kernels are compiled for each."""
+
+    backend: "KernelBackend"
+    team: int  # lanes that work on one cost
+    structure: tuple[Array | None, Array | None] = (None, None)  # CSR's indices and indptr
+
+    def __init__(
+        self,
+        backend: "KernelBackend",
+        matrix: Matrix,
+        weights: Array | None,
+        geometry: Geometry,
+        start: int,
+        kernels: Kernels,
+        floats: Array,
+    ):
+        super().__init__(backend, matrix, backend.contiguous(weights, np.float64), geometry, start)
+        self.kernels, self.floats, self.metric = kernels, floats, METRICS.index(geometry.metric)
+
+    def _arguments(self, scale: Array | None) -> tuple:
+        return self.floats, *self.structure, scale, self.d, self.metric
+
+    @cached_property
+    def arguments(self) -> tuple:
+        """What the kernels declare as ROWS."""
+        return self._arguments(self.scale)
+
+    @cached_property
+    def scale(self) -> Array | None:
+        if not self.geometry.unit:
+            return None
+        scale = self.xp.empty(self.n)
+        self.kernels.threads("row_scales", self.n * self.team, *self._arguments(None), self.n, scale)
+        return scale
+
+    @property
+    def uneven_weights(self) -> Array | None:
+        """The weights, unless all are sure to be 1."""
+        return self.weights if self.geometry.metric == "cosine" else self.sample_weight
+
+    def _scan(self, scale: Array | None) -> tuple[np.ndarray, Array]:
+        """Each column's peak, on the host, and its sum (dense rows) or its count of stored values (sparse rows)."""
+        sparse = self.kernels.variant.sparse
+        stripes = 1 if sparse else max(1, min(SCAN_THREADS // self.d, self.n // 8))
+        peaks, tallies = self.backend.zeros(self.d), self.backend.zeros((stripes, self.d))
+        threads = 32 * self.n if sparse else stripes * self.d
+        self.kernels.threads("scan_columns", threads, *self._arguments(scale), self.n, stripes, peaks, tallies)
+        return self.backend.to_host(peaks), self.xp.sum(tallies, axis=0)
+
+    @cached_property
+    def columns(self) -> tuple[np.ndarray, Array]:
+        return self._scan(self.scale)
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.columns[1] / max(self.n, 1)
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame(self, float(self.columns[0].max()))
+
+    @cached_property
+    def sorted_columns(self) -> SortedColumns:
+        return SortedColumns(self)
+
+    def within(self, limit: float) -> bool:
+        peaks, _ = self._scan(None) if self.geometry.unit else self.columns
+        return bool(peaks.max() <= limit)
+
+    def summary(self) -> Summary:
+        scatter, least_peak, zero_rows = self.backend.to_host(self.frame.facts).tolist()
+        return Summary(self.n, self.backend.to_host(self.mean), scatter, self.columns[0], least_peak, int(zero_rows))
+
+    def _chosen(self, ids: Array | None) -> tuple[Array | None, int]:
+        return self.backend.contiguous(ids, np.int32), self.n if ids is None else len(ids)
+
+    def take(self, ids: Array) -> Array:
+        ids, count = self._chosen(ids)
+        taken = self.backend.zeros((count, self.d))
+        self.kernels.threads("take_rows", 32 * count, *self.arguments, ids, count, taken)
+        return taken
+
+    def exact(self, centres: Array) -> tuple[Array, Array | None]:
+        """What the kernels declare as CENTRES."""
+        centres, origins = self.backend.contiguous(centres, np.float64), None
+        if centres.shape[1] != self.d:
+            raise ValueError(f"centres of {centres.shape[1]} columns do not fit rows of {self.d}")
+        if self.kernels.variant.sparse and self.geometry.metric != "cosine":
+            origins = self.xp.empty(len(centres))
+            self.kernels.blocks("origin_costs", len(centres), centres, self.d, self.metric, origins)
+        return centres, origins
+
+    def _pair_costs(self, centres: Array, ids: Array | None, labels: Array | None, runs: int, by_row: bool) -> Array:
+        ids, count = self._chosen(ids)
+        costs = self.xp.empty((count, runs) if by_row else (runs, count))
+        strides = (1, runs) if by_row else (count, 1)
+        threads = max(count * self.team, 32) * runs if count else 0
+        pairs = (ids, count, labels, runs, *strides)
+        self.kernels.threads("pair_costs", threads, *self.arguments, *self.exact(centres), *pairs, costs)
+        return costs
+
+    def distances(self, centres: Array, ids: Array | None = None) -> Array:
+        return self._pair_costs(centres, ids, None, centres.shape[0], by_row=True)
+
+    def between(self, ids: Array) -> Array:
+        parts = [self._pair_costs(self.take(few), None, None, len(few), False) for _, few in self.tiles(ids, self.d)]
+        return parts[0] if len(parts) == 1 else self.xp.concat(parts)
+
+    def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
+        labels = self.backend.contiguous(labels, np.int32)
+        costs = self._pair_costs(centres, ids, labels, len(labels) if labels.ndim == 2 else 1, by_row=False)
+        return costs if labels.ndim == 2 else costs[0]
+
+    def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
+        ids, count = self._chosen(ids)
+        screen = Screen(self, np.array([0, centres.shape[0]]), count)
+        screen.nearest(centres, self.xp.ones(1, dtype=bool), ids, self.backend.contiguous(barred, np.int32))
+        return screen.found[0]
+
+    def constants(self, grid: Grid) -> Array:
+        """A grid as the kernels take it."""
+        return self.backend.asarray(np.concatenate([grid.values, grid.weights]))
+
+    def move(self, totals: Totals, constants: Array, runs: int, slots: tuple, labels: tuple, weights: Array) -> None:
+        """Launch `move_rows`: `slots` are its (live_runs, counts, active, count, ids), `labels` its (to, from, record)."""
+        sums = totals.sums if totals.sums.shape[2] else None
+        threads = 256 * runs * -(-slots[3] // CHUNK)
+        self.kernels.threads(
+            "move_rows",
+            threads,
+            *self.arguments,
+            *slots,
+            *labels,
+            weights,
+            constants,
+            totals.grid.limbs,
+            sums,
+            totals.mass,
+        )
+
+    def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
+        ids, count = self._chosen(ids)
+        labels = self.backend.contiguous(to, np.int32), self.backend.contiguous(out_of, np.int32), None
+        self.move(totals, self.constants(totals.grid), 1, (None, None, None, count, ids), labels, self.uneven_weights)
+
+    def track(self, offsets: np.ndarray, grid: Grid) -> BlockTracker:
+        return KernelTracker(self, offsets, grid)
+
+    def run_bytes(self, k: int, grid: Grid) -> int:
+        # For each row: a label, a key, a verdict, a rival, and at the end a cost. For each coordinate: the centre, its
+        # start, its successor, its float32 copy, and limbs of sums or of the weights on both sides of a median.
+        limbs = grid.limbs * (2 if self.geometry.center == "median" else 1)
+        return 24 * self.n + k * self.d * (28 + 8 * limbs)
+
+
+class DenseKernelRows(KernelRows, DenseRows):
+    team = 8
+
+
+class SparseKernelRows(KernelRows, SparseRows):
+    team = 1
+
+    @cached_property
+    def structure(self) -> tuple[Array, Array]:  # type: ignore[override]
+        contiguous = self.backend.contiguous
+        return contiguous(self.matrix.indices, np.int32), contiguous(self.matrix.indptr, np.int64)
+
+    @cached_property
+    def mean(self) -> Array:
+        """Summed in limbs, because plain atomic additions would round differently from run to run."""
+        peaks = self.columns[0]
+        if not peaks.max() < 2.0**900:
+            return self.backend.zeros(self.d) + np.nan
+        grid = Grid.covering(Summary(self.n, peaks, 0.0, peaks, np.inf, 0), None, wide=True)
+        totals, everyone = Totals.zeros(self.backend, grid, 1, self.d), self.backend.zeros(self.n, np.int32)
+        self.move(totals, self.constants(grid), 1, (None, None, None, self.n, None), (everyone, None, None), None)
+        return limb_sum(totals.sums)[0] / max(self.n, 1)

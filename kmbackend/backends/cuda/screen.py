@@ -1,0 +1,97 @@
+"""The float32 screen that proves most labels, and the exact check of the rest (see kernels/nearest.cu)."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kmbackend.backends.cuda.module import PANEL
+from kmbackend.backends.protocol import Array
+
+if TYPE_CHECKING:
+    from kmbackend.backends.cuda.rows import KernelRows
+
+PEAK_BITS = 30  # the largest value is zoomed to about 2**30
+MOST_ZOOM_BITS = {"float": 120, "double": 500}
+
+
+class Frame:
+    """How the screen sees the rows (see kernels/frame.cu). No copy is made: rows are framed as they are read."""
+
+    def __init__(self, rows: "KernelRows", peak: float):
+        xp, variant, n = rows.xp, rows.kernels.variant, rows.n
+        self.zoom = 2.0 ** min(PEAK_BITS - math.frexp(peak)[1], MOST_ZOOM_BITS[variant.value])
+        self.depth = -(-rows.d // 4) * 4
+        self.shift = None
+        if not variant.sparse:
+            self.shift = rows.backend.zeros(self.depth, rows.floats.dtype)
+            self.shift[: rows.d] = rows.mean * self.zoom
+        self.sizes, self.slips = xp.empty(n, dtype=np.float32), xp.empty(n, dtype=np.float32)
+        peaks, scatters = xp.empty(n), xp.empty(n)
+        outputs = (peaks, scatters, self.sizes, self.slips)
+        rows.kernels.threads("gauge_rows", 8 * n, *rows.arguments, n, rows.mean, self.shift, self.zoom, *outputs)
+        scatter = xp.sum(scatters)
+        if variant.sparse:
+            scatter = scatter + xp.sum((n - rows.columns[1]) * rows.mean * rows.mean)
+        # The summary's scatter, least row peak and zero rows.
+        least_peak = xp.min(xp.where(peaks > 0, peaks, xp.inf))
+        self.facts = xp.stack([scatter, least_peak, xp.sum(peaks == 0, dtype=np.float64)])
+
+
+class Screen:
+    """The working memory for labelling `count` rows in each run of a wave. No method waits for the device."""
+
+    def __init__(self, rows: "KernelRows", offsets: np.ndarray, count: int):
+        backend, empty = rows.backend, rows.xp.empty
+        self.rows, self.count, self.runs, self.clusters = rows, count, len(offsets) - 1, int(offsets[-1])
+        self.offsets = backend.asarray(offsets.astype(np.int32))
+        self.run_of = backend.asarray(np.repeat(np.arange(self.runs, dtype=np.int32), np.diff(offsets)))
+        padded = -(-self.clusters // PANEL) * PANEL
+        self.panels, self.bias = empty(padded * rows.frame.depth, dtype=np.float32), empty(padded, dtype=np.float32)
+        self.sizes, self.blurs = empty(self.clusters, dtype=np.float32), empty(self.clusters)
+        self.lineup, self.live_runs = empty(self.clusters, dtype=np.int32), empty(self.runs, dtype=np.int32)
+        self.run_blurs, self.counts = empty(self.runs, dtype=np.float32), empty(3, dtype=np.int32)
+        self.found, self.rivals = (empty((self.runs, count), dtype=np.int32) for _ in range(2))
+        # Only a screen that follows runs from pass to pass has these.
+        self.keys = self.active = self.seen = self.reach = self.odometers = None
+
+    def remember(self) -> None:
+        """Keep each row's lead from now on, so that later passes can skip it."""
+        xp, zeros = self.rows.xp, self.rows.backend.zeros
+        self.keys = xp.full((self.runs, self.count), -np.inf, dtype=np.float32)
+        self.active = xp.empty(self.count, dtype=np.int32)
+        self.seen, self.reach, self.odometers = zeros(self.clusters), zeros(self.runs), zeros(self.clusters, np.float32)
+
+    def nearest(self, centres: Array, live: Array, ids: Array | None, barred: Array | None) -> None:
+        """Fill `found` with the stacked index of each row's nearest centre."""
+        exact = self.rows.exact(centres)
+        self._pack(exact[0], None, live)
+        self._label(exact, ids, barred)
+
+    def follow(self, centres: Array, travel: Array, live: Array, labels: Array) -> None:
+        """The same, but only for the rows that may have left their `labels`, which it lists in `active`."""
+        exact = self.rows.exact(centres)
+        self._pack(exact[0], travel, live)
+        leads = (labels, self.keys, self.odometers)
+        self.rows.kernels.threads("sift_rows", self.count, self.live_runs, self.counts, self.count, *leads, self.active)
+        self._label(exact, None, None)
+
+    def _pack(self, centres: Array, travel: Array | None, live: Array) -> None:
+        rows, kernels, frame = self.rows, self.rows.kernels, self.rows.frame
+        view = (rows.metric, frame.shift, frame.zoom)
+        kernels.blocks(
+            "gauge_centres", self.clusters, centres, rows.d, *view, self.run_of, live, self.sizes, self.blurs
+        )
+        wound = (travel, frame.zoom, self.seen, self.reach, self.odometers)
+        plan = (self.run_blurs, self.live_runs, self.lineup, self.counts)
+        kernels.blocks("plan_pass", self.runs, self.offsets, live, self.blurs, *wound, *plan)
+        packing = (self.sizes, self.lineup, self.counts, self.panels, self.bias)
+        kernels.threads("pack_centres", len(self.panels) // 4, centres, rows.d, frame.depth, *view, *packing)
+
+    def _label(self, exact: tuple[Array, Array | None], ids: Array | None, barred: Array | None) -> None:
+        kernels, frame = self.rows.kernels, self.rows.frame
+        work = (*self.rows.arguments, self.offsets, self.live_runs, self.counts, self.active, self.count)
+        view = (frame.shift, frame.zoom, frame.sizes, frame.slips, frame.depth)
+        centres = (self.panels, self.bias, self.run_blurs, self.odometers)
+        kernels.threads("screen", self.count, *work, ids, barred, *view, *centres, self.found, self.rivals, self.keys)
+        kernels.threads("settle", self.count * self.runs, *work, *exact, ids, barred, self.rivals, self.found)
