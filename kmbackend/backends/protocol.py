@@ -8,11 +8,12 @@ without fused multiply-adds. Anything narrower or reordered may only screen.
 Array arguments may be on the host or on the device; array results are on the device.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Backend(ABC):
     xp: Any = np  # the array-API namespace
     device: Any = None  # the `device` argument of its functions
     tile = 1 << 17  # elements in a temporary array
+    cache_bytes = math.inf  # what is left for copies of the rows that only save time
 
     @abstractmethod
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> "Rows":
@@ -58,6 +60,20 @@ class Backend(ABC):
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.device)
+
+    def room(self) -> int | None:
+        """The free bytes of a device that has its own memory."""
+        return None
+
+    def stage(self, matrix: Matrix) -> Matrix:
+        """Start a host block on its way to the device, for `load`. It is called from a background thread."""
+        return matrix
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.close()
 
     def close(self) -> None:  # noqa: B027 (most back ends hold nothing)
         """Release threads and other resources."""
@@ -207,7 +223,7 @@ class Tracker(ABC):
 
 
 class BlockTracker(Tracker):
-    """A tracker of one block."""
+    """A tracker of one block. Labels written into it before its first `assign` count as already in the totals."""
 
     rows: Rows
     labels: Array  # (runs, rows) int32 indices into the stacked centres, or -1

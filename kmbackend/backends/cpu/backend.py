@@ -13,14 +13,11 @@ from kmbackend.backends.reference import ReferenceBackend, is_sparse
 
 
 class CpuBackend(ReferenceBackend):
-    """The reference, with its hot operations in Numba.
+    """Once `cache_bytes` is spent on screening copies, further dense blocks are encoded as they are scanned."""
 
-    `cache_bytes` limits the screening copies of dense rows; blocks past it are encoded as they are scanned.
-    """
-
-    def __init__(self, n_threads: int | None = None, cache_bytes: float | None = None):
+    def __init__(self, n_threads: int | None = None, cache_bytes: float = math.inf):
         self.threads = Threads(n_threads)
-        self._room = math.inf if cache_bytes is None else cache_bytes
+        self.cache_bytes = cache_bytes
 
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
         weights = None if weights is None else np.ascontiguousarray(weights, np.float64)
@@ -33,8 +30,8 @@ class CpuBackend(ReferenceBackend):
 
     def may_keep(self, size: int) -> bool:
         """Take that many bytes from the budget for screening copies, if it has them."""
-        allowed = size <= self._room
-        self._room -= size * allowed
+        allowed = size <= self.cache_bytes
+        self.cache_bytes -= size * allowed
         return allowed
 
     def close(self) -> None:
