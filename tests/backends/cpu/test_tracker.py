@@ -62,7 +62,7 @@ def draw(seed):
 def test_the_same_bytes_as_the_reference_at_every_step(seed, monkeypatch):
     monkeypatch.setattr(threads, "THREAD_NS", 1)
     rng, X, weights, geometry = draw(seed)
-    tuned = CpuBackend(int(rng.integers(1, 5)), cache_bytes=0 if rng.random() < 0.2 else None)
+    tuned = CpuBackend(int(rng.integers(1, 5)), cache_bytes=0 if rng.random() < 0.2 else np.inf)
     both = [backend.load(X, weights, geometry) for backend in (tuned, ReferenceBackend())]
     grid = Grid.covering(both[1].summary(), weights, X.dtype.itemsize > 4)
     usable = np.flatnonzero(both[1].weights)
