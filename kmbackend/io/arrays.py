@@ -12,7 +12,7 @@ import numpy as np
 
 from kmbackend.errors import InputError
 from kmbackend.io.dataset import Dataset, numbered
-from kmbackend.io.file import File, listed
+from kmbackend.io.file import File, NoRowsError, listed
 
 MAX_EMPTY_ROWS = 10_000_000
 """A sparse file spends no bytes on an empty row, so a tiny file could otherwise claim all memory."""
@@ -38,7 +38,7 @@ def load_npy(file: File) -> np.ndarray:
     """The array in a .npy file, mapped read-only where possible."""
     with damage_named(file, "a .npy file of numbers or strings"), file.open() as stream:
         if file.mappable:
-            return np.lib.format.open_memmap(file.path, "r")
+            return np.lib.format.open_memmap(file.location, "r")
         return np.lib.format.read_array(stream, allow_pickle=False)
 
 
@@ -67,7 +67,7 @@ def read_npz(file: File) -> Dataset:
 
 def read_vecs(file: File) -> Dataset:
     """Each row as an int32 length and then its values: float32, or int32 in .ivecs, or bytes in .bvecs."""
-    data = np.memmap(file.path, np.uint8, "r") if file.mappable else np.frombuffer(file.bytes(), np.uint8)
+    data = np.memmap(file.location, np.uint8, "r") if file.mappable else np.frombuffer(file.bytes(), np.uint8)
     value = np.dtype(_VECS_TYPES.get(file.suffix, "<f4"))
     width = int.from_bytes(data[:4].tobytes(), "little", signed=True)
     size = 4 + width * value.itemsize
@@ -109,8 +109,10 @@ def read_matrix_market(file: File) -> Dataset:
 def _check_type(file: File, matrix: Any) -> None:
     if matrix.dtype.kind not in "buif":
         raise file.error(f"expected real numbers, but the values are {matrix.dtype}")
-    if matrix.ndim != 2 or 0 in matrix.shape:
+    if matrix.ndim != 2 or not matrix.shape[1]:
         raise file.error(f"expected rows and columns, but the shape is {matrix.shape}")
+    if not matrix.shape[0]:
+        raise NoRowsError(f"{file.name}: there are no rows; the shape is {matrix.shape}")
 
 
 def _dense(file: File, array: np.ndarray, *remarks: str) -> Dataset:
@@ -129,6 +131,6 @@ def _sparse(file: File, matrix: Any, *remarks: str, first_column: int = 0) -> Da
         )
     rows = canonical(matrix)
     if (bad := np.flatnonzero(~np.isfinite(rows.data))).size:
-        row = np.searchsorted(rows.indptr, bad[0], side="right")
-        raise file.error(f"row {row:,}, column {rows.indices[bad[0]] + 1:,} is {rows.data[bad[0]]}")
+        row = np.searchsorted(rows.indptr, bad[0], side="right") - 1
+        raise file.error(f"row {row}, column {rows.indices[bad[0]]} (counting from 0) is {rows.data[bad[0]]}")
     return numbered(rows, "vectors", remarks=remarks, first_column=first_column)

@@ -57,7 +57,7 @@ class Dataset:
     """The rows of one or more files, in file order, with what is known about them."""
 
     rows: Any
-    """A 2-D array (a read-only memory map for ``.npy``), a canonical CSR array, or a list of texts."""
+    """A 2-D array (a read-only memory map for ``.npy``), a canonical CSR array, `Shards`, or a list of texts."""
     kind: Kind
     ids: Sequence[str]
     """One for each row, exactly as written; `Numbered` from 0 when the input has none."""

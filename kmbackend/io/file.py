@@ -20,11 +20,16 @@ BLOCK_CHARACTERS = 1 << 20
 """Text is parsed in blocks of this size, which bounds both scratch memory and the wait after Ctrl-C."""
 
 
+class NoRowsError(InputError):
+    """A well-formed file has no rows, which is harmless in one shard of many."""
+
+
 class File:
     """A file that can be opened many times, so that its format can be judged before it is read."""
 
     def __init__(self, path: PathLike, encoding: str | None = None) -> None:
         self.path = Path(path)
+        self.location = self.path.absolute()
         self.name = "standard input" if path == "-" else str(path)
         self.encoding = encoding or "UTF-8"
         try:
@@ -55,7 +60,10 @@ class File:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """The content as a binary stream."""
-        with self._failures_named(), self.path.open("rb") if self._piped is None else io.BytesIO(self._piped) as stream:
+        with (
+            self._failures_named(),
+            self.location.open("rb") if self._piped is None else io.BytesIO(self._piped) as stream,
+        ):
             yield gzip.GzipFile(fileobj=stream) if self._gzipped else stream
 
     @contextmanager

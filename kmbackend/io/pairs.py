@@ -11,6 +11,9 @@ from kmbackend.io.file import File, quoted
 from kmbackend.io.numbers import check_fields, is_count, is_number, parse_rows
 from kmbackend.io.vectors import read_numbers
 
+OPEN_ENDED = ("counts", "cluto", "svmlight")
+"""The formats that name columns by id, so that two files of one kind may differ in width."""
+
 MAX_ID = 2**53 - 1
 """The largest id that is exact as a float64."""
 
@@ -116,7 +119,8 @@ def _parse_block(text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
 
 def _parse_checked(file: File, first: int, lines: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Parse line by line, to name the one at fault."""
-    numbers, lengths = [], []
+    numbers: list[float] = []
+    lengths = []
     for n, line in enumerate(lines, first):
         fields = line.split()
         check_fields(file, n, fields)

@@ -3,21 +3,20 @@
 The steps, in order: text to term counts, columns in use, IDF and unit rows, scaling, projection.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from kmbackend.errors import InputError
+from kmbackend.io import transforms
 from kmbackend.io.dataset import Dataset
 from kmbackend.io.file import listed
+from kmbackend.io.pairs import OPEN_ENDED
 from kmbackend.io.tables.cells import name_key
 from kmbackend.io.text import TextOptions, count_terms, learn_terms, settled
-
-_BLOCK_VALUES = 1 << 20
-_OPEN_ENDED = ("counts", "svmlight", "cluto")
-"""Formats whose rows name their columns by id, so that a new file may be of any width."""
+from kmbackend.io.transforms import is_sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,23 +64,27 @@ class Preprocessing:
             rows = self._known_columns(dataset, self.used, notes)
         else:
             rows = self._matched_columns(dataset, notes)
-        rows = self._scaled(self._weighted(rows, dataset.name), dataset.name)
-        return Prepared(self._projected(rows), rows, self, tuple(notes))
+        if self.idf is not None:
+            rows = transforms.weighted(rows, self.idf, dataset.name)
+        if self.scale is not None:
+            rows = transforms.scaled(rows if self.mean is None else transforms.to_dense(rows), self.mean, self.scale)
+        return self._finished(rows, notes)
 
-    def _check_width(self, dataset: Dataset) -> None:
-        if dataset.rows.shape[1] != self.width:
-            raise InputError(f"{dataset.name} has {dataset.rows.shape[1]} columns, but the model has {self.width}")
+    def _finished(self, rows: Any, notes: list[str]) -> "Prepared":
+        projected = rows if self.components is None else transforms.projected(rows, self.components)
+        return Prepared(projected, rows, self, tuple(notes))
 
     def _known_columns(self, dataset: Dataset, used: np.ndarray, notes: list[str]) -> Any:
-        from kmbackend.io.sparse import with_columns
-
-        if dataset.reading.format not in _OPEN_ENDED and (self.first_id is None or not _is_sparse(dataset.rows)):
-            self._check_width(dataset)
-        elif dataset.reading.format in _OPEN_ENDED and self.first_id is not None:
-            used = used + self.first_id - dataset.first_column
-        given = dataset.rows if _is_sparse(dataset.rows) else _to_sparse(self._matched_columns(dataset, notes))
-        rows = with_columns(given, used)
-        if unseen := given.nnz - rows.nnz:
+        by_id = dataset.reading.format in OPEN_ENDED
+        if is_sparse(dataset.rows) and (by_id or self.first_id is not None):
+            given = dataset.rows
+            if by_id and self.first_id is not None:
+                used = used + self.first_id - dataset.first_column
+        else:
+            given = transforms.to_sparse(self._matched_columns(dataset, notes))
+        rows = transforms.selected(given, used)
+        columns, counts = transforms.column_counts(given)
+        if unseen := int(counts[~np.isin(columns, used)].sum()):
             notes.append(f"Left out {unseen:,} of {given.nnz:,} entries, whose terms the model has not seen.")
         return rows
 
@@ -92,50 +95,13 @@ class Preprocessing:
             order = [places.get(name, places.get(name_key(name))) for name in self.names]
             if missing := [name for name, place in zip(self.names, order, strict=True) if place is None]:
                 raise InputError(f"{dataset.name} lacks columns that the model uses: {listed(missing)}")
-            return dataset.rows if order == list(range(len(dataset.columns))) else dataset.rows.take(order, axis=1)
-        self._check_width(dataset)
+            in_order = order == list(range(len(dataset.columns)))
+            return dataset.rows if in_order else transforms.selected(dataset.rows, np.array(order))
+        if dataset.rows.shape[1] != self.width:
+            raise InputError(f"{dataset.name} has {dataset.rows.shape[1]} columns, but the model has {self.width}")
         if self.by_name:
             notes.append(f"{dataset.name} has no column names, so its columns were taken in the model's order.")
-        return dataset.rows.toarray() if _is_sparse(dataset.rows) and self.mean is not None else dataset.rows
-
-    def _weighted(self, rows: Any, name: str) -> Any:
-        """Counts times IDF, in rows of unit length. Worked in float64 and kept in float32."""
-        if self.idf is None:
-            return rows
-        if not (rows.data >= 0).all() or not np.isfinite(rows.data).all():
-            raise InputError(f"{name} holds negative or non-finite values, which are not counts; give --no-idf")
-        row_of = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-        values = rows.data * self.idf[rows.indices]
-        norms = np.sqrt(np.bincount(row_of, values * values))
-        weighted = rows.copy()
-        weighted.data = (values / np.where(norms > 0, norms, 1)[row_of]).astype(np.float32)
-        weighted.eliminate_zeros()
-        return weighted
-
-    def _scaled(self, rows: Any, name: str) -> Any:
-        if self.scale is None:
-            return rows
-        if _is_sparse(rows):
-            scaled = rows.copy()
-            scaled.data /= self.scale[rows.indices]
-            return scaled
-        scaled = np.empty(rows.shape, np.result_type(rows.dtype, np.float32).newbyteorder("="))
-        for part, block in _finite_blocks(rows, name):
-            scaled[part] = (block - self.mean) / self.scale
-        return scaled
-
-    def _projected(self, rows: Any) -> Any:
-        if self.components is None:
-            return rows
-        from threadpoolctl import threadpool_limits
-
-        basis = np.ascontiguousarray(self.components.T, np.float64)
-        projected = np.empty((rows.shape[0], len(self.components)), np.result_type(rows.dtype, np.float32))
-        step = _BLOCK_VALUES // (len(self.components) if _is_sparse(rows) else rows.shape[1]) + 1
-        with threadpool_limits(1, "blas"):  # The same bytes on any number of cores.
-            for start in range(0, len(projected), step):
-                projected[start : start + step] = rows[start : start + step] @ basis
-        return projected
+        return dataset.rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,77 +140,41 @@ def prepare(
         options = settled(text or TextOptions())
         rows, terms = learn_terms(dataset.rows, options)
         fitted = Preprocessing(len(terms), terms, text=options)
-    elif idf or _is_sparse(dataset.rows):
+    elif idf or is_sparse(dataset.rows):
         rows, fitted = _keep_used_columns(dataset)
     else:
         rows = dataset.rows
         fitted = Preprocessing(rows.shape[1], dataset.columns, by_name=dataset.kind == "table")
 
-    steps = [f"{fitted.n_kept:,} {'terms' if idf or fitted.text else 'columns'} in use"] * _is_sparse(rows)
+    steps = [f"{fitted.n_kept:,} {'terms' if idf or fitted.text else 'columns'} in use"] * is_sparse(rows)
     if idf:
-        frequency = np.bincount(rows.indices, minlength=rows.shape[1])
-        fitted = replace(fitted, idf=np.log(rows.shape[0] / np.where(frequency, frequency, rows.shape[0])))
-        rows = fitted._weighted(rows, dataset.name)
-        if not rows.nnz:
+        columns, frequencies = transforms.column_counts(rows)
+        weights = np.zeros(rows.shape[1])
+        weights[columns] = np.log(rows.shape[0] / frequencies)
+        if not weights.any():
             raise InputError(f"every term is in every row of {dataset.name}, so IDF leaves nothing; give --no-idf")
+        fitted, rows = replace(fitted, idf=weights), transforms.weighted(rows, weights, dataset.name)
         steps.append("IDF and unit rows")
     if scale:
-        mean, deviation = _moments(rows, dataset.name)
-        fitted = replace(fitted, mean=mean, scale=np.where(deviation > 0, deviation, 1))
-        rows = fitted._scaled(rows, dataset.name)
+        mean, deviation = transforms.moments(rows, dataset.name)
+        deviation[deviation == 0] = 1
+        fitted = replace(fitted, mean=None if is_sparse(rows) else mean, scale=deviation)
+        rows = transforms.scaled(rows, fitted.mean, deviation)
         steps.append("columns scaled to unit variance")
     if svd:
+        rows = transforms.in_memory(rows, "--svd")
         fitted = replace(fitted, components=np.asarray(svd(rows)))
         steps.append(f"projected to {fitted.n_features:,} dimensions")
-    return Prepared(fitted._projected(rows), rows, fitted, (f"Prepared: {'; '.join(steps)}",) if steps else ())
-
-
-def _is_sparse(rows: Any) -> bool:
-    return not isinstance(rows, np.ndarray)
-
-
-def _to_sparse(rows: np.ndarray) -> Any:
-    from scipy.sparse import csr_array
-
-    return csr_array(rows, dtype=np.float64)
+    return fitted._finished(rows, [f"Prepared: {'; '.join(steps)}"] if steps else [])
 
 
 def _keep_used_columns(dataset: Dataset) -> tuple[Any, Preprocessing]:
-    from kmbackend.io.sparse import used_columns, with_columns
-
-    rows = dataset.rows if _is_sparse(dataset.rows) else _to_sparse(dataset.rows)
-    # A table keeps all its columns, since a new one is matched to them by name.
-    used = np.arange(rows.shape[1]) if dataset.kind == "table" else used_columns(rows)
+    rows, by_name = transforms.to_sparse(dataset.rows), dataset.kind == "table"
     if not rows.nnz:
         raise InputError(f"{dataset.name} holds only zeros")
+    # A table keeps all its columns, since a new one is matched to them by name.
+    used = np.arange(rows.shape[1]) if by_name else transforms.column_counts(rows)[0]
     given = dataset.columns
     names = [given[i] if given else str(i + dataset.first_column) for i in used.tolist()]
-    first_id = dataset.first_column if dataset.reading.format in _OPEN_ENDED else None
-    fitted = Preprocessing(rows.shape[1], names, dataset.kind == "table", used=used, first_id=first_id)
-    return with_columns(rows, used), fitted
-
-
-def _finite_blocks(rows: np.ndarray, name: str) -> Iterator[tuple[slice, np.ndarray]]:
-    """Float64 blocks of rows. One NaN would spread to its whole column, so it is named here."""
-    step = _BLOCK_VALUES // rows.shape[1] + 1
-    for start in range(0, len(rows), step):
-        block = np.asarray(rows[start : start + step], np.float64)
-        if not np.isfinite(block).all():
-            row, column = np.argwhere(~np.isfinite(block))[0]
-            raise InputError(f"{name}: row {start + row + 1}, column {column + 1} is {block[row, column]}")
-        yield slice(start, start + step), block
-
-
-def _moments(rows: Any, name: str) -> tuple[np.ndarray | None, np.ndarray]:
-    """Each column's mean and standard deviation, which is exactly 0 for a constant column."""
-    n, width = rows.shape
-    if _is_sparse(rows):
-        mean = np.bincount(rows.indices, rows.data, width) / n
-        zeros = n - np.bincount(rows.indices, minlength=width)
-        deviation = np.sqrt(
-            (np.bincount(rows.indices, (rows.data - mean[rows.indices]) ** 2, width) + zeros * mean**2) / n
-        )
-        return None, np.where(deviation > n * np.finfo(float).eps * np.abs(mean), deviation, 0)
-    origin = np.asarray(rows[0], np.float64)
-    mean = origin + sum((block - origin).sum(axis=0) for _, block in _finite_blocks(rows, name)) / n
-    return mean, np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for _, block in _finite_blocks(rows, name)) / n)
+    first_id = dataset.first_column if dataset.reading.format in OPEN_ENDED else None
+    return transforms.selected(rows, used), Preprocessing(rows.shape[1], names, by_name, used=used, first_id=first_id)

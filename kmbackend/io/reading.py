@@ -1,21 +1,23 @@
 """`read`: from paths and options to one data set."""
 
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from kmbackend.errors import InputError
 from kmbackend.io import arrays, documents, pairs, vectors
-from kmbackend.io.dataset import Dataset, Numbered, Reading
-from kmbackend.io.file import File, PathLike
+from kmbackend.io.dataset import Dataset, Reading
+from kmbackend.io.file import File, NoRowsError, PathLike
 from kmbackend.io.formats import ALIASES, FORMATS, detect
+from kmbackend.io.joining import joined
 from kmbackend.io.labels import ids_in, labels_in
 from kmbackend.io.tables.opening import OPENERS
 from kmbackend.io.tables.roles import doubts, to_dataset
+from kmbackend.io.transforms import is_sparse
 
 _READERS: dict[str, Callable[[File], Dataset]] = {
     "npy": arrays.read_npy,
@@ -30,7 +32,6 @@ _READERS: dict[str, Callable[[File], Dataset]] = {
     "counts": pairs.read_counts,
     "lines": documents.read_lines,
 }
-_CLASS_PER_FILE = ("word-vectors", "word2vec-binary", "lines")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -57,13 +58,15 @@ def read(
     decimal: str | None = None,
     sheet: str | None = None,
     like: Reading | None = None,
+    memory: int | str | None = None,
 ) -> Dataset:
     """Read files, folders or ``"-"`` (standard input) as one data set. With no paths, read the bundled words.
 
     Whatever is not given is inferred, and `Dataset.description` says how. `labels`, `ids` and `terms` are files with
     the class of each row, the id of each row and the name of each column; `label_column` and `id_column` then refer
     to those files. A column goes by its name, or its number from 1. `like` is the `reading` of a model or another
-    data set, whose columns and options are used where none are given.
+    data set, whose columns and options are used where none are given. Shards and Parquet files that do not fit in
+    `memory` (such as ``"2GB"``; by default half of what is free) stay on disk, to be streamed.
     """
     like = like or Reading()
     asked = _checked(
@@ -81,7 +84,7 @@ def read(
         )
     )
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
-    dataset = _read_paths(given, asked, like) if given else _read_bundled_words()
+    dataset = _read_paths(given, asked, like, memory) if given else _read_bundled_words()
     if ids:
         dataset = _with_ids(dataset, File(ids, asked.encoding), id_column)
     if labels:
@@ -110,7 +113,7 @@ def _read_bundled_words() -> Dataset:
     return replace(words, name="the bundled words", remarks=("model-labelled classes",))
 
 
-def _read_paths(paths: list[PathLike], asked: Reading, like: Reading) -> Dataset:
+def _read_paths(paths: list[PathLike], asked: Reading, like: Reading, memory: int | str | None = None) -> Dataset:
     files = [File(path, asked.encoding) for given in paths for path in _expanded(given)]
     root = Path(paths[0]) if len(paths) == 1 and os.path.isdir(paths[0]) else None
     name = str(root) if root else files[0].name if len(files) == 1 else f"{files[0].name} and {len(files) - 1} more"
@@ -119,9 +122,24 @@ def _read_paths(paths: list[PathLike], asked: Reading, like: Reading) -> Dataset
         dataset = replace(documents.read_documents(files, root), reading=replace(asked, format="documents"))
         _refuse_column_options(files[0], dataset.reading)
     else:
-        first = _read_file(files[0], asked, like)
-        dataset = _joined(files, [first, *(_read_file(file, asked, first.reading) for file in files[1:])])
+        dataset = joined(_read_files(files, asked, like), memory)
+    if isinstance(dataset.rows, np.ndarray) and (dataset.kind == "table" or dataset.reading.format == "numbers"):
+        dataset = replace(dataset, remarks=(*dataset.remarks, *doubts(dataset.rows, dataset.columns)))
     return replace(dataset, name=name)
+
+
+def _read_files(files: list[File], asked: Reading, like: Reading) -> Iterator[tuple[File, Dataset]]:
+    """Each file that has rows. Later files are read as the first was, so tables are matched by column name."""
+    first: Reading | None = None
+    for file in files:
+        try:
+            dataset = _read_file(file, asked, first or like)
+        except NoRowsError:
+            if first is None and file is files[-1]:
+                raise
+            continue
+        first = first or dataset.reading
+        yield file, dataset
 
 
 def _expanded(path: PathLike) -> list[PathLike]:
@@ -130,7 +148,7 @@ def _expanded(path: PathLike) -> list[PathLike]:
         return [path]
     found = [
         file
-        for file in sorted(Path(path).rglob("*"))
+        for file in sorted(Path(path).rglob("*"), key=lambda file: (_natural_order(file), file))
         if file.is_file()
         and file.name != "_SUCCESS"
         and not any(p.startswith(".") for p in file.relative_to(path).parts)
@@ -138,6 +156,11 @@ def _expanded(path: PathLike) -> list[PathLike]:
     if not found:
         raise InputError(f"{path}: the folder holds no files")
     return list(found)
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    """Puts part-2 before part-10, so that rows come in the order in which they were written."""
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", path.as_posix()))]
 
 
 def _are_documents(files: list[File], in_folder: bool, asked: Reading, like: Reading) -> bool:
@@ -164,9 +187,6 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
         return to_dataset(OPENERS[format](file, asked, like), asked, like)
     _refuse_column_options(file, asked)
     dataset = replace(_READERS[format](file), reading=asked)
-    if format == "numbers":
-        names = tuple(f"column {i + 1}" for i in range(dataset.rows.shape[1]))
-        return replace(dataset, remarks=tuple(doubts(dataset.rows, names)))
     if format == "cluto" and (beside := Path(f"{file.path}.clabel")).is_file():
         return _with_terms(dataset, File(beside, asked.encoding))
     return dataset
@@ -181,47 +201,6 @@ def _refuse_column_options(file: File, asked: Reading) -> None:
     }
     for option in filter(given.get, given):
         raise file.error(f"{option} needs a table, but the format is {asked.format}; see --labels, --ids and --format")
-
-
-def _joined(files: list[File], parts: list[Dataset]) -> Dataset:
-    """The rows of several files, in order."""
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-    for file, part in zip(files, parts, strict=True):
-        if _form(part) != _form(first):
-            raise file.error(f"it holds {_form(part)}, but {files[0].name} holds {_form(first)}")
-
-    sizes = [len(part) for part in parts]
-    ids: Sequence[str] = Numbered(range(sum(sizes)))
-    if any(part.has_ids for part in parts):
-        ids = list(chain.from_iterable(part.ids for part in parts))
-    classes, remarks = None, first.remarks
-    if first.reading.format in _CLASS_PER_FILE:
-        stems = [file.stem for file in files]
-        classes = np.repeat(stems if len(set(stems)) == len(files) else [file.name for file in files], sizes)
-        remarks += ("classes from the file names",)
-    elif len(known := [part.classes for part in parts if part.classes is not None]) == len(parts):
-        classes = np.concatenate(known)
-    elif known:
-        remarks += ("no classes, since only some of the files have them",)
-
-    first_column = min(part.first_column for part in parts)
-    if first.kind == "text":
-        rows = list(chain.from_iterable(part.rows for part in parts))
-    elif isinstance(first.rows, np.ndarray):
-        rows = np.concatenate([part.rows for part in parts])
-    else:
-        from kmbackend.io.sparse import stacked
-
-        rows = stacked([part.rows for part in parts], [part.first_column - first_column for part in parts])
-    return replace(first, rows=rows, ids=ids, classes=classes, first_column=first_column, remarks=remarks)
-
-
-def _form(dataset: Dataset) -> str:
-    if isinstance(dataset.rows, np.ndarray):
-        return f"rows of {dataset.rows.shape[1]:,} numbers"
-    return "text" if dataset.kind == "text" else f"sparse rows ({dataset.reading.format})"
 
 
 def _with_ids(dataset: Dataset, file: File, column: str | None) -> Dataset:
@@ -244,6 +223,6 @@ def _with_terms(dataset: Dataset, file: File) -> Dataset:
         raise file.error("--terms names the columns of a matrix, but raw text brings its own terms")
     names = [line.strip() for line in file.text().rstrip().split("\n")]
     width = dataset.rows.shape[1]
-    if len(names) < width or (len(names) > width and isinstance(dataset.rows, np.ndarray)):
+    if len(names) < width or (len(names) > width and not is_sparse(dataset.rows)):
         raise file.error(f"there are {len(names)} terms, but the rows have {width} columns")
     return replace(dataset, columns=names[:width], remarks=(*dataset.remarks, f"terms from {file.name}"))

@@ -31,13 +31,6 @@ def stacked(parts: list[csr_array], shifts: list[int]) -> csr_array:
     return vstack(moved, format="csr")
 
 
-def used_columns(rows: csr_array) -> np.ndarray:
-    """The columns that hold an entry, in order."""
-    if rows.shape[1] <= rows.nnz:
-        return np.flatnonzero(np.bincount(rows.indices))
-    return np.unique(rows.indices).astype(np.int64)
-
-
 def with_columns(rows: csr_array, columns: np.ndarray) -> csr_array:
     """A new array of just these sorted columns, some of which may lie outside `rows`."""
     if rows.shape[1] <= rows.nnz:

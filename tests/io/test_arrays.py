@@ -65,7 +65,7 @@ def test_matrix_market_with_a_stale_count_is_read_only_if_it_reaches_the_last_ce
         ("x.npz", saved(np.savez, a=X, b=X), "found 2 among 'a', 'b'"),
         ("x.npz", saved(np.savez, format="csr", shape=[1, 2], data=[1], indices=[9], indptr=[0, 1]), "damaged"),
         ("x.npz", saved(sp.save_npz, sp.coo_array(([1], ([0], [0])), shape=(10**12, 2))), "empty rows"),
-        ("x.npz", saved(sp.save_npz, sp.csr_array([[1, 0], [0, np.nan]])), "row 2, column 2 is nan"),
+        ("x.npz", saved(sp.save_npz, sp.csr_array([[1, 0], [0, np.nan]])), "row 1, column 1 .* is nan"),
         ("x.fvecs", b"\xff\xff\xff\x7f" + bytes(8), "whole rows"),
         ("x.fvecs", b"\1\0\0\0abcd\2\0\0\0abcd", "row 2 has 2 values"),
         ("x.mtx", BANNER + "999999999999 2 1\n1 1 1\n", "empty rows"),

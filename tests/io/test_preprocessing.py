@@ -104,7 +104,7 @@ def test_new_tables_are_matched_by_name(write):
         (["the", "a"], "text", {}, "no usable terms"),
         (sp.csr_array([[1.0, 0], [0, -1]]), "counts", {}, "negative.*--no-idf"),
         (sp.csr_array([[1.0, 2]]), "counts", {}, "IDF leaves nothing"),
-        (np.array([[1, 2], [3, np.nan]]), "vectors", {"scale": True}, "row 2, column 2 is nan"),
+        (np.array([[1, 2], [3, np.nan]]), "vectors", {"scale": True}, "row 1, column 1 .* is nan"),
     ],
 )
 def test_unusable_rows(rows, kind, options, message):

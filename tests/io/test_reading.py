@@ -96,7 +96,7 @@ def test_tables_are_joined_by_column_name(write):
     assert read([first, write("b.csv", "Y;extra;X;id\n4;9;3;v\n")]).rows.tolist() == [[1, 2], [3, 4]]
     with pytest.raises(InputError, match=r"b\.csv: there is no column 'y'"):
         read([first, write("b.csv", "id,x,z\nv,3,4\n")])
-    with pytest.raises(InputError, match=r"rows of 3 numbers, but .* rows of 2 numbers"):
+    with pytest.raises(InputError, match=r"rows of 3 columns, but .* rows of 2 columns"):
         read([write("a", "u 1 2\n"), write("b", "v 1 2 3\n")])
 
 

@@ -85,11 +85,19 @@ class DelimitedTable(Table):
         lines = [line for line in self._lines[self._first_line - 1 :] if line.lstrip(blank)]
         # Neighbouring columns of numbers are parsed as one field, and so copied in one step.
         runs = [(wanted, list(run)) for wanted, run in groupby(range(len(self.names)), set(columns).__contains__)]
-        dtype = np.dtype([("", np.float64 if wanted else object, (len(run),)) for wanted, run in runs])
+        floats, whole = (
+            np.dtype([("", kind if wanted else "O", (len(run),)) for wanted, run in runs]) for kind in "dq"
+        )
+        # Whole numbers parse faster. Before version 2.3, NumPy would cut 1.5 to 1 and only warn.
+        dtype = whole if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else floats
         matrix = np.empty((len(lines), len(columns)))
         loaded: dict[int, list[str]] = {column: [] for wanted, run in runs if not wanted for column in run}
         for at in range(0, len(lines), _BLOCK_ROWS):
-            parsed = self._parse_plain(lines[at : at + _BLOCK_ROWS], dtype)
+            block = lines[at : at + _BLOCK_ROWS]
+            try:
+                parsed = self._parse_plain(block, dtype)
+            except ValueError:
+                parsed = self._parse_plain(block, dtype := floats)
             numbers = []
             for field, (wanted, run) in zip(dtype.names or (), runs, strict=True):
                 if wanted:

@@ -1,31 +1,33 @@
 """Parquet, through pyarrow, which is an optional dependency."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from kmbackend.errors import InputError
 from kmbackend.io.dataset import Reading
-from kmbackend.io.file import File
+from kmbackend.io.file import File, NoRowsError, quoted
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
+from kmbackend.sources.shards import Shard, Shards
 
-_BATCH_ROWS = 8192
+_BATCH_VALUES = 1 << 20
 
 
 class ParquetTable(Table):
-    """Reads only the columns in use, batch by batch, straight into the matrix and in the file's own precision."""
+    """Gives numbers as one shard for each row group, to be read when needed and in the file's own precision."""
 
     unit = "row"
 
     def __init__(self, file: File, asked: Reading, like: Reading) -> None:
-        try:
-            import pyarrow.parquet
-        except ImportError as error:
-            raise file.error("reading Parquet needs pyarrow: pip install 'kmbackend[parquet]'") from error
-        self._arrow, self.file = pyarrow, file
-        self._head = next(self._batches(None, SAMPLE_ROWS), None)
-        if self._head is None:
-            raise file.error("there are no rows")
+        with _opened(file) as parquet:
+            self._sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+            if not any(self._sizes):
+                raise NoRowsError(f"{file.name}: there are no rows")
+            self._head = next(parquet.iter_batches(SAMPLE_ROWS))
         super().__init__(file, self._head.schema.names)
 
     def place(self, row: int) -> int:
@@ -35,50 +37,78 @@ class ParquetTable(Table):
         return self._head.column(column).to_pylist()
 
     def cells(self, column: int) -> list[Any]:
-        return [cell for batch in self._batches([column]) for cell in batch.column(0).to_pylist()]
+        with _opened(self.file) as parquet:
+            return parquet.read([self._head.schema.names[column]]).column(0).to_pylist()
 
-    def numbers(self, columns: list[int]) -> np.ndarray:
-        types, kinds = self._arrow.types, [self._head.schema.types[column] for column in columns]
-        if not all(types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind) for kind in kinds):
+    def numbers(self, columns: list[int]) -> Any:
+        types = {self._head.column(column).to_numpy(zero_copy_only=False).dtype for column in columns}
+        if any(dtype.kind not in "biuf" for dtype in types):
             return super().numbers(columns)
-        dtype = np.float32 if all(map(types.is_float32, kinds)) else np.float64
-        matrix, at = np.empty((self._n_rows, len(columns)), dtype), 0
-        for batch in self._batches(columns):
-            block = np.array([values.to_numpy(zero_copy_only=False) for values in batch.columns], dtype).T
-            if not np.isfinite(block).all():
-                row, i = np.argwhere(~np.isfinite(block))[0]
-                raise self.error(at + row, columns[i], "the value is missing or not finite; see --columns")
-            matrix[at : at + len(block)] = block
-            at += len(block)
-        return matrix
+        single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in types)
+        return self._shards(columns, len(columns), np.dtype(np.float32 if single else np.float64), lists=False)
 
-    def vectors(self, column: int) -> np.ndarray:
-        first = self._head.column(column)
-        if not hasattr(first, "value_lengths") or not first[0].is_valid or not len(first[0]):
-            return super().vectors(column)
-        width, dtype = len(first[0]), first.flatten().to_numpy(zero_copy_only=False).dtype
-        if dtype.kind not in "iuf":
-            return super().vectors(column)
-        matrix, at = np.empty((self._n_rows, width), dtype), 0
-        for batch in self._batches([column]):
+    def vectors(self, column: int) -> Any:
+        head = self._head.column(column)
+        if hasattr(head, "value_lengths") and head[0].is_valid and len(head[0]):
+            dtype = head.flatten().to_numpy(zero_copy_only=False).dtype
+            if dtype.kind in "iuf":
+                return self._shards([column], len(head[0]), dtype, lists=True)
+        return super().vectors(column)
+
+    def _shards(self, columns: list[int], width: int, dtype: np.dtype, lists: bool) -> Shards:
+        source = _Numbers(self.file, [self._head.schema.names[column] for column in columns], width, dtype, lists)
+        starts = np.cumsum([0, *self._sizes]).tolist()
+        return Shards(
+            Shard(self.file.name, (size, width), dtype, partial(source.read, group, starts[group], size))
+            for group, size in enumerate(self._sizes)
+        )
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """Some columns of numbers, or one of lists. It pickles, so that another machine can read a row group."""
+
+    file: File
+    names: list[str]
+    width: int
+    dtype: np.dtype
+    lists: bool
+
+    def read(self, group: int, first_row: int, size: int) -> np.ndarray:
+        matrix, at = np.empty((size, self.width), self.dtype), 0
+        with _opened(self.file) as parquet:
+            for batch in parquet.iter_batches(_BATCH_VALUES // self.width + 1, [group], self.names):
+                matrix[at : at + len(batch)] = self._block(batch.select(self.names), first_row + at)
+                at += len(batch)
+        return matrix[:at]
+
+    def _block(self, batch: Any, first_row: int) -> np.ndarray:
+        if self.lists:
             lists = batch.column(0)
-            if (odd := np.flatnonzero(lists.value_lengths().to_numpy(zero_copy_only=False) != width)).size:
-                raise self.error(at + odd[0], column, f"the vector does not have {width:,} values, as the first does")
-            block = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
-            if (bad := np.flatnonzero(~np.isfinite(block).all(axis=1))).size:
-                raise self.error(at + bad[0], column, "the vector holds a value that is missing or not finite")
-            matrix[at : at + len(block)] = block
-            at += len(block)
-        return matrix
+            if (odd := np.flatnonzero(lists.value_lengths().to_numpy(zero_copy_only=False) != self.width)).size:
+                raise self._error(first_row + odd[0], 0, f"the vector does not have {self.width:,} values")
+            block = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, self.width)
+        else:
+            block = np.array([values.to_numpy(zero_copy_only=False) for values in batch.columns], self.dtype).T
+        if not np.isfinite(block).all():
+            row, column = np.argwhere(~np.isfinite(block))[0]
+            raise self._error(first_row + row, 0 if self.lists else column, "a value is missing or not finite")
+        return block
 
-    def _batches(self, columns: list[int] | None, size: int = _BATCH_ROWS) -> Iterator[Any]:
-        names = None if columns is None else [self._head.schema.names[column] for column in columns]
-        try:
-            with self.file.open() as stream:
-                source = str(self.file.path) if self.file.mappable else stream
-                with self._arrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as parquet:
-                    self._n_rows = parquet.metadata.num_rows
-                    for batch in parquet.iter_batches(size, columns=names):
-                        yield batch if names is None else batch.select(names)
-        except (self._arrow.ArrowException, KeyError) as error:
-            raise self.file.error(f"damaged, or not a Parquet file: {error}") from error
+    def _error(self, row: int, column: int, cause: str) -> InputError:
+        return InputError(f"{self.file.name}, row {row + 1}, column {quoted(self.names[column])}: {cause}")
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    try:
+        import pyarrow.parquet
+    except ImportError as error:
+        raise file.error("reading Parquet needs pyarrow: pip install 'kmbackend[parquet]'") from error
+    try:
+        with file.open() as stream:
+            source = str(file.location) if file.mappable else stream
+            with pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as parquet:
+                yield parquet
+    except (pyarrow.ArrowException, KeyError) as error:
+        raise file.error(f"damaged, or not a Parquet file: {error}") from error

@@ -1,8 +1,9 @@
 """Which columns of a table are clustered, which hold the ids and classes, and which are left out."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -126,9 +127,8 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
             classes = None
     if left_out := [table.names[c.index] for c in free if c.index not in empty]:
         remarks.append(f"left out {listed(left_out)}")
-    if kind == "table":
+    if kind == "table" and isinstance(rows, np.ndarray):
         _refuse_totals(table, rows, features)
-        remarks += doubts(rows, names)
 
     reading = replace(
         asked,
@@ -148,8 +148,9 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     )
 
 
-def doubts(rows: np.ndarray, names: tuple[str, ...]) -> list[str]:
+def doubts(rows: np.ndarray, names: Sequence[str] | None) -> list[str]:
     """Point out a first or last column that is clustered but looks like ids or classes."""
+    names = names or [f"column {i + 1}" for i in range(rows.shape[1])]
     if len(rows) < 6 or len(names) < 2:
         return []
     found = []
@@ -217,7 +218,7 @@ def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]
     )
 
 
-def _load(table: Table, kind: Kind, features: list[int]) -> np.ndarray | list[str]:
+def _load(table: Table, kind: Kind, features: list[int]) -> Any:
     if kind == "text":
         return list(map("\n".join, zip(*map(table.texts, features), strict=True)))
     return table.vectors(features[0]) if kind == "vectors" else table.numbers(features)

@@ -46,7 +46,7 @@ class Table:
     def texts(self, column: int) -> list[str]:
         return [cell_text(cell) for cell in self.cells(column)]
 
-    def numbers(self, columns: list[int]) -> np.ndarray:
+    def numbers(self, columns: list[int]) -> Any:
         """These columns as one matrix of finite numbers."""
         return np.stack([self.column_numbers(column) for column in columns]).T.copy()
 
@@ -63,7 +63,7 @@ class Table:
                 return values
         return np.array([self._number(row, column, text) for row, text in enumerate(self.texts(column))])
 
-    def vectors(self, column: int) -> np.ndarray:
+    def vectors(self, column: int) -> Any:
         """A column of equally long lists of numbers, or of their JSON, as a matrix."""
         rows: list[np.ndarray] = []
         for row, cell in enumerate(self.cells(column)):

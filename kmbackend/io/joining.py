@@ -1,0 +1,106 @@
+"""Several files as one data set, and which rows are held in memory."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from kmbackend.io.arrays import read_npz
+from kmbackend.io.dataset import Dataset, Numbered
+from kmbackend.io.file import File
+from kmbackend.io.pairs import OPEN_ENDED
+from kmbackend.io.transforms import is_sparse
+from kmbackend.sources.arrays import stored_bytes
+from kmbackend.sources.budget import SMALL, budget_for
+from kmbackend.sources.shards import Shard, Shards
+
+_CLASS_PER_FILE = ("word-vectors", "word2vec-binary", "lines")
+
+
+def joined(read_files: Iterable[tuple[File, Dataset]], memory: int | str | None) -> Dataset:
+    """The rows of the files, in order. The files are taken one by one, so that few are open or in memory at once."""
+    files: list[File] = []
+    parts: list[Dataset] = []
+    size = 0
+    for file, part in read_files:
+        if parts and _form(part) != _form(parts[0]):
+            raise file.error(f"it holds {_form(part)}, but {files[0].name} holds {_form(parts[0])}")
+        size += 0 if part.kind == "text" else stored_bytes(part.rows)
+        files.append(file)
+        parts.append(_left_on_disk(file, part, _fits(size, memory)) if parts else part)
+
+    first = parts[0]
+    if len(parts) > 1:
+        parts[0] = _left_on_disk(files[0], first, _fits(size, memory))
+        classes, remarks = _classes(files, parts)
+        ids: Sequence[str] = Numbered(range(sum(map(len, parts))))
+        if any(part.has_ids for part in parts):
+            ids = list(chain.from_iterable(part.ids for part in parts))
+        first = replace(first, first_column=min(part.first_column for part in parts))
+        first = replace(first, rows=_rows(files, parts), ids=ids, classes=classes, remarks=first.remarks + remarks)
+    if isinstance(first.rows, Shards):
+        # Mapped files cost nothing to read again, but encoded ones would be decoded on each use.
+        mapped = all(shard.storage == "mapped" for shard in first.rows.parts)
+        if _fits(size, memory) and (size <= SMALL or not mapped):
+            return replace(first, rows=first.rows.load())
+    return first
+
+
+def _fits(size: int, memory: int | str | None) -> bool:
+    """Whether rows may be loaded, which can take twice their size for a moment."""
+    return 2 * size <= budget_for(memory, size)
+
+
+def _form(dataset: Dataset) -> str:
+    if dataset.kind == "text":
+        return "text"
+    if is_sparse(dataset.rows) and dataset.reading.format in OPEN_ENDED:
+        return "term counts" if dataset.kind == "counts" else "svmlight rows"
+    return f"{'sparse rows' if is_sparse(dataset.rows) else 'rows'} of {dataset.rows.shape[1]:,} columns"
+
+
+def _left_on_disk(file: File, part: Dataset, fits: bool) -> Dataset:
+    """Swap a memory map, which keeps a file open, or an archive that does not fit, for the way to read it again."""
+    rows = part.rows
+    if isinstance(rows, np.memmap):
+        return replace(part, rows=Shards([Shard.of(rows, file.name)]))
+    if part.reading.format == "npz" and not fits:
+        shard = Shard(file.name, rows.shape, rows.dtype, partial(_npz_rows, file), getattr(rows, "nnz", None))
+        return replace(part, rows=Shards([shard]))
+    return part
+
+
+def _npz_rows(file: File) -> Any:
+    return read_npz(file).rows
+
+
+def _classes(files: list[File], parts: list[Dataset]) -> tuple[np.ndarray | None, tuple[str, ...]]:
+    if parts[0].reading.format in _CLASS_PER_FILE:
+        stems = [file.stem for file in files]
+        names = stems if len(set(stems)) == len(files) else [file.name for file in files]
+        return np.repeat(names, [len(part) for part in parts]), ("classes from the file names",)
+    known = [part.classes for part in parts if part.classes is not None]
+    if len(known) == len(parts):
+        return np.concatenate(known), ()
+    return None, ("no classes, since only some of the files have them",) if known else ()
+
+
+def _rows(files: list[File], parts: list[Dataset]) -> Any:
+    tables = [part.rows for part in parts]
+    if parts[0].kind == "text":
+        return list(chain.from_iterable(tables))
+    if any(isinstance(rows, Shards) for rows in tables):
+        return Shards(
+            shard
+            for file, rows in zip(files, tables, strict=True)
+            for shard in (rows.parts if isinstance(rows, Shards) else [Shard.of(rows, file.name)])
+        )
+    if not is_sparse(tables[0]):
+        return np.concatenate(tables)
+    from kmbackend.io.sparse import stacked
+
+    least = min(part.first_column for part in parts) if parts[0].reading.format in OPEN_ENDED else None
+    return stacked(tables, [0 if least is None else part.first_column - least for part in parts])
