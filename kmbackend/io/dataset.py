@@ -89,10 +89,19 @@ class Dataset:
     @property
     def description(self) -> str:
         """One line that says what was read and which columns were used. It holds users' text: print it plain."""
-        size = f"{len(self):,} documents" if self.kind == "text" else f"{len(self):,} x {self.rows.shape[1]:,}"
+        size = (
+            f"{len(self):,} document{'s' * (len(self) > 1)}"
+            if self.kind == "text"
+            else f"{len(self):,} x {self.rows.shape[1]:,}"
+        )
         if hasattr(self.rows, "nnz"):
             size += f" with {self.rows.nnz:,} non-zeros"
         return "; ".join([f"Read {self.name} ({self.reading.format}): {size}", *self.remarks])
+
+
+def class_array(classes: list[str]) -> np.ndarray:
+    """Classes as an array. Fixed-width strings sort quickly, but one long string would widen them all."""
+    return np.array(classes, str if max(map(len, classes)) <= 64 else object)
 
 
 def numbered(rows: Any, kind: Kind, **known: Any) -> Dataset:

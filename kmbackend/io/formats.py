@@ -126,7 +126,12 @@ def _judge_numbers(rows: list[list[str]], suffix: str, gaps: bool) -> str | None
     if all(map(is_count, head)) and len(rows) > 1:
         if len(head) == 3 and paired:
             return "cluto"
-        if len(head) == 2 and width > 2 and n_usual == len(body) <= int(head[0]) and width - int(head[1]) in (0, 1):
+        if (
+            len(head) == 2
+            and n_usual == len(body)
+            and (width > 2 or suffix == ".mat")
+            and width - int(head[1]) in (0, 1)
+        ):
             return "cluto" if width == int(head[1]) else "word-vectors"
     if not paired:
         return "numbers"

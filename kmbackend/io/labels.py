@@ -7,16 +7,17 @@ import numpy as np
 
 from kmbackend.errors import InputError
 from kmbackend.io.arrays import load_npy
-from kmbackend.io.dataset import Numbered, Reading
+from kmbackend.io.dataset import Numbered, Reading, class_array
 from kmbackend.io.file import File, PathLike, listed, quoted
 from kmbackend.io.formats import SAMPLE_LINES, marked_format
 from kmbackend.io.tables.cells import cell_text, name_key
 from kmbackend.io.tables.delimited import looks_delimited
-from kmbackend.io.tables.names import CLASS_NAMES, ID_NAMES
+from kmbackend.io.tables.names import CLASS_NAMES
 from kmbackend.io.tables.opening import OPENERS
 from kmbackend.io.tables.roles import describe, find_id, find_named, keys
 from kmbackend.io.tables.table import Table
 
+_LIST_HEADERS = ("id", "ids", "label", "labels", "class", "classes", "cluster")
 _CLUSTER_FIRST = ("cluster", *CLASS_NAMES)
 
 
@@ -51,7 +52,7 @@ class Labels:
                 f"{self.name} has {len(self.values)} labels, and none for {len(missing)} of the {n_rows} rows of "
                 f"{owner}: {listed(missing[:3])}"
             )
-        return np.array([by_id[id_] for id_ in theirs])
+        return class_array([by_id[id_] for id_ in theirs])
 
 
 def read_labels(
@@ -62,7 +63,7 @@ def read_labels(
     In a table the labels are in `column`, or else the one named ``cluster``, ``label``, ``class`` or the like,
     or else the only one beside the ids.
     """
-    return labels_in(File(path, encoding), Reading(label_column=column, id_column=id_column), _CLUSTER_FIRST)
+    return labels_in(File(path, encoding), Reading(label_column=column, id_column=id_column), Reading(), _CLUSTER_FIRST)
 
 
 def pair_labels(predicted: Labels, truth: Labels) -> tuple[np.ndarray, np.ndarray]:
@@ -70,14 +71,15 @@ def pair_labels(predicted: Labels, truth: Labels) -> tuple[np.ndarray, np.ndarra
     return predicted.values, truth.aligned(predicted.ids, len(predicted.values), predicted.name)
 
 
-def labels_in(file: File, asked: Reading, preferred: tuple[str, ...] = CLASS_NAMES) -> Labels:
+def labels_in(file: File, asked: Reading, like: Reading, preferred: tuple[str, ...] = CLASS_NAMES) -> Labels:
+    """The labels in a file. Its ids are looked for first in the column that `like` names."""
     table = _open(file, asked)
     columns = [describe(table, i) for i in range(len(table.names))]
     if asked.label_column and len(columns) > 1:
         label: int | None = table.require(asked.label_column, "--label-column")
     else:
         label = find_named(columns, preferred)
-    id_ = find_id(table, [c for c in columns if c.index != label], asked, Reading()) if len(columns) > 1 else None
+    id_ = find_id(table, [c for c in columns if c.index != label], asked, like) if len(columns) > 1 else None
     if id_ is None and len(columns) == 2 and label != 0 and columns[0].unique:
         id_ = 0
     if label is None:
@@ -88,7 +90,7 @@ def labels_in(file: File, asked: Reading, preferred: tuple[str, ...] = CLASS_NAM
     values = keys(table, label)
     if "" in values:
         raise table.error(values.index(""), label, "the label is missing")
-    return Labels(np.array(values), None if id_ is None else keys(table, id_), file.name)
+    return Labels(class_array(values), None if id_ is None else keys(table, id_), file.name)
 
 
 def ids_in(file: File, asked: Reading) -> list[str]:
@@ -121,7 +123,7 @@ def _open(file: File, asked: Reading) -> Table:
     if any(mark in values[0] for mark in ",;\t") and looks_delimited(values[:SAMPLE_LINES], asked):
         return OPENERS["csv"](file, asked, Reading())
     named = [name_key(name) for name in (asked.label_column, asked.id_column) if name]
-    start = int(name_key(values[0]) in {*CLASS_NAMES, *ID_NAMES, *named} and values.count(values[0]) == 1)
+    start = int(name_key(values[0]) in {*_LIST_HEADERS, *named} and values.count(values[0]) == 1)
     return Table(file, [values[0] if start else ""], [values[start:]], list(lines)[start:])
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmbackend.io.dataset import Dataset, numbered
+from kmbackend.io.dataset import Dataset, class_array, numbered
 from kmbackend.io.file import File, quoted
 from kmbackend.io.numbers import check_fields, is_count, is_number, parse_rows
 from kmbackend.io.vectors import read_numbers
@@ -78,7 +78,7 @@ def read_svmlight(file: File) -> Dataset:
     # +1, 1 and 1.0 are one class, which goes by its first spelling.
     spelling: dict[float | str, str] = {}
     classes = [spelling.setdefault(float(t) if is_number(t) else t, t) for t in targets]
-    return replace(dataset, classes=np.array(classes), remarks=("classes from the targets",))
+    return replace(dataset, classes=class_array(classes), remarks=("classes from the targets",))
 
 
 def _split_target(text: str) -> tuple[str, str]:

@@ -88,7 +88,7 @@ def read(
     if ids:
         dataset = _with_ids(dataset, File(ids, asked.encoding), id_column)
     if labels:
-        dataset = _with_classes(dataset, File(labels, asked.encoding), label_column)
+        dataset = _with_classes(dataset, File(labels, asked.encoding), label_column, id_column)
     if terms:
         dataset = _with_terms(dataset, File(terms, asked.encoding))
     return dataset
@@ -207,14 +207,16 @@ def _with_ids(dataset: Dataset, file: File, column: str | None) -> Dataset:
     ids = ids_in(file, Reading(id_column=column))
     if len(ids) != len(dataset):
         raise InputError(f"{file.name} has {len(ids)} ids, but {dataset.name} has {len(dataset)} rows")
-    return replace(dataset, ids=ids, remarks=(*dataset.remarks, f"ids from {file.name}"))
+    remarks = [remark for remark in dataset.remarks if not remark.startswith("ids from")]
+    return replace(dataset, ids=ids, remarks=(*remarks, f"ids from {file.name}"))
 
 
-def _with_classes(dataset: Dataset, file: File, column: str | None) -> Dataset:
-    labels = labels_in(file, Reading(label_column=column))
+def _with_classes(dataset: Dataset, file: File, column: str | None, id_column: str | None) -> Dataset:
+    labels = labels_in(file, Reading(label_column=column), Reading(id_column=id_column or dataset.reading.id_column))
     classes = labels.aligned(dataset.ids, len(dataset), dataset.name)
+    how = "" if labels.ids is None else ", in its order" if classes is labels.values else ", joined by id"
     remarks = [remark for remark in dataset.remarks if not remark.startswith(("classes from", "no classes"))]
-    return replace(dataset, classes=classes, remarks=(*remarks, f"classes from {file.name}"))
+    return replace(dataset, classes=classes, remarks=(*remarks, f"classes from {file.name}{how}"))
 
 
 def _with_terms(dataset: Dataset, file: File) -> Dataset:

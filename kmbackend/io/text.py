@@ -50,6 +50,11 @@ def read_stop_words(path: PathLike, encoding: str | None = None) -> tuple[str, .
     return tuple(word for line in lines for word in line.partition("#")[0].replace(",", " ").split())
 
 
+def count_words(text: str) -> int:
+    """Roughly: in a script without spaces, two characters count as a word."""
+    return len(text.split()) + sum(map(len, _UNSPACED.findall(text))) // 2
+
+
 def settled(options: TextOptions) -> TextOptions:
     """The options with every stop word spelled out, so that a model does not depend on a library's list."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS

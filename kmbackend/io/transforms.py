@@ -130,7 +130,7 @@ def _finite_blocks(rows: Any, name: str) -> Iterator[np.ndarray]:
 
 
 def _weigh(idf: np.ndarray, name: str, rows: Any) -> Any:
-    if not ((rows.data >= 0) & (rows.data < 1e100)).all():
+    if not ((rows.data >= 0) & (rows.data < np.float64(1e100))).all():
         raise InputError(f"{name} holds values that are negative or too large to be counts; give --no-idf")
     row_of = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
     values = rows.data * idf[rows.indices]

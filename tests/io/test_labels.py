@@ -62,3 +62,10 @@ def test_rows_are_joined_by_id(write, predicted, truth, expected):
             pair_labels(*files)
     else:
         assert [side.tolist() for side in pair_labels(*files)] == [["0", "1"], expected]
+
+
+def test_classes_are_joined_on_the_id_column_of_the_data(write):
+    labels = write("y.csv", "who,kind,key\nme,b,v\nme,a,u\n")
+    data = read(write("x.csv", "key,x\nu,1\nv,2\n"), labels=labels, label_column="kind")
+    assert data.classes.tolist() == ["a", "b"]
+    assert data.description.endswith("joined by id")

@@ -100,6 +100,7 @@ def test_a_faulty_vector_is_named(tmp_path, write, bad):
     [
         ("t.csv", 'text,embedding\nhi,"[1, 2.5]"\nho,"[3, 4]"\n'),
         ("t.jsonl", '{"data": {"v": [1, 2.5]}}\n{"data": {"v": [3, 4]}}\n'),
+        ("t.csv", "id,v\na,[1.  2.5]\nb,[3. 4.]\n"),
         ("t", "[1, 2.5]\n[3, 4]\n"),
         ("t.json", "[[1, 2.5], [3, 4]]"),
     ],
@@ -138,6 +139,10 @@ def test_whatever_the_csv_module_writes_is_read_back(write, seed):
         (",0,1\n0,5,6\n1,7,8\n", [[5, 6], [7, 8]]),
         ("country,2019,2020\nPeru,5,6\nChad,7,8\n", [[5, 6], [7, 8]]),
         ("customerId,order_id,x\n5,1,6\n9,1,8\n", [[6], [8]]),
+        ("Report,2024\n\nx,y\n1,2\n3,4\n", [[1, 2], [3, 4]]),
+        ("x,y\n1,2,\n3,4,\n", [[1, 2], [3, 4]]),
+        ("name,.5,.25\ncat,.1,.2\n", [[0.5, 0.25], [0.1, 0.2]]),
+        ("word,x\n1999,5\nnan,6\n", [[5], [6]]),
         ("x,x\n1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("x,y,note\n1,2,\n3,4,\n", [[1, 2], [3, 4]]),
         ("# made by hand\nx,y\n1,2\n3,4\n", [[1, 2], [3, 4]]),
@@ -151,6 +156,7 @@ def test_options_override_and_doubtful_columns_are_announced(write):
     path = write("t.txt", "".join(f"{i} {i * i}.5 {i % 2}\n" for i in range(8)))
     assert "'column 1' is clustered but looks like ids" in read(path).description
     assert "'column 3' is clustered but looks like classes" in read(path).description
+    assert "keep only 16 digits" in read(write("big.csv", "x\n1\n1\n9007199254740993\n")).description
     data = read(path, id_column="1", label_column="3")
     assert (data.rows.shape, data.classes[1]) == ((8, 1), "1")
     assert read(write("t.csv", PLAIN), columns="Y,x").rows.tolist() == [row[::-1] for row in ROWS]
@@ -167,11 +173,13 @@ def test_options_override_and_doubtful_columns_are_announced(write):
         ("t.csv", "gripe\nmy box is late again\nit broke in days\n", ["my box is late again", "it broke in days"]),
         ("t.csv", "Tickets\n\nno,subject,body,rank\n1,Late,Why,2\n2,Bill,Too big,1\n", ["Late\nWhy", "Bill\nToo big"]),
         ("t.tsv", 'a\t"Stop it now, he said\nb\tit is five foot 5"\n', ['"Stop it now, he said', 'it is five foot 5"']),
+        ("t.csv", "id,text\n1,a; b\n2,c; d\n3,e; f\n", ["a; b", "c; d", "e; f"]),
+        ("t.csv", "no,内容\n1,我的包裹还没有到\n2,程序打开就崩溃了\n", ["我的包裹还没有到", "程序打开就崩溃了"]),
         ("t.tsv", 'id\ttext\n1\t"Hi" she said\n', ['"Hi" she said']),
         ("t.jsonl", '{"text": "a\u2028b"}\n{"text": null}\n{"text": "\\ud83d"}\n', ["a\u2028b", "", "?"]),
         ("t.csv", "text\n" + "long " * 40_000 + "\nshort\n", ["long " * 40_000, "short"]),
     ],
-    ids=range(9),
+    ids=range(11),
 )  # fmt: skip
 def test_text_columns(write, name, text, texts):
     assert read(write(name, text)).rows == texts
@@ -186,6 +194,8 @@ def test_text_columns(write, name, text, texts):
         ('id,x\n"a\nb",1\nc,2\nd,?\n', {}, "line 5, column 'x'"),
         ("x,y\n" + "1,2\n" * 500 + "1,oops\n", {}, "line 502, column 'y': 'oops'"),
         ("x,y\n" + "1,2\n" * 500 + "1,2,3\n", {}, "line 502: expected 2 fields, but found 3"),
+        ("id,text\n1,a\n2,b, c\n3,d, e\n", {}, "line 3: expected 2 fields, but found 3"),
+        ("id,text\n2,b, c\n3,d, e\n", {}, "line 2: expected 2 fields, but found 3"),
         ("1,n/a\n3,4\n5,6\n", {}, "line 1, column 2"),
         ("1,oops\n3,4\n5,6\n", {}, "line 1, column 2"),
         ("1,2\n3,4,5\n5,6,7\n", {}, "line 1: expected 3 fields"),

@@ -48,7 +48,7 @@ def looks_numeric(text: str) -> bool:
 
 def is_numeric_column(cells: Iterable[str]) -> bool:
     """Whether half the filled cells are numbers. The others then get an error; they never cost the column its place."""
-    votes = [looks_numeric(cell) for cell in cells if cell.strip().lower() not in MISSING]
+    votes = [is_number(cell) or looks_numeric(cell) for cell in cells if cell.strip().lower() not in MISSING]
     return bool(votes) and 2 * sum(votes) >= len(votes)
 
 

@@ -137,12 +137,17 @@ def find_delimiter(lines: list[str], suffix: str = "") -> str:
     spaced = list(zip(*rows[" "][len(rows[" "]) // 2 :], strict=False))
     numeric = [is_numeric_column(cells) and not cells[0].endswith(",") for cells in spaced]
     scores[" "] *= 0 if scores[" "] < 0.8 or not any(numeric) else 1 if all(numeric) else 0.6
+    # A header with a well-known name outweighs rows whose text holds other marks.
+    known = expected_names()
+    for mark in "\t;|,":
+        scores[mark] += (
+            len(first := rows[mark][0]) > 1 and _is_names(first) and any(name_key(c) in known for c in first)
+        )
     best = max(scores, key=scores.__getitem__)
     # One name above values that hold a comma, with no other header in sight, is one column of text or decimals.
     if best in ", " and len(rows[best][0]) == 1:
         later = [cells for cells in rows[best][:10] if len(cells) > 1] or [[]]
         header = next(filter(_is_names, later), [])
-        known = expected_names()
         titled = bool(header) and (
             any(name_key(cell) in known for cell in header) or any(map(looks_numeric, later[-1]))
         )

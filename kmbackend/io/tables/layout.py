@@ -8,13 +8,14 @@ from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File, quoted
 from kmbackend.io.numbers import is_count
 from kmbackend.io.tables.cells import MISSING, cell_number, is_numeric_column, looks_numeric, name_key
-from kmbackend.io.tables.names import expected_names
+from kmbackend.io.tables.names import expected_names, is_id_name
 
 Record = tuple[int, list[str]]
 """A row that is not blank: its line number and its cells."""
 
 MAX_TITLE_ROWS = 30
 MAX_NAME_WORDS = 4
+SAMPLE_COLUMNS = 200
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,8 @@ def find_layout(file: File, records: list[Record], asked: Reading, like: Reading
         raise file.error("there are no rows")
     rows = [cells for _, cells in records]
     width = _usual([len(cells) for cells in rows])
-    extents = [max((i for i, cell in enumerate(cells, 1) if cell.strip()), default=1) for cells in rows]
-    usual = _usual(extents)
-    top = next((i for i, extent in enumerate(extents[:MAX_TITLE_ROWS]) if extent >= usual), 0)
-    known = expected_names(asked, like)
-
-    if asked.header is False:
-        start, names = 0, [""] * width
-    elif _is_header(rows[top], rows[top + 1 :], known):
-        start, names = top + 1, rows[top]
-    elif top and extents[top - 1] == usual - 1 and _is_header(_widened(rows[top - 1], width), rows[top:], known):
-        start, names = top, _widened(rows[top - 1], width)
-    elif asked.header:
-        start, names = top + 1, rows[top]
-    else:
-        start, names = 0, [""] * width
+    start = 0 if asked.header is False else _header_end(records, expected_names(asked, like), bool(asked.header))
+    names = _widened(rows[start - 1], rows[start:]) if start else [""] * width
     if start == len(rows):
         raise file.error("there are no rows below the header")
 
@@ -72,17 +60,41 @@ def _usual(values: list[int]) -> int:
     return max(counts, key=lambda value: (counts[value], value))
 
 
-def _widened(names: list[str], width: int) -> list[str]:
+def _header_end(records: list[Record], known: set[str], certain: bool) -> int:
+    """The number of records up to and with the header, or 0 if there is none."""
+    rows = [cells for _, cells in records]
+    extents = [max((i for i, cell in enumerate(cells, 1) if cell.strip()), default=1) for cells in rows]
+    usual = _usual(extents)
+    top = next((i for i, extent in enumerate(extents[:MAX_TITLE_ROWS]) if extent >= usual), 0)
+    # The first full row is the likeliest. Else the header is short of a field, or a title as wide is above it.
+    short = [i for i in range(top) if extents[i] > 1 and all(map(_is_name, rows[i]))]
+    after_gap = [
+        i
+        for i in range(top + 1, min(len(rows) - 1, top + 6))
+        if records[i][0] > records[i - 1][0] + 1 and any(map(looks_numeric, rows[i + 1]))
+    ]
+    for i in (top, *reversed(short), *after_gap):
+        if _is_header(_widened(rows[i], rows[i + 1 :]), rows[i + 1 :], known):
+            return i + 1
+    return top + 1 if certain else 0
+
+
+def _widened(names: list[str], body: list[list[str]]) -> list[str]:
     """R's write.table gives its column of row names no field in the header."""
-    return [""] * (width - len(names)) + names
+    has_row_names = all(len(cells) == len(names) + 1 for cells in body) and any(cells[-1].strip() for cells in body)
+    return ["", *names] if has_row_names and not is_id_name(names[0]) and all(map(_is_name, names)) else names
+
+
+def _is_name(cell: str) -> bool:
+    return len(cell.split()) <= MAX_NAME_WORDS and not looks_numeric(cell)
 
 
 def _is_header(row: list[str], body: list[list[str]], known: set[str]) -> bool:
     """Whether a row is unlike the rows below it in the way that names are unlike values."""
-    columns = [
-        (cell.strip(), [c.strip() for c in below]) for cell, *below in zip_longest(row, *body[:50], fillvalue="")
-    ]
-    if any(name_key(cell) in known and cell not in below for cell, below in columns):
+    grid = [[cell.strip() for cell in cells[:SAMPLE_COLUMNS]] for cells in (row, *body[:50])]
+    columns = [(cell, below) for cell, *below in zip_longest(*grid, fillvalue="")]
+    has_fractions = any(looks_numeric(cell) and not cell.isdigit() for cell in grid[0])
+    if not has_fractions and any(name_key(cell) in known and cell not in below for cell, below in columns):
         return True
     if not columns[0][0] and all(cell == str(i) for i, (cell, _) in enumerate(columns[1:])) and len(columns) > 1:
         return True  # pandas, with its index and no names.
@@ -90,7 +102,7 @@ def _is_header(row: list[str], body: list[list[str]], known: set[str]) -> bool:
         named = sum(not looks_numeric(cell) and cell.lower() not in MISSING for cell, _ in numeric)
         return 2 * named > len(numeric) or _counts_columns(numeric)
     filled = [(cell, below) for cell, below in columns if cell]
-    if any(len(cell.split()) > MAX_NAME_WORDS or cell in below or looks_numeric(cell) for cell, below in filled):
+    if any(not _is_name(cell) or cell in below for cell, below in filled):
         return False
     return any(
         len(set(below)) < 0.8 * len(below) or len(" ".join(below).split()) > 2 * len(cell.split()) * len(below) > 0
@@ -117,7 +129,7 @@ def _decimal_mark(file: File, records: list[Record], delimiter: str) -> str:
     votes: Counter[str] = Counter()
     doubtful: tuple[int, str] | None = None
     for line, cells in records:
-        for cell in cells[:200]:
+        for cell in cells[:SAMPLE_COLUMNS]:
             if len(cell) < 40 and ("," in cell or "." in cell):
                 point, comma = cell_number(cell, "."), cell_number(cell, ",")
                 if (point is None) != (comma is None):

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading
+from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading, class_array
 from kmbackend.io.file import listed, quoted
 from kmbackend.io.tables.cells import MISSING, cell_text, is_numeric_column, name_key
-from kmbackend.io.tables.names import CLASS_NAMES, ID_NAMES, TEXT_NAMES, is_id_name
+from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, TEXT_NAMES, id_rank, is_id_name
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
+from kmbackend.io.text import count_words
 
 PROSE_WORDS = 4
 """A column is prose when its cells hold this many words on average."""
@@ -55,7 +56,7 @@ def describe(table: Table, index: int) -> Column:
         return column if is_code else replace(column, holds="numbers")
     if isinstance(first, list):
         return column
-    is_prose = name_key(name) in TEXT_NAMES or len(" ".join(filled).split()) >= PROSE_WORDS * len(filled)
+    is_prose = name_key(name) in TEXT_NAMES or count_words(" ".join(filled)) >= PROSE_WORDS * len(filled)
     return replace(column, holds="prose") if is_prose else column
 
 
@@ -63,12 +64,11 @@ def find_id(table: Table, columns: list[Column], asked: Reading, like: Reading) 
     """The column that was asked for, or is named like an id, or is the unnamed first one of R and pandas."""
     if asked.id_column:
         return table.require(asked.id_column, "--id-column")
-    if like.id_column and (found := table.find(like.id_column)) is not None and any(c.index == found for c in columns):
+    found = table.find(like.id_column) if like.id_column else None
+    if any(column.index == found for column in columns):
         return found
-    named = [c for c in columns if name_key(c.name) == "id"]
-    named += [c for c in columns if c.unique and is_id_name(c.name) and name_key(c.name) not in ID_NAMES[4:]]
-    named += [c for c in columns if c.unique and (is_id_name(c.name) or _is_row_names(table, c))]
-    return named[0].index if named else None
+    named = [c for c in columns if _is_id_like(table, c) and (c.unique or name_key(c.name) in ("id", "word"))]
+    return min(named, key=lambda c: id_rank(c.name)).index if named else None
 
 
 def find_named(columns: list[Column], names: tuple[str, ...]) -> int | None:
@@ -106,15 +106,15 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
         label = _only([c for c in free if c.repetitive and c.holds in ("words", "numbers")])
         take(label)
     if id_ is None:
-        id_ = next((c.index for c in free if c.unique and c.holds == "words"), None)
+        serial = [c for c in free[:1] if c.index == 0 and c.holds == "numbers" and kind != "table"]
+        id_ = next((c.index for c in [*serial, *(c for c in free if c.holds == "words")] if c.unique), None)
         take(id_)
 
     names = tuple(table.names[i] for i in features)
     rows = _load(table, kind, features)
     ids = Numbered(range(len(rows))) if id_ is None else keys(table, id_)
     classes = None if label is None else keys(table, label)
-    source = f"{len(names):,} columns of numbers:" if kind == "table" else f"{kind} from"
-    remarks = [*table.remarks, f"{source} {listed(names)}"]
+    remarks = [*table.remarks, f"{'numbers' if kind == 'table' else kind} from {listed(names)}"]
     if id_ is not None:
         remarks.append(f"ids from {quoted(table.names[id_])}")
     if label is not None and classes is not None:
@@ -141,7 +141,7 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
         rows,
         kind,
         ids,
-        None if classes is None else np.array(classes),
+        None if classes is None else class_array(classes),
         names if kind == "table" else None,
         reading=reading,
         remarks=tuple(remarks),
@@ -149,24 +149,24 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
 
 
 def doubts(rows: np.ndarray, names: Sequence[str] | None) -> list[str]:
-    """Point out a first or last column that is clustered but looks like ids or classes."""
-    names = names or [f"column {i + 1}" for i in range(rows.shape[1])]
-    if len(rows) < 6 or len(names) < 2:
-        return []
-    found = []
-    for i in (0, len(names) - 1):
-        values = rows[:, i]
-        if (values[:SAMPLE_ROWS] % 1).any():
-            continue
-        if (np.diff(values[:SAMPLE_ROWS]) == 1).all():
+    """Point out digits that do not fit, and a first or last column that is clustered but looks like ids or classes."""
+    n, width = rows.shape
+    names = names or [f"column {i + 1}" for i in range(width)]
+    found = ["numbers beyond 2**53 keep only 16 digits"] if max(rows.max(), -rows.min()) >= 2**53 else []
+    head = rows[:SAMPLE_ROWS]
+    whole = ~(head % 1).any(axis=0)
+    for i in (0, width - 1) if n > 1 and width > 1 else ():
+        distinct = len(np.unique(rows[:: n // 1000 + 1, i]))
+        counts_up = n > 5 and (np.diff(head[:, i]) == 1).all()
+        if whole[i] and (counts_up or (i == 0 and whole.sum() == 1 and len(np.unique(head[:, i])) == len(head))):
             found.append(f"{quoted(names[i])} is clustered but looks like ids (--id-column)")
-        elif 1 < len(np.unique(values[:: len(values) // 1000 + 1])) <= min(len(rows) // 3, 30):
+        elif whole[i] and 1 < distinct <= min(n // 3, 30):
             found.append(f"{quoted(names[i])} is clustered but looks like classes (--label-column)")
     return found
 
 
-def _is_row_names(table: Table, column: Column) -> bool:
-    return column.index == 0 and not column.name and any(table.given_names)
+def _is_id_like(table: Table, column: Column) -> bool:
+    return is_id_name(column.name) or (column.index == 0 and not column.name and any(table.given_names))
 
 
 def _only(columns: list[Column]) -> int | None:
@@ -191,9 +191,10 @@ def _requested_features(table: Table, columns: list[Column], asked: Reading, lik
 
 
 def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]:
+    candidates = [c for c in free if not _is_id_like(table, c) and name_key(c.name) not in CLASS_NAMES]
+
     def holding(content: str) -> list[int]:
-        reserved = [c for c in free if is_id_name(c.name) or name_key(c.name) in CLASS_NAMES or _is_row_names(table, c)]
-        return [c.index for c in free if c.holds == content and c not in reserved]
+        return [c.index for c in candidates if c.holds == content]
 
     def names(indices: list[int]) -> str:
         return listed([table.names[i] for i in indices])
@@ -204,7 +205,7 @@ def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]
     if vectors:
         return "vectors", vectors
     if prose and len(numbers) < MANY_NUMBERS:
-        if len(numbers) < 2 or find_named(free, TEXT_NAMES[:7]) in prose:
+        if len(numbers) < 2 or len(prose) >= len(numbers) or find_named(free, BODY_NAMES) in prose:
             return "text", prose
         raise table.file.error(
             f"there is text in {names(prose)} and numbers in {names(numbers)}; choose with --text-column or --columns"

@@ -1,7 +1,7 @@
 """Named columns of cells, whatever the file they came from."""
 
-import json
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +17,8 @@ from kmbackend.io.tables.cells import SWAP_MARKS, cell_number, cell_text, looks_
 
 SAMPLE_ROWS = 200
 """The rows from which the layout and each column's type are judged."""
+
+_LIST_MARKS = re.compile(r"^\s*\[|,|\]\s*$")
 
 
 class Table:
@@ -64,12 +66,12 @@ class Table:
         return np.array([self._number(row, column, text) for row, text in enumerate(self.texts(column))])
 
     def vectors(self, column: int) -> Any:
-        """A column of equally long lists of numbers, or of their JSON, as a matrix."""
+        """A column of equally long lists of numbers, or of their printed form, as a matrix."""
         rows: list[np.ndarray] = []
         for row, cell in enumerate(self.cells(column)):
             try:
-                vector = np.asarray(json.loads(cell) if isinstance(cell, str) else cell, np.float64)
-            except (ValueError, TypeError, OverflowError, RecursionError) as error:
+                vector = np.asarray(_LIST_MARKS.sub(" ", cell).split() if isinstance(cell, str) else cell, np.float64)
+            except (ValueError, TypeError, OverflowError) as error:
                 raise self.error(row, column, f"{quoted(cell_text(cell))} is not a list of numbers") from error
             if vector.ndim != 1 or not len(vector) or not np.isfinite(vector).all():
                 raise self.error(row, column, "the vector is missing, or holds something other than finite numbers")
