@@ -43,25 +43,27 @@ def sweep_figure(
     panel of internal scores. A single k has no curves, and is drawn as bars.
     """
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+    layout = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.07)
     variants: dict[Variant, list[Row]] = {}
     for row in sorted(rows, key=lambda row: row["k"]):
         variants.setdefault((row["metric"], bool(row["normalize"])), []).append(row)
     best = best_k if isinstance(best_k, Mapping) else dict.fromkeys(variants, best_k)
     tall = len({normalize for _, normalize in variants})
     if len({row["k"] for row in rows}) == 1:
-        figure = Figure((WIDTH, 0.6 + 2.8 * tall), layout="constrained")
+        figure = Figure((WIDTH, 0.6 + 2.8 * tall), layout=layout)
         for variant, axes in _panels(figure.subfigures(squeeze=False)[0, 0], variants).items():
             _draw_bars(axes, variant, variants[variant][0])
     else:
-        heights = [0.5 + 2.9 * tall, 3.0] if _has(rows, "f1") else [3.2]
-        figure = Figure((WIDTH, 0.4 + sum(heights)), layout="constrained")
+        heights = [0.7 + 2.9 * tall, 3.2] if _has(rows, "f1") else [3.2]
+        figure = Figure((WIDTH, 0.4 + sum(heights)), layout=layout)
         *upper, lower = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         for part in upper:
             _draw_external(part, variants, best)
         _draw_internal(lower, variants, best)
     if title:
-        figure.suptitle(title, x=0.006, ha="left", size=14, weight="bold", color=INK, parse_math=False, usetex=False)
+        figure.suptitle(title, x=0.008, ha="left", size=14, weight="bold", color=INK, parse_math=False, usetex=False)
     return figure
 
 
@@ -112,7 +114,7 @@ def _k_axis(axes: Axes, ks: list[int], most_ticks: int, best_k: int | None) -> N
 
 
 def _legend(part: SubFigure, axes: Axes, heading: str, entries: bool) -> None:
-    part.suptitle(heading, x=0.006, ha="left", size=11.5, color=FAINT)
+    part.suptitle(heading, x=0.008, ha="left", size=11.5, color=FAINT)
     if entries:
         handles, labels = axes.get_legend_handles_labels()
         columns = len(labels) if len(labels) <= 6 else 4

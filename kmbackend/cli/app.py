@@ -93,7 +93,7 @@ def fit(
 @command(app)
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.kmb, or the folder that holds it.")],
-    files: Annotated[list[Path], typer.Argument(metavar="FILES...", help="New rows, laid out like the training rows.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILES", help="New rows, laid out like the training rows.")],
     out: Annotated[
         Path | None,
         flags.output("PATH", "A folder for labels.csv, or a .csv or .parquet file. Default: stdout.", "--out", "-o"),

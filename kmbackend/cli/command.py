@@ -1,6 +1,7 @@
 """What every command shares: options that come in groups, and errors as messages."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import wraps
@@ -19,8 +20,11 @@ class SectionedCommand(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
-                usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
-                sections.setdefault(getattr(parameter, "rich_help_panel", None) or usual, []).append(record)
+                name, text = record[0], re.sub(r"; x>=\d| +\[x>=\d\]", "", record[1])
+                title = getattr(parameter, "rich_help_panel", None) or "Options"
+                if parameter.param_type_name == "argument":
+                    title, name = "Arguments", str(parameter.metavar)
+                sections.setdefault(title, []).append((name, text))
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=22)

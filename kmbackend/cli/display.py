@@ -2,7 +2,7 @@
 
 from kmbackend.cli.terminal import say, span, table, width
 from kmbackend.evaluation import Contingency
-from kmbackend.explanations import Cluster, Member
+from kmbackend.explanations import Cluster
 from kmbackend.plots import variant_name
 from kmbackend.report import Findings
 from kmbackend.report.wording import SCORES, contrast, count, excerpt, number, percent, score
@@ -11,7 +11,6 @@ from kmbackend.results import SweepResult
 MAX_CLUSTERS = 30
 MAX_CLASSES = 40
 MAX_COLUMNS = 3  # telling columns of a cluster; the report has more
-MAX_MISPLACED = 15
 FIRST_TO_GO = ("stability", "ari", "davies_bouldin", "calinski_harabasz", "nmi")  # when the terminal is narrow
 
 
@@ -65,7 +64,7 @@ def _show_cluster(findings: Findings, cluster: Cluster) -> None:
 
     if findings.has_terms:
         field("terms", ", ".join(map(findings.feature_name, cluster.features)), fg="cyan")
-    else:
+    elif findings.dataset.columns is not None or not findings.dataset.has_ids:  # else the ids say more than numbers do
         gaps = ((findings.feature_name(f), *contrast(f)) for f in cluster.features[:MAX_COLUMNS])
         field("columns", ", ".join(f"{name} = {mean} (others {rest})" for name, mean, rest in gaps))
     if findings.dataset.kind == "text":
@@ -77,17 +76,17 @@ def _show_cluster(findings: Findings, cluster: Cluster) -> None:
         field("typical", ", ".join(findings.row_name(member.row) for member in cluster.members), fg="cyan")
     if cluster.main_class is not None:
         field("class", f"{excerpt(cluster.main_class, 40)} ({percent(1 - cluster.n_misplaced / cluster.size)})")
-        # Row numbers tell a reader nothing here; labels.csv has them.
-        if findings.dataset.has_ids:
-            field("misplaced", _misplaced(findings, cluster.misplaced[:MAX_MISPLACED], cluster.n_misplaced))
+        if findings.dataset.has_ids and findings.dataset.kind == "vectors":  # words; other ids say little here
+            field("misplaced", _misplaced(findings, cluster))
 
 
-def _misplaced(findings: Findings, members: tuple[Member, ...], total: int) -> str:
+def _misplaced(findings: Findings, cluster: Cluster) -> str:
     by_class: dict[str, list[str]] = {}
-    for member in members:
+    for member in cluster.misplaced:
         by_class.setdefault(member.label, []).append(findings.row_name(member.row))
     groups = [f"{', '.join(names)} ({excerpt(label, 24)})" for label, names in by_class.items()]
-    return "; ".join(groups + [f"and {total - len(members):,} more"] * (total > len(members)))
+    more = cluster.n_misplaced - len(cluster.misplaced)
+    return "; ".join([*groups, f"and {more:,} more"] if more else groups)
 
 
 def _show_scores(findings: Findings, sweep: SweepResult) -> None:

@@ -34,7 +34,7 @@ clustering, reading, preparing, running, output = map(
 
 Files = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[FILES]...", help="Files, folders, or - for standard input. None: the bundled words."),
+    typer.Argument(metavar="FILES", help="Files, folders, or - for standard input. None: the bundled words."),
 ]
 Json = Annotated[bool, output(None, "Print one JSON object, and nothing else, on stdout.", "--json")]
 Parquet = Annotated[bool, output(None, "With --out, also write labels.parquet.", "--parquet")]

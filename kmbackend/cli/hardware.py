@@ -13,7 +13,13 @@ from kmbackend.report.wording import count
 def show_devices(as_json: bool) -> None:
     memory, gpu = psutil.virtual_memory(), cuda.describe()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cpu = {"device": "cpu", "name": platform.machine(), "cores": cores, "memory": memory.total, "free": memory.available}
+    cpu = {
+        "device": "cpu",
+        "name": platform.machine(),
+        "cores": cores,
+        "memory": memory.total,
+        "free": memory.available,
+    }
     if as_json:
         print_json({"devices": [cpu, *gpu["cards"]], **{name: gpu[name] for name in ("cupy", "driver", "problem")}})
         return

@@ -1,7 +1,7 @@
 """How the commands that work on rows begin: the device or cluster first, so that it fails early, then the files."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,17 @@ from kmbackend.backends import devices
 from kmbackend.cli.flags import Reading, Running
 from kmbackend.cli.terminal import note, progress
 from kmbackend.errors import InputError
+from kmbackend.sources.budget import parse_size
+from kmbackend.sources.connection import connect
 
 
-@contextmanager
-def open_resources(running: Running) -> Iterator[Callable[[Any], Any]]:
-    """Yield a function that puts rows where they will be worked on."""
-    if running.scheduler or running.workers:
-        from kmbackend.sources.connection import connect
-
-        with connect(running.scheduler, running.workers, running.threads) as spread:
-            yield spread
-        return
-    if running.device not in ("auto", "cpu"):
+def open_resources(running: Running) -> AbstractContextManager[Callable[[Any], Any]]:
+    """A context that yields a function that puts rows where they will be worked on."""
+    if running.memory is not None:
+        parse_size(running.memory)
+    if running.device not in ("auto", "cpu") and not running.scheduler:  # a cluster's cards are on its workers
         devices.choose(running.device, running.threads, 0).close()
-    yield lambda rows: rows
+    return connect(running.scheduler, running.workers, running.threads)
 
 
 def read_input(files: list[Path], reading: Reading, like: io.Reading | None = None) -> io.Dataset:

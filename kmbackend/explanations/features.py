@@ -10,7 +10,7 @@ import numpy as np
 from kmbackend.backends.protocol import Rows
 from kmbackend.backends.reference import is_sparse
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.sources import Source
+from kmbackend.sources import ByRow, Source
 
 TILE = 1 << 17  # values in a float64 copy of dense rows
 
@@ -33,9 +33,9 @@ def distinctive(
     Sparse columns are terms, ranked by how much their mean exceeds that of the other rows. Dense columns are ranked
     by that gap in standard deviations, either way, so that their units do not matter.
     """
-    origin = source.gather(np.array([np.argmax(labels >= 0)])).matrix
+    origin = source.stored(np.array([np.argmax(labels >= 0)]))
     origin = None if is_sparse(origin) else origin[0].astype(np.float64)
-    sums, squares = reduce(_add, source.map(_moments, labels, len(sizes), origin))
+    sums, squares = reduce(_add, source.map(_moments, ByRow(labels), len(sizes), origin))
     total, n = np.asarray(sums.sum(axis=0)).ravel(), int(sizes.sum())
     if origin is not None:
         spread = np.sqrt(np.maximum(squares / n - (total / n) ** 2, 0))
@@ -77,7 +77,6 @@ def _add(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
 
 def _moments(rows: Rows, labels: np.ndarray, k: int, origin: np.ndarray | None) -> tuple[Any, Any]:
     """Each cluster's column sums; for dense rows also each column's sum of squares, both about `origin`."""
-    labels = labels[rows.start : rows.start + rows.n]
     (clustered,) = np.nonzero(labels >= 0)
     if origin is None:
         from scipy.sparse import csr_array

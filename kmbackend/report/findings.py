@@ -118,6 +118,8 @@ class Findings:
         metrics = [sweep.runs[0].metric for sweep in self.sweeps]
         if any(metric.startswith("cosine") and metrics.count(metric) > 1 for metric in metrics):
             notes.append(COSINE_NOTE)
+        if self.swept and self.best_k == self.chosen.ks[-1] < len(self.dataset):
+            notes.append(f"k={self.best_k} is the largest that was tried, so a larger k may be better still")
         return list(dict.fromkeys(notes))
 
     def rows(self) -> list[dict[str, Any]]:

@@ -32,9 +32,14 @@ def printable(text: Any) -> str:
 
 def excerpt(text: Any, length: int) -> str:
     """The start of a text, printable, with white space closed up."""
-    text = str(text).lstrip()
+    text = str(text).strip()
     start = printable(" ".join(text[: 4 * length].split()))
-    return start if len(start) <= length and len(text) <= 4 * length else start[: length - 3].rstrip() + "..."
+    if len(start) <= length and len(text) <= 4 * length:
+        return start
+    whole_words = start[: length - 2].rpartition(" ")[0]
+    return (whole_words if len(whole_words) > max(length - 16, length // 2) else start[: length - 3]).rstrip(
+        " .,"
+    ) + "..."
 
 
 def number(value: float | None, digits: int = 4) -> str:

@@ -1,0 +1,75 @@
+"""`kmb` as a process of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+KMB = [sys.executable, "-m", "kmbackend"]
+HEAVY = {"numba", "pandas", "sklearn", "scipy", "matplotlib", "dask", "cupy"}
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
+
+
+def imports(*arguments):
+    done = subprocess.run([sys.executable, "-X", "importtime", *KMB[1:], *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["sweep", "--help"], ["--version"]])
+def test_help_loads_no_numerical_library(arguments):
+    shown, loaded = imports(*arguments)
+    assert "kmb" in shown
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "rich", *HEAVY}
+
+
+def test_a_bare_sweep_needs_no_compiler_and_no_heavy_library(kmb):
+    shown, loaded = imports("sweep", "--json", "--out", "out")
+    assert json.loads(shown)["best_k"] == 4
+    assert loaded & HEAVY == {"matplotlib"}
+
+
+@posix
+def test_ctrl_c_ends_the_process_quietly_and_writes_nothing(kmb):
+    np.save("x.npy", np.random.default_rng(0).random((20_000, 64), np.float32))
+    command = [*KMB, "sweep", "x.npy", "--k", "2:200", "--restarts", "100", "--out", "out"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr.readline().startswith("Read x.npy")
+            process.send_signal(signal.SIGINT)
+            shown, notes = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert (process.returncode, shown) == (130, "")
+    assert "Traceback" not in notes
+    assert not Path("out").exists()
+
+
+@posix
+def test_ctrl_c_does_not_wait_for_a_thread_that_never_ends():
+    script = (
+        "import os, signal, threading, kmbackend.cli as cli; cli._exit_soon_after_interrupt();"
+        "threading.Thread(target=threading.Event().wait).start(); os.kill(os.getpid(), signal.SIGINT)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode == 130
+
+
+@posix
+def test_a_terminal_gets_a_progress_bar_and_json_stays_alone_on_stdout(blobs):
+    screen, terminal = os.openpty()
+    command = [*KMB, "fit", "x.npy", "--k", "3", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as run:
+        os.close(terminal)
+        seen = b""
+        while b"Seconds" not in seen:
+            seen += os.read(screen, 1 << 16) or pytest.fail("kmb ended early")
+        assert json.loads(run.stdout.read())["best_k"] == 3
+    os.close(screen)
+    assert b"Euclidean" in seen
+    assert b"%" in seen

@@ -1,0 +1,82 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kmbackend.io import Dataset
+from kmbackend.prediction import Assignment
+from kmbackend.report import spreadsheets
+from kmbackend.report.spreadsheets import guard, guard_id, unguard_id, write_labels, write_labels_parquet
+
+
+def labelled(ids):
+    n = len(ids)
+    dataset = Dataset(list(ids), "text", ids, classes=np.array(ids, object))
+    distance = np.where(np.arange(n) == 1, np.nan, np.arange(n) / 3)
+    return dataset, Assignment(np.arange(n, dtype=np.int32), distance, np.zeros(n, np.int32), distance, "cpu")
+
+
+def read_back(ids, metric="euclidean"):
+    file = io.StringIO(newline="")
+    guarded = write_labels(*labelled(ids), metric, file)
+    return list(csv.DictReader(io.StringIO(file.getvalue(), newline=""))), guarded
+
+
+def test_ids_are_written_as_they_came(monkeypatch):
+    monkeypatch.setattr(spreadsheets, "BATCH", 4)
+    ids = [
+        "007",
+        "9007199254740993",
+        "null",
+        '"',
+        "a,b",
+        "-5",
+        "+1e3",
+        "-",
+        "=",
+        "-Xk3_a",
+        "@anna",
+        "'tis",
+        "a\rb",
+        " x",
+    ]
+    rows, guarded = read_back(ids)
+    assert [row["id"] for row in rows] == ids
+    assert guarded == 0
+    assert list(rows[0]) == ["id", "cluster", "distance", "runner_up", "margin", "class", "text"]
+    assert [row["cluster"] for row in rows] == list(map(str, range(len(ids))))
+    assert [row["distance"] for row in rows[:3]] == ["0", "", "0.666666667"]
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "+1+1", "-2+3", "@SUM(A1)", "=A1", " =1+1", "\t=1+1", "-cmd|' /c x'!A0"])
+def test_a_formula_stays_text_in_every_column(formula):
+    (row,), guarded = read_back([formula])
+    assert (row["id"], row["class"], row["text"], guarded) == ("'" + formula, "'" + formula, "'" + formula.strip(), 1)
+
+
+def test_only_ids_are_spared_for_the_sake_of_joins():
+    assert (guard_id("-abc"), guard("-abc"), guard("-1")) == ("-abc", "'-abc", "-1")
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(st.lists(st.text("=+-@'\"(,a1 \t\r\n", max_size=5), min_size=1, max_size=4))
+def test_any_id_can_be_recovered(ids):
+    rows, _ = read_back(ids)
+    assert [unguard_id(row["id"]) for row in rows] == ids
+
+
+def test_similarities_are_not_called_distances():
+    rows, _ = read_back(["a"], "cosine-similarity")
+    assert list(rows[0])[:3] == ["id", "cluster", "similarity"]
+
+
+def test_parquet_keeps_every_id_exact(tmp_path, monkeypatch):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    monkeypatch.setattr(spreadsheets, "BATCH", 2)
+    write_labels_parquet(*labelled(["007", "=1+1", "9007199254740993"]), "cosine", tmp_path / "labels.parquet")
+    table = parquet.read_table(tmp_path / "labels.parquet").to_pydict()
+    assert table["id"] == ["007", "=1+1", "9007199254740993"]
+    assert table["distance"] == [0, None, 2 / 3]
