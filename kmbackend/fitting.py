@@ -10,8 +10,7 @@ import numpy as np
 from kmbackend.backends.reference.arithmetic import unit_rows
 from kmbackend.engine.lloyd import Solution, Stop, Wave
 from kmbackend.engine.randomness import stream
-from kmbackend.engine.restarts import Progress, Restarts, search
-from kmbackend.engine.restarts import _waves as waves
+from kmbackend.engine.restarts import Progress, Restarts, search, waves
 from kmbackend.errors import InputError
 from kmbackend.options import Options, check_count
 from kmbackend.results import Run

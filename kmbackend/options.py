@@ -1,6 +1,7 @@
 """The options of a fit, checked once."""
 
 import math
+import re
 import secrets
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -14,6 +15,7 @@ METRICS = ("euclidean", "manhattan", "cosine", "cosine-similarity")
 CENTERS = ("auto", "mean", "median")
 INITS = ("k-means++", "random")
 SELECTIONS = ("objective", "f1")
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,8 @@ class Options:
             check_count("n_init", self.n_init)
         if self.n_threads is not None:
             check_count("n_threads", self.n_threads)
+        if self.memory is not None:
+            parse_size(self.memory)
         if self.sample is not None:
             check_count("sample", self.sample)
         if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < math.inf:
@@ -80,6 +84,16 @@ class Options:
             return int.from_bytes(state.bytes(8), "little")
         check_count("random_state", state, least=0)
         return int(state)
+
+
+def parse_size(size: Any) -> int:
+    """The bytes in a number, or in text such as "2GB", "1.5 GiB" or "512m"."""
+    count = float(size) if isinstance(size, Real) else math.nan
+    if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().lower())):
+        count = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    if not 1000 <= count < math.inf:
+        raise InputError(f"memory must be a size with its unit, such as 512MB or 2GB, and at least 1kB, not {size!r}")
+    return int(count)
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

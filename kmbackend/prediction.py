@@ -88,7 +88,7 @@ def _check_width(width: int, centres: Any) -> None:
 
 def _usable(centres: np.ndarray, metric: str) -> np.ndarray:
     """Centres that a user may have set: finite, and of unit length under cosine."""
-    if not np.abs(centres).max() <= LARGEST:
+    if not -LARGEST <= centres.min() <= centres.max() <= LARGEST:
         raise InputError(f"the centres have a NaN, an infinity or a value beyond {LARGEST:g}")
     if metric != "cosine":
         return centres
@@ -135,19 +135,19 @@ def _as_distance(xp: Any, costs: Array, metric: str) -> Array:
     return 1.0 - costs if metric == "cosine-similarity" else costs
 
 
-def _labels(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray]:
+def _labels(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, ...]:
     return (rows.backend.to_host(rows.nearest(centres)),)
 
 
-def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> tuple[np.ndarray]:
+def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> tuple[np.ndarray, ...]:
     backend, out = rows.backend, np.empty((rows.n, len(centres)), dtype)
-    for part in spans(rows.n, len(centres), TILE_DISTANCES):
+    for part in spans(rows.n, len(centres), max(TILE_DISTANCES, backend.tile)):
         ids = None if part == slice(0, rows.n) else np.arange(part.start, part.stop)
         out[part] = backend.to_host(_as_distance(rows.xp, rows.distances(centres, ids), metric))
     return (out,)
 
 
-def _weighted_cost(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _weighted_cost(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, ...]:
     labels = rows.nearest(centres)
     return rows.backend.to_host(labels), np.array([float(rows.xp.sum(rows.costs(centres, labels) * rows.weights))])
 

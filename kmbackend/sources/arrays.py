@@ -1,5 +1,6 @@
 """From whatever array a user holds to the two forms that back ends take: C-ordered dense, or canonical CSR."""
 
+import mmap
 import sys
 from typing import Any
 
@@ -37,8 +38,13 @@ def stored_bytes(table: Any) -> int:
 
 
 def as_table(X: Any) -> Any:
-    """X as it is if it has a 2-D shape; otherwise as an array, or an error."""
-    return X if len(getattr(X, "shape", ())) == 2 else as_matrix(X)
+    """X as it is if it has a 2-D shape; otherwise as an array, or an error. A Dask DataFrame becomes a Dask array."""
+    X = X.to_dask_array() if hasattr(type(X), "to_dask_array") else X
+    if len(getattr(X, "shape", ())) == 2:
+        return X
+    if hasattr(X, "__dask_graph__"):
+        check_table(X)  # before it is computed
+    return as_matrix(X)
 
 
 def as_matrix(X: Any, name: str = "X") -> Matrix:
@@ -72,6 +78,13 @@ def is_canonical(X: Any) -> bool:
     dtype, flags = X.dtype, X.flags
     usable = dtype.kind in "fiu" and dtype.isnative and dtype.itemsize <= 8
     return bool(usable and flags.c_contiguous and getattr(flags, "aligned", True))
+
+
+def is_mapped(X: Any) -> bool:
+    """Whether X is a view of a mapped file."""
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return isinstance(X, mmap.mmap)
 
 
 def copy_rows(X: np.ndarray, out: np.ndarray) -> None:

@@ -1,14 +1,13 @@
 """How much memory a job may take, and how it is shared out."""
 
 import math
-import re
 from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from kmbackend.errors import InputError
+from kmbackend.options import parse_size
 
 SMALL = 64 << 20  # input of this size is held in memory without asking how much is free
 LEAST = 4 << 20  # a smaller budget would only multiply blocks: the interpreter alone takes far more
@@ -18,21 +17,9 @@ TRACKED_BYTES = 12  # what its tracker keeps for each row and run
 PASSING_BYTES = 24  # what a pass takes for each row and run of the block that it is on
 
 
-def parse_size(size: Any) -> int:
-    """The bytes in a number, or in text such as "2GB", "1.5 GiB" or "512m"."""
-    count = size if isinstance(size, Real) and not isinstance(size, bool) else math.nan
-    if isinstance(size, str) and (
-        match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?", size.strip().lower())
-    ):
-        count = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
-    if not 1000 <= float(count) < math.inf:
-        raise InputError(f"memory must be a size with its unit, such as 512MB or 2GB, and at least 1kB, not {size!r}")
-    return int(float(count))
-
-
 def format_size(count: float) -> str:
     power = min(int(math.log(max(count * 1.001, 1), 1000)), 4)
-    return f"{count / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+    return f"{float(f'{count / 1000**power:.3g}'):,g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def free_memory() -> int:

@@ -3,14 +3,13 @@
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from kmbackend.errors import InputError
-from kmbackend.sources.arrays import check_table
+from kmbackend.sources.arrays import as_table, check_table
 from kmbackend.sources.budget import budget_for
 from kmbackend.sources.opening import Request, open_local
 from kmbackend.sources.shards import Shard, Shards, Spread
@@ -20,36 +19,31 @@ PERSISTED_SHARE = 0.5  # of the workers' memory; beyond it, Dask would soon spil
 
 
 @contextmanager
-def open_distributed(X: Any, request: Request) -> Iterator[Source]:
-    """A source for a Dask collection, or for shards that are marked for a cluster."""
-    if isinstance(X, Spread):
-        from kmbackend.sources.cluster import ClusterSource
+def open_chunks(X: Any, request: Request) -> Iterator[Source]:
+    """A source for a Dask array or DataFrame."""
+    opened, chunks = _open(by_rows(X), request)
+    with opened as source:
+        source.chunks = chunks
+        yield source
 
-        with closing(ClusterSource.of_shards(X, request)) as source:
-            yield source
-        return
-    X = by_rows(X)
+
+def _open(X: Any, request: Request) -> tuple[AbstractContextManager[Source], tuple[int, ...]]:
     client, held = _client(X)
     if client is None:
-        table, chunks = _oversized(X, budget_for(request.options.memory, _size(X)) / 4) or _computed(X)
-        opened = open_local(table, request)
-    else:
-        from kmbackend.sources.cluster import ClusterSource
+        shards = _oversized(X, budget_for(request.options.memory, _size(X)) / 4) or _computed(X)
+        return open_local(Shards(shards), request), tuple(map(len, shards))
+    from kmbackend.sources.cluster import ClusterSource
 
-        if not held and (lazy := _oversized(X, PERSISTED_SHARE * _cluster_memory(client))):
-            opened, chunks = closing(ClusterSource.of_shards(Spread(lazy[0], client), request)), lazy[1]
-        else:
-            spread = ClusterSource.of_array(X, client, request)
-            opened, chunks = closing(spread), spread.counts
-    with opened as local_or_spread:
-        local_or_spread.chunks = chunks
-        yield local_or_spread
+    if not held and (lazy := _oversized(X, PERSISTED_SHARE * _cluster_memory(client))):
+        return closing(ClusterSource.of_shards(Spread(Shards(lazy), client), request)), tuple(map(len, lazy))
+    source = ClusterSource.of_array(X, client, request)
+    return closing(source), source.counts
 
 
 def by_rows(X: Any) -> Any:
     """A Dask array or DataFrame as an array whose chunks are whole rows."""
-    X = X.to_dask_array() if hasattr(X, "to_dask_array") else X
-    if X.dtype != object or X.ndim != 2:
+    X = as_table(X)
+    if X.dtype != object:
         check_table(X)
     if math.isnan(X.shape[1]):
         raise InputError("the number of columns of X is unknown; call X.compute_chunk_sizes() first")
@@ -82,37 +76,33 @@ def _size(X: Any) -> float:
     return math.inf if math.isnan(X.nbytes) else X.nbytes
 
 
-def _oversized(X: Any, room: float) -> tuple[Shards, tuple[int, ...]] | None:
-    """If X takes more than `room`, its chunks as shards that are computed when read, and their lengths."""
+def _oversized(X: Any, room: float) -> list[Shard] | None:
+    """If X takes more than `room`, its chunks as shards that are computed when they are read."""
     import dask
 
     if _size(X) <= room:
         return None
     chunks = X.to_delayed().ravel().tolist()
     # What an array declares of its chunks is often wrong when they are sparse, so look at each.
-    found = dask.compute(*(dask.delayed(_describe)(chunk, place) for place, chunk in enumerate(chunks)))
-    shards = [
-        Shard(name, shape, dtype, partial(_compute, chunk), nnz)
-        for chunk, (name, shape, dtype, nnz) in zip(chunks, found, strict=True)
-    ]
-    table = Shards(shards)
-    return (table, tuple(map(len, shards))) if table.nbytes > room else None
+    found = dask.compute(*(dask.delayed(outline)(chunk, place) for place, chunk in enumerate(chunks)))
+    shards = [replace(shard, read=partial(_compute, chunk)) for chunk, shard in zip(chunks, found, strict=True)]
+    return shards if Shards(shards).nbytes > room else None
 
 
-def _computed(X: Any) -> tuple[Shards, tuple[int, ...]]:
+def _computed(X: Any) -> list[Shard]:
     import dask
 
-    shards = [as_shard(chunk, place) for place, chunk in enumerate(dask.compute(*X.to_delayed().ravel()))]
-    return Shards(shards), tuple(map(len, shards))
+    return [as_shard(chunk, place) for place, chunk in enumerate(dask.compute(*X.to_delayed().ravel()))]
 
 
 def as_shard(chunk: Any, place: int) -> Shard:
     return Shard.holding(chunk, f"chunk {place} of X")
 
 
-def _describe(chunk: Any, place: int) -> tuple[str, tuple[int, int], np.dtype, int | None]:
-    shard = as_shard(chunk, place)
-    return shard.name, shard.shape, shard.dtype, shard.nnz
+def outline(chunk: Any, place: int) -> Shard:
+    """A chunk's name, shape and type, without its rows."""
+    rows = chunk if isinstance(chunk, Shards) else as_shard(chunk, place)
+    return Shard(f"chunk {place} of X", rows.shape, rows.dtype, list, getattr(rows, "nnz", None))
 
 
 def _compute(chunk: Any) -> Any:

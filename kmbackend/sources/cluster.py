@@ -13,11 +13,10 @@ from distributed import futures_of
 from kmbackend.backends import devices
 from kmbackend.backends.protocol import Array, Centres, Matrix, Tracker
 from kmbackend.sources.arrays import as_weights, check_table, stored_values
-from kmbackend.sources.budget import LARGEST_BLOCK
 from kmbackend.sources.columns import kept_columns
 from kmbackend.sources.crew import Crew, Group, roster
 from kmbackend.sources.opening import Request
-from kmbackend.sources.shards import Shard, Shards, Spread, stack
+from kmbackend.sources.shards import Shards, Spread, stack
 from kmbackend.sources.source import ByRow, Source
 from kmbackend.sources.tracking import BlockedTracker, clusters_of, packed
 from kmbackend.sources.worker import Briefing, Call, Standing, Step
@@ -25,6 +24,7 @@ from kmbackend.sources.worker import Briefing, Call, Standing, Step
 T = TypeVar("T")
 
 PIECES_PER_WORKER = 4
+SENT_BYTES = 256 << 20  # a table up to this size is sent over the network when that helps
 
 
 class ClusterSource(Source):
@@ -33,13 +33,13 @@ class ClusterSource(Source):
     def __init__(self, crew: Crew, request: Request):
         self.crew, self.request, self.geometry = crew, request, request.geometry
         self.trackers: weakref.WeakValueDictionary[str, ClusterTracker] = weakref.WeakValueDictionary()
+        self._copy: Source | None = None
         found, used = zip(*crew.call(lambda group, in_full: Call(None, "survey")), strict=True)
-        outline = [
-            Shard(f"chunk {i} of X", shape, dtype, list, nnz) for i, (shape, dtype, nnz) in _in_order(found, True)
-        ]
+        outline = _in_order(found)
         table = Shards(outline)
         check_table(table)
-        (self.n, self.n_features), self.dtype, self.counts = table.shape, table.dtype, tuple(map(len, outline))
+        (self.n, self.n_features), self.dtype, self.sparse = table.shape, table.dtype, table.sparse
+        self.counts, self._size = tuple(map(len, outline)), table.nbytes
         self._starts = np.cumsum([0, *self.counts]).tolist()
         self.sample_weight = as_weights(request.sample_weight, self.n)
         self.columns = kept_columns(used, self.n_features, request.keep) if table.sparse else None
@@ -63,7 +63,7 @@ class ClusterSource(Source):
     def of_shards(cls, table: Spread, request: Request) -> Self:
         """Workers read large files for themselves. Small tables, and rows in this process's memory, are sent."""
         pieces = table.cut(table.nbytes / len(roster(table.client)) / PIECES_PER_WORKER)
-        send = table.nbytes <= LARGEST_BLOCK or any(shard.storage == "held" for shard in table.parts)
+        send = table.nbytes <= SENT_BYTES or any(shard.storage == "held" for shard in table.parts)
         return cls(Crew(table.client, pieces, [len(piece) for piece in pieces], send), request)
 
     def call(self, request: Callable[[Group, bool], tuple[Any, ...]], brief: bool = False) -> list[Any]:
@@ -108,6 +108,11 @@ class ClusterSource(Source):
             return "stored", np.concatenate(list(own))
 
         return stack(_in_order(self.call(request)))
+
+    def nearby(self) -> Source:
+        if self._copy is None and self._size <= min(SENT_BYTES, self.spare):
+            self._copy = self.subset(np.arange(self.n), self.sample_weight)
+        return self._copy or self
 
     def track(self, offsets: np.ndarray) -> Tracker:
         return ClusterTracker(self, offsets)
@@ -164,7 +169,6 @@ class ClusterTracker(BlockedTracker):
         return total
 
 
-def _in_order(answers: Any, numbered: bool = False) -> list[Any]:
-    """The workers' lists of (number, result) as one list, by number."""
-    pairs = sorted((pair for answer in answers for pair in answer), key=itemgetter(0))
-    return pairs if numbered else [result for _, result in pairs]
+def _in_order(answers: Any) -> list[Any]:
+    """The results in the workers' lists of (number, result), by number."""
+    return [result for _, result in sorted((pair for answer in answers for pair in answer), key=itemgetter(0))]

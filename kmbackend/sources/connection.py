@@ -53,11 +53,10 @@ def local_cluster(workers: int, n_threads: int | None = None) -> Any:
 
     return LocalCluster(
         n_workers=workers,
-        threads_per_worker=max(1, (n_threads or CPU_COUNT) // workers),
+        threads_per_worker=max(1, (n_threads or CPU_COUNT) // max(workers, 1)),
         host=LOOPBACK,
         dashboard_address=None,
         worker_dashboard_address=f"{LOOPBACK}:0",
-        dashboard=False,
         scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
         memory_limit=0,  # Dask would count the pages of mapped files; the `memory` option bounds the rest
         silence_logs=logging.CRITICAL,

@@ -17,6 +17,8 @@ from kmbackend.sources.arrays import (
     as_weights,
     check_table,
     gpu_index,
+    is_canonical,
+    is_mapped,
     stored_bytes,
     stored_values,
     to_host,
@@ -30,6 +32,7 @@ from kmbackend.sources.streamed import StreamedSource
 
 # How much longer the reference takes over a value when it cannot use a matrix product.
 MANHATTAN_WORK = 8
+MEDIAN_ROW_BYTES = 128  # a row's share of the budget, at which one block has room for a run and its medians
 
 
 class Request(NamedTuple):
@@ -72,41 +75,61 @@ def open_source(
     """
     work = centres * (MANHATTAN_WORK if options.metric == "manhattan" else 1)
     request = Request(options, geometry_of(options), sample_weight, work, keep, fitting)
-    if isinstance(X, Spread) or is_dask(X):
-        from kmbackend.sources.chunks import open_distributed
+    if isinstance(X, Spread):
+        from kmbackend.sources.cluster import ClusterSource
 
-        return open_distributed(X, request)
+        return closing(ClusterSource.of_shards(X, request))
+    if is_dask(X):
+        from kmbackend.sources.chunks import open_chunks
+
+        return open_chunks(X, request)
     return open_local(X, request)
 
 
 @contextmanager
 def open_local(X: Any, request: Request) -> Iterator[Source]:
+    """A source in this process."""
     options, gpu = request.options, gpu_index(X)
     with _on_card(gpu):
         table = X if isinstance(X, Shards) else as_numbers(X)
         check_table(table)
-        (n, width), size = table.shape, stored_bytes(table)
-        weights = as_weights(request.sample_weight, n)
-        sparse = hasattr(table, "tocsr")  # and so already in memory, where blocks of it would be copies
-        budget = (
-            math.inf if gpu is not None or (sparse and options.memory is None) else budget_for(options.memory, size)
-        )
-        work = stored_values(table) * request.work
-        with closing(devices.choose(options.device, options.n_threads, work, gpu, request.fitting)) as backend:
-            room = None if gpu is not None else getattr(backend, "room", lambda: None)()
-            if size + (ROW_BYTES + PASSING_BYTES) * n > min(budget, room or math.inf) / 2:
+        weights, work = as_weights(request.sample_weight, table.shape[0]), stored_values(table) * request.work
+        with devices.choose(options.device, options.n_threads, work, gpu, request.fitting) as backend:
+            budget = math.inf if gpu is not None else budget_for(options.memory, stored_bytes(table))
+            if gpu is not None or _fits(table, budget, backend.room(), request):
+                yield _load(table, weights, backend, budget, request, gpu)
+            else:
                 with closing(_stream(Shards.of(table), weights, backend, budget, request)) as source:
                     yield source
-                return
-            matrix, columns = table.load() if isinstance(table, Shards) else as_matrix(table), None
-            if hasattr(matrix, "tocsr"):
-                columns = kept_columns([used_columns(matrix)], width, request.keep)
-                matrix = narrow(matrix, columns)
-            if gpu is not None and backend.name == "cpu":
-                matrix = to_host(matrix)
-            spare = budget / 4 if backend.name == "cpu" else math.inf
-            backend.cache_bytes = spare
-            yield MemorySource(backend.load(matrix, weights, request.geometry), weights, width, columns, gpu, spare)
+
+
+def _fits(table: Any, budget: float, room: int | None, request: Request) -> bool:
+    """Whether host rows can be one block, given the host's budget and the free memory of a card, if there is one."""
+    n = table.shape[0]
+    size = stored_bytes(table) + (ROW_BYTES + PASSING_BYTES) * n
+    if room is not None and size > room / 2:
+        return False
+    if size <= budget / 2 or (hasattr(table, "tocsr") and request.options.memory is None):
+        return True
+    if not (isinstance(table, np.ndarray) and is_canonical(table)):
+        return False
+    # Such rows are read where they lie. One block gives up some sharing between runs, but needs no counting passes.
+    cached = not is_mapped(table) or size < free_memory()
+    return room is not None or (request.geometry.center == "median" and cached and MEDIAN_ROW_BYTES * n <= budget)
+
+
+def _load(
+    table: Any, weights: np.ndarray | None, backend: Backend, budget: float, request: Request, gpu: int | None
+) -> MemorySource:
+    matrix, width, columns = table.load() if isinstance(table, Shards) else as_matrix(table), table.shape[1], None
+    if hasattr(matrix, "tocsr"):
+        columns = kept_columns([used_columns(matrix)], width, request.keep)
+        matrix = narrow(matrix, columns)
+    spare = math.inf
+    if backend.name == "cpu":
+        matrix, spare = to_host(matrix), budget / 4
+        backend.cache_bytes = spare
+    return MemorySource(backend.load(matrix, weights, request.geometry), weights, width, columns, gpu, spare)
 
 
 def _on_card(gpu: int | None) -> AbstractContextManager[Any]:
@@ -125,7 +148,5 @@ def _stream(
     limits = Limits(budget if budget < math.inf else free / 2, free, request.fitting)
     shelf = Shelf(backend, request.geometry, [Segment(0, table, weights)], columns, limits)
     source = StreamedSource(shelf, table, weights)
-    source.notes = (
-        f"the rows were streamed in {len(shelf.blocks)} blocks, within {format_size(shelf.budget)} of memory",
-    )
+    source.notes = (f"the rows were streamed in {len(shelf.blocks)} blocks, within {format_size(shelf.budget)}",)
     return source

@@ -17,6 +17,7 @@ from kmbackend.sources.arrays import (
     check_table,
     copy_rows,
     is_canonical,
+    is_mapped,
     to_host,
 )
 from kmbackend.sources.budget import require
@@ -60,6 +61,11 @@ class Shard:
 
     def __len__(self) -> int:
         return self.shape[0] if self.span is None else len(self.span)
+
+    @property
+    def paged(self) -> bool:
+        """Whether the rows are in a mapped file."""
+        return self.storage == "mapped" or (self.storage == "held" and is_mapped(self.read()))
 
     def part(self, start: int, stop: int) -> "Shard":
         return replace(self, span=(self.span or range(self.shape[0]))[start:stop])
@@ -132,7 +138,7 @@ class Shards:
     def __getitem__(self, which: Any) -> Matrix:
         """A slice of the rows, or the rows with the given numbers, in memory."""
         ids = np.arange(*which.indices(len(self))) if isinstance(which, slice) else np.asarray(which)
-        if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        if isinstance(which, tuple) or ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
             raise IndexError("shards take a slice or a 1-D array of row numbers")
         if ids.size and not -len(self) <= ids.min() <= ids.max() < len(self):
             raise IndexError(f"a row number is outside the {len(self)} rows")

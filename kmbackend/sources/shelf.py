@@ -89,7 +89,7 @@ class Shelf:
             copies = (0 if in_place else 1) + (SPARSE_COPIES - 1 if table.sparse else 0)
             cost = ROW_BYTES * block.n + copies * table.nbytes
             maps += table.direct and table.parts[0].storage == "mapped"
-            mapped -= table.nbytes if in_place else 0
+            mapped -= table.nbytes if in_place and (table.parts[0].paged or not table.direct) else 0
             if taken + cost > budget or mapped < 0 or (maps > OPEN_MAPS and in_place):
                 break
             block.resident, taken = True, taken + cost

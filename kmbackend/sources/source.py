@@ -13,9 +13,11 @@ import numpy as np
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows, Tracker
 from kmbackend.backends.reference import is_sparse
+from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.summary import Summary
 from kmbackend.errors import InputError
-from kmbackend.sources.arrays import LARGEST, send_back
+from kmbackend.sources.arrays import LARGEST, send_back, to_host
+from kmbackend.sources.spool import Spool
 
 T = TypeVar("T")
 
@@ -54,6 +56,7 @@ class Source(ABC):
     n_features: int  # the columns of the input
     columns: np.ndarray | None  # which those are; None if all
     dtype: np.dtype
+    sparse: bool
     sample_weight: np.ndarray | None
     gpu: int | None = None  # the card that the input came on, to which arrays go back
     chunks: tuple[int, ...] | None = None  # the row chunks, if the input is a Dask array
@@ -90,17 +93,26 @@ class Source(ABC):
         return self.backend.load(self.stored(ids), weights, self.geometry)
 
     def subset(self, ids: np.ndarray, weights: np.ndarray | None = None) -> "Source":
-        """The given rows (ascending) with these weights, as a source in memory."""
-        rows = self.backend.load(self.stored(ids), weights, self.geometry)
+        """The given rows (ascending) with these weights, as a source of one block in this process."""
+        rows = self.backend.load(self._held(ids), weights, self.geometry)
         return MemorySource(rows, weights, self.n_features, self.columns, self.gpu, self.spare)
+
+    def nearby(self) -> "Source":
+        """The same rows, in this process if they are far away but small: for work that makes many short passes."""
+        return self
+
+    def _held(self, ids: np.ndarray) -> Matrix:
+        """`stored`, with dense rows in a temporary file if they are more than is spare."""
+        row_bytes = self.d * self.dtype.itemsize
+        if self.sparse or len(ids) * row_bytes <= self.spare or not (spool := Spool.open(len(ids) * row_bytes)):
+            return self.stored(ids)
+        with closing(spool):
+            parts = (to_host(self.stored(ids[part])) for part in spans(len(ids), row_bytes, int(self.spare / 4)))
+            return spool.join(parts, (len(ids), self.d), self.dtype)
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         """A per-row result that will be held for long: as it is, or in a temporary file if memory is tight."""
-        if KEPT_ARRAYS * array.nbytes <= self.spare:
-            return array
-        from kmbackend.sources.spool import Spool
-
-        if (spool := Spool.open(array.nbytes)) is None:
+        if KEPT_ARRAYS * array.nbytes <= self.spare or not (spool := Spool.open(array.nbytes)):
             return array
         with closing(spool):
             return np.asarray(spool.put(np.ascontiguousarray(array)))
@@ -167,7 +179,7 @@ class MemorySource(Source):
         self.rows, self.sample_weight = rows, sample_weight
         self.backend, self.geometry, self.n, self.d = rows.backend, rows.geometry, rows.n, rows.d
         self.n_features, self.columns, self.gpu, self.spare = n_features, columns, gpu, spare
-        dtype = rows.matrix.dtype
+        dtype, self.sparse = rows.matrix.dtype, is_sparse(rows.matrix)
         self.dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(str(dtype).rpartition(".")[2])
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:

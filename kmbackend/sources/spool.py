@@ -4,6 +4,8 @@ import mmap
 import os
 import shutil
 import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -38,22 +40,28 @@ class Spool:
             copy = type(matrix)(matrix.shape, dtype=matrix.dtype)
             copy.data, copy.indices, copy.indptr = parts  # the constructor would copy views of a larger buffer
             return copy
-        start = -(-self._end // ALIGNMENT) * ALIGNMENT
-        if start + matrix.nbytes > len(self._map):
-            return matrix
-        try:
-            # Through the file, where a full disk is an error. Through the map it would be a crash.
-            self._file.seek(start)
-            self._file.write(matrix.data)
-            self._file.flush()
-        except OSError as error:
-            raise DeviceError(f"cannot write to {self.folder} ({error.strerror}); set TMPDIR to another disk") from None
-        self._end = start + matrix.nbytes
-        return np.frombuffer(self._map, matrix.dtype, matrix.size, start).reshape(matrix.shape)
+        fits = self._end + ALIGNMENT + matrix.nbytes <= len(self._map)
+        return self.join([matrix], matrix.shape, matrix.dtype) if fits else matrix
+
+    def join(self, parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """C-ordered arrays, copied to the file one after another, as one array."""
+        start = self._file.seek(-(-self._end // ALIGNMENT) * ALIGNMENT)
+        for part in parts:
+            try:
+                # Through the file, where a full disk is an error. Through the map it would be a crash.
+                self._file.write(part.data)
+                self._file.flush()
+            except OSError as error:
+                raise DeviceError(
+                    f"cannot write to {self.folder} ({error.strerror}); set TMPDIR to a disk with room"
+                ) from None
+        self._end = self._file.tell()
+        return np.ndarray(shape, dtype, self._map, start)
 
     def close(self) -> None:
         """Take no more arrays. Those already there stay valid."""
-        self._file.close()
+        with suppress(OSError):  # of a write that has already been reported
+            self._file.close()
 
 
 def _on_disk(folder: str) -> bool:

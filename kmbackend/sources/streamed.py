@@ -18,7 +18,7 @@ class StreamedSource(Source):
     def __init__(self, shelf: Shelf, table: Any, sample_weight: np.ndarray | None):
         self.shelf, self.sample_weight = shelf, sample_weight
         self.backend, self.geometry, self.columns, self.d = shelf.backend, shelf.geometry, shelf.columns, shelf.d
-        (self.n, self.n_features), self.dtype = table.shape, table.dtype
+        (self.n, self.n_features), self.dtype, self.sparse = table.shape, table.dtype, table.sparse
         self.spare, self._footprint = shelf.spare, shelf.footprint
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:

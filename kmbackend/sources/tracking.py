@@ -122,7 +122,7 @@ class ParkedTracker(UpdatingTracker, BlockTracker):
         return self._shelf.rows(self._index)
 
     @property
-    def labels(self) -> Array:  # type: ignore[override]
+    def labels(self) -> Array:
         return self.backend.xp.stack([self._stacked(run, int(self.offsets[run])) for run in range(len(self._saved))])
 
     def run_labels(self, run: int) -> Array:

@@ -3,8 +3,8 @@
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from kmbackend.backends.protocol import Centres, Geometry, Matrix
 from kmbackend.errors import DeviceError, InputError
 from kmbackend.sources.arrays import gpu_index, stored_values
 from kmbackend.sources.budget import LEAST, Footprint, budget_for, free_memory
-from kmbackend.sources.chunks import as_shard
+from kmbackend.sources.chunks import as_shard, outline
 from kmbackend.sources.columns import used_columns
-from kmbackend.sources.shards import Shards
+from kmbackend.sources.shards import Shard, Shards
 from kmbackend.sources.shelf import Limits, Segment, Shelf
 from kmbackend.sources.tracking import Ledger, clusters_of, packed
 
@@ -85,7 +85,7 @@ class Call:
 class Account:
     ledger: Ledger
     centres: Centres
-    version: int = field(default=0)
+    version: int = 0
 
 
 def serve(post: "Post", call: Call) -> Any:
@@ -99,6 +99,8 @@ def serve(post: "Post", call: Call) -> Any:
         return Forgotten()
     except (InputError, DeviceError) as error:
         return Refusal(error)
+    except MemoryError as error:
+        return Refusal(DeviceError(f"a Dask worker or its card ran out of memory ({error}); lower `memory` or k"))
 
 
 class Post:
@@ -119,13 +121,12 @@ class Post:
         ]
         return self.pieces
 
-    def survey(self) -> tuple[list[tuple[int, Any]], np.ndarray]:
-        """Each piece's place and (shape, type, non-zeros), and the columns that the sparse ones use."""
+    def survey(self) -> tuple[list[tuple[int, Shard]], np.ndarray]:
+        """Each piece's place and outline, and the columns that the sparse ones use."""
         tables, used = self._tables(), np.empty(0, np.int64)
         for block in (block for table in tables if table.sparse for block in table.blocks()):
             used = np.union1d(used, used_columns(block))
-        facts = [(table.shape, table.dtype, getattr(table, "nnz", None)) for table in tables]
-        return list(zip(self.places, facts, strict=True)), used
+        return [(place, outline(table, place)) for place, table in zip(self.places, tables, strict=True)], used
 
     def brief(self, briefing: Briefing) -> None:
         pieces = zip(briefing.starts, self._tables(), briefing.weights, strict=True)
@@ -137,11 +138,10 @@ class Post:
         gpu = gpu_index(first.read()) if first.storage == "held" else None
         with ExitStack() as stack:
             backend = stack.enter_context(
-                closing(devices.choose(briefing.device, briefing.threads, work, gpu, briefing.fitting))
+                devices.choose(briefing.device, briefing.threads, work, gpu, briefing.fitting)
             )
-            self._shelf = stack.enter_context(
-                closing(Shelf(backend, briefing.geometry, segments, briefing.columns, _limits(briefing)))
-            )
+            self._shelf = Shelf(backend, briefing.geometry, segments, briefing.columns, _limits(briefing))
+            stack.callback(self._shelf.close)
             weakref.finalize(self, stack.pop_all().close)
 
     @property

@@ -1,0 +1,198 @@
+"""A real cluster of worker processes, on loopback."""
+
+import gc
+import os
+import signal
+import socket
+import time
+from contextlib import closing
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import scipy.sparse as sp
+from distributed import Client, get_task_stream
+
+import kmbackend as kmb
+from kmbackend import prediction
+from kmbackend.engine.lloyd import Wave
+from kmbackend.options import Options
+from kmbackend.sources import open_source
+from kmbackend.sources.connection import connect, local_cluster
+from kmbackend.sources.shards import Shard, Shards
+from tests.sources.cases import GEOMETRIES, assert_same_run, blobs, chunked, pieces
+
+QUICK = {"n_init": 2, "refine": False, "max_iter": 4}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster(2, 2) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2, timeout=30)
+        yield client
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES[:3], ids=lambda options: options["metric"])
+def test_a_sweep_gives_the_result_in_memory(client, layout, geometry):
+    X, rng = layout(blobs()), np.random.default_rng(1)
+    options = {"y": rng.integers(3, size=600), "sample_weight": rng.integers(0, 4, 600) / 10, **QUICK, **geometry}
+    for run, expected in zip(kmb.sweep(chunked(X), [1, 4], **options), kmb.sweep(X, [1, 4], **options), strict=True):
+        assert "the rows were on 2 Dask workers" in run.notes
+        assert isinstance(run.labels, da.Array)
+        assert_same_run(run, expected)
+
+
+def test_refinement_and_empty_clusters(client):
+    X = blobs()
+    options = {"init": np.vstack([X[:3], np.full(8, 99)]), "refine": True}
+    assert_same_run(kmb.fit(da.from_array(X, (170, 3)), 4, **options), kmb.fit(X, 4, **options))
+
+
+def test_unknown_chunk_sizes_and_a_sample(client):
+    X = blobs()
+    lazy = da.from_array(X, (100, -1))
+    found = kmb.fit(lazy[lazy[:, 0] > 0], 3, sample=80, **QUICK)
+    assert_same_run(found, kmb.fit(X[X[:, 0] > 0], 3, sample=80, **QUICK))
+
+
+def test_a_data_frame(client):
+    import dask.dataframe as dd
+
+    X = blobs()
+    frame = dd.from_pandas(pd.DataFrame(X, columns=list("abcdefgh")), npartitions=3)
+    assert_same_run(kmb.fit(frame, 3, **QUICK), kmb.fit(X, 3, **QUICK))
+
+
+def test_an_iteration_is_one_task_a_worker_and_moves_no_rows(client):
+    X = blobs(40_000, 50)
+
+    def received():
+        return sum(client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total).values())
+
+    with open_source(da.from_array(X, (5000, -1)), Options()) as source:
+        wave, before = Wave(source, [X[:2], X[:5]]), received()
+        with get_task_stream(client) as stream:
+            wave.converge(3, 0)
+        assert len(stream.data) == 2 * 4
+        assert received() == before
+
+
+def test_workers_are_left_empty(client):
+    kmb.KMeans(2, max_iter=2, refine=False).fit(chunked(blobs()))
+    gc.collect()
+    deadline = time.monotonic() + 20
+    while any(client.has_what().values()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not any(client.has_what().values())
+
+
+def test_an_array_beyond_the_workers_memory_is_computed_as_it_is_read(client, monkeypatch):
+    monkeypatch.setattr("kmbackend.sources.chunks._cluster_memory", lambda client: 1000)
+    monkeypatch.setattr(client, "persist", None)
+    X = blobs()
+    assert_same_run(kmb.fit(chunked(X), 3, **QUICK), kmb.fit(X, 3, **QUICK))
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ([np.ones((3, 4)), np.ones((3, 5))], "chunk 1 of X has 5 columns, but chunk 0 of X has 4"),
+        ([np.ones((3, 4)), sp.csr_array(np.ones((3, 4)))], "chunk 0 of X is dense, but chunk 1 of X is sparse"),
+        ([np.ones((3, 4)), np.full((3, 4), np.inf)], "row 3, column 0 of X is infinity"),
+    ],
+)
+def test_bad_chunks_are_named(client, parts, message):
+    X = da.concatenate([da.from_delayed(dask.delayed(part), (3, 4), float) for part in parts])
+    with pytest.raises(kmb.InputError, match=message):
+        kmb.fit(X, 2)
+
+
+def test_workers_read_large_files_for_themselves(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("kmbackend.sources.cluster.SENT_BYTES", 0)
+    X, paths = blobs(), [tmp_path / "a.npy", tmp_path / "b.npy"]
+    for path, part in zip(paths, pieces(X, [0, 250, 600]), strict=True):
+        np.save(path, part)
+    table = Shards(Shard.of(np.load(path, mmap_mode="r"), path.name) for path in paths)
+    with connect(cluster.scheduler_address) as spread:
+        run = kmb.fit(spread(table), 3, **QUICK)
+        assert isinstance(run.labels, np.ndarray)
+        assert_same_run(run, kmb.fit(X, 3, **QUICK))
+        np.testing.assert_array_equal(prediction.assign(spread(table), run.centers, Options()).labels, run.labels)
+        os.truncate(paths[1], 1000)
+        with pytest.raises(kmb.InputError, match=r"b\.npy cannot be read"):
+            kmb.fit(spread(table), 3)
+
+
+def test_a_worker_that_forgets_is_told_again(client):
+    X = blobs()
+    with open_source(chunked(X), Options()) as source, open_source(X, Options()) as local:
+        waves = [Wave(each, [X[:2], X[:5]]) for each in (source, local)]
+        for _ in range(2):
+            for wave in waves:
+                wave.converge(2, 0)
+            client.run(_spill)
+        for run in range(2):
+            np.testing.assert_array_equal(waves[0].labels(run), waves[1].labels(run))
+
+
+def _spill(dask_worker):
+    import pickle
+
+    for key in [key for key in dask_worker.data if "kmbackend-post" in str(key)]:
+        dask_worker.data[key] = pickle.loads(pickle.dumps(dask_worker.data[key]))
+
+
+def test_nothing_listens_beyond_loopback(client):
+    processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
+    sockets = [each for process in processes for each in process.net_connections() if each.status == "LISTEN"]
+    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+
+
+def test_an_unreachable_scheduler(monkeypatch):
+    monkeypatch.setattr("kmbackend.sources.connection.CONNECT_SECONDS", 0.2)
+    with closing(socket.socket()) as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        with pytest.raises(kmb.DeviceError, match=f"no Dask scheduler answers at {address}"), connect(address):
+            pass
+
+
+def test_a_scheduler_without_workers(monkeypatch):
+    monkeypatch.setattr("kmbackend.sources.crew.PATIENCE_SECONDS", 0.1)
+    refusal = pytest.raises(kmb.DeviceError, match="has no workers")
+    with local_cluster(0) as empty, connect(empty.scheduler_address) as spread, refusal:
+        kmb.fit(spread(blobs()), 2)
+
+
+@pytest.mark.parametrize(("scheduler", "workers"), [("tcp://127.0.0.1:1", 2), (None, 0)])
+def test_bad_cluster_options(scheduler, workers):
+    with pytest.raises(kmb.InputError, match="workers"), connect(scheduler, workers):
+        pass
+
+
+@pytest.mark.parametrize("sent", [False, True], ids=["chunks", "sent-rows"])
+def test_losing_a_worker_in_the_middle_changes_no_label(cluster, client, sent):
+    X, calls, ended = blobs(), [], []
+    options = {"n_init": 2, "refine": False, "tol": 0}
+
+    def progress(finished, total):
+        calls.append(finished)
+        if len(calls) == 5:
+            ended.append(min(client.run(os.getpid).values()))
+            os.kill(ended[0], signal.SIGKILL)
+
+    with connect(cluster.scheduler_address) as spread:
+        found = kmb.sweep(spread(X) if sent else chunked(X), [2, 6], progress=progress, **options)
+    assert len(calls) > 7
+    assert ended[0] not in client.run(os.getpid).values()
+    for run, expected in zip(found, kmb.sweep(X, [2, 6], **options), strict=True):
+        assert_same_run(run, expected)

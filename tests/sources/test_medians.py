@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from kmbackend.backends.protocol import Centres
+from kmbackend.options import Options
+from kmbackend.sources import open_source
+from tests import oracle
+from tests.sources.cases import encoded, pieces
+
+pytestmark = pytest.mark.usefixtures("small_budgets", "no_spool")
+
+
+def awkward_columns(rng, n):
+    return np.column_stack(
+        [
+            rng.normal(size=n),
+            np.sort(rng.normal(size=n)),
+            rng.integers(0, 2, n),
+            rng.integers(-2, 3, n),
+            np.where(np.arange(n) % 2, 1.0, -1.0) * rng.random(n),  # blocks split evenly, far from the middle
+            1 + rng.integers(0, 9, n) * 2.0**-52,
+            rng.lognormal(0, 12, n) * rng.choice([-1, 1], n),
+            np.where(rng.random(n) < 0.5, 0, rng.random(n)),
+            np.full(n, -3.5),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_medians_over_blocks_are_those_of_repeated_rows(backend, layout, seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.choice([24, 61, 400]))
+    X, repeats = awkward_columns(rng, n), rng.integers(0, 4, n) if seed % 2 else np.ones(n, int)
+    cuts = [0, *np.sort(rng.integers(0, n // 2, 5)) * 2, n]
+    starts = [X[:1], X[:2], np.vstack([X[2:5], np.full(9, 1e60)])]
+    options = Options("manhattan", memory=1000)
+    with open_source(encoded(pieces(layout(X), cuts)), options, repeats / 10 if seed % 2 else None) as source:
+        host, centres = source.backend.to_host, Centres.stack(source.backend, starts)
+        tracker, live = source.track(centres.offsets), source.backend.asarray(np.ones(3, bool))
+        tracker.assign(centres, live)
+        labels = [np.concatenate(tracker.map(_labels, run)) for run in range(3)]
+        tracker.update(centres, live)
+        found = [host(centres.of(run)) for run in range(3)]
+    for start, own, medians in zip(starts, labels, found, strict=True):
+        for j, old in enumerate(start):
+            rows = np.repeat(X, repeats * (own == j), axis=0)
+            np.testing.assert_array_equal(medians[j], oracle.centre(rows, "manhattan") if len(rows) else old)
+
+
+def _labels(block, run):
+    return block.backend.to_host(block.run_labels(run))
