@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from kmbackend.backends.protocol import Array, BlockTracker, Centres
-from kmbackend.backends.reference.tracker import mean_centres
+from kmbackend.backends.reference.tracker import limb_sum, mean_centres
 from kmbackend.engine.empty import refill
 from kmbackend.sources import Source
 
@@ -59,30 +59,42 @@ class Wave:
         while remaining := int(xp.count_nonzero(live)):
             if report:
                 report(self.size - remaining)
-            for _ in range(tracker.stride):
+            for _ in range(min(tracker.stride, max_iter + 1)):
                 tracker.assign(centres, live)
                 starved = live & tracker.starved()
                 # A run that was told to stop has now had its last assignment.
                 moving = live & ~starved & (stop == 0)
                 shift = tracker.update(centres, moving)
                 n_iter += xp.astype(moving, xp.int64)
-                stop[moving & (n_iter >= max_iter)] = int(Stop.MAX_ITER)
-                stop[moving & (shift <= least_shift)] = int(Stop.TOL)
-                stop[moving & (shift == 0)] = int(Stop.STABLE)
+                stop = xp.where(moving & (n_iter >= max_iter), int(Stop.MAX_ITER), stop)
+                stop = xp.where(moving & (shift <= least_shift), int(Stop.TOL), stop)
+                stop = xp.where(moving & (shift == 0), int(Stop.STABLE), stop)
                 live = starved | (moving & (shift > 0))
             for run in np.flatnonzero(host(starved)).tolist():
                 if not refill(self.source, tracker, centres, run):
                     live[run], stop[run] = False, int(Stop.FEW_DISTINCT_ROWS)
                 else:
                     stop[run] = int(Stop.RUNNING if n_iter[run] < max_iter else Stop.MAX_ITER)
-        self.n_iter, self.stop = self.n_iter + host(n_iter), host(stop)
+        self.n_iter, self.stop = host(n_iter), host(stop)
 
     def objectives(self) -> np.ndarray:
         """Each run's weighted sum of costs."""
         return np.sum(self.tracker.map(_objectives, self.centres.values), axis=0)
 
     def labels(self, run: int) -> np.ndarray:
-        return np.concatenate(self.tracker.map(_labels, run))
+        return joined(self.tracker.map(_labels, run))[0]
+
+    def labels_at(self, ids: np.ndarray) -> np.ndarray:
+        """The (runs, len(ids)) labels of some rows (ascending)."""
+        return joined(self.tracker.map(_labels_at, ids))[0].T
+
+    def sizes(self) -> np.ndarray:
+        """How firmly each centre stands: its cluster's weight, or under cosine the length of its sum."""
+        host, totals = self.backend.to_host, self.tracker.totals
+        if self.source.geometry.metric != "cosine":
+            return host(limb_sum(totals.mass))
+        sums = limb_sum(totals.sums)
+        return np.sqrt(host(self.backend.xp.einsum("kd,kd->k", sums, sums)))
 
     def solution(self, run: int, objective: float) -> Solution:
         source, host, totals, span = self.source, self.backend.to_host, self.tracker.totals, self.centres.span(run)
@@ -90,7 +102,7 @@ class Wave:
         if source.geometry.center == "mean" and source.sample_weight is None:
             sums, mass = totals.sums[span, ...], totals.mass[span, ...]
             means = host(mean_centres(self.backend.xp, "euclidean", sums, mass, centres))
-        labels = self.labels(run)
+        labels = source.keep(self.labels(run))
         return Solution(np.array(host(centres)), labels, float(objective), int(self.n_iter[run]), stop, means)
 
 
@@ -107,5 +119,12 @@ def _objectives(block: BlockTracker, centres: Array) -> np.ndarray:
     return rows.backend.to_host(rows.xp.sum(costs, axis=1))
 
 
-def _labels(block: BlockTracker, run: int) -> np.ndarray:
-    return block.backend.to_host(block.run_labels(run))
+def _labels(block: BlockTracker, run: int) -> tuple[np.ndarray]:
+    return (block.backend.to_host(block.run_labels(run)),)
+
+
+def _labels_at(block: BlockTracker, ids: np.ndarray) -> tuple[np.ndarray]:
+    backend, labels, start = block.backend, block.labels, block.rows.start
+    own = ids[(ids >= start) & (ids < start + labels.shape[1])] - start
+    found = backend.to_host(labels[:, backend.asarray(own)]).T
+    return (np.where(found < 0, found, found - block.offsets[:-1].astype(found.dtype)),)

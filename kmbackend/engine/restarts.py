@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -53,13 +54,16 @@ def search(
         if progress:
             progress(max(done + finished, 0), len(plan))
 
-    for runs in _waves(source, plan):
+    for runs in waves(source, plan):
         report()
         wave = Wave(source, _starts(seeder, runs) if seeder else [given])
         wave.converge(options.max_iter, options.tol, report)
         objectives = wave.objectives().tolist()
         for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
-            standings[k].enter(wave, {run: objectives[run] for run in group}, witnesses)
+            standings[k].enter(wave, {run: objectives[run] for run in group})
+        if witnesses is not None:
+            for (k, _), labels in zip(runs, wave.labels_at(witnesses), strict=True):
+                standings[k].witnesses.append(labels.copy())
         done += len(runs)
         del wave  # before the next one takes its memory
     if options.refines:
@@ -83,17 +87,14 @@ class _Standings:
         self.witnesses: list[np.ndarray] = []
         self._least, self._rank = np.inf, (np.inf, np.inf)
 
-    def enter(self, wave: Wave, objectives: dict[int, float], witnesses: np.ndarray | None) -> None:
-        """Take in some of a wave's runs. Only the winners' centres are copied."""
+    def enter(self, wave: Wave, objectives: dict[int, float]) -> None:
+        """Take in some of a wave's runs. Only the winners are copied from the device."""
         lowest = chosen = None
         for run, objective in objectives.items():
-            labels = wave.labels(run)
             self.objectives.append(objective)
-            if witnesses is not None:
-                self.witnesses.append(labels[witnesses])
             if objective * (1 + TIE) < self._least:
                 self._least, lowest = objective, run
-            if self._leads(labels, objective):
+            if self._leads(partial(wave.labels, run), objective):
                 chosen = run
         if lowest is not None:
             self.lowest = wave.solution(lowest, objectives[lowest])
@@ -101,19 +102,20 @@ class _Standings:
             self.chosen = self.lowest if chosen == lowest else wave.solution(chosen, objectives[chosen])
 
     def offer(self, solution: Solution) -> None:
-        if self._leads(solution.labels, solution.objective):
+        if self._leads(lambda: solution.labels, solution.objective):
             self.chosen = solution
 
-    def _leads(self, labels: np.ndarray, objective: float) -> bool:
+    def _leads(self, labels: Callable[[], np.ndarray], objective: float) -> bool:
         """Whether this beats all before it; if so, it is now the one to beat."""
-        lack = -self.merit(labels) if self.merit else 0.0
+        lack = -self.merit(labels()) if self.merit else 0.0
         leads = (lack, objective * (1 + TIE)) < self._rank
         if leads:
             self._rank = lack, objective
         return leads
 
 
-def _waves(source: Source, plan: list[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
+def waves(source: Source, plan: list[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
+    """The planned (k, restart) runs, in groups that fit in memory together."""
     wave: list[tuple[int, int]] = []
     filled = 0.0
     for k, restart in plan:

@@ -6,60 +6,70 @@ strong for short documents and small clusters. Here each row is judged with that
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, BlockTracker, Totals
-from kmbackend.backends.reference.tracker import limb_sum, mean_centres
+from kmbackend.backends.protocol import BlockTracker, Centres
 from kmbackend.engine.lloyd import Wave, joined
 from kmbackend.engine.seeding import TIE
 
+HEATS = (16.0, 10.0, 6.0, 4.0, 2.5, 1.5)
+HOT_SHARE, COLD_SHARE = 0.5, 0.8  # of the rows that would gain, how many move in a step
+FROZEN = 0.02  # if a smaller share of the rows would move at the highest heat, annealing is skipped
+SETTLED = 2e-5  # a step that offers less than this share of an average cluster's cost is the last
 
-def move_rows(wave: Wave, rng: np.random.Generator, share: float, heat: float = 1.0) -> tuple[int, float]:
-    """Put a lone run's centres where they would be if a random share of the rows that gain by a move had made it.
+
+def anneal(wave: Wave, rng: np.random.Generator) -> bool:
+    """Shake a lone run's borders, less at each step. False, with nothing changed, if too few rows would move."""
+    if not move_rows(wave, rng, HOT_SHARE, HEATS[0], least=FROZEN * wave.source.n):
+        return False
+    for heat in HEATS[1:]:
+        move_rows(wave, rng, HOT_SHARE, heat)
+    return True
+
+
+def settle(wave: Wave, rng: np.random.Generator, steps: int, objective: float) -> bool:
+    """Move a lone run's rows while that pays, for at most so many steps. False if no row would gain."""
+    enough = SETTLED * objective / wave.centres.values.shape[0]
+    for step in range(steps):
+        if (gain := move_rows(wave, rng, COLD_SHARE)) < enough:
+            return step > 0 or gain > 0
+    return True
+
+
+def move_rows(wave: Wave, rng: np.random.Generator, share: float, heat: float = 1.0, least: float = 1) -> float:
+    """Put the centres where they would be if a random share of the rows that gain by a move had made it; assign again.
 
     Each gain assumes that the other rows stay, which is why not all move. `heat` judges a row as if it were that
-    many times heavier, which also shakes loose rows that would lose a little.
-    Return how many rows would gain, and how much. The rows need a new assignment afterwards, if any would.
+    many times heavier, so that rows which would lose a little move too. Return the gain that was on offer, or 0 if
+    fewer than `least` rows would move, in which case none does.
     """
-    source, tracker, centres = wave.source, wave.tracker, wave.centres
-    found = tracker.map(_gainers, centres.values, _sizes(wave), heat)
-    ids, own, rival, gains = joined(found)
-    if len(ids):
-        chosen = np.sort(rng.permutation(len(ids))[: max(1, int(share * len(ids)))])
-        xp, totals = wave.backend.xp, tracker.totals
-        moved = Totals(totals.grid, xp.asarray(totals.sums, copy=True), xp.asarray(totals.mass, copy=True))
-        source.gather(ids[chosen]).accumulate(moved, rival[chosen], own[chosen])
-        tracker.place(centres, 0, mean_centres(xp, source.geometry.metric, moved.sums, moved.mass, centres.values))
-    return len(ids), float(gains.sum())
+    tracker = wave.tracker
+    ids, own, rival, gains = joined(tracker.map(_gainers, wave.centres, wave.sizes(), heat))
+    if len(ids) < least:
+        return 0.0
+    chosen = np.sort(rng.permutation(len(ids))[: max(1, int(share * len(ids)))])
+    movers, own, rival = wave.source.gather(ids[chosen]), own[chosen], rival[chosen]
+    # Sums are exact, so taking the moves back leaves the totals as the labels have them.
+    movers.accumulate(tracker.totals, rival, own)
+    tracker.update(wave.centres, wave.backend.asarray([True]))
+    movers.accumulate(tracker.totals, own, rival)
+    wave.converge(0, 0)
+    return float(gains.sum())
 
 
-def rivals(block: BlockTracker, centres: Array, ratio: float) -> tuple[np.ndarray, ...]:
-    rows, xp = block.rows, block.rows.xp
-    ids = block.contested(0, ratio)
-    own = xp.take(block.labels[0, :], ids)
-    rival = rows.nearest(centres, ids, barred=own)
-    costs = rows.costs(centres, xp.stack([own, rival]), ids)
-    return tuple(map(rows.backend.to_host, (ids, own, rival, costs[0, :], costs[1, :], xp.take(rows.weights, ids))))
-
-
-def _sizes(wave: Wave) -> np.ndarray:
-    """How firmly each centre stands: its cluster's weight, or under cosine the length of its sum."""
-    xp, totals = wave.backend.xp, wave.tracker.totals
-    if wave.source.geometry.metric != "cosine":
-        return wave.backend.to_host(limb_sum(totals.mass))
-    sums = limb_sum(totals.sums)
-    return np.sqrt(wave.backend.to_host(xp.einsum("kd,kd->k", sums, sums)))
-
-
-def _gainers(block: BlockTracker, centres: Array, sizes: np.ndarray, heat: float) -> tuple[np.ndarray, ...]:
-    heaviest, least = heat * float(block.rows.xp.max(block.rows.weights)), float(sizes.min())
-    ratio = (least + heaviest) / (least - heaviest) if least > heaviest else np.inf
-    ids, own, rival, own_cost, rival_cost, weights = rivals(block, centres, ratio)
-    free = np.flatnonzero((weights > 0) & (sizes[own] > heat * weights * (1 + TIE)))
-    ids, own, rival, pull = ids[free], own[free], rival[free], heat * weights[free]
-    cosine = block.geometry.metric == "cosine"
-    saved = _marginal_cost(own_cost[free], sizes[own], -pull, cosine)
-    paid = _marginal_cost(rival_cost[free], sizes[rival], pull, cosine)
-    gains = paid < saved * (1 - TIE)
-    return block.rows.start + ids[gains], own[gains], rival[gains], ((saved - paid) * weights[free])[gains]
+def _gainers(block: BlockTracker, centres: Centres, sizes: np.ndarray, heat: float) -> tuple[np.ndarray, ...]:
+    """The rows that would gain by moving to their runner-up: their ids, both clusters, and the gains."""
+    rows, xp, cosine = block.rows, block.rows.xp, block.geometry.metric == "cosine"
+    heaviest, least = heat * float(xp.max(rows.weights)), float(sizes.min())
+    ids, *rest = block.rivals(centres, 0, (least + heaviest) / (least - heaviest) if least > heaviest else np.inf)
+    found = ids, xp.take(block.run_labels(0), ids), *rest, xp.take(rows.weights, ids)
+    ids, own, rival, own_cost, rival_cost, weights = map(rows.backend.to_host, found)
+    # A row that is its whole cluster stays, and heat never makes it more than half.
+    free = (weights > 0) & (sizes[own] > weights * (1 + TIE))
+    pull = np.maximum(weights, np.minimum(heat * weights, sizes[own] / 2))
+    with np.errstate(all="ignore"):
+        saved = _marginal_cost(own_cost, sizes[own], -pull, cosine)
+        paid = _marginal_cost(rival_cost, sizes[rival], pull, cosine)
+        gain = np.flatnonzero(free & (paid < saved * (1 - TIE)))
+    return rows.start + ids[gain], own[gain], rival[gain], (saved[gain] - paid[gain]) * weights[gain]
 
 
 def _marginal_cost(cost: np.ndarray, size: np.ndarray, weight: np.ndarray, cosine: bool) -> np.ndarray:

@@ -27,12 +27,12 @@ def test_gains_equal_those_of_moving_each_row_and_starting_afresh(backend, layou
         wave = Wave(source, [rows[:4]])
         wave.converge(300, 0)
         labels = wave.labels(0)
-        count, gain = move_rows(wave, rng, share=1)
+        gain = move_rows(wave, rng, share=1)
         placed = wave.backend.to_host(wave.centres.values)
     rivals = oracle.costs(rows, centres_of(rows, weights, labels, metric), metric).argsort(axis=1)[:, 1]
     after = [objective(rows, weights, np.where(np.arange(80) == i, rivals, labels), metric) for i in range(80)]
     gains = objective(rows, weights, labels, metric) - np.array(after)
-    assert count == np.count_nonzero(gains > 0) > 3
+    assert np.count_nonzero(gains > 0) > 3
     assert gain == pytest.approx(gains[gains > 0].sum())
     np.testing.assert_allclose(
         placed, centres_of(rows, weights, np.where(gains > 0, rivals, labels), metric), atol=1e-12

@@ -1,0 +1,93 @@
+"""Moves of whole centres. A breath adds centres where the cost is, lets them settle, and merges as many away again.
+
+The idea is Fritzke's breathing k-means. Here a breath doubles the centres, and Ward's rule takes them back.
+"""
+
+import numpy as np
+
+from kmbackend.backends.protocol import Array, BlockTracker
+from kmbackend.backends.reference.arithmetic import unit_rows
+from kmbackend.engine.lloyd import Stop, Wave, joined
+from kmbackend.engine.merging import MOST_MERGES, merged
+from kmbackend.engine.randomness import importance_sample
+from kmbackend.engine.seeding import TIE
+
+LEAST_ADDED = 8
+# A new centre starts this far from an old one towards a row. On the row itself it would, in text, keep that row alone.
+OFFSET = 0.05
+HELD = 8  # iterations with the added centres
+STAGE = 6  # iterations between looks at the objective
+CATCH_UP = 1.5  # a descent is given up when it trails the best by this many times its last stage's fall
+SETTLED = 2e-5  # or when a stage gains less than this share
+LONGEST = 100  # or when its breath has taken this many passes
+SMALL_GAIN = 1e-3  # of an average cluster's cost: a breath that gains less has failed
+PATIENCE = 3  # failures in a row
+LARGE_GAIN, DISCOUNT = 0.01, 0.25  # a breath that gains this share of the objective is charged at this rate
+
+
+class Breathing:
+    """Improves the lone run of a wave. Work is counted in passes: every row scored against k centres."""
+
+    def __init__(self, wave: Wave, tol: float, rng: np.random.Generator):
+        self.wave, self.tol, self.rng = wave, tol, rng
+        self.source, self.k = wave.source, wave.centres.values.shape[0]
+        self.objective, self.passes = np.inf, 0.0
+        self._descend()
+
+    def run(self, passes: float) -> float:
+        """Breathe until the passes are spent or it stops paying; return the share of the objective that was gained.
+
+        The wave is left with the best centres found, which may need a new assignment.
+        """
+        first, failures = self.objective, 0
+        while passes > 0 and failures < PATIENCE and self.objective > 0:
+            before, self.passes = self.objective, 0.0
+            self.wave.tracker.place(self.wave.centres, 0, self._breath())
+            self._descend()
+            gain = 1 - self.objective / before
+            passes -= self.passes * (DISCOUNT if gain > LARGE_GAIN else 1)
+            failures = 0 if gain * self.k > SMALL_GAIN else failures + 1
+        if not self._at_best:
+            self.wave.tracker.place(self.wave.centres, 0, self._best)
+        return 1 - self.objective / first if first else 0.0
+
+    def _breath(self) -> np.ndarray:
+        """The best centres after a breath in and out."""
+        source, host, metric = self.source, self.source.backend.to_host, self.source.geometry.metric
+        ids, _ = importance_sample(self._costs, self._costs, min(max(self.k, LEAST_ADDED), MOST_MERGES), self.rng)
+        added = OFFSET * host(source.gather(ids).take(np.arange(len(ids))))
+        added += (1 - OFFSET) * self._best[self._labels[ids]]
+        full = Wave(source, [np.concatenate([self._best, unit_rows(np, added) if metric == "cosine" else added])])
+        self._iterate(full, HELD)
+        centres = merged(host(full.centres.values), full.sizes(), len(ids), metric, self.rng)
+        if metric == "cosine":
+            centres = unit_rows(np, centres)
+            cancelled = ~centres.any(axis=1)
+            centres[cancelled] = self._best[cancelled]
+        return centres
+
+    def _descend(self) -> None:
+        """Run Lloyd's loop for as long as it may still beat the best."""
+        wave, last = self.wave, np.inf
+        while True:
+            self._iterate(wave, STAGE)
+            labels, costs = joined(wave.tracker.map(_costs, wave.centres.values))
+            objective = float(costs.sum())
+            self._at_best = objective < self.objective * (1 - TIE)
+            if self._at_best:
+                self._best = np.array(wave.backend.to_host(wave.centres.values))
+                self.objective, self._labels, self._costs = objective, labels, costs
+            fall, last = last - objective, objective
+            hopeful = fall > SETTLED * objective and objective - self.objective < CATCH_UP * fall
+            if wave.stop[0] != Stop.MAX_ITER or not hopeful or self.passes >= LONGEST:
+                return
+
+    def _iterate(self, wave: Wave, max_iter: int) -> None:
+        wave.converge(max_iter, self.tol)
+        # The last assignment and the look at its costs or sizes count too.
+        self.passes += (wave.n_iter[0] + 2) * wave.centres.values.shape[0] / self.k
+
+
+def _costs(block: BlockTracker, centres: Array) -> tuple[np.ndarray, np.ndarray]:
+    rows, labels = block.rows, block.run_labels(0)
+    return rows.backend.to_host(labels), rows.backend.to_host(rows.costs(centres, labels) * rows.weights)
