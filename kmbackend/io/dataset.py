@@ -96,7 +96,8 @@ class Dataset:
         )
         if hasattr(self.rows, "nnz"):
             size += f" with {self.rows.nnz:,} non-zeros"
-        return "; ".join([f"Read {self.name} ({self.reading.format}): {size}", *self.remarks])
+        how = ", ".join(filter(None, [self.reading.format, self.reading.encoding]))
+        return "; ".join([f"Read {self.name} ({how}): {size}", *self.remarks])
 
 
 def class_array(classes: list[str]) -> np.ndarray:

@@ -217,3 +217,10 @@ def test_text_columns(write, name, text, texts):
 def test_faults_and_doubts_are_named(write, text, options, message):
     with pytest.raises(InputError, match=message):
         read(write("t.csv", text), **options)
+
+
+@pytest.mark.parametrize("targets", [[f"{i}.5" for i in range(30)], ["1", "", "2"]])
+def test_a_target_that_is_no_class_is_no_feature_either(write, targets):
+    data = read(write("t.csv", "x,target\n" + "".join(f"1,{target}\n" for target in targets)))
+    assert (data.rows.shape[1], data.classes) == (1, None)
+    assert "no classes, since 'target' has" in data.description

@@ -113,18 +113,10 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     names = tuple(table.names[i] for i in features)
     rows = _load(table, kind, features)
     ids = Numbered(range(len(rows))) if id_ is None else keys(table, id_)
-    classes = None if label is None else keys(table, label)
     remarks = [*table.remarks, f"{'numbers' if kind == 'table' else kind} from {listed(names)}"]
     if id_ is not None:
         remarks.append(f"ids from {quoted(table.names[id_])}")
-    if label is not None and classes is not None:
-        if "" not in classes:
-            remarks.append(f"classes from {quoted(table.names[label])}")
-        elif asked.label_column:
-            raise table.error(classes.index(""), label, "the class is missing")
-        else:
-            remarks.append(f"no classes, since {quoted(table.names[label])} has empty cells")
-            classes = None
+    classes = None if label is None else _classes(table, label, bool(asked.label_column), remarks)
     if left_out := [table.names[c.index] for c in free if c.index not in empty]:
         remarks.append(f"left out {listed(left_out)}")
     if kind == "table" and isinstance(rows, np.ndarray):
@@ -141,7 +133,7 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
         rows,
         kind,
         ids,
-        None if classes is None else class_array(classes),
+        classes,
         names if kind == "table" else None,
         reading=reading,
         remarks=tuple(remarks),
@@ -223,6 +215,19 @@ def _load(table: Table, kind: Kind, features: list[int]) -> Any:
     if kind == "text":
         return list(map("\n".join, zip(*map(table.texts, features), strict=True)))
     return table.vectors(features[0]) if kind == "vectors" else table.numbers(features)
+
+
+def _classes(table: Table, column: int, asked_for: bool, remarks: list[str]) -> np.ndarray | None:
+    """A column that only has the name of classes, such as a continuous ``target``, is passed over with a remark."""
+    classes, name = keys(table, column), quoted(table.names[column])
+    distinct = set(classes)
+    if asked_for and "" in distinct:
+        raise table.error(classes.index(""), column, "the class is missing")
+    if not asked_for and ("" in distinct or len(distinct) > max(20, len(classes) // 2)):
+        remarks.append(f"no classes, since {name} has {'empty cells' if '' in distinct else 'too many values'}")
+        return None
+    remarks.append(f"classes from {name}")
+    return class_array(classes)
 
 
 def _refuse_totals(table: Table, rows: np.ndarray, features: list[int]) -> None:
