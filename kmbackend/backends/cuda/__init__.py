@@ -37,15 +37,16 @@ def adopt(array: Any) -> Any:
     cupy = require_cupy()
     if isinstance(array, cupy.ndarray):
         return array
-    if hasattr(array, "detach"):  # PyTorch exports no tensor that records gradients, and NumPy has no bfloat16
-        array = array.detach().float() if "bfloat16" in str(array.dtype) else array.detach()
-    return cupy.from_dlpack(array)
+    # PyTorch exports no tensor that records gradients.
+    return cupy.from_dlpack(array.detach() if hasattr(array, "detach") else array)
 
 
 def upload(array: Any, index: int) -> Any:
     """A CuPy copy of a host array on that card."""
     with current(index):
-        return require_cupy().asarray(array)
+        from kmbackend.backends.cuda.card import to_card
+
+        return to_card(array, index)
 
 
 def describe() -> dict[str, Any]:

@@ -37,9 +37,9 @@ class CupyBackend(ReferenceBackend):
     def close(self) -> None:
         cupy.cuda.runtime.setDevice(self._before)
 
-    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+    def __exit__(self, *error: Any) -> None:
         self.close()
-        _explain_memory(error, self.device)
+        _explain_memory(error[1], self.device)
 
     @property
     def csr(self) -> Any:
@@ -52,9 +52,7 @@ class CupyBackend(ReferenceBackend):
         return super().load(matrix, weights, geometry, start)
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
-        if isinstance(array, np.ndarray) and array.nbytes > 2 * PIECE and array.flags.c_contiguous:
-            array = _copy_in(array, self.device)
-        return cupy.asarray(array, dtype=dtype)
+        return to_card(array, self.device, dtype)
 
     def stage(self, matrix: Matrix) -> Matrix:
         with cupy.cuda.Device(self.device):
@@ -93,6 +91,13 @@ def _function(variant: Variant, name: str, index: int) -> Any:
     """CuPy compiles a module once for each card, and keeps it on disk."""
     with cupy.cuda.Device(index):
         return cupy.RawModule(code=variant.source(), options=OPTIONS).get_function(name)
+
+
+def to_card(array: Any, index: int, dtype: Any = None) -> Array:
+    """`cupy.asarray`, on the current card, which is this one."""
+    if isinstance(array, np.ndarray) and array.nbytes > PIECE and array.flags.c_contiguous:
+        array = _copy_in(array, index)
+    return cupy.asarray(array, dtype=dtype)
 
 
 def _copy_in(host: np.ndarray, index: int) -> Array:

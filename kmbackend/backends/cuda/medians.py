@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.cuda.module import CHUNK
 from kmbackend.backends.protocol import Array
 from kmbackend.backends.reference.arithmetic import spans
 
@@ -25,7 +24,7 @@ class SortedColumns:
         sides, fresh = rows.backend.zeros((screen.clusters, 2, limbs, rows.d)), centres.copy()
         members = (*rows.arguments, rows.n, tracker.labels, screen.runs, live)
         weighing = (rows.sample_weight, tracker.constants, limbs, sides)
-        rows.kernels.threads("weigh_sides", 256 * screen.runs * -(-rows.n // CHUNK), *members, centres, *weighing)
+        rows.kernels.tasks("weigh_sides", rows.n, screen.runs, *members, centres, *weighing)
         # Nearly every sparse coordinate stays at zero, so there a warp checks 32 at a time.
         batch = 32 if rows.kernels.variant.sparse else 1
         columns = (*rows.arguments, rows.n, self.order, self.starts)

@@ -31,6 +31,7 @@ CONSTANTS = {
     "EVEN_SPLIT": EVEN_SPLIT,
     "ROUND_UP": ROUND_UP,
 }
+NULL = np.uintp(0)
 C_TYPES = {"bool": np.bool_, "int": np.int32, "int64": np.int64, "float": np.float32, "double": np.float64}
 
 
@@ -90,7 +91,7 @@ class Kernels:
     `function(variant, name)` returns something to call as a `cupy.RawKernel` is, with arrays of `array_type`.
     """
 
-    def __init__(self, variant: Variant, function: Callable[[Variant, str], Any], array_type: type):
+    def __init__(self, variant: Variant, function: Callable[[Variant, str], Any], array_type: Any):
         self.variant, self.function, self.array_type = variant, function, array_type
         self.signatures = signatures(variant)
 
@@ -100,16 +101,21 @@ class Kernels:
         for parameter, argument in zip(signature.parameters, arguments, strict=True):
             if not parameter.pointer:
                 argument = parameter.dtype.type(argument)
-            elif argument is not None and not (
-                isinstance(argument, self.array_type)
-                and argument.dtype == parameter.dtype
-                and argument.flags.c_contiguous
-            ):
+            elif argument is None:
+                argument = NULL
+            elif not self._fits(argument, parameter.dtype):
                 raise TypeError(f"{name}: {parameter.name} must be a C-ordered {parameter.dtype} array on the device")
             passed.append(argument)
         if count:
             self.function(self.variant, name)((count,), (signature.threads,), tuple(passed))
 
+    def _fits(self, array: Any, dtype: np.dtype) -> bool:
+        return isinstance(array, self.array_type) and array.dtype == dtype and array.flags.c_contiguous
+
     def threads(self, name: str, count: int, *arguments: Any) -> None:
         """Launch a kernel that loops over work for `count` threads."""
         self.blocks(name, min(-(-count // self.signatures[name].threads), MOST_BLOCKS), *arguments)
+
+    def tasks(self, name: str, rows: int, runs: int, *arguments: Any) -> None:
+        """Launch a kernel whose blocks loop over each run's chunks of rows."""
+        self.blocks(name, min(-(-rows // CHUNK) * runs, MOST_BLOCKS), *arguments)

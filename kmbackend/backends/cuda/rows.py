@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.cuda.medians import SortedColumns
-from kmbackend.backends.cuda.module import CHUNK, METRICS, Kernels
+from kmbackend.backends.cuda.module import METRICS, Kernels
 from kmbackend.backends.cuda.screen import Frame, Screen
 from kmbackend.backends.cuda.tracker import KernelTracker
 from kmbackend.backends.grid import Grid
@@ -55,8 +55,8 @@ class KernelRows(ReferenceRows):
     def scale(self) -> Array | None:
         if not self.geometry.unit:
             return None
-        scale = self.xp.empty(self.n)
-        self.kernels.threads("row_scales", self.n * self.team, *self._arguments(None), self.n, scale)
+        scale, stored = self.xp.empty(self.n), (self.floats, *self.structure, None, self.d, METRICS.index("euclidean"))
+        self.kernels.threads("row_origins", self.n * self.team, *stored, self.n, True, scale)
         return scale
 
     @property
@@ -100,6 +100,11 @@ class KernelRows(ReferenceRows):
     def _chosen(self, ids: Array | None) -> tuple[Array | None, int]:
         return self.backend.contiguous(ids, np.int32), self.n if ids is None else len(ids)
 
+    def _per_row(self, labels: Array | None, count: int) -> Array | None:
+        if labels is not None and labels.shape[-1] != count:
+            raise ValueError(f"there are {labels.shape[-1]} labels for {count} rows")
+        return self.backend.contiguous(labels, np.int32)
+
     def take(self, ids: Array) -> Array:
         ids, count = self._chosen(ids)
         taken = self.backend.zeros((count, self.d))
@@ -116,58 +121,56 @@ class KernelRows(ReferenceRows):
             self.kernels.blocks("origin_costs", len(centres), centres, self.d, self.metric, origins)
         return centres, origins
 
-    def _pair_costs(self, centres: Array, ids: Array | None, labels: Array | None, runs: int, by_row: bool) -> Array:
+    def pair_costs(self, exact: tuple, ids: Array | None, labels: Array | None, mutual: bool = False) -> Array:
+        """Costs at the centres in (runs, rows) `labels`; or else at all centres, with a row for each if `mutual`."""
         ids, count = self._chosen(ids)
+        runs, by_row = len(exact[0] if labels is None else labels), labels is None and not mutual
         costs = self.xp.empty((count, runs) if by_row else (runs, count))
         strides = (1, runs) if by_row else (count, 1)
-        threads = max(count * self.team, 32) * runs if count else 0
-        pairs = (ids, count, labels, runs, *strides)
-        self.kernels.threads("pair_costs", threads, *self.arguments, *self.exact(centres), *pairs, costs)
+        threads = -(-count * self.team // 32) * 32 * runs
+        pairs = (ids, count, self._per_row(labels, count), runs, *strides)
+        self.kernels.threads("pair_costs", threads, *self.arguments, *exact, mutual, *pairs, costs)
         return costs
 
     def distances(self, centres: Array, ids: Array | None = None) -> Array:
-        return self._pair_costs(centres, ids, None, centres.shape[0], by_row=True)
+        return self.pair_costs(self.exact(centres), ids, None)
 
     def between(self, ids: Array) -> Array:
-        parts = [self._pair_costs(self.take(few), None, None, len(few), False) for _, few in self.tiles(ids, self.d)]
+        parts = [self.pair_costs(self._as_centres(few), None, None, True) for _, few in self.tiles(ids, self.d)]
         return parts[0] if len(parts) == 1 else self.xp.concat(parts)
 
+    def _as_centres(self, ids: Array) -> tuple[Array, Array | None]:
+        return self.take(ids), None
+
     def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
-        labels = self.backend.contiguous(labels, np.int32)
-        costs = self._pair_costs(centres, ids, labels, len(labels) if labels.ndim == 2 else 1, by_row=False)
-        return costs if labels.ndim == 2 else costs[0]
+        if labels.ndim == 1:
+            return self.costs(centres, labels[None, :], ids)[0]
+        return self.pair_costs(self.exact(centres), ids, labels)
 
     def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
         ids, count = self._chosen(ids)
         screen = Screen(self, np.array([0, centres.shape[0]]), count)
-        screen.nearest(centres, self.xp.ones(1, dtype=bool), ids, self.backend.contiguous(barred, np.int32))
+        screen.nearest(centres, self.xp.ones(1, dtype=bool), ids, self._per_row(barred, count))
         return screen.found[0]
 
     def constants(self, grid: Grid) -> Array:
         """A grid as the kernels take it."""
         return self.backend.asarray(np.concatenate([grid.values, grid.weights]))
 
-    def move(self, totals: Totals, constants: Array, runs: int, slots: tuple, labels: tuple, weights: Array) -> None:
-        """Launch `move_rows`: `slots` are its (live_runs, counts, active, count, ids), `labels` its (to, from, record)."""
-        sums = totals.sums if totals.sums.shape[2] else None
-        threads = 256 * runs * -(-slots[3] // CHUNK)
-        self.kernels.threads(
-            "move_rows",
-            threads,
-            *self.arguments,
-            *slots,
-            *labels,
-            weights,
-            constants,
+    def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
+        self._move(totals, to, out_of, ids, self.uneven_weights)
+
+    def _move(self, totals: Totals, to: Array, out_of: Array | None, ids: Array | None, weights: Array | None) -> None:
+        ids, count = self._chosen(ids)
+        labels = (self._per_row(to, count), self._per_row(out_of, count), None)
+        slots = (None, None, None, count, ids)
+        target = (
+            self.constants(totals.grid),
             totals.grid.limbs,
-            sums,
+            totals.sums if totals.sums.size else None,
             totals.mass,
         )
-
-    def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
-        ids, count = self._chosen(ids)
-        labels = self.backend.contiguous(to, np.int32), self.backend.contiguous(out_of, np.int32), None
-        self.move(totals, self.constants(totals.grid), 1, (None, None, None, count, ids), labels, self.uneven_weights)
+        self.kernels.tasks("move_rows", count, 1, *self.arguments, *slots, *labels, weights, *target)
 
     def track(self, offsets: np.ndarray, grid: Grid) -> BlockTracker:
         return KernelTracker(self, offsets, grid)
@@ -198,6 +201,15 @@ class SparseKernelRows(KernelRows, SparseRows):
         if not peaks.max() < 2.0**900:
             return self.backend.zeros(self.d) + np.nan
         grid = Grid.covering(Summary(self.n, peaks, 0.0, peaks, np.inf, 0), None, wide=True)
-        totals, everyone = Totals.zeros(self.backend, grid, 1, self.d), self.backend.zeros(self.n, np.int32)
-        self.move(totals, self.constants(grid), 1, (None, None, None, self.n, None), (everyone, None, None), None)
+        totals = Totals.zeros(self.backend, grid, 1, self.d)
+        self._move(totals, self.backend.zeros(self.n, np.int32), None, None, None)
         return limb_sum(totals.sums)[0] / max(self.n, 1)
+
+    @cached_property
+    def origin(self) -> Array:
+        origin = self.xp.empty(self.n)
+        self.kernels.threads("row_origins", self.n, *self.arguments, self.n, False, origin)
+        return origin
+
+    def _as_centres(self, ids: Array) -> tuple[Array, Array | None]:
+        return self.take(ids), None if self.geometry.metric == "cosine" else self.xp.take(self.origin, ids)

@@ -41,6 +41,13 @@ class Frame:
 class Screen:
     """The working memory for labelling `count` rows in each run of a wave. No method waits for the device."""
 
+    # Only a screen that follows runs from pass to pass has these.
+    keys: Array = None
+    active: Array = None
+    seen: Array = None
+    reach: Array = None
+    odometers: Array = None
+
     def __init__(self, rows: "KernelRows", offsets: np.ndarray, count: int):
         backend, empty = rows.backend, rows.xp.empty
         self.rows, self.count, self.runs, self.clusters = rows, count, len(offsets) - 1, int(offsets[-1])
@@ -52,8 +59,6 @@ class Screen:
         self.lineup, self.live_runs = empty(self.clusters, dtype=np.int32), empty(self.runs, dtype=np.int32)
         self.run_blurs, self.counts = empty(self.runs, dtype=np.float32), empty(3, dtype=np.int32)
         self.found, self.rivals = (empty((self.runs, count), dtype=np.int32) for _ in range(2))
-        # Only a screen that follows runs from pass to pass has these.
-        self.keys = self.active = self.seen = self.reach = self.odometers = None
 
     def remember(self) -> None:
         """Keep each row's lead from now on, so that later passes can skip it."""
@@ -76,12 +81,17 @@ class Screen:
         self.rows.kernels.threads("sift_rows", self.count, self.live_runs, self.counts, self.count, *leads, self.active)
         self._label(exact, None, None)
 
+    def leads(self, run: int, labels: Array) -> Array:
+        """For rows with these stacked labels, a lower bound on how much farther, as a length, the runner-up is."""
+        xp = self.rows.xp
+        odometers = xp.take(xp.astype(self.odometers, np.float64), xp.maximum(labels, 0))
+        return (self.keys[run] - odometers * (1 + 2.0**-22)) / self.rows.frame.zoom
+
     def _pack(self, centres: Array, travel: Array | None, live: Array) -> None:
         rows, kernels, frame = self.rows, self.rows.kernels, self.rows.frame
         view = (rows.metric, frame.shift, frame.zoom)
-        kernels.blocks(
-            "gauge_centres", self.clusters, centres, rows.d, *view, self.run_of, live, self.sizes, self.blurs
-        )
+        gauges = (travel is None, self.sizes, self.blurs)
+        kernels.blocks("gauge_centres", self.clusters, centres, rows.d, *view, self.run_of, live, *gauges)
         wound = (travel, frame.zoom, self.seen, self.reach, self.odometers)
         plan = (self.run_blurs, self.live_runs, self.lineup, self.counts)
         kernels.blocks("plan_pass", self.runs, self.offsets, live, self.blurs, *wound, *plan)

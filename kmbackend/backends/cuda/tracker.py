@@ -30,13 +30,29 @@ class KernelTracker(BlockTracker):
         return self.rows.backend.contiguous(live, np.bool_)
 
     def assign(self, centres: Centres, live: Array) -> None:
-        rows, screen = self.rows, self.screen
+        rows, screen, totals = self.rows, self.screen, self.totals
         screen.follow(
             centres.values, rows.backend.contiguous(centres.travel, np.float64), self._flags(live), self.labels
         )
         slots = (screen.live_runs, screen.counts, screen.active, rows.n, None)
         labels = (screen.found, self.labels, self.labels)
-        rows.move(self.totals, self.constants, screen.runs, slots, labels, rows.uneven_weights)
+        target = (self.constants, totals.grid.limbs, totals.sums if totals.sums.size else None, totals.mass)
+        self.kernels.tasks(
+            "move_rows", rows.n, screen.runs, *rows.arguments, *slots, *labels, rows.uneven_weights, *target
+        )
+
+    def rivals(self, centres: Centres, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
+        """Rows with a known lead are not screened again, and only those that are truly contested are returned."""
+        rows, xp, values, own = self.rows, self.rows.xp, centres.of(run), self.run_labels(run)
+        own_costs, manhattan = rows.costs(values, own), self.geometry.metric == "manhattan"
+        lengths = own_costs if manhattan else xp.sqrt(own_costs * (2.0 if self.geometry.metric == "cosine" else 1.0))
+        stretch = (ratio if manhattan else ratio**0.5) * (1 + 2.0**-40) - 1
+        (ids,) = xp.nonzero((own >= 0) & ~(self.screen.leads(run, self.labels[run]) > stretch * lengths))
+        rival = rows.nearest(values, ids, xp.take(own, ids))
+        found = (ids, rival, xp.take(own_costs, ids), rows.costs(values, rival, ids))
+        (close,) = xp.nonzero(~(found[3] > ratio * found[2]))
+        ids, rival, own_costs, rival_costs = (xp.take(part, close) for part in found)
+        return ids, rival, own_costs, rival_costs
 
     def starved(self) -> Array:
         screen, totals = self.screen, self.totals

@@ -111,8 +111,12 @@ class DeviceSparse(OnDevice):
 
 
 def _add_operators():
-    binary = "add sub mul truediv floordiv mod pow matmul and or xor".split()
-    for name in [*binary, *(f"i{name}" for name in binary), *"lt le eq ne gt ge neg abs invert".split()]:
+    binary = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
+    for name in [
+        *binary,
+        *(f"i{name}" for name in binary),
+        *["lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert"],
+    ]:
         setattr(OnDevice, f"__{name}__", lifted(getattr(operator, f"__{name}__")))
     for name in binary:
         function = getattr(operator, f"__{name}__")

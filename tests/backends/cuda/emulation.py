@@ -42,9 +42,7 @@ def _library(variant):
 
 
 def _by_value(argument):
-    if isinstance(argument, DeviceArray):
-        return np.array(argument.host.ctypes.data, np.uintp)
-    return np.array(0, np.uintp) if argument is None else np.array(argument)
+    return np.array(np.uintp(argument.host.ctypes.data) if isinstance(argument, DeviceArray) else argument)
 
 
 class EmulatedBackend(KernelBackend):

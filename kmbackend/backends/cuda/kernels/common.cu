@@ -91,6 +91,7 @@ INLINE double lanes_max(double value) {
 // The sum of a cluster's limbs, coarsest first.
 INLINE double limb_sum(const double* first, int limbs, int64 stride) {
   double total = first[0];
+#pragma unroll 1
   for (int limb = 1; limb < limbs; limb++) total += first[limb * stride];
   return total;
 }

@@ -10,23 +10,27 @@ INLINE double difference_cost(int metric, double difference) {
   return metric == MANHATTAN ? fabs(difference) : difference * difference;
 }
 
+// With `mutual`, the centres are other sparse rows, and the formula is that of `between`.
 template <int METRIC>
-INLINE double metric_cost(const Rows& rows, int64 row, CENTRES, int which) {
+INLINE double metric_cost(const Rows& rows, int64 row, CENTRES, int which, bool mutual) {
   const double* centre = centres + (int64)which * rows.d;
   const int64 begin = rows.begin(row);
   const double factor = rows.factor(row);
 #if SPARSE
   const int count = rows.length(row);
-  double sum = 0;
+  double sum = 0, own = 0;
 #pragma unroll 4
   for (int entry = 0; entry < count; entry++) {
     const double x = rows.stored(begin + entry) * factor, c = centre[rows.indices[begin + entry]];
-    sum += METRIC == COSINE ? x * c : METRIC == MANHATTAN ? fabs(x - c) - fabs(c) : x * (x - 2.0 * c);
+    if (METRIC == MANHATTAN) sum += (mutual ? fabs(x - c) - fabs(x) : fabs(x - c)) - fabs(c);
+    else sum += METRIC == COSINE || mutual ? x * c : x * (x - 2.0 * c);
+    own += difference_cost(METRIC, x);
   }
   if (METRIC != COSINE) {
-    sum += origins[which];
+    const double apart = mutual ? origins[which] + own : origins[which];
+    sum = apart + (mutual && METRIC == EUCLIDEAN ? -2.0 * sum : sum);
     // Where too many digits cancelled, the warp compares the pair column by column.
-    for (unsigned lost = __ballot_sync(ALL, sum < CANCELLED * origins[which]); lost; lost &= lost - 1) {
+    for (unsigned lost = __ballot_sync(ALL, sum < CANCELLED * apart); lost; lost &= lost - 1) {
       const int owner = __ffs(lost) - 1;
       const double* other = centres + (int64)__shfl_sync(ALL, which, owner) * rows.d;
       const int64 redone = __shfl_sync(ALL, row, owner), end = rows.indptr[redone + 1];
@@ -49,10 +53,10 @@ INLINE double metric_cost(const Rows& rows, int64 row, CENTRES, int which) {
 }
 
 // The whole warp must call it.
-INLINE double cost(const Rows& rows, int64 row, CENTRES, int which) {
-  if (rows.metric == EUCLIDEAN) return metric_cost<EUCLIDEAN>(rows, row, centres, origins, which);
-  if (rows.metric == MANHATTAN) return metric_cost<MANHATTAN>(rows, row, centres, origins, which);
-  return metric_cost<COSINE>(rows, row, centres, origins, which);
+INLINE double cost(const Rows& rows, int64 row, CENTRES, int which, bool mutual = false) {
+  if (rows.metric == EUCLIDEAN) return metric_cost<EUCLIDEAN>(rows, row, centres, origins, which, mutual);
+  if (rows.metric == MANHATTAN) return metric_cost<MANHATTAN>(rows, row, centres, origins, which, mutual);
+  return metric_cost<COSINE>(rows, row, centres, origins, which, mutual);
 }
 
 // A block for each centre.
@@ -64,15 +68,15 @@ KERNEL(256, 1) origin_costs(const double* centres, int d, int metric, double* or
 
 // For each of `count` rows (those in `ids`, if given), `runs` costs: at the centres that labels[run][row] names, or
 // without labels at every centre. Each goes to out[run * run_stride + row * row_stride].
-KERNEL(256, 1) pair_costs(ROWS, CENTRES, const int* ids, int64 count, const int* labels, int runs, int64 run_stride,
-                          int64 row_stride, double* out) {
+KERNEL(256, 4) pair_costs(ROWS, CENTRES, bool mutual, const int* ids, int64 count, const int* labels, int runs,
+                          int64 run_stride, int64 row_stride, double* out) {
   const Rows rows = THESE_ROWS;
   const int64 chunks = (count + TEAMS - 1) / TEAMS;
   for (int64 warp = thread_index() / 32; warp < chunks * runs; warp += thread_count() / 32) {
     const Task task(warp, chunks, runs);
     const int64 wanted = task.chunk * TEAMS + lane_index() / TEAM, slot = lesser(wanted, count - 1);
     const int label = labels ? labels[task.run * count + slot] : task.run;
-    const double found = cost(rows, ids ? ids[slot] : slot, centres, origins, label < 0 ? 0 : label);
+    const double found = cost(rows, ids ? ids[slot] : slot, centres, origins, label < 0 ? 0 : label, mutual);
     if (wanted < count && threadIdx.x % TEAM == 0) {
       out[task.run * run_stride + slot * row_stride] = label < 0 ? 0.0 : found;
     }

@@ -9,7 +9,7 @@ INLINE float framed(double value, double gain, double shift) { return (float)(va
 // For each row, what the summary needs: its peak, and its stored values' squared distance from `mean`. And what the
 // screen needs: its `size` in the frame (the L1 norm, or the squared L2 norm), and its `slip`, the length by which
 // framing moved it. The slip is measured, so it covers rounding and flushing alike; after an overflow it is no number.
-KERNEL(256, 1) gauge_rows(ROWS, int64 n, const double* mean, const T* shift, double zoom, double* peaks,
+KERNEL(256, 4) gauge_rows(ROWS, int64 n, const double* mean, const T* shift, double zoom, double* peaks,
                           double* scatters, float* sizes, float* slips) {
   const Rows rows = THESE_ROWS;
   for (int64 first = thread_index() / 32 * 4; first < n; first += thread_count() / 8) {
@@ -42,17 +42,21 @@ INLINE double framed_centre(const double* centre, const T* shift, double zoom, i
 // A block for each centre. Its `size` is that of a row. Its `blur` is the absolute error of any length to it: float32
 // flushing, underflow of the exact cost and, for cosine, that cost's rounding and how far the centre is from unit
 // length. A centre that could overflow float32 has an infinite blur, which leaves its run to exact arithmetic.
-KERNEL(256, 1) gauge_centres(const double* centres, int d, int metric, const T* shift, double zoom, const int* run_of,
-                             const bool* live, float* sizes, double* blurs) {
+// With `lift`, a short centre is made a unit one by a further coordinate, in which every row is zero; that is only
+// sound for a lone pass, as no odometer covers that coordinate.
+KERNEL(256, 4) gauge_centres(const double* centres, int d, int metric, const T* shift, double zoom, const int* run_of,
+                             const bool* live, bool lift, float* sizes, double* blurs) {
   if (!live[run_of[blockIdx.x]]) return;
   const double* centre = centres + (int64)blockIdx.x * d;
-  const double size = block_sum([&](int j) {
+  double size = block_sum([&](int j) {
     return difference_cost(metric, framed_centre(centre, shift, zoom, j));
   }, d);
   double blur = 0x1p-44 + 0x1p-500 * zoom;
   if (metric == COSINE) {
     const double squares = block_sum([&](int j) { return centre[j] * centre[j]; }, d);
-    blur += zoom * sqrt(fabs(1.0 - squares) + (d + 64.0) * 0x1p-49 * (1.0 + squares));
+    const double lifted = lift && squares < 1.0 ? 1.0 - squares : 0.0;
+    size += lifted * zoom * zoom;
+    blur += zoom * sqrt(fabs(1.0 - squares) - lifted + (d + 64.0) * 0x1p-49 * (1.0 + squares));
   }
   if (threadIdx.x == 0) sizes[blockIdx.x] = (float)size, blurs[blockIdx.x] = size < 0x1p120 ? blur : INF;
 }

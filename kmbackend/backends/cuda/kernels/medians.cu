@@ -20,11 +20,10 @@ KERNEL(256, 1) sort_keys(ROWS, int64 n, int first, int width, double* keys, int*
 }
 
 // Adds to sides[cluster][0 or 1][limb][column] the weight of the members below or above the pivot.
-KERNEL(256, 2) weigh_sides(ROWS, int64 n, const int* labels, int runs, const bool* live, const double* centres,
+KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const bool* live, const double* centres,
                            const double* weights, const double* grid, int limbs, double* sides) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
-  const Limbs weight_limbs(grid + limbs, limbs);
   const int64 chunks = (n + CHUNK - 1) / CHUNK, side = (int64)limbs * d;
   for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
     const Task task(block, chunks, runs);
@@ -35,9 +34,10 @@ KERNEL(256, 2) weigh_sides(ROWS, int64 n, const int* labels, int runs, const boo
 #if SPARSE
       for (int move = begin; move < end; move++) {
         const int row = moves.rows[move];
+        const double w = weights ? weights[row] : 1.0;
         for (int64 entry = indptr[row] + lane_index(); entry < indptr[row + 1]; entry += 32) {
           const double x = rows.stored(entry) * rows.factor(row);
-          if (x != 0) weight_limbs.send(weights ? weights[row] : 1.0, 1.0, own + (x > 0) * side + indices[entry], d);
+          if (x != 0) send(w, 1.0, grid + limbs, limbs, own + (x > 0) * side + indices[entry], d);
         }
       }
 #else
@@ -51,6 +51,7 @@ KERNEL(256, 2) weigh_sides(ROWS, int64 n, const int* labels, int runs, const boo
           for (int move = begin; move < end; move++) {
             const int row = moves.rows[move];
             double w = 1.0, rest = weights ? weights[row] : 0.0;
+#pragma unroll 1
             for (int coarser = 0; weights && coarser <= limb; coarser++) w = take_limb(rest, grid[limbs + coarser]);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
@@ -103,7 +104,9 @@ struct Column {
         row[i] = step < steps ? order[up ? start + step : start - 1 - step] : -1;
       }
 #pragma unroll
-      for (int i = 0; i < 4; i++) w[i] = row[i] < 0 || labels[row[i]] != cluster ? 0.0 : weights ? weights[row[i]] : 1.0;
+      for (int i = 0; i < 4; i++) w[i] = row[i] >= 0 && labels[row[i]] == cluster;
+#pragma unroll
+      for (int i = 0; i < 4; i++) w[i] = weights && w[i] > 0 ? weights[row[i]] : w[i];
 #pragma unroll
       for (int i = 0; i < 4; i++) {
         const unsigned members = __ballot_sync(ALL, w[i] > 0);
@@ -135,7 +138,7 @@ struct Column {
 
 // Column j is order[starts[j]:starts[j + 1]]. A warp takes `batch` coordinates (1 or 32) at a time, and walks for those
 // that move; `fresh` starts as the old centres.
-KERNEL(256, 1) median_centres(ROWS, int64 n, const int* order, const int64* starts, const int* labels, int clusters,
+KERNEL(256, 3) median_centres(ROWS, int64 n, const int* order, const int64* starts, const int* labels, int clusters,
                               const int* run_of, const bool* live, const double* weights, const double* sides,
                               const double* mass, int limbs, int batch, double* fresh) {
   const int64 batches = (d + batch - 1) / batch;

@@ -1,7 +1,6 @@
 // Moving rows between clusters' sums. Limbs add exactly, so the order of the atomic additions does not matter.
 
 #define BUCKETS 256  // one for each thread of the block
-#define HELD 3       // limbs kept in registers; finer ones are rare, and go straight to memory
 
 static_assert(CHUNK == 4 * 256, "each thread takes four slots of a task");
 
@@ -66,40 +65,67 @@ struct Moves {
   }
 };
 
-// A grid's constants.
-struct Limbs {
-  const double* constants;
-  int count;
+// Adds sign * term to a sum whose limbs lie `stride` apart.
+INLINE void send(double term, double sign, const double* constants, int limbs, double* sum, int64 stride) {
+#pragma unroll 1
+  for (int limb = 0; limb < limbs && term != 0; limb++) {
+    atomicAdd(sum + limb * stride, sign * take_limb(term, constants[limb]));
+  }
+}
+
+// Adds a stretch of moves to a cluster's mass, by a warp.
+INLINE void add_mass(const Moves& moves, int begin, int end, const double* weights, const double* constants, int limbs,
+                     double* mass) {
+  for (int first = begin; first < end; first += 32) {
+    const int move = first + lane_index();
+    const double sign = move < end ? moves.sign(move) : 0.0;
+    double rest = move >= end ? 0.0 : weights ? weights[moves.rows[move]] : 1.0;
+    for (int limb = 0; limb < limbs && __ballot_sync(ALL, rest != 0); limb++) {
+      const double sum = lanes_sum<32>(sign * take_limb(rest, constants[limb]));
+      if (lane_index() == 0) atomicAdd(mass + limb, sum);
+    }
+  }
+}
+
+// Adds a stretch of dense rows to HELD limbs of a cluster's sums, after passing over `skipped` coarser limbs. Each lane
+// keeps four columns in registers, so the stretch costs one atomic addition a column, however long it is.
+template <int HELD, bool SKIPS>
+INLINE void add_rows(const Rows& rows, const Moves& moves, int begin, int end, const double* weights,
+                     const double* constants, int skipped, double* sums) {
   double held[HELD];
-
-  INLINE Limbs(const double* constants, int count) : constants(constants), count(count) {
 #pragma unroll
-    for (int limb = 0; limb < HELD; limb++) held[limb] = limb < count ? constants[limb] : 0.0;
-  }
-
-  // Adds sign * term to a sum whose limbs lie `stride` apart, from limb `first` on.
-  INLINE void send(double term, double sign, double* sum, int64 stride, int first = 0) const {
-    for (int limb = first; limb < count && term != 0; limb++) {
-      atomicAdd(sum + limb * stride, sign * take_limb(term, constants[limb]));
+  for (int limb = 0; limb < HELD; limb++) held[limb] = constants[skipped + limb];
+  for (int first = lane_index(); first < rows.d; first += 128) {
+    double partial[4][HELD] = {};
+#pragma unroll 2
+    for (int move = begin; move < end; move++) {
+      const int row = moves.rows[move];
+      const double factor = rows.factor(row), w = weights ? weights[row] : 1.0, sign = moves.sign(move);
+      const T* from = rows.values + (int64)row * rows.d + first;
+      T x[4];
+#pragma unroll
+      for (int i = 0; i < 4; i++) x[i] = first + 32 * i < rows.d ? __ldg(from + 32 * i) : (T)0;
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        double term = widen(x[i]) * factor * w;
+#pragma unroll 1
+        for (int limb = 0; SKIPS && limb < skipped; limb++) take_limb(term, constants[limb]);
+#pragma unroll
+        for (int limb = 0; limb < HELD; limb++) {
+          partial[i][limb] = fma(sign, take_limb(term, held[limb]), partial[i][limb]);
+        }
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+#pragma unroll
+      for (int limb = 0; limb < HELD; limb++) {
+        const int64 at = (int64)(skipped + limb) * rows.d + first + 32 * i;
+        if (partial[i][limb] != 0) atomicAdd(sums + at, partial[i][limb]);
+      }
     }
   }
-
-  // The same, but the coarse limbs wait in `partial` until it is flushed.
-  INLINE void add(double term, double sign, double (&partial)[HELD], double* sum, int64 stride) const {
-#pragma unroll
-    for (int limb = 0; limb < HELD; limb++) {
-      if (limb < count) partial[limb] = fma(sign, take_limb(term, held[limb]), partial[limb]);
-    }
-    if (count > HELD) send(term, sign, sum, stride, HELD);
-  }
-
-  INLINE void flush(const double (&partial)[HELD], double* sum, int64 stride) const {
-#pragma unroll
-    for (int limb = 0; limb < HELD; limb++) {
-      if (partial[limb] != 0) atomicAdd(sum + limb * stride, partial[limb]);
-    }
-  }
-};
+}
 
 // A thread's four slots of a task: their rows, and the clusters that they go to and come from (-1: none).
 INLINE int sort_chunk(Moves& moves, int64 chunk, int64 listed, const int* active, const int* ids, const int* to,
@@ -120,13 +146,12 @@ INLINE int sort_chunk(Moves& moves, int64 chunk, int64 listed, const int* active
 // Adds rows to the clusters to[run][slot], and takes them from those in `from`, if given; with `record`, it then
 // copies `to` into that. Without `counts` there is one run. Without `sums`, only masses are kept.
 // `grid` has the constants for values, then those for weights.
-KERNEL(256, 2) move_rows(ROWS, const int* live_runs, const int* counts, const int* active, int64 count, const int* ids,
+KERNEL(256, 3) move_rows(ROWS, const int* live_runs, const int* counts, const int* active, int64 count, const int* ids,
                          const int* to, const int* from, int* record, const double* weights, const double* grid,
                          int limbs, double* sums, double* mass) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
-  const Limbs value_limbs(grid, limbs), weight_limbs(grid + limbs, limbs);
-  const int runs = counts ? counts[LIVE_RUNS] : 1, lane = lane_index();
+  const int runs = counts ? counts[LIVE_RUNS] : 1;
   const int64 listed = active ? counts[ACTIVE_ROWS] : count, chunks = (listed + CHUNK - 1) / CHUNK;
   for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
     const Task task(block, chunks, runs);
@@ -134,42 +159,23 @@ KERNEL(256, 2) move_rows(ROWS, const int* live_runs, const int* counts, const in
     const int total = sort_chunk(moves, task.chunk, listed, active, ids, to + at, from ? from + at : from,
                                  record ? record + at : record);
     moves.share(total, [&](int cluster, int begin, int end) {
-      double* own_mass = mass + (int64)cluster * limbs;
-      double weight[HELD] = {};
-      for (int move = begin + lane; move < end; move += 32) {
-        weight_limbs.add(weights ? weights[moves.rows[move]] : 1.0, moves.sign(move), weight, own_mass, 1);
-      }
-#pragma unroll
-      for (int limb = 0; limb < HELD; limb++) {
-        if (limb < limbs && end - begin > 1) weight[limb] = lanes_sum<32>(weight[limb]);
-      }
-      if (lane == 0) weight_limbs.flush(weight, own_mass, 1);
+      add_mass(moves, begin, end, weights, grid + limbs, limbs, mass + (int64)cluster * limbs);
       if (!sums) return;
       double* own = sums + (int64)cluster * limbs * d;
 #if SPARSE
       for (int move = begin; move < end; move++) {
         const int row = moves.rows[move];
         const double factor = rows.factor(row), w = weights ? weights[row] : 1.0;
-        for (int64 entry = indptr[row] + lane; entry < indptr[row + 1]; entry += 32) {
-          value_limbs.send(rows.stored(entry) * factor * w, moves.sign(move), own + indices[entry], d);
+        for (int64 entry = indptr[row] + lane_index(); entry < indptr[row + 1]; entry += 32) {
+          send(rows.stored(entry) * factor * w, moves.sign(move), grid, limbs, own + indices[entry], d);
         }
       }
 #else
-      for (int first = lane; first < d; first += 128) {
-        double partial[4][HELD] = {};
-#pragma unroll 2
-        for (int move = begin; move < end; move++) {
-          const int row = moves.rows[move];
-          const double factor = rows.factor(row), w = weights ? weights[row] : 1.0, sign = moves.sign(move);
-          double x[4];
-#pragma unroll
-          for (int i = 0; i < 4; i++) x[i] = first + 32 * i < d ? rows.stored((int64)row * d + first + 32 * i) : 0.0;
-#pragma unroll
-          for (int i = 0; i < 4; i++) value_limbs.add(x[i] * factor * w, sign, partial[i], own + first + 32 * i, d);
-        }
-#pragma unroll
-        for (int i = 0; i < 4; i++) value_limbs.flush(partial[i], own + first + 32 * i, d);
-      }
+      if (limbs == 1) add_rows<1, false>(rows, moves, begin, end, weights, grid, 0, own);
+      else if (limbs == 2) add_rows<2, false>(rows, moves, begin, end, weights, grid, 0, own);
+      else add_rows<3, false>(rows, moves, begin, end, weights, grid, 0, own);
+#pragma unroll 1
+      for (int limb = 3; limb < limbs; limb++) add_rows<1, true>(rows, moves, begin, end, weights, grid, limb, own);
 #endif
     });
   }

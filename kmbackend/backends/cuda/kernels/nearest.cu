@@ -41,8 +41,9 @@ struct Podium {
 
   INLINE void clear() { first = second = third = INF, winner = rival = 0; }
   INLINE void offer(float score, int centre) {
+    const int displaced = score < first ? winner : centre;
     third = fminf(third, fmaxf(second, score));
-    rival = score < first ? winner : score < second ? centre : rival;
+    rival = score < second ? displaced : rival;
     second = fminf(second, fmaxf(first, score));
     winner = score < first ? centre : winner;
     first = fminf(first, score);
@@ -131,7 +132,7 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* sh
 }
 
 // Replaces the screen's doubts with labels. A warp looks at 32 slots, then works on each doubtful one together.
-KERNEL(256, 1) settle(ROWS, PASS, CENTRES, const int* ids, const int* barred, const int* rivals, int* found) {
+KERNEL(256, 4) settle(ROWS, PASS, CENTRES, const int* ids, const int* barred, const int* rivals, int* found) {
   const Rows rows = THESE_ROWS;
   const int runs = counts[LIVE_RUNS], team = lane_index() / TEAM;
   const int64 listed = active ? counts[ACTIVE_ROWS] : count, chunks = (listed + 31) / 32;

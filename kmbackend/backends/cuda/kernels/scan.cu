@@ -1,17 +1,19 @@
 // Single passes over the rows: their scales, their columns' sums and peaks, and copies.
 
-KERNEL(256, 1) row_scales(ROWS, int64 n, double* out) {
+// Each row's Euclidean or Manhattan cost from the origin; with `invert`, one over the root of that.
+KERNEL(256, 4) row_origins(ROWS, int64 n, bool invert, double* out) {
   const Rows rows = THESE_ROWS;
   for (int64 first = thread_index() / 32 * TEAMS; first < n; first += thread_count() / TEAM) {
     const int64 wanted = first + lane_index() / TEAM, row = lesser(wanted, n - 1), begin = rows.begin(row);
-    const auto square = [&](int entry) { return difference_cost(EUCLIDEAN, rows.stored(begin + entry)); };
+    const double factor = rows.factor(row);
+    const auto term = [&](int entry) { return difference_cost(metric, rows.stored(begin + entry) * factor); };
 #if SPARSE
     double sum = 0;
-    for (int entry = 0, count = rows.length(row); entry < count; entry++) sum += square(entry);
+    for (int entry = 0, count = rows.length(row); entry < count; entry++) sum += term(entry);
 #else
-    const double sum = team_sum(square, d);
+    const double sum = team_sum(term, d);
 #endif
-    if (wanted < n && threadIdx.x % TEAM == 0) out[row] = inverse_length(sum);
+    if (wanted < n && threadIdx.x % TEAM == 0) out[row] = invert ? inverse_length(sum) : sum;
   }
 }
 
@@ -35,11 +37,12 @@ KERNEL(256, 1) scan_columns(ROWS, int64 n, int64 stripes, double* peaks, double*
   for (int64 cell = thread_index(); cell < stripes * d; cell += thread_count()) {
     const int column = (int)(cell % d);
     double sum = 0, peak = 0;
-#pragma unroll 8
-    for (int64 row = cell / d; row < n; row += stripes) {
-      const double x = rows.at(row, column);
-      sum += x;
-      peak = larger(peak, fabs(x));
+    for (int64 first = cell / d; first < n; first += 8 * stripes) {
+      double x[8];
+#pragma unroll
+      for (int i = 0; i < 8; i++) x[i] = rows.at(lesser(first + i * stripes, n - 1), column);
+#pragma unroll
+      for (int i = 0; i < 8; i++) sum += first + i * stripes < n ? x[i] : 0.0, peak = larger(peak, fabs(x[i]));
     }
     tallies[cell] = sum;
     raise_peak(peaks + column, peak);

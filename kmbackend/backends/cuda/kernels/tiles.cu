@@ -94,7 +94,7 @@ struct Fetched {
   }
 };
 
-// Adds four columns of a stage to a thread's sums: for rows `row` + (0..3, 64..67), and centres `centre` + (0..3, 32..35).
+// Adds four columns of a stage to the sums for rows `row` + (0..3, 64..67) and centres `centre` + (0..3, 32..35).
 template <bool L1, int HALVES>
 INLINE void add_quad(const float* stage, int quad, int row, int centre, float (&sums)[4 * HALVES][8]) {
 #pragma unroll

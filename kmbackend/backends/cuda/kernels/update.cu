@@ -1,7 +1,7 @@
 // The update step, with the reference's arithmetic. Runs that are not live are left alone.
 
 // A block for each centre. A cluster with no weight, or under cosine no direction, keeps its centre.
-KERNEL(256, 1) mean_centres(const double* sums, const double* mass, int limbs, int d, int metric, const int* run_of,
+KERNEL(256, 4) mean_centres(const double* sums, const double* mass, int limbs, int d, int metric, const int* run_of,
                             const bool* live, const double* centres, double* fresh) {
   const int64 cluster = blockIdx.x;
   if (!live[run_of[cluster]]) return;
@@ -19,6 +19,7 @@ KERNEL(256, 1) mean_centres(const double* sums, const double* mass, int limbs, i
       if (factor != 0) value = limb_sum(own + j, limbs, d) * factor;
     } else if (weight > 0) {
       value = own[j] / weight;
+#pragma unroll 1
       for (int limb = 1; limb < limbs; limb++) value += own[(int64)limb * d + j] / weight;
     }
     fresh[cluster * d + j] = value;
@@ -26,7 +27,7 @@ KERNEL(256, 1) mean_centres(const double* sums, const double* mass, int limbs, i
 }
 
 // A block for each centre: overwrites it, winds its odometer and notes its squared shift. `live` is optional.
-KERNEL(256, 1) place_centres(const double* fresh, int d, int metric, const int* run_of, const bool* live,
+KERNEL(256, 4) place_centres(const double* fresh, int d, int metric, const int* run_of, const bool* live,
                              double* centres, double* travel, double* squares) {
   const int64 cluster = blockIdx.x;
   if (live && !live[run_of[cluster]]) return;

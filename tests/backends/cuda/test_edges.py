@@ -1,0 +1,33 @@
+"""Every kernel once, on shapes that end inside a tile. It is short, so that it can run under the sanitizers."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from kmbackend.backends.cuda.module import Kernels
+from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.reference import ReferenceBackend
+from tests.backends.cuda.test_tracker import Twins, blobs
+
+
+@pytest.mark.parametrize(
+    ("store", "dtype"), [(np.asarray, np.float32), (sp.csr_array, np.float64)], ids=["dense", "csr"]
+)
+def test_every_kernel(kernels, store, dtype, monkeypatch):
+    launched, launch = set(), Kernels.blocks
+    monkeypatch.setattr(Kernels, "blocks", lambda self, name, *rest: launched.add(name) or launch(self, name, *rest))
+    for n, d, k, geometry in [
+        (1, 1, 1, Geometry()),
+        (35, 131, 3, Geometry("euclidean", unit=True)),
+        (131, 20, 66, Geometry("cosine", unit=True)),
+        (1027, 3, 4, Geometry("manhattan", "median")),
+    ]:
+        X = store(np.round(blobs(n, d) / 2).astype(dtype))
+        twins = Twins(kernels, X, geometry, [k, 1], np.arange(n) % 3 + 0.5)
+        twins.step()
+        twins.step()
+        rows, reference, ids = twins.tracker.rows, ReferenceBackend().load(X, None, geometry), np.array([n - 1, 0])
+        np.testing.assert_array_equal(kernels.to_host(rows.between(ids)), reference.between(ids))
+        centres = reference.take(ids[[0, 1, 0, 0]])
+        np.testing.assert_array_equal(kernels.to_host(rows.nearest(centres, ids)), reference.nearest(centres, ids))
+    assert set(rows.kernels.signatures) - launched <= ({"origin_costs"} if store is np.asarray else set())

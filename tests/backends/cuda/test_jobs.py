@@ -1,0 +1,65 @@
+"""Whole public calls on the CUDA back end give what they give on the CPU."""
+
+import numpy as np
+import pytest
+
+import kmbackend as kmb
+from kmbackend.backends.reference import ReferenceBackend
+
+
+@pytest.fixture
+def on_both(kernels, monkeypatch):
+    def call(function):
+        for backend in (kernels, ReferenceBackend()):
+            monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, backend=backend, **kwargs: backend)
+            yield function()
+
+    return call
+
+
+@pytest.fixture
+def X(layout, many):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4, 5))[np.arange(90 * many) % 4] * 2 + rng.normal(size=(90 * many, 5))
+    X[3] = 0
+    return layout((X * (rng.random(X.shape) < 0.8)).astype(np.float32))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_a_sweep(on_both, X, metric):
+    found, expected = on_both(lambda: kmb.sweep(X, [1, 5], np.arange(X.shape[0]) % 4, metric, n_init=2))
+    for k in (1, 5):
+        np.testing.assert_array_equal(found[k].labels, expected[k].labels)
+        np.testing.assert_array_equal(found[k].centers, expected[k].centers)
+        assert (found[k].n_iter, found[k].stop) == (expected[k].n_iter, expected[k].stop)
+        assert found[k].objective == pytest.approx(expected[k].objective, rel=1e-12)
+        assert found[k].scores == expected[k].scores
+
+
+def test_the_estimator_with_weights_and_an_empty_cluster(on_both, X):
+    weights, start = np.arange(X.shape[0]) % 3, np.arange(15.0).reshape(3, 5) ** 3 / 100
+
+    def outputs():
+        model = kmb.KMeans(3, init=start).fit(X, sample_weight=weights)
+        return model.labels_, model.cluster_centers_, model.predict(X), model.transform(X)
+
+    for found, expected in zip(*on_both(outputs), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_an_unusable_value_is_named(kernels, layout, monkeypatch):
+    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: kernels)
+    X = np.ones((40, 3), np.float32)
+    X[31, 2] = np.nan
+    with pytest.raises(kmb.InputError, match="row 31, column 2 of X is NaN"):
+        kmb.fit(layout(X), 2)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_card_too_small_for_the_rows_streams_them(on_both, kernels, X, metric, monkeypatch):
+    monkeypatch.setattr(kernels, "room", lambda: 90 * X.shape[0])
+    X = X.astype(np.float64)
+    found, expected = on_both(lambda: kmb.fit(X, 2, metric=metric, n_init=1, max_iter=2, refine=False))
+    assert any("streamed" in note for note in found.notes)
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_array_equal(found.centers, expected.centers)

@@ -1,0 +1,86 @@
+"""The source compiles for real cards, launches are checked, and the emulation runs clean under the sanitizers."""
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kmbackend.backends.cuda.module import OPTIONS, VARIANTS, Kernels, signatures
+
+# Slow, and they need NVRTC and g++'s sanitizers. Once asked for, they fail if those are missing.
+thorough = pytest.mark.skipif(not os.environ.get("KMB_TEST_COMPILERS"), reason="KMB_TEST_COMPILERS is not set")
+
+
+def compile_with_nvrtc(source, options):
+    """The PTX and the log. Machine code is made too, if the options name a real architecture."""
+    (path,) = (
+        path for top in find_spec("nvidia").submodule_search_locations for path in Path(top).rglob("libnvrtc.so.*")
+    )
+    for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
+        ctypes.CDLL(str(builtins))
+    nvrtc, program = ctypes.CDLL(str(path)), ctypes.c_void_p()
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernels.cu", 0, None, None) == 0
+    status = nvrtc.nvrtcCompileProgram(
+        program, len(options), (ctypes.c_char_p * len(options))(*map(str.encode, options))
+    )
+
+    def fetch(what):
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        text = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, text)
+        return text.value.decode()
+
+    assert status == 0, fetch("ProgramLog")
+    return fetch("PTX"), fetch("ProgramLog")
+
+
+@thorough
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("variant", VARIANTS, ids=str)
+def test_nvrtc_compiles_what_the_host_code_launches(variant, architecture):
+    options = [*OPTIONS, f"-arch={architecture}", "-ftz=true", "--device-as-default-execution-space"]  # as CuPy does
+    ptx, log = compile_with_nvrtc(variant.source(), options)
+    assert not log
+    entries = re.findall(r"\.entry (\w+)\((.*?)\)", ptx, re.DOTALL)
+    sizes = {name: [int(bits) // 8 for bits in re.findall(r"\.param \.\w(\d+)", listed)] for name, listed in entries}
+    assert sizes == {
+        name: [8 if parameter.pointer else parameter.dtype.itemsize for parameter in signature.parameters]
+        for name, signature in signatures(variant).items()
+    }
+    # Only operations with an explicit rounding are safe from being fused by the assembler.
+    assert not re.search(r"\s(add|sub|mul)\.f64", ptx)
+    assert ptx.count("cvt.f64.f32") > 0 or variant.value == "double"
+
+
+@pytest.mark.parametrize(
+    "mass", [np.zeros((2, 1), np.float32), np.zeros((2, 2))[:, :1], [[0.0], [0.0]]], ids=["type", "strides", "library"]
+)
+def test_a_launch_refuses_an_array_that_a_kernel_would_misread(mass):
+    kernels = Kernels(VARIANTS[0], None, np.ndarray)
+    with pytest.raises(TypeError, match="starved_runs: mass must be a C-ordered float64 array"):
+        kernels.blocks("starved_runs", 1, np.array([0, 2], np.int32), mass, 1, np.zeros(1, bool))
+
+
+@thorough
+def test_the_kernels_under_the_address_and_undefined_behaviour_sanitizers():
+    here = Path(__file__).parent
+    libraries = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = os.environ | {
+        "KMB_TEST_SANITIZE": "1",
+        "KMB_TEST_BACKENDS": "emulated",
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
+    }
+    command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", here / "test_edges.py"]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[:4000]

@@ -1,0 +1,108 @@
+"""Labels from the float32 screen are those of float64, on data made to defeat it, and it still proves most of them."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from kmbackend.backends.cuda.module import Kernels
+from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.reference import ReferenceBackend
+from tests import oracle
+
+METRICS = [Geometry("euclidean"), Geometry("manhattan"), Geometry("cosine", unit=True)]
+by_metric = pytest.mark.parametrize("geometry", METRICS, ids=lambda geometry: geometry.metric)
+
+# Each turns standard normal rows into something awkward.
+DISTORTIONS = {
+    "offset": (np.float32, lambda X: X / 8 + 10000),
+    "far offset": (np.float64, lambda X: X + 1e12),
+    "two far groups": (np.float32, lambda X: X * 1e14 + np.sign(X[:, :1]) * 1e20),
+    "largest floats": (np.float32, lambda X: np.tanh(X) * 3.3e38),
+    "denormal": (np.float32, lambda X: X * 1e-41),
+    "some denormal": (np.float32, lambda X: X * 1e-38),
+    "huge": (np.float64, lambda X: X * 1e135),
+    "squares underflow": (np.float64, lambda X: X * 3e-162),
+    "rows of every size": (np.float32, lambda X: X * np.logspace(-42, 36, len(X))[:, None]),
+    "columns of every size": (np.float64, lambda X: X * np.logspace(-30, 30, X.shape[1])),
+    "few values": (np.float32, np.round),
+}
+
+
+def assert_same_two_nearest(backend, X, centres, geometry):
+    rows, reference = (side.load(X, None, geometry) for side in (backend, ReferenceBackend()))
+    costs = reference.distances(centres)
+    np.testing.assert_array_equal(backend.to_host(rows.distances(centres)), costs)
+    order = np.where((reference.weights > 0)[:, None], costs.argsort(stable=True), -1)
+    first = rows.nearest(centres)
+    np.testing.assert_array_equal(backend.to_host(first), order[:, 0])
+    np.testing.assert_array_equal(backend.to_host(rows.nearest(centres, barred=first)), order[:, 1])
+
+
+@by_metric
+@pytest.mark.parametrize("distortion", DISTORTIONS)
+def test_awkward_magnitudes(kernels, layout, geometry, distortion, many):
+    dtype, distort = DISTORTIONS[distortion]
+    X = distort(np.random.default_rng(0).normal(size=(70 * many, 6))).astype(dtype)
+    centres = ReferenceBackend().load(X, None, geometry).take(np.linspace(0, len(X) - 1, 6).astype(int))
+    assert_same_two_nearest(kernels, layout(X), centres, geometry)
+
+
+@by_metric
+@pytest.mark.parametrize(("d", "dtype"), [(1, np.float64), (5, np.float32), (16, np.float64), (260, np.float32)])
+def test_centres_too_close_for_float32(kernels, layout, geometry, d, dtype, many):
+    """Pairs and triples of centres at every distance from float32's rounding to well above it."""
+    rng = np.random.default_rng(d)
+    X = rng.normal(size=(130 * many, d)).astype(dtype)
+    centres = rng.normal(size=(5, d))
+    centres = [centres + rng.normal(size=(5, d)) * np.logspace(-9, -5, 5)[::step, None] for step in (1, 1, -1)]
+    assert_same_two_nearest(kernels, layout(X), oracle.seen(np.vstack(centres), geometry.metric), geometry)
+
+
+@by_metric
+@pytest.mark.parametrize("length", [0, 1e-3, 0.7, 3, 1e30, 1e100])
+def test_centres_of_any_length(kernels, layout, geometry, length):
+    rng = np.random.default_rng(1)
+    centres = oracle.seen(rng.normal(size=(7, 9)), "cosine")
+    centres[::2] *= length
+    assert_same_two_nearest(kernels, layout(rng.normal(size=(50, 9)).astype(np.float32)), centres, geometry)
+
+
+@pytest.mark.parametrize(("d", "k"), [(2, 300), (17, 33), (20, 64), (32, 65), (48, 97), (4200, 3)])
+def test_shapes_around_the_tiles(kernels, layout, d, k, many):
+    rng = np.random.default_rng(k)
+    X = rng.normal(size=(129 * many if d < 100 else 9, d)).astype(np.float32)
+    labels = kernels.load(layout(X), None, Geometry()).nearest(centres := rng.normal(size=(k, d)))
+    np.testing.assert_array_equal(kernels.to_host(labels), oracle.nearest(X, centres))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64, np.float16])
+def test_other_types_keep_their_values(kernels, dtype):
+    top = 2000 if dtype == np.float16 else min(np.iinfo(dtype).max, 2**40)
+    X = (top - np.random.default_rng(2).integers(0, 9, (40, 4))).astype(dtype)
+    assert_same_two_nearest(kernels, X, X[:5] + 0.25 * np.ones(4), Geometry())
+
+
+def test_rows_at_an_address_that_allows_no_vector_loads(kernels):
+    flat = np.random.default_rng(3).normal(size=1 + 40 * 8).astype(np.float32)
+    X, on_device = flat[1:].reshape(40, 8), kernels.asarray(flat)[1:].reshape(40, 8)
+    labels = kernels.load(on_device, None, Geometry()).nearest(X[:5])
+    np.testing.assert_array_equal(kernels.to_host(labels), oracle.nearest(X, X[:5].astype(float)))
+
+
+def test_wide_indices_and_empty_rows(kernels):
+    X = sp.random_array((60, 30), density=0.05, format="csr", rng=np.random.default_rng(4))
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    assert_same_two_nearest(kernels, X, np.random.default_rng(5).random((4, 30)) / 9, Geometry())
+
+
+@by_metric
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e20])
+def test_the_screen_proves_nearly_every_label(kernels, layout, geometry, scale, monkeypatch):
+    """Without the exact check, a row that the screen could not prove is left with a negative label."""
+    rng, launch = np.random.default_rng(6), Kernels.blocks
+    offset = 1000 if layout is np.asarray and not geometry.unit else 0
+    X = ((rng.normal(size=(256, 40)) + offset) * scale).astype(np.float32)
+    rows = kernels.load(layout(X), None, geometry)
+    centres = kernels.to_host(rows.take(np.arange(24))).reshape(2, 12, 40).mean(axis=0)
+    monkeypatch.setattr(Kernels, "blocks", lambda self, name, *rest: name == "settle" or launch(self, name, *rest))
+    assert np.count_nonzero(kernels.to_host(rows.nearest(centres)) < 0) <= 3

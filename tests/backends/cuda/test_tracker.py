@@ -1,0 +1,133 @@
+"""Waves of runs give the reference's bytes at every step, while skipping rows and never waiting for the device."""
+
+import numpy as np
+import pytest
+
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Centres, Geometry, Totals
+from kmbackend.backends.reference import ReferenceBackend
+from tests.backends.cuda.device_arrays import counters
+from tests.backends.cuda.emulation import emulated_backend
+
+GEOMETRIES = [Geometry("euclidean"), Geometry("cosine", unit=True), Geometry("manhattan", "median")]
+by_metric = pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda geometry: geometry.metric)
+
+
+def blobs(n, d, count=5, seed=0):
+    rng = np.random.default_rng(seed)
+    return (rng.normal(size=(count, d))[rng.integers(count, size=n)] * 3 + rng.normal(size=(n, d))).astype(np.float32)
+
+
+class Twins:
+    """One wave, on the back end under test and on the reference."""
+
+    def __init__(self, backend, X, geometry, ks, weights=None):
+        reference = ReferenceBackend().load(X, weights, geometry)
+        grid = Grid.covering(reference.summary(), weights, X.dtype == np.float64)
+        starts = [reference.take(np.random.default_rng(run).permutation(X.shape[0])[:k]) for run, k in enumerate(ks)]
+        self.sides = []
+        for rows in (backend.load(X, weights, geometry), reference):
+            centres = Centres.stack(rows.backend, starts)
+            self.sides.append((rows.track(centres.offsets, grid), centres))
+        (self.tracker, self.centres), self.host, self.all = self.sides[0], backend.to_host, np.ones(len(ks), bool)
+
+    def step(self, live=None, update=True):
+        live, states = self.all if live is None else live, []
+        for tracker, centres in self.sides:
+            backend = tracker.backend
+            tracker.assign(centres, backend.asarray(live))
+            if update:
+                tracker.update(centres, backend.asarray(live))
+            state = (tracker.labels, tracker.totals.sums, tracker.totals.mass, centres.values, centres.travel)
+            states.append([backend.to_host(part) for part in (*state, tracker.starved())])
+        for found, expected in zip(*states, strict=True):
+            np.testing.assert_array_equal(found, expected)
+
+    @property
+    def screened(self):
+        return int(self.host(self.tracker.screen.counts)[2])
+
+
+@by_metric
+def test_a_run_skips_more_rows_as_it_settles(kernels, layout, geometry, many):
+    twins = Twins(kernels, layout(blobs(400 * many, 3)), geometry, [6])
+    twins.step()
+    assert twins.screened == 400 * many
+    for _ in range(14):
+        twins.step()
+    assert twins.screened < 100 * many
+    for tracker, centres in twins.sides:
+        tracker.place(centres, 2, tracker.rows.take(np.array([7])))
+    twins.step()
+
+
+@by_metric
+def test_many_runs_across_panels_stop_and_resume(kernels, layout, geometry, monkeypatch, many):
+    monkeypatch.setattr("kmbackend.backends.cuda.module.MOST_BLOCKS", 2 * many)  # so that every kernel has to loop
+    twins = Twins(kernels, layout(blobs(260 * many, 2)), geometry, [70, *[1, 2, 3] * 11, 9])
+    rng = np.random.default_rng(0)
+    for share in (1, 0.1, 0, 0.3):
+        twins.step(rng.random(len(twins.all)) < share)
+
+
+def test_more_clusters_than_buckets_and_more_rows_than_a_chunk(kernels, layout, many):
+    X = blobs(1100 * many, 2)
+    twins = Twins(kernels, layout(X), Geometry(), [300], np.random.default_rng(0).random(len(X)))
+    twins.step()
+    twins.step()
+
+
+@pytest.mark.parametrize("spread", [0, 3, 30])
+def test_sums_with_few_limbs_and_many(kernels, layout, spread):
+    rng = np.random.default_rng(spread)
+    X = (rng.uniform(1, 2, (90, 133)) * np.logspace(-spread, spread, 133)).astype(np.float32)
+    labels, found = rng.integers(-1, 3, 90), []
+    grid = Grid.covering(ReferenceBackend().load(X, None, Geometry()).summary(), None, False)
+    assert grid.limbs == {0: 1, 3: 2, 30: 6}[spread]
+    for backend in (kernels, ReferenceBackend()):
+        totals = Totals.zeros(backend, grid, 3, 133)
+        backend.load(layout(X), None, Geometry()).accumulate(totals, labels)
+        found.append(backend.to_host(totals.sums))
+    np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("weights", [None, [0.1], [0, 1, 2], [1e-9, 0.3, 7e5]], ids=str)
+@pytest.mark.parametrize("unit", [False, True])
+def test_medians_with_ties_zeros_and_weights(kernels, layout, weights, unit, many):
+    rng = np.random.default_rng(0)
+    X = np.round(blobs(300 * many, 6) * [0.2, 0.5, 1, 9, 99, 1]) * (
+        rng.random((300 * many, 6)) < [1, 1, 0.5, 0.8, 1, 0]
+    )
+    twins = Twins(
+        kernels, layout(X), Geometry("manhattan", "median", unit), [1, 2, 12], weights and rng.choice(weights, len(X))
+    )
+    for _ in range(3):
+        twins.step()
+
+
+@by_metric
+@pytest.mark.parametrize("ratio", [1.05, 3, np.inf])
+def test_rivals_are_exactly_the_contested_rows(kernels, layout, geometry, ratio):
+    X = blobs(200, 4)
+    X[5] = 0
+    twins = Twins(kernels, layout(X), geometry, [2, 7])
+    for update in (True, True, True, False):
+        twins.step(update=update)
+    reference, centres = twins.sides[1]
+    expected = reference.rivals(centres, 1, ratio)
+    with np.errstate(invalid="ignore"):
+        close = ~(expected[3] > ratio * expected[2])
+    assert close.any()
+    for found, whole in zip(twins.tracker.rivals(twins.centres, 1, ratio), expected, strict=True):
+        np.testing.assert_array_equal(twins.host(found), whole[close])
+
+
+@by_metric
+def test_an_iteration_does_not_wait_for_the_device(layout, geometry):
+    twins = Twins(emulated_backend(), layout(blobs(50, 3)), geometry, [2, 3])
+    live, before = twins.tracker.backend.asarray(twins.all), counters.waits
+    twins.tracker.assign(twins.centres, live)
+    twins.tracker.update(twins.centres, live & ~twins.tracker.starved())
+    assert counters.waits == before
+    twins.host(live)
+    assert counters.waits == before + 1

@@ -1,0 +1,66 @@
+"""The dense reference, the engine and the scores use only the array API, and never mix host and device arrays."""
+
+import array_api_strict as strict
+import numpy as np
+import pytest
+
+import kmbackend as kmb
+from kmbackend.backends.reference import ReferenceBackend
+
+
+class StrictBackend(ReferenceBackend):
+    """Arrays on this device refuse to meet those of any other, or to become NumPy arrays unasked."""
+
+    name = "strict"
+    xp = strict
+    device = strict.Device("device1")
+
+    def to_host(self, array):
+        return np.array(strict.asarray(array, device=strict.Device("CPU_DEVICE")))
+
+
+@pytest.fixture
+def on_both(monkeypatch):
+    def call(function):
+        for make in (StrictBackend, ReferenceBackend):
+            monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, make=make, **kwargs: make())
+            yield function()
+
+    return call
+
+
+def blobs(n):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4, 5))[np.arange(n) % 4] * 2 + rng.normal(size=(n, 5))
+    X[3] = 0
+    return X.astype(np.float32)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize(
+    ("n", "options"), [(120, {}), (9000, {"max_iter": 2, "refine": False})], ids=["all", "sampled"]
+)
+def test_a_scored_sweep(on_both, metric, n, options):
+    found, expected = on_both(lambda: kmb.sweep(blobs(n), [1, 5], np.arange(n) % 4, metric, n_init=2, **options))
+    for k in (1, 5):
+        assert found[k].device == "strict"
+        np.testing.assert_array_equal(found[k].labels, expected[k].labels)
+        np.testing.assert_array_equal(found[k].centers, expected[k].centers)
+        assert found[k].scores == expected[k].scores
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_the_estimator_with_weights_and_an_empty_cluster(on_both, metric):
+    X, start = blobs(120), np.arange(15.0).reshape(3, 5) ** 3 / 100
+
+    def outputs():
+        model = kmb.KMeans(3, metric, init=start, normalize=True).fit(X, sample_weight=np.arange(120) % 3)
+        return model.labels_, model.cluster_centers_, model.predict(X), model.transform(X), model.score(X)
+
+    for found, expected in zip(*on_both(outputs), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_internal_scores_of_many_clusters(on_both):
+    found, expected = on_both(lambda: kmb.evaluation.internal_scores(blobs(400), np.arange(400) % 150))
+    assert found == expected
