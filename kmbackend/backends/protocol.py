@@ -61,6 +61,10 @@ class Backend(ABC):
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.device)
 
+    def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
+        """`function` of each item, for independent parts of a job. Up to `most` may run at once, on threads."""
+        return [function(item) for item in items]
+
     def room(self) -> int | None:
         """The free bytes of a device that has its own memory."""
         return None
@@ -85,6 +89,8 @@ class Rows(ABC):
     Where `ids` is given, an operation covers only those rows, in that order, and its per-row arguments and results
     have that length. The label -1 means no cluster; it is what a zero row gets under cosine.
     """
+
+    shares_passes = True  # whether runs gain from being in one wave; if not, each k is best left to a thread
 
     def __init__(self, backend: Backend, matrix: Matrix, weights: Array | None, geometry: Geometry, start: int):
         self.backend, self.matrix, self.geometry, self.start = backend, matrix, geometry, start
@@ -128,6 +134,17 @@ class Rows(ABC):
     def between(self, ids: Array) -> Array:
         """The (len(ids), n) costs from the given rows to all rows, in a new array."""
 
+    def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array]:
+        """What the rows would cost with each of the (runs, tries) `ids` as one more centre.
+
+        That is `between`, weighted, and capped at each run's `ceilings`: (runs, tries, n). Also its sums over the rows.
+        """
+        xp = self.xp
+        costs = xp.reshape(self.between(xp.reshape(ids, (-1,))), (*ids.shape, self.n))
+        costs *= weights
+        costs = xp.minimum(costs, ceilings[:, None, :])
+        return costs, xp.sum(costs, axis=2)
+
     @abstractmethod
     def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
         """The int32 index of each row's cheapest centre, the lowest among ties.
@@ -149,6 +166,17 @@ class Rows(ABC):
 
     @abstractmethod
     def track(self, offsets: np.ndarray, grid: Grid) -> "BlockTracker": ...
+
+    def wave_bytes(self) -> int:
+        """The memory that a wave of runs should take."""
+        return self.backend.budget()
+
+    def lengths(self, centres: Array) -> Array | None:
+        """Float32 (rows, centres) distances, right to about six digits, if that is quicker than `distances`.
+
+        They are the costs' square roots for the Euclidean metric, and otherwise the costs.
+        """
+        return None
 
     def run_bytes(self, k: int, grid: Grid) -> int:
         """The memory that one more run in a wave takes."""

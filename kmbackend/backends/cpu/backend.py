@@ -1,14 +1,16 @@
 """The tuned CPU back end."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kmbackend.backends.cpu.dense import CpuDenseRows
+from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.sparse import CpuSparseRows
 from kmbackend.backends.cpu.threads import Threads
-from kmbackend.backends.protocol import Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Geometry, Matrix, Rows, T
 from kmbackend.backends.reference import ReferenceBackend, is_sparse
 
 
@@ -25,8 +27,19 @@ class CpuBackend(ReferenceBackend):
             return CpuSparseRows(self, matrix, weights, geometry, start)
         return CpuDenseRows(self, np.asarray(matrix), weights, geometry, start)
 
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> np.ndarray:
+        if isinstance(shape, int):
+            return np.zeros(shape, dtype)
+        return aligned(shape, dtype or np.float64, np.zeros)
+
     def run(self, kernel: Any, items: int, nanoseconds: float, *args: Any) -> None:
         self.threads.run(kernel, items, nanoseconds, *args)
+
+    def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
+        most = min(most, len(items), self.threads.count)
+        return (
+            self.threads.side_by_side(function, items, most) if most > 1 else super().side_by_side(function, items, 1)
+        )
 
     def may_keep(self, size: int) -> bool:
         """Take that many bytes from the budget for screening copies, if it has them."""

@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import dense, medians
+from kmbackend.backends.cpu.kernels import dense, medians, trials
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
 from kmbackend.backends.cpu.kernels.structs import aligned
-from kmbackend.backends.cpu.kernels.tiles import DTYPES, FLOAT_DOT, FLOAT_L1, HAS_INT16, INT16_DOT, LANES
-from kmbackend.backends.cpu.rows import CpuRows, as_ids
+from kmbackend.backends.cpu.kernels.tiles import DTYPES, FLOAT_DOT, FLOAT_L1, HAS_INT16, INT16_DOT, LANES, REGISTER
+from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
 from kmbackend.backends.protocol import Array
 from kmbackend.backends.reference.dense import DenseRows
 
 INT16_COLUMNS = 24  # fewer gain nothing from int16
 INT16_CENTRES = 48  # for a single pass over float32, fewer do not pay for encoding the rows
+LONG_WORDS = 64  # shorter rows are quicker transposed
+LONG_CENTRES = 160  # and so are rows that meet more centres than this
 DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
+ABREAST_BYTES = 64 << 20  # the largest float64 copy that seeding makes of its sample
+TRIAL_VALUES = 1 << 15  # in an item
 STRIP_BYTES = 64 << 20
 
 
@@ -36,11 +40,27 @@ class CpuDenseRows(CpuRows, DenseRows):
     def between(self, ids: Array) -> Array:
         return self.tile_of_costs(self.take(ids), None, by_centre=True)
 
-    def screening(self, offsets: np.ndarray, lasting: bool) -> Screening:
+    @cached_property
+    def _abreast(self) -> np.ndarray:
+        return eight_abreast(self.take(np.arange(self.n)))
+
+    def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array]:
+        if 8 * self.n * self.d > ABREAST_BYTES:
+            return super().trials(ids, weights, ceilings)
+        (runs, tries), span = ids.shape, max(8, min(TRIAL_VALUES // self.d, 4096) // 8 * 8)
+        costs, sums = np.empty((runs, tries, self.n)), np.zeros((-(-self.n // span), runs, tries))
+        task = trials.Trials(
+            tables=self._abreast, ids=as_ids(ids), runs=runs, tries=tries, weights=np.ascontiguousarray(weights),
+            ceilings=np.ascontiguousarray(ceilings), span=span, costs=costs, sums=sums,
+        )  # fmt: skip
+        self.backend.run(trials.trials, len(sums), costs.size * (0.3 + 0.04 * self.d), self.struct, task)
+        return costs, sums.sum(axis=0)
+
+    def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         if self.geometry.metric == "manhattan":
             return DenseScreening(self, offsets, FLOAT_L1, lasting)
         pays = lasting or offsets[-1] >= INT16_CENTRES or self.matrix.dtype != np.float32 or INT16_DOT in self._stored
-        narrow = HAS_INT16 and self.d >= INT16_COLUMNS and pays
+        narrow = HAS_INT16 and self.d >= INT16_COLUMNS and pays and not floats
         return DenseScreening(self, offsets, INT16_DOT if narrow else FLOAT_DOT, lasting)
 
     @cached_property
@@ -55,11 +75,12 @@ class CpuDenseRows(CpuRows, DenseRows):
         origin = np.zeros(self.struct.buffer)
         origin[:d] = (self.surveyed.mean * gain).astype(np.float32).astype(np.float64) / gain
         width = (d + 1) // 2 if mode == INT16_DOT else d
-        stride = -(-width // 8) * 8
+        long = mode == INT16_DOT and width >= LONG_WORDS
+        stride = -(-width // REGISTER) * REGISTER if long else -(-width // 8) * 8
         rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
         screen = dense.DenseScreen(
             mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride, width=width, stride=stride,
-            measures=None, raw=False, origin=origin, gain=gain, rounding=rounding + 16 * EPSILON, row_rounding=0,
+            long=long, measures=None, raw=False, origin=origin, gain=gain, rounding=rounding + 16 * EPSILON, row_rounding=0,
             floor=screen_floor(self),
         )  # fmt: skip
         if mode != INT16_DOT and self.matrix.dtype == np.float32 and self.matrix.flags.aligned:
@@ -67,7 +88,7 @@ class CpuDenseRows(CpuRows, DenseRows):
             words, whole = self.struct.data.view(np.float32), max(0, n - (stride - 1) // d)
             screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True, row_rounding=error)
         elif lasting and self.backend.may_keep(4 * n * width):
-            row_stride = stride if width >= 64 else width
+            row_stride = stride if long else width
             measures = np.empty((n, 3), np.float32) if mode == INT16_DOT else None
             words = aligned((n * row_stride + 8,), np.float32)
             screen = screen.replace(words=words, stored=n, row_stride=row_stride, measures=measures)
@@ -94,16 +115,18 @@ class CpuDenseRows(CpuRows, DenseRows):
 
 class DenseScreening(Screening):
     screen: dense.DenseScreen
-    partial = True
+    partial = small_centres = True
 
     def __init__(self, rows: CpuDenseRows, offsets: np.ndarray, mode: int, lasting: bool):
         self.rows, self.offsets, self.screen = rows, offsets, rows.encoded(mode, lasting)
         clusters, width = int(offsets[-1]), self.screen.width
+        if self.screen.long and clusters > LONG_CENTRES * (len(offsets) - 1):
+            self.screen = self.screen.replace(long=False)
         words, terms = aligned((clusters, self.screen.stride), np.float32), np.empty((clusters, 4), np.float32)
         self.packed = Packed(words=words, starts=None, terms=terms)
-        self.panel = (2 * rows.struct.buffer + 2) * LANES
+        self.panel = (2 * max(rows.struct.buffer, self.screen.stride) + 4) * LANES
         self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
-        self._strikes = 0
+        self.row_rounding, self._strikes = self.screen.row_rounding, 0
 
     def pack(self, values: np.ndarray, stale: np.ndarray) -> None:
         rows = self.rows

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import exact, medians
+from kmbackend.backends.cpu.kernels import exact, lengths, medians
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.structs import aligned
@@ -30,6 +30,17 @@ def as_ids(ids: Array | None) -> np.ndarray | None:
     return None if ids is None else np.ascontiguousarray(ids, np.int64)
 
 
+def eight_abreast(values: np.ndarray) -> np.ndarray:
+    """Rows as (d, 8) tables of eight each, padded with zeros."""
+    count, d = values.shape
+    tables, whole = aligned((-(-count // 8), d, 8), np.float64), count // 8
+    tables[:whole] = values[: 8 * whole].reshape(whole, 8, d).transpose(0, 2, 1)
+    if count % 8:
+        tables[whole, :, count % 8 :] = 0
+        tables[whole, :, : count % 8] = values[8 * whole :].T
+    return tables
+
+
 class CpuRows(ReferenceRows):
     backend: "CpuBackend"
     value_ns: float  # the time to bring in one stored value and use it once in float64
@@ -39,8 +50,8 @@ class CpuRows(ReferenceRows):
         """The rows for the kernels."""
 
     @abstractmethod
-    def screening(self, offsets: np.ndarray, lasting: bool) -> Screening:
-        """A screen for runs of these sizes; `lasting` if it will serve many passes."""
+    def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
+        """A screen for runs of these sizes; `lasting` if it will serve many passes, and `floats` to rule out int16."""
 
     def stack(self, centres: Array) -> Stack:
         values = np.ascontiguousarray(centres, np.float64)
@@ -97,11 +108,7 @@ class CpuRows(ReferenceRows):
     def tile_of_costs(self, centres: Array, ids: Array | None, by_centre: bool) -> np.ndarray:
         stack, ids = self.stack(centres), as_ids(ids)
         k, count = stack.count, self.n if ids is None else len(ids)
-        tables, whole = aligned((-(-k // 8), self.d, 8), np.float64), k // 8
-        tables[:whole] = stack.values[: 8 * whole].reshape(whole, 8, self.d).transpose(0, 2, 1)
-        if k % 8:
-            tables[whole, :, k % 8 :] = 0
-            tables[whole, :, : k % 8] = stack.values[8 * whole :].T
+        tables = eight_abreast(stack.values)
         out = np.empty((k, count) if by_centre else (count, k))
         strides = {"row_stride": 1, "centre_stride": count} if by_centre else {"row_stride": k, "centre_stride": 1}
         task = exact.Tile(ids=ids, count=count, tables=tables, out=out, **strides)
@@ -119,6 +126,21 @@ class CpuRows(ReferenceRows):
         scanner = Scanner(self, self.screening(np.array([0, len(centres)]), lasting=False))
         scanner.screening.pack(np.ascontiguousarray(centres, np.float64), np.arange(len(centres), dtype=np.int32))
         return scanner.once(0, as_ids(ids), barred)
+
+    def lengths(self, centres: Array) -> Array | None:
+        k = len(centres)
+        if self.n * k * self.row_ns < 20 * TINY_NS:
+            return None
+        screening, every = self.screening(np.array([0, k]), lasting=False, floats=True), np.arange(k, dtype=np.int32)
+        screening.pack(np.ascontiguousarray(centres, np.float64), every)
+        least = max(2.0**-30, screening.row_rounding * 2**17) ** (1 if self.geometry.metric == "manhattan" else 2)
+        out = np.empty((self.n, k), np.float32)
+        task = lengths.Lengths(every=every, panel=screening.panel, least=least, out=out)
+        args = self.struct, screening.screen, screening.centres, screening.packed, task
+        self.backend.run(
+            lengths.lengths, -(-self.n // lengths.ROWS), self.n * (k + 8) * (0.5 + screening.pair_ns), *args
+        )
+        return task.out
 
     def screen(self, centres: Array, ids: Array) -> tuple[Array, Array | None]:
         return self.distances(centres, ids), None

@@ -38,7 +38,9 @@ class Screening(ABC):
     centres: Stack
     panel: int  # floats of working memory
     row_bytes: int
+    row_rounding = 0.0  # the error of a row that is not in proportion to its distance from the screen's origin
     pair_ns: float  # the time to score a row against a centre
+    small_centres: bool  # whether all runs' centres fit the cache beside a tile of rows
     partial: bool  # whether it can score just some of a run's centres
 
     @abstractmethod
@@ -59,12 +61,13 @@ class Scanner:
             offsets=offsets,
             runs=runs,
             largest=self.ks.max(),
+            together=runs if screening.small_centres else 1,
             action=np.zeros(runs, np.int32),
             every=np.arange(clusters, dtype=np.int32),
             fast=np.empty(clusters, np.int32),
             fast_count=np.zeros(runs, np.int32),
             meters=np.zeros((clusters, 4), np.float32),
-            reach=np.zeros(1 + clusters, np.float32),
+            reach=np.zeros(17 + clusters, np.float32),
             tallies=np.zeros((runs, 8), np.int64),
         )
 
@@ -94,7 +97,7 @@ class Scanner:
         )
 
     def run(self, plan: assign.Plan, state: assign.State, nanoseconds: float) -> None:
-        screening, items = self.screening, -(-state.count // state.tile)
+        screening, items = self.screening, -(-state.count // state.tile) * -(-plan.runs // plan.together)
         args = self.rows.struct, screening.screen, screening.centres, screening.packed, plan, state
         self.rows.backend.run(assign.assign, items, nanoseconds, *args)
 

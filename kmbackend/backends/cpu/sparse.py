@@ -17,9 +17,12 @@ from kmbackend.backends.protocol import Array
 from kmbackend.backends.reference.sparse import CANCELLED, SparseRows
 from kmbackend.backends.summary import Summary
 
+WAVE_BYTES = 12 << 20  # so that a wave's sums and centres stay in the cache
+
 
 class CpuSparseRows(CpuRows, SparseRows):
     value_ns = 1.0
+    shares_passes = False  # a run's centres are larger than a tile of rows
 
     def describe(self, **common: Any) -> sparse.Sparse:
         matrix, data = self.matrix, np.ascontiguousarray(self.matrix.data)
@@ -81,8 +84,11 @@ class CpuSparseRows(CpuRows, SparseRows):
         )
         return screen
 
-    def screening(self, offsets: np.ndarray, lasting: bool) -> Screening:
+    def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         return SparseScreening(self, offsets, lasting)
+
+    def wave_bytes(self) -> int:
+        return WAVE_BYTES
 
     def run_bytes(self, k: int, grid: Grid) -> int:
         return super().run_bytes(k, grid) + 4 * self.d * sparse.table_width.py_func(k)
@@ -90,7 +96,7 @@ class CpuSparseRows(CpuRows, SparseRows):
 
 class SparseScreening(Screening):
     screen: sparse.SparseScreen
-    partial = False
+    partial = small_centres = False
     panel = (SLAB + 2) * LANES
 
     def __init__(self, rows: CpuSparseRows, offsets: np.ndarray, lasting: bool):

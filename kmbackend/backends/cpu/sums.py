@@ -11,8 +11,6 @@ from kmbackend.backends.protocol import Totals
 if TYPE_CHECKING:
     from kmbackend.backends.cpu.rows import CpuRows
 
-SHARED_ROWS_BYTES = 1 << 19  # for rows that several runs move
-
 
 @dataclass
 class MarkedTotals(Totals):
@@ -55,7 +53,7 @@ def move_rows(
     copies = threads > 1 and len(runs) < 2 * threads and 8 * threads * sums.size < all_moves * rows.width
     if copies:
         spaced = (threads, clusters, *sums.shape[1:])
-        sums, mass = np.zeros(spaced), np.zeros(spaced[:-1])
+        sums, mass = rows.backend.zeros(spaced), np.zeros(spaced[:-1])
         items = [
             (t, words * t // threads, words * (t + 1) // threads, 0, len(runs), 0, clusters) for t in range(threads)
         ]
@@ -72,7 +70,7 @@ def move_rows(
         out_of=out_of,
         moved=moved,
         items=np.array(items, np.int64),
-        buffers=64 if len(runs) > 1 and 512 * rows.struct.buffer <= SHARED_ROWS_BYTES else 1,
+        room=64 * len(runs) + 1024,
     )
     rows.backend.run(update.accumulate, len(items), time, rows.struct, task, describe(totals, sums, mass))
     if copies:

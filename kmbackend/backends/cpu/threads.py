@@ -1,12 +1,16 @@
 """Running a serial kernel on several threads, which claim its items one at a time."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.queue import Queue
+
+T = TypeVar("T")
 
 THREAD_NS = 100e3  # the least work that is worth waking a thread for
 SLICE_NS = 200e6  # the most work for a thread between chances to hear Ctrl-C
@@ -20,36 +24,54 @@ def usable_cores() -> int:
 
 
 class Threads:
-    """The threads of one fit. They start on first use, and the caller is one of them."""
+    """The threads of one fit. They start on first use."""
 
     def __init__(self, count: int | None):
         self.count = count or usable_cores()
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool = ThreadPoolExecutor(max(self.count - 1, 1), "kmbackend") if self.count > 1 else None
+        self._callers: set[int] = set()  # the threads that `side_by_side` is keeping busy
+        self._abandoned = False
 
     def worth(self, nanoseconds: float) -> int:
         """How many threads that much work deserves."""
-        return max(1, min(self.count, int(nanoseconds / THREAD_NS)))
+        return max(1, min(self.count // max(len(self._callers), 1), int(nanoseconds / THREAD_NS)))
 
     def run(self, kernel: Any, items: int, nanoseconds: float, *args: Any) -> None:
         """`kernel(queue, *args)` until all items are claimed. `nanoseconds` is a rough time on one thread."""
         threads = min(self.worth(nanoseconds), items)
         step = max(threads, 1, int(items * threads * SLICE_NS / max(nanoseconds, SLICE_NS)))
         for first in range(0, items, step):
+            if self._abandoned:
+                raise CancelledError
             queue = Queue(span=np.array([first, min(first + step, items)], np.int64))
-            if threads == 1:
+            if threads == 1 or self._pool is None:
                 kernel(queue, *args)
                 continue
-            self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "kmbackend")
             helpers = [self._pool.submit(kernel, queue, *args) for _ in range(threads - 1)]
             try:
                 kernel(queue, *args)
             finally:
-                wait([helper for helper in helpers if not helper.cancel()])
-            for helper in helpers:
-                if not helper.cancelled():
+                started = [helper for helper in helpers if not helper.cancel()]
+                for helper in started:
                     helper.result()
+
+    def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
+        """`function` of each item, up to `most` at once. Their kernels share the threads among them."""
+
+        def call(item: Any) -> T:
+            self._callers.add(threading.get_ident())
+            try:
+                return function(item)
+            finally:
+                self._callers.discard(threading.get_ident())
+
+        with ThreadPoolExecutor(min(self.count, most), "kmbackend") as callers:
+            try:
+                return list(callers.map(call, items))
+            except BaseException:
+                self._abandoned = True
+                raise
 
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown()
-            self._pool = None

@@ -14,7 +14,7 @@ from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
 from kmbackend.backends.cpu.kernels.layouts import (
     AnyRows,
     AnyScreen,
-    fetch_panel_row,
+    fetch_row,
     open_panel,
     read_row,
     row_cost,
@@ -40,6 +40,8 @@ from kmbackend.backends.cpu.kernels.simd import (
     fused,
     gather,
     load,
+    look_up,
+    lowest_bit,
     maximum,
     minimum,
     root,
@@ -62,6 +64,8 @@ from kmbackend.backends.cpu.kernels.tiles import LANES, list_bits
 from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
 
 IDLE, FRESH, BOUNDED = range(3)  # what a pass does for a run
+BOTH = 2 * LANES  # this panel and the next
+SHRINK = np.float32(1 - MARGIN)
 FAR = 2.0**100  # stands for "no other centre"
 UP, DOWN, SLOW = range(3)  # a centre's odometers, and `down` as a partial scan needs it
 MOVES, SCANNED, DOUBTS = range(3)  # the tallies of a run
@@ -75,12 +79,13 @@ class Plan(Struct):
     offsets: Longs
     runs: int
     largest: int  # k
+    together: int  # runs in an item
     action: Ints
     every: Ints  # 0, 1, 2, ...
     fast: Ints  # from each run's offset on, the centres that moved most
     fast_count: Ints  # 0 where scanning those first is no gain
     meters: Floats  # (centres, 4)
-    reach: Floats  # 0 for the label -1, then up + down for each centre
+    reach: Floats  # 0 for the label -1, then up + down for each centre, then 16 spare
     tallies: Longs  # (runs, 8)
 
 
@@ -157,14 +162,16 @@ def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int
     """Decide a close call in float64, among the centres that the screen could not rule out; return their number."""
     ids, buffer, _, lanes, scores = work
     ints, threshold = view(lanes, np.int32), lanes[THRESHOLD + lane]
-    read_row(rows, ids[lane], buffer)
+    i = np.int64(ids[lane])
+    fetch_row(rows, i)
+    read_row(rows, i, buffer)
     best, second, rest, count = np.inf, np.inf, np.float32(FAR), 0
     for j in range(first, first + k):
         low = scores[(j - first) * LANES + lane]
         if low > threshold and low < np.inf:
             rest = min(rest, low)
         elif j != ints[BARRED + lane]:
-            cost = row_cost(rows, ids[lane], buffer, centres, j)
+            cost = row_cost(rows, i, buffer, centres, j)
             if cost < best or count == 0:
                 ints[WINNER + lane] = j
             best, second, count = min(cost, best), min(max(cost, best), second), count + 1
@@ -178,8 +185,8 @@ def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int
 @inline
 def _remember(plan: Plan, state: State, slot: int, j: int, near: float, others: float) -> None:
     up, down = plan.meters[4 * j + UP], plan.meters[4 * j + DOWN]
-    state.lower[slot] = (others + down) * (1 - MARGIN)
-    state.gap[slot] = (others + down + up) * (1 - MARGIN) - near
+    state.lower[slot] = (others + down) * SHRINK
+    state.gap[slot] = (others + down + up) * SHRINK - near
 
 
 @inner
@@ -194,23 +201,28 @@ def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, st
             if rows.metric != COSINE or rows.scale[_row(state, place)] != 0:
                 todo[count], count = place, count + 1
         return count
+    own, few = plan.offsets[run], plan.offsets[run + 1] - plan.offsets[run] <= 16
+    table = load(plan.reach, 1 + own, 16)
     for start in range(first, stop, 16):
-        reach = gather(at(plan.reach, 1), load(state.labels, base + start, 16), 1)
+        labels = load(state.labels, base + start, 16)
+        reach = look_up(table, labels, own) if few else gather(at(plan.reach, 1), labels, 1)
         mask = ~bits(reach < load(state.gap, base + start, 16)) & ((1 << min(16, stop - start)) - 1)
         count += list_bits(mask, start, at(todo, count))
     return count
 
 
-@inner
-def _select(rows: AnyRows, screen: AnyScreen, state: State, todo: Ints, left: int, work: Any) -> None:
-    """Make the first of the `left` rows of `todo` the panel, and hint at the next panel's."""
+@inline
+def _select(state: State, todo: Ints, work: Any) -> None:
+    """Make the first rows of `todo` the panel, and those after them the next."""
     ids, barred = work[0], at(view(work[3], np.int32), BARRED)
-    for lane in range(LANES):
-        place = np.int64(todo[min(lane, left - 1)])
-        ids[lane] = _row(state, place)
-        barred[lane] = state.barred[place] if given(state.barred) else -1
-    for lane in range(LANES, min(left, 2 * LANES)):
-        fetch_panel_row(rows, screen, _row(state, np.int64(todo[lane])))
+    store(ids, 0, load(todo, 0, BOTH))
+    store(barred, 0, full(-1, np.int32, LANES))
+    if given(state.barred):
+        for lane in range(LANES):
+            barred[lane] = state.barred[ids[lane]]
+    if given(state.ids):
+        for lane in range(BOTH):
+            ids[lane] = state.ids[ids[lane]]
 
 
 @inner
@@ -226,7 +238,7 @@ def _vouch(plan: Plan, state: State, run: int, todo: Ints, start: int, size: int
         else:
             near = lower - gap + meters[UP] + np.float32(2 * MARGIN) * (lower + abs(gap) + meters[UP])
             others = lanes[RIVAL + lane]
-        others = min(others, (lower - meters[SLOW]) * np.float32(1 - MARGIN))
+        others = min(others, (lower - meters[SLOW]) * SHRINK)
         if near < others:
             _remember(plan, state, slot, j, near, others)
         else:
@@ -234,51 +246,55 @@ def _vouch(plan: Plan, state: State, run: int, todo: Ints, start: int, size: int
     return kept
 
 
+@inline
+def _record(plan: Plan, state: State, base: int, places: Ints, size: int, lanes: Floats) -> int:
+    """Keep the panel's labels and bounds; return how many labels changed."""
+    moves = 0
+    for lane in range(size):
+        slot, j = base + places[lane], np.int64(view(lanes, np.int32)[WINNER + lane])
+        _remember(plan, state, slot, j, lanes[NEAR + lane], lanes[OTHERS + lane])
+        if state.labels[slot] != j:
+            state.earlier[slot], state.labels[slot], moves = state.labels[slot], j, moves + 1
+            state.moved[slot >> 6] |= 1 << (slot & 63)
+    return moves
+
+
 @kernel
 def assign(
     queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, packed: Packed, plan: Plan, state: State
 ) -> None:
-    """An item is a tile of rows, which stays in the cache while every run visits it."""
-    ids, buffer, panel = allocate(LANES, np.int64), zeros(rows.buffer), allocate(state.panel, np.float32)
+    """An item is a tile of rows, which stays in the cache while several runs visit it."""
+    ids, buffer, panel = allocate(BOTH, np.int32), zeros(rows.buffer), allocate(state.panel, np.float32)
     lanes, scores = allocate(BARRED + LANES, np.float32), allocate((plan.largest + 8) * LANES, np.float32)
-    todo, work = allocate(state.tile + 16, np.int32), (ids, buffer, panel, lanes, scores)
+    todo, work = allocate(state.tile + BOTH, np.int32), (ids, buffer, panel, lanes, scores)
+    tiles = (state.count + state.tile - 1) // state.tile
     for item in claimed(queue.span):
-        start, stop = item * state.tile, min((item + 1) * state.tile, state.count)
-        for run in range(plan.runs):
+        start, some = item % tiles * state.tile, item // tiles * plan.together
+        stop = min(start + state.tile, state.count)
+        for run in range(some, min(some + plan.together, plan.runs)):
             if plan.action[run] == IDLE:
                 continue
             first, k = plan.offsets[run], plan.offsets[run + 1] - plan.offsets[run]
             count = _unsettled(rows, plan, state, run, start, stop, todo)
-            if plan.fast_count[run]:
-                kept = 0
+            if plan.fast_count[run] and count:
+                kept, fast = 0, np.int64(plan.fast_count[run])
+                store(todo, count, full(todo[count - 1], np.int32, BOTH))
                 for done in range(0, count, LANES):
-                    _select(rows, screen, state, at(todo, done), count - done, work)
-                    _scan(
-                        rows,
-                        screen,
-                        packed,
-                        plan,
-                        state,
-                        run,
-                        at(plan.fast, first),
-                        np.int64(plan.fast_count[run]),
-                        work,
-                    )
+                    _select(state, at(todo, done), work)
+                    _scan(rows, screen, packed, plan, state, run, at(plan.fast, first), fast, work)
                     kept = _vouch(plan, state, run, todo, done, min(LANES, count - done), kept, lanes)
                 count = kept
             moves = doubts = 0
+            store(todo, count, full(todo[max(count - 1, 0)], np.int32, BOTH))
             for done in range(0, count, LANES):
-                _select(rows, screen, state, at(todo, done), count - done, work)
+                size = min(LANES, count - done)
+                _select(state, at(todo, done), work)
                 _scan(rows, screen, packed, plan, state, run, at(plan.every, first), k, work)
-                sure = bits(load(lanes, NEAR, LANES) < load(lanes, OTHERS, LANES))
-                for lane in range(min(LANES, count - done)):
-                    if not sure >> lane & 1:
-                        doubts += 4 + _settle(rows, screen, centres, first, k, lane, work)
-                    slot, j = run * state.stride + todo[done + lane], np.int64(view(lanes, np.int32)[WINNER + lane])
-                    _remember(plan, state, slot, j, lanes[NEAR + lane], lanes[OTHERS + lane])
-                    changed = np.int64(state.labels[slot] != j)
-                    state.earlier[slot], state.labels[slot], moves = state.labels[slot], j, moves + changed
-                    state.moved[slot >> 6] |= changed << (slot & 63)
+                unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, OTHERS, LANES)) & ((1 << size) - 1)
+                while unsure:
+                    doubts += 4 + _settle(rows, screen, centres, first, k, lowest_bit(unsure), work)
+                    unsure &= unsure - 1
+                moves += _record(plan, state, run * state.stride, at(todo, done), size, lanes)
             if count:
                 fetch_add(at(plan.tallies, 8 * run + MOVES), moves)
                 fetch_add(at(plan.tallies, 8 * run + SCANNED), count)

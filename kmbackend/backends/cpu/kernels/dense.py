@@ -44,7 +44,17 @@ from kmbackend.backends.cpu.kernels.structs import (
     release,
     view,
 )
-from kmbackend.backends.cpu.kernels.tiles import FLOAT_L1, GROUP, INT16_DOT, LANES, tile, transpose, widen
+from kmbackend.backends.cpu.kernels.tiles import (
+    FLOAT_L1,
+    GROUP,
+    INT16_DOT,
+    LANES,
+    LONG_GROUP,
+    long_tile,
+    tile,
+    transpose,
+    widen,
+)
 from kmbackend.backends.cpu.kernels.vectors import (
     COSINE,
     EUCLIDEAN,
@@ -53,6 +63,7 @@ from kmbackend.backends.cpu.kernels.vectors import (
     Stack,
     combine,
     finish,
+    move_terms,
     terms,
     zeros,
 )
@@ -82,7 +93,8 @@ class DenseScreen(Struct):
     stored: int
     row_stride: int
     width: int  # words in a row
-    stride: int  # the same, rounded up to a multiple of eight
+    stride: int  # the same, rounded up to whole vectors
+    long: int  # rows are scored where they lie, by `long_tile`, and not transposed
     measures: Floats  # for int16: each stored row's step, rounding error and squared length
     raw: int  # the words are the caller's float32 rows, which each panel then moves and scales
     origin: Doubles
@@ -109,8 +121,8 @@ def row_cost(rows: Dense, i: int, buffer: Doubles, centres: Stack, j: int) -> An
 
 
 @inline
-def _eight_sums(metric: int, x: Doubles, table: Doubles, d: int) -> Any:
-    """`combine` against the eight centres of a (d, 8) table."""
+def table_costs(metric: int, x: Doubles, table: Doubles, d: int) -> Any:
+    """The costs of `x` at the eight centres of a (d, 8) table, added in the order that `combine` uses."""
     result = zero = full(0, np.float64, 8)
     j = 0
     while j < d:
@@ -131,38 +143,30 @@ def _eight_sums(metric: int, x: Doubles, table: Doubles, d: int) -> Any:
             part += terms(metric, x[j], load(table, 8 * j, 8))
             j += 1
         result += part
-    return result
+    return maximum(1.0 - result, 0.0) if metric == COSINE else result
 
 
 @inner
 def eight_costs(rows: Dense, i: int, buffer: Doubles, centres: Stack, first: int, table: Doubles, out: Doubles) -> None:
     """A row's costs at the eight centres from `first` on, which `table` holds column by column."""
     if rows.metric == EUCLIDEAN:
-        store(out, 0, _eight_sums(np.int64(EUCLIDEAN), buffer, table, rows.d))
+        store(out, 0, table_costs(np.int64(EUCLIDEAN), buffer, table, rows.d))
     elif rows.metric == MANHATTAN:
-        store(out, 0, _eight_sums(np.int64(MANHATTAN), buffer, table, rows.d))
+        store(out, 0, table_costs(np.int64(MANHATTAN), buffer, table, rows.d))
     else:
-        store(out, 0, maximum(1.0 - _eight_sums(np.int64(COSINE), buffer, table, rows.d), 0.0))
+        store(out, 0, table_costs(np.int64(COSINE), buffer, table, rows.d))
 
 
-@inner
-def add_row(rows: Dense, i: int, buffer: Doubles, weight: float, grid: Doubles, limbs: int, sums: Doubles) -> None:
-    """Add `weight * row` to a cluster's limbs. Rounding is symmetric, so a negative weight takes it away again."""
-    d, j = rows.d, 0
-    while j + 8 <= d:
-        rest = load(buffer, j, 8) * weight
-        for limb in range(limbs):
-            part = (rest + grid[limb]) - grid[limb]
-            store(sums, limb * d + j, load(sums, limb * d + j, 8) + part)
-            rest -= part
-        j += 8
-    while j < d:
-        left = buffer[j] * weight
-        for limb in range(limbs):
-            piece = (left + grid[limb]) - grid[limb]
-            sums[limb * d + j] += piece
-            left -= piece
-        j += 1
+@inline
+def move_row(
+    rows: Dense, i: int, buffer: Doubles, weight: float, grid: Doubles, limbs: int, to: Any, out_of: Any
+) -> None:
+    """Move `weight * row` between two clusters' sums, either of which may be absent."""
+    whole = rows.d // 8 * 8
+    for j in range(0, whole, 8):
+        move_terms(load(buffer, j, 8) * weight, grid, limbs, rows.d, to, out_of, j)
+    for j in range(whole, rows.d):
+        move_terms(load(buffer, j, 1) * weight, grid, limbs, rows.d, to, out_of, j)
 
 
 @inner
@@ -211,6 +215,8 @@ def _encode(screen: DenseScreen, y: Doubles, d: int, words: Floats, measures: Fl
         whole = (part + ROUNDER) - ROUNDER
         store(view(words, np.int16), j, narrow(whole, np.int16))
         errors = fused(part - whole, part - whole, errors)
+    for j in range((d + 7) // 8 * 4, screen.stride, 4):
+        store(words, j, full(0, np.float32, 4))
     measures[0], measures[1], measures[2] = step, np.sqrt(total(errors)) * step * (1 + MARGIN), square
 
 
@@ -260,13 +266,17 @@ def pack_centres(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack,
     release(measures)
 
 
+@inline
+def _starts(screen: DenseScreen, panel: Floats) -> Longs:
+    return view(at(panel, 2 * screen.stride * LANES), np.int64)
+
+
 @inner
-def open_panel(rows: Dense, screen: DenseScreen, ids: Longs, buffer: Doubles, panel: Floats, lanes: Floats) -> None:
-    """Lay the rows `ids[:LANES]` side by side in `panel`, and find their terms. The panel has room for twice that."""
-    spare = at(panel, screen.stride * LANES)
-    starts = view(at(spare, screen.stride * LANES), np.int64)
+def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, panel: Floats, lanes: Floats) -> None:
+    """Lay the rows `ids[:LANES]` side by side in `panel`, and find their terms. `ids` goes on with the next panel's rows."""
+    spare, starts = at(panel, screen.stride * LANES), _starts(screen, panel)
     for lane in range(LANES):
-        i = ids[lane]
+        i = np.int64(ids[lane])
         if i < screen.stored:
             starts[lane] = i * screen.row_stride
             measures = at(screen.measures, 3 * i)
@@ -280,6 +290,7 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Longs, buffer: Doubles, pa
                 read_row(rows, i, buffer)
                 _encode(screen, buffer, rows.d, words, measures)
         if screen.mode == INT16_DOT:
+            prefetch(screen.measures, 3 * ids[LANES + lane])
             lanes[ROW_FACTOR + lane], lanes[ROW_ERROR + lane], lanes[BASE + lane] = (
                 measures[0],
                 measures[1],
@@ -288,7 +299,11 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Longs, buffer: Doubles, pa
         elif screen.raw:
             factor = screen.gain * rows.scale[i] if given(rows.scale) else screen.gain
             lanes[ROW_FACTOR + lane] = factor if factor > 2.0**-125 else np.nan
-    transpose(screen.words, starts, screen.width, panel)
+    if not screen.long:
+        transpose(screen.words, starts, screen.width, panel)
+        for word in range(0, screen.width, 16):
+            for lane in range(LANES, 2 * LANES):
+                prefetch(screen.words, ids[lane] * screen.row_stride + word)
     if screen.mode == INT16_DOT:
         error, base = load(lanes, ROW_ERROR, LANES), load(lanes, BASE, LANES)
     else:
@@ -314,30 +329,24 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Longs, buffer: Doubles, pa
         store(lanes, SLACK, base * MARGIN + drift + screen.floor)
 
 
-@inline
-def fetch_panel_row(rows: Dense, screen: DenseScreen, i: int) -> None:
-    if i < screen.stored:
-        for word in range(0, min(screen.width, 1024), 16):
-            prefetch(screen.words, i * screen.row_stride + word)
-
-
 @inner
 def score_slab(
-    rows: Dense, screen: DenseScreen, ids: Longs, panel: Floats, packed: Packed, run: int, k: int, first: int,
+    rows: Dense, screen: DenseScreen, ids: Ints, panel: Floats, packed: Packed, run: int, k: int, first: int,
     chosen: Ints, count: int, sums: Floats,
 ) -> None:  # fmt: skip
     """The panel's sums with the centres `chosen[:count]`."""
-    groups, done = (count + GROUP - 1) // GROUP, 0
+    most = LONG_GROUP if screen.long else GROUP
+    groups, done, starts = (count + most - 1) // most, 0, _starts(screen, panel)
     for group in range(groups):
-        size = (count - done) // (groups - group)
-        tile(
-            screen.mode,
-            panel,
-            screen.width,
-            packed.words,
-            screen.stride,
-            at(chosen, done),
-            size,
-            at(sums, done * LANES),
-        )
+        size, some, out = (count - done) // (groups - group), at(chosen, done), at(sums, done * LANES)
         done += size
+        if screen.long:
+            # Each group fetches its share of the next panel, so that memory and arithmetic overlap.
+            for lane in range(LANES):
+                starts[LANES + lane] = starts[lane]
+            for lane in range(group, LANES if first == 0 else 0, groups):
+                if ids[LANES + lane] < screen.stored:
+                    starts[LANES + lane] = ids[LANES + lane] * screen.row_stride
+            long_tile(screen.words, starts, packed.words, screen.stride, some, size, out)
+        else:
+            tile(screen.mode, panel, screen.width, packed.words, screen.stride, some, size, out)

@@ -151,6 +151,22 @@ def gather(_: Any, pointer: Any, indices: Any, stride: Any) -> Any:
 
 
 @intrinsic
+def look_up(_: Any, table: Any, indices: Any, first: Any) -> Any:
+    """`table[(indices - first) % lanes]`, for a table that is itself a vector."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, lanes = args[0], table.lanes
+        places = builder.sub(args[1], broadcast(builder, args[2], lanes))
+        places = builder.and_(places, broadcast(builder, I32(lanes - 1), lanes))
+        for lane in map(I32, range(lanes)):
+            value = builder.extract_element(args[0], builder.extract_element(places, lane))
+            vector = builder.insert_element(vector, value, lane)
+        return vector
+
+    return table(table, indices, types.int32), build
+
+
+@intrinsic
 def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
     return _vector_among(yes, no)(mask, yes, no), lambda context, builder, signature, args: builder.select(
         args[0], *_spread(context, builder, signature.args[1:], args[1:])
@@ -222,10 +238,11 @@ def lowest_bit(_: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
 
 
+def hint(builder: Any, pointer: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(pointer, [index]), cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+
 @intrinsic
 def prefetch(_: Any, pointer: Any, index: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(builder.gep(args[0], args[1:]), cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
-
-    return types.void(pointer, types.int64), build
+    return types.void(pointer, types.int64), lambda context, builder, signature, args: hint(builder, *args)

@@ -18,7 +18,7 @@ from kmbackend.backends.cpu.kernels.screen import (
     Packed,
     set_terms,
 )
-from kmbackend.backends.cpu.kernels.simd import absolute, full, fused, load, narrow, store, total
+from kmbackend.backends.cpu.kernels.simd import absolute, full, fused, load, narrow, prefetch, store, total
 from kmbackend.backends.cpu.kernels.structs import (
     Doubles,
     Floats,
@@ -32,7 +32,17 @@ from kmbackend.backends.cpu.kernels.structs import (
     view,
 )
 from kmbackend.backends.cpu.kernels.tiles import LANES, transpose, transpose_eight
-from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, FACTS, MANHATTAN, Stack, combine, finish, zeros
+from kmbackend.backends.cpu.kernels.vectors import (
+    COSINE,
+    EUCLIDEAN,
+    FACTS,
+    MANHATTAN,
+    Stack,
+    combine,
+    finish,
+    move_terms,
+    zeros,
+)
 from kmbackend.backends.reference.sparse import CANCELLED
 
 ENCODE_ROWS = 256
@@ -76,7 +86,9 @@ def read_row(rows: Sparse, i: int, buffer: Doubles) -> None:
 
 @inline
 def fetch_row(rows: Sparse, i: int) -> None:
-    """The hardware's prefetching is enough."""
+    for place in range(rows.starts[i], min(rows.starts[i + 1], rows.starts[i] + 128), 16):
+        prefetch(rows.columns, place)
+        prefetch(view(rows.doubles, np.float32) if given(rows.doubles) else rows.singles, place << given(rows.doubles))
 
 
 @inline
@@ -147,16 +159,15 @@ def eight_costs(
         out[lane] = _corrected(rows, i, buffer, centres, first + lane, out[lane])
 
 
-@inner
-def add_row(rows: Sparse, i: int, buffer: Doubles, weight: float, grid: Doubles, limbs: int, sums: Doubles) -> None:
-    """Add `weight * row` to a cluster's limbs. Rounding is symmetric, so a negative weight takes it away again."""
+@inline
+def move_row(
+    rows: Sparse, i: int, buffer: Doubles, weight: float, grid: Doubles, limbs: int, to: Any, out_of: Any
+) -> None:
+    """Move `weight * row` between two clusters' sums, either of which may be absent."""
     scale = _scale(rows, i)
     for place in range(rows.starts[i], rows.starts[i + 1]):
-        left = _value(rows, place) * scale * weight
-        for limb in range(limbs):
-            piece = (left + grid[limb]) - grid[limb]
-            sums[limb * rows.d + rows.columns[place]] += piece
-            left -= piece
+        value = full(_value(rows, place) * scale * weight, np.float64, 1)
+        move_terms(value, grid, limbs, rows.d, to, out_of, np.int64(rows.columns[place]))
 
 
 @inner
@@ -245,10 +256,10 @@ def pack_centres(queue: Queue, rows: Sparse, screen: SparseScreen, centres: Stac
 
 
 @inner
-def open_panel(rows: Sparse, screen: SparseScreen, ids: Longs, buffer: Doubles, panel: Floats, lanes: Floats) -> None:
+def open_panel(rows: Sparse, screen: SparseScreen, ids: Ints, buffer: Doubles, panel: Floats, lanes: Floats) -> None:
     """Find the terms of the rows `ids[:LANES]`."""
     for lane in range(LANES):
-        i = ids[lane]
+        i = np.int64(ids[lane])
         measure, rounding = np.float64(screen.measures[i]), (rows.starts[i + 1] - rows.starts[i] + 16) * EPSILON
         rounding *= 1 + 2 * rounding
         lanes[ROW_FACTOR + lane] = 1
@@ -282,7 +293,7 @@ def _walk(rows: Sparse, screen: SparseScreen, i: int, table: Floats, width: int,
 
 @inner
 def score_slab(
-    rows: Sparse, screen: SparseScreen, ids: Longs, panel: Floats, packed: Packed, run: int, k: int, first: int,
+    rows: Sparse, screen: SparseScreen, ids: Ints, panel: Floats, packed: Packed, run: int, k: int, first: int,
     chosen: Ints, count: int, sums: Floats,
 ) -> None:  # fmt: skip
     """The panel's sums with a run's centres from its `first` on."""
@@ -305,11 +316,6 @@ def score_slab(
                 last = _walk(rows, screen, ids[lane], at(table, done), width, full(0, np.float32, 16))
                 store(panel, lane * SLAB + done, last)
     transpose(panel, starts, count, sums)
-
-
-@inline
-def fetch_panel_row(rows: Sparse, screen: SparseScreen, i: int) -> None:
-    """The hardware's prefetching is enough."""
 
 
 class Pairs(Struct):

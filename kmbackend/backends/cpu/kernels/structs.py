@@ -63,10 +63,10 @@ class Struct:
         return type(self)(**{name: getattr(self, name) for name in self.fields} | values)
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An uninitialised array that starts on a cache line."""
+def aligned(shape: tuple[int, ...], dtype: Any, make: Any = np.empty) -> np.ndarray:
+    """An array that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + LINE, np.uint8)
+    memory = make(size + LINE, np.uint8)
     first = -memory.ctypes.data % LINE
     return memory[first : first + size].view(dtype).reshape(shape)
 
@@ -110,6 +110,12 @@ def _load_field(context: Any, builder: Any, kind: StructType, slots: Any, name: 
 def given(_: Any, pointer: Any) -> Any:
     """Whether an array field was not None."""
     return types.boolean(pointer), lambda context, builder, signature, args: cgutils.is_not_null(builder, args[0])
+
+
+@intrinsic
+def nothing(_: Any, pointer: Any) -> Any:
+    """A pointer of the same type that is not `given`."""
+    return pointer(pointer), lambda context, builder, signature, args: args[0].type(None)
 
 
 @intrinsic

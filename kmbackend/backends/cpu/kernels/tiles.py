@@ -8,7 +8,7 @@ from llvmlite import binding, ir
 from numba import config, types
 from numba.extending import intrinsic
 
-from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, call, maths, read, shuffle, write
+from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, call, hint, maths, read, shuffle, write
 
 
 def _features() -> set[str]:
@@ -23,6 +23,7 @@ HAS_INT16 = AVX512 or "avx2" in FEATURES
 REGISTER = 16 if AVX512 else 8  # 32-bit lanes
 LANES = 2 * REGISTER  # rows in a panel
 GROUP = 8 if AVX512 else 5  # centres scored together
+LONG_GROUP = 6 if AVX512 else 3
 
 # What the 32-bit words of a panel hold, and how they are combined with a centre's.
 INT16_DOT, FLOAT_DOT, FLOAT_L1 = range(3)
@@ -199,6 +200,11 @@ _STEPS: dict[int, Callable[..., Any]] = {
 } | ({INT16_DOT: _int16_step} if HAS_INT16 else {})
 
 
+def _chosen(builder: Any, centres: Any, stride: Any, chosen: Any, count: int) -> list[Any]:
+    indices = (builder.sext(builder.load(builder.gep(chosen, [I64(j)])), I64) for j in range(count))
+    return [builder.gep(centres, [builder.mul(index, stride)]) for index in indices]
+
+
 @intrinsic
 def tile(_: Any, mode: Any, panel: Any, words: Any, centres: Any, stride: Any, chosen: Any, size: Any, out: Any) -> Any:
     """`out[j * LANES + lane]` = a row of the panel combined with centre `chosen[j]`, for `j < size <= GROUP`."""
@@ -209,8 +215,7 @@ def tile(_: Any, mode: Any, panel: Any, words: Any, centres: Any, stride: Any, c
 
         def variant(case: tuple[int, int]) -> None:
             kind, count = case
-            indices = (builder.sext(builder.load(builder.gep(chosen, [I64(j)])), I64) for j in range(count))
-            starts = [builder.gep(centres, [builder.mul(index, stride)]) for index in indices]
+            starts = _chosen(builder, centres, stride, chosen, count)
 
             def body(word: Any, sums: list[Any]) -> list[Any]:
                 first = builder.mul(word, I64(LANES))
@@ -229,3 +234,53 @@ def tile(_: Any, mode: Any, panel: Any, words: Any, centres: Any, stride: Any, c
         _switch(builder, builder.add(builder.mul(mode, I64(GROUP)), size), cases, variant)
 
     return types.void(types.int64, panel, types.int64, centres, types.int64, chosen, types.int64, out), build
+
+
+def _four_totals(builder: Any, vectors: list[Any]) -> Any:
+    """The totals of four integer vectors, as one vector."""
+    for _, low, shift in _ROUNDS[:2]:
+        lanes = [block + lane % 8 + lane // 8 * REGISTER for block in range(0, REGISTER, 8) for lane in low]
+        vectors = [
+            builder.add(shuffle(builder, a, b, lanes), shuffle(builder, a, b, (lane + shift for lane in lanes)))
+            for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+        ]
+    (vector,) = vectors
+    while (half := vector.type.count // 2) >= 4:
+        vector = builder.add(*(shuffle(builder, vector, vector, range(first, first + half)) for first in (0, half)))
+    return vector
+
+
+@intrinsic
+def long_tile(_: Any, base: Any, starts: Any, centres: Any, stride: Any, chosen: Any, size: Any, out: Any) -> Any:
+    """As `tile`, for `size <= LONG_GROUP` and long int16 rows, which it reads where they lie: at `starts[:LANES]`.
+
+    Lanes run along a row, so nothing is transposed. As it goes, it prefetches the rows at `starts[LANES:]`.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        base, starts, centres, stride, chosen, size, out = args
+        floats, zero = ir.VectorType(_F32, REGISTER), ir.Constant(ir.VectorType(I32, REGISTER), None)
+
+        def variant(count: int) -> None:
+            columns = _chosen(builder, centres, stride, chosen, count)
+
+            def four_rows(lane: Any, _: Any) -> None:
+                places = (builder.add(lane, I64(first + i)) for first in (0, LANES) for i in range(4))
+                rows = [builder.gep(base, [builder.load(builder.gep(starts, [place]))]) for place in places]
+
+                def body(word: Any, sums: list[Any]) -> list[Any]:
+                    for row in rows[4:]:
+                        hint(builder, row, word)
+                    xs, cs = ([read(builder, p, word, floats) for p in side] for side in (rows[:4], columns))
+                    return [_int16_step(builder, sums[4 * j + i], xs[i], cs[j]) for j in range(count) for i in range(4)]
+
+                sums = _loop(builder, I64(0), stride, REGISTER, [zero] * (4 * count), body)
+                for j in range(count):
+                    totals = builder.sitofp(_four_totals(builder, sums[4 * j : 4 * j + 4]), ir.VectorType(_F32, 4))
+                    write(builder, out, builder.add(lane, I64(j * LANES)), totals)
+
+            _loop(builder, I64(0), I64(LANES), 4, [], four_rows)
+
+        _switch(builder, size, {count: count for count in range(1, LONG_GROUP + 1) if HAS_INT16}, variant)
+
+    return types.void(base, starts, centres, types.int64, chosen, types.int64, out), build

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmbackend.backends.cpu.kernels.jit import inline, inner
 from kmbackend.backends.cpu.kernels.simd import absolute, full, load, store, total
-from kmbackend.backends.cpu.kernels.structs import Doubles, Longs, Struct, allocate
+from kmbackend.backends.cpu.kernels.structs import Doubles, Longs, Struct, allocate, given
 from kmbackend.backends.reference.arithmetic import SUM_COLUMNS
 
 EUCLIDEAN, MANHATTAN, COSINE = range(3)
@@ -49,6 +49,22 @@ def combine(metric: int, x: Doubles, c: Doubles, d: int) -> Any:
             first += 1
         result += part
     return result
+
+
+@inline
+def move_terms(values: Any, grid: Doubles, limbs: int, stride: int, to: Doubles, out_of: Doubles, place: int) -> None:
+    """Split values into limbs, and move them between two sums, either of which may be absent."""
+    limb = 0
+    while True:
+        part = (values + grid[limb]) - grid[limb]
+        if given(to):
+            store(to, place, load(to, place, values) + part)
+        if given(out_of):
+            store(out_of, place, load(out_of, place, values) - part)
+        limb += 1
+        if limb == limbs:
+            return
+        values, place = values - part, place + stride
 
 
 @inline
