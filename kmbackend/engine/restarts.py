@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -43,35 +44,40 @@ def search(
     Refinement starts from the lowest objective of each k whatever the merit, and its result is one more candidate.
     """
     # One cluster has one answer, whatever the start.
-    plan = [(k, restart) for k in ks for restart in range(options.restarts if k > 1 else 1)]
+    plans = {k: [(k, restart) for restart in range(options.restarts if k > 1 else 1)] for k in ks}
     standings = {k: _Standings(merit) for k in ks}
     seeder = None if given is not None else Seeder(source, options.init, seed)
     witnesses = _witness_rows(source.n, seed) if options.restarts > 1 else None
-    # Refining counts as the end of one run of each k.
-    done = -len(ks) if options.refines else 0
+    total = sum(map(len, plans.values()))
+    finished: dict[object, int] = {}
 
-    def report(finished: int = 0) -> None:
-        if progress:
-            progress(max(done + finished, 0), len(plan))
+    def report(part: object, count: int) -> None:
+        finished[part] = count
+        if progress:  # refining counts as the end of one run of each k
+            progress(max(sum(finished.copy().values()) - len(ks) * options.refines, 0), total)
 
-    for runs in waves(source, plan):
-        report()
-        wave = Wave(source, _starts(seeder, runs) if seeder else [given])
-        wave.converge(options.max_iter, options.tol, report)
-        objectives = wave.objectives().tolist()
-        for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
-            standings[k].enter(wave, {run: objectives[run] for run in group})
-        if witnesses is not None:
-            for (k, _), labels in zip(runs, wave.labels_at(witnesses), strict=True):
-                standings[k].witnesses.append(labels.copy())
-        done += len(runs)
-        del wave  # before the next one takes its memory
+    def run_all(some: list[int]) -> None:
+        for runs in waves(source, [run for k in some for run in plans[k]]):
+            wave = Wave(source, _starts(seeder, runs) if seeder else [given])
+            wave.converge(options.max_iter, options.tol, partial(report, runs[0]))
+            objectives = wave.objectives().tolist()
+            for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
+                standings[k].enter(wave, {run: objectives[run] for run in group})
+            if witnesses is not None:
+                for (k, _), labels in zip(runs, wave.labels_at(witnesses), strict=True):
+                    standings[k].witnesses.append(labels.copy())
+            report(runs[0], len(runs))
+            del wave  # before the next one takes its memory
+
+    def improve(k: int) -> None:
+        standings[k].offer(refine(source, standings[k].lowest, options, seed))
+        report(k, 1)
+
+    report(None, 0)
+    longest_first, most = sorted(ks, reverse=True), source.runs_at_once(max(ks))
+    source.backend.side_by_side(run_all, [ks] if source.shares_passes else [[k] for k in longest_first], most)
     if options.refines:
-        for standing in standings.values():
-            report()
-            standing.offer(refine(source, standing.lowest, options, seed))
-            done += 1
-    report()
+        source.backend.side_by_side(improve, longest_first, most)
     return {k: Restarts(each.chosen, each.objectives, each.witnesses) for k, each in standings.items()}
 
 

@@ -156,3 +156,11 @@ def test_sparse_costs_survive_a_column_with_a_huge_offset(backend, metric):
     rows = backend.load(sp.csr_array(X), None, Geometry(metric))
     np.testing.assert_allclose(backend.to_host(rows.distances(X[:4])), oracle.costs(X, X[:4], metric), rtol=1e-12)
     np.testing.assert_array_equal(backend.to_host(rows.nearest(X[:4])), oracle.nearest(X, X[:4], metric))
+
+
+def test_trials_are_weighted_capped_costs(case):
+    ids, weights, ceilings = case.ids[:6].reshape(2, 3), case.rng.random(150), case.rng.random((2, 150)) * 100
+    costs, sums = map(case.host, case.rows.trials(*map(case.rows.backend.asarray, (ids, weights, ceilings))))
+    expected = np.minimum(case.reference.between(ids.ravel()).reshape(2, 3, 150) * weights, ceilings[:, None])
+    np.testing.assert_array_equal(costs, expected)
+    np.testing.assert_allclose(sums, expected.sum(axis=2), rtol=1e-13)

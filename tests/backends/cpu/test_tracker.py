@@ -131,3 +131,16 @@ def test_float16_infinities_and_nans_are_noticed(value):
     X[123, 4] = value
     with np.errstate(all="ignore"):
         assert not CpuBackend(1).load(X, None, Geometry()).within(1e140)
+
+
+@pytest.mark.parametrize("seed", range(70))
+def test_quick_float32_distances_keep_five_digits(seed, monkeypatch):
+    monkeypatch.setattr("kmbackend.backends.cpu.rows.TINY_NS", 0)
+    rng, X, _, geometry = draw(seed)
+    reference = ReferenceBackend().load(X, None, geometry)
+    centres = reference.take(rng.choice(np.flatnonzero(reference.weights), [3, 70][seed % 2]))
+    centres[::2] *= 1 if geometry.metric == "cosine" else 1.001
+    costs = reference.distances(centres)
+    with np.errstate(over="ignore"):
+        expected = (np.sqrt(costs) if geometry.metric == "euclidean" else costs).astype(np.float32)
+    np.testing.assert_allclose(CpuBackend(1).load(X, None, geometry).lengths(centres), expected, rtol=1e-5, atol=1e-44)
