@@ -103,6 +103,11 @@ class Rows(ABC):
     def scale(self) -> Array | None:
         """What each row is multiplied by: 1 / its length, or 0 for a zero row. None if rows count as they are."""
 
+    @property
+    def width(self) -> int:
+        """The numbers stored for a typical row."""
+        return int(self.d)
+
     @cached_property
     def weights(self) -> Array:
         """Each row's weight in the objective: 1 by default, and 0 for a zero row under cosine."""

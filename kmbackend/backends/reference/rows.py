@@ -31,11 +31,6 @@ class ReferenceRows(Rows):
         """The stored numbers."""
         return self.matrix
 
-    @property
-    def width(self) -> int:
-        """The numbers stored for a typical row."""
-        return self.d
-
     def tiles(self, ids: Array | None, width: int) -> Iterator[tuple[slice, Array]]:
         """Each tile's place among the chosen rows, and its row ids."""
         ids = self.xp.arange(self.n, device=self.backend.device) if ids is None else self.backend.asarray(ids)
