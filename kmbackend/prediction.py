@@ -140,6 +140,8 @@ def _labels(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> tuple[np.ndarray, ...]:
+    if dtype == np.float32 and (lengths := rows.lengths(centres)) is not None:
+        return (rows.backend.to_host(1 - lengths if metric == "cosine-similarity" else lengths),)
     backend, out = rows.backend, np.empty((rows.n, len(centres)), dtype)
     for part in spans(rows.n, len(centres), max(TILE_DISTANCES, backend.tile)):
         ids = None if part == slice(0, rows.n) else np.arange(part.start, part.stop)

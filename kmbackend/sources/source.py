@@ -21,6 +21,7 @@ from kmbackend.sources.spool import Spool
 
 T = TypeVar("T")
 
+THREAD_WORK = 4e6  # values times centres; smaller runs spend their time in Python, where threads only take turns
 KEPT_ARRAYS = 16  # a per-row result stays in memory if this many like it would fit in what is spare
 
 
@@ -61,6 +62,7 @@ class Source(ABC):
     gpu: int | None = None  # the card that the input came on, to which arrays go back
     chunks: tuple[int, ...] | None = None  # the row chunks, if the input is a Dask array
     spare: float = math.inf  # the bytes that a caller may hold in gathered rows or per-row arrays
+    shares_passes = True  # see `Rows.shares_passes`
     notes: tuple[str, ...] = ()  # what the user should know about where the rows are
 
     @abstractmethod
@@ -80,6 +82,10 @@ class Source(ABC):
     @abstractmethod
     def wave_share(self, k: int) -> float:
         """The share of a wave's memory that one run of `k` clusters takes."""
+
+    def runs_at_once(self, k: int) -> int:
+        """How many separate runs of `k` clusters are worth having on threads of their own."""
+        return 1
 
     @property
     def device(self) -> str:
@@ -176,7 +182,7 @@ class MemorySource(Source):
         gpu: int | None = None,
         spare: float = math.inf,
     ):
-        self.rows, self.sample_weight = rows, sample_weight
+        self.rows, self.sample_weight, self.shares_passes = rows, sample_weight, rows.shares_passes
         self.backend, self.geometry, self.n, self.d = rows.backend, rows.geometry, rows.n, rows.d
         self.n_features, self.columns, self.gpu, self.spare = n_features, columns, gpu, spare
         dtype, self.sparse = rows.matrix.dtype, is_sparse(rows.matrix)
@@ -195,7 +201,12 @@ class MemorySource(Source):
         return self.rows.track(offsets, self.grid)
 
     def wave_share(self, k: int) -> float:
-        return self.rows.run_bytes(k, self.grid) / min(self.backend.budget(), self.spare)
+        return self.rows.run_bytes(k, self.grid) / min(self.rows.wave_bytes(), self.spare)
+
+    def runs_at_once(self, k: int) -> int:
+        if self.n * self.rows.width * k < THREAD_WORK:
+            return 1
+        return max(1, int(min(self.backend.budget(), self.spare) // self.rows.run_bytes(k, self.grid)))
 
 
 class Unusable(NamedTuple):
