@@ -70,6 +70,7 @@ class SweepResult:
     n_samples: int
     n_features: int
     choice: Choice
+    automatic: Choice  # the choice that needs no classes, whether or not there were any
 
     @property
     def best_k(self) -> int | None:
@@ -110,7 +111,7 @@ class SweepResult:
 
     def choose(self, by: str) -> "SweepResult":
         """The same runs, with k chosen by one score, or by "auto", the rule that needs no classes."""
-        return replace(self, choice=choose(self.rows(), by))
+        return replace(self, choice=self.automatic if by == "auto" else choose(self.rows(), by))
 
     def rows(self) -> list[dict[str, Any]]:
         """`Run.row` for each k."""

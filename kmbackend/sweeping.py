@@ -1,20 +1,20 @@
 """The library's two main calls: cluster for one k or for many, and score the results."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kmbackend.engine.restarts import Progress, Restarts
 from kmbackend.errors import InputError
-from kmbackend.evaluation.choice import choose
 from kmbackend.evaluation.clusters import Clusters
 from kmbackend.evaluation.contingency import Contingency
-from kmbackend.evaluation.external import pair_scores, table_scores
+from kmbackend.evaluation.elbow import choose_without_classes
+from kmbackend.evaluation.external import compare_pairs, table_scores
 from kmbackend.evaluation.internal import score_partitions
 from kmbackend.evaluation.labels import Groups, encode
+from kmbackend.evaluation.separation import Separation
 from kmbackend.evaluation.stability import stability
 from kmbackend.fitting import Job, open_job
 from kmbackend.options import Options, check_count
@@ -42,10 +42,21 @@ def sweep(
     """
     X, settings = as_table(X), _options(metric=metric, n_init=n_init, random_state=random_state, **options)
     classes = _classes(y, settings)
-    with open_job(X, _counts(ks, X.shape[0]), settings, sample_weight) as job:
-        runs = _solve(job, classes, progress)
-        choice = choose([run.row() for run in runs], "auto" if classes is None else "f1")
-        return SweepResult(tuple(runs), job.source.n, job.source.n_features, choice)
+    tried = _counts(ks, X.shape[0])
+    # Choosing among several k needs the objective of one cluster to measure gains from.
+    fitted = tried if len(tried) == 1 or settings.centres_given else sorted({1, *tried})
+    with open_job(X, fitted, settings, sample_weight) as job:
+        source = job.source
+        if classes is not None and len(classes.codes) != source.n:
+            raise InputError(f"there are {len(classes.codes)} classes in y, but X has {source.n} rows")
+        found = job.solve(_merit(job, classes), progress)
+        clusters = {k: Clusters.of(source, found[k].best.labels, found[k].best.means) for k in tried}
+        internal = score_partitions(source, list(clusters.values()), job.seed)
+        runs = tuple(_scored(job, found[k], scores, classes) for k, scores in zip(tried, internal, strict=True))
+        objectives, separation = {k: found[k].best.objective for k in fitted}, Separation(source, job.seed)
+        automatic = choose_without_classes(objectives, tried, source.n, lambda k: separation.excess(clusters[k]))
+    result = SweepResult(runs, source.n, source.n_features, automatic, automatic)
+    return result if classes is None else result.choose("f1")
 
 
 def fit(
@@ -91,18 +102,12 @@ def _classes(y: Any, options: Options) -> Groups | None:
     return None if y is None else encode(y, "y")
 
 
-def _f1(classes: Groups, labels: np.ndarray) -> float:
-    return float(pair_scores(Contingency.of(classes, encode(labels)))["f1"])
-
-
-def _solve(job: Job, classes: Groups | None, progress: Progress | None) -> list[Run]:
-    source = job.source
-    if classes is not None and len(classes.codes) != source.n:
-        raise InputError(f"there are {len(classes.codes)} classes in y, but X has {source.n} rows")
-    by_f1 = classes is not None and job.options.select == "f1"
-    found = list(job.solve(partial(_f1, classes) if classes and by_f1 else None, progress).values())
-    internal = score_partitions(source, [Clusters.of(source, restarts.best.labels) for restarts in found], job.seed)
-    return [_scored(job, restarts, scores, classes) for restarts, scores in zip(found, internal, strict=True)]
+def _merit(job: Job, classes: Groups | None) -> Callable[[np.ndarray], float] | None:
+    """What ranks restarts ahead of their objective, if anything does."""
+    if classes is None or job.options.select != "f1":
+        return None
+    fitted = classes if job.sample is None else encode(classes.codes[job.sample])
+    return lambda labels: float(compare_pairs(fitted, encode(labels))["f1"])
 
 
 def _scored(job: Job, restarts: Restarts, internal: dict[str, Any], classes: Groups | None) -> Run:

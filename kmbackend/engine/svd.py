@@ -96,7 +96,8 @@ def _tiles(rows: Rows) -> Iterator[Any]:
     """The block in float64, in pieces that multiply with dense arrays."""
     if is_sparse(rows.matrix):
         return iter([rows.matrix.astype(np.float64, copy=False)])
-    return (rows.xp.astype(rows.matrix[part, :], rows.xp.float64, copy=False) for part in spans(rows.n, rows.d, TILE))
+    parts = spans(rows.n, rows.d, max(TILE, rows.backend.tile))
+    return (rows.xp.astype(rows.matrix[part, :], rows.xp.float64, copy=False) for part in parts)
 
 
 def _gram_times(rows: Rows, basis: np.ndarray) -> np.ndarray:

@@ -23,9 +23,7 @@ class Choice:
 
 
 def choose(rows: list[dict[str, Any]], by: str) -> Choice:
-    """The best k by one score, the smallest among equals, or by the rule "auto"."""
-    if by == "auto":
-        return Choice(None, by, "no clear k: there are no classes to choose by")
+    """The best k by one score, the smallest among equals."""
     if by not in CHOOSABLE:
         raise InputError(f"k can be chosen by auto, {', '.join(CHOOSABLE)}, not by {by!r}")
     if by not in rows[0]:

@@ -1,13 +1,18 @@
 """The clusters that labels stand for: their sizes and means. Every row counts once, whatever its weight in a fit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Array, Geometry, Rows, Totals
+from kmbackend.backends.protocol import Geometry, Rows, Totals
+from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.reference.tracker import mean_centres
-from kmbackend.sources import Source
+from kmbackend.sources import ByRow, Source
+from kmbackend.sources.budget import require
+
+PIECE_ROWS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,23 +34,27 @@ class Clusters:
     @classmethod
     def of(cls, source: Source, labels: np.ndarray, means: np.ndarray | None = None) -> "Clusters":
         """`labels` count from 0, or are -1. `means` saves a pass over the rows, if a fit already has them."""
-        sizes = np.bincount(labels + 1, minlength=1 + (0 if means is None else len(means)))[1:]
+        sizes = np.bincount(labels + 1)[1:]
         if not (used := sizes > 0).all():
-            labels = np.append(np.cumsum(used) - 1, -1)[labels]
-            sizes, means = sizes[used], None if means is None else means[used]
+            labels, sizes = source.keep(np.append(np.cumsum(used) - 1, -1).astype(np.int32)[labels]), sizes[used]
         labels = labels.astype(np.int32, copy=False)
-        return cls(labels, sizes, _means(source, labels, len(sizes)) if means is None else means)
+        if means is None or len(means) != len(sizes):
+            means = _means(source, labels, len(sizes))
+        return cls(labels, sizes, means)
 
 
 def _means(source: Source, labels: np.ndarray, k: int) -> np.ndarray:
     grid = Grid.covering(source.summary, None, source.dtype.itemsize > 4)
-    sums, mass = (sum(parts[1:], parts[0]) for parts in zip(*source.map(_totals, labels, k, grid), strict=True))
+    require(
+        8 * k * source.d * (2 * grid.limbs + 1), f"scoring {k} clusters on {source.d} columns", "use fewer of either"
+    )
+    sums, mass = (sum(parts[1:], parts[0]) for parts in zip(*source.map(_totals, ByRow(labels), k, grid), strict=True))
     return mean_centres(np, "euclidean", sums, mass, np.zeros(1))
 
 
 def _totals(rows: Rows, labels: np.ndarray, k: int, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     backend, totals = rows.backend, Totals.zeros(rows.backend, grid, k, rows.d)
-    (rows if rows.sample_weight is None else as_euclidean(rows)).accumulate(totals, block_labels(rows, labels))
+    (rows if rows.sample_weight is None else as_euclidean(rows)).accumulate(totals, labels)
     return backend.to_host(totals.sums), backend.to_host(totals.mass)
 
 
@@ -57,6 +66,7 @@ def as_euclidean(rows: Rows) -> Rows:
     return rows.backend.load(rows.matrix, None, geometry, rows.start)
 
 
-def block_labels(rows: Rows, labels: np.ndarray) -> Array:
-    """This block's part of the labels of all rows (the last axis), on its device."""
-    return rows.backend.asarray(np.ascontiguousarray(labels[..., rows.start : rows.start + rows.n]))
+def pieces(rows: Rows) -> Iterator[tuple[slice, np.ndarray | None]]:
+    """Runs of a block's rows, as a slice and as ids (None for all), so that per-row temporaries stay small."""
+    for part in spans(rows.n, 1, min(rows.backend.tile, PIECE_ROWS)):
+        yield part, None if part.stop - part.start == rows.n else np.arange(part.start, part.stop)

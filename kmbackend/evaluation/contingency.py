@@ -25,13 +25,7 @@ class Contingency:
     def of(cls, classes: Groups, clusters: Groups) -> "Contingency":
         if len(classes.codes) != len(clusters.codes):
             raise InputError(f"there are {len(classes.codes)} classes in y, but {len(clusters.codes)} labels")
-        keys = classes.codes * len(clusters) + clusters.codes
-        if len(classes) * len(clusters) <= 4 * len(keys):
-            counts = np.bincount(keys)
-            cells = np.flatnonzero(counts)
-            counts = counts[cells]
-        else:
-            cells, counts = np.unique(keys, return_counts=True)
+        cells, counts = count_cells(classes, clusters)
         row, column = np.divmod(cells, len(clusters))
         return cls(classes.names, clusters.names, row, column, counts)
 
@@ -51,6 +45,16 @@ class Contingency:
         table, kept = np.zeros((len(self.classes), width), np.int64), column >= 0
         table[self.row[kept], column[kept]] = self.count[kept]
         return table
+
+
+def count_cells(classes: Groups, clusters: Groups) -> tuple[np.ndarray, np.ndarray]:
+    """The flat indices of the non-zero cells, and their counts. A table with more cells than rows is never laid out."""
+    keys = classes.codes * len(clusters) + clusters.codes
+    if len(classes) * len(clusters) > len(keys):
+        return np.unique(keys, return_counts=True)
+    counts = np.bincount(keys)
+    (cells,) = counts.nonzero()
+    return cells, counts[cells]
 
 
 def contingency(y: Any, labels: Any) -> Contingency:

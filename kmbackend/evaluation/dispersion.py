@@ -4,50 +4,57 @@ import math
 
 import numpy as np
 
-from kmbackend.backends.protocol import Backend, Geometry, Rows
+from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.evaluation.clusters import Clusters, as_euclidean, block_labels
-from kmbackend.sources import Source
+from kmbackend.evaluation.clusters import Clusters, as_euclidean, pieces
+from kmbackend.sources import ByRow, Source
 
-PAIRS_AT_ONCE = 1 << 20
+# Many means of sparse rows are sparse too, and comparing them as such is far less work.
+SPARSE_CLUSTERS, SPARSE_SHARE = 128, 0.05
 
 
 def dispersion_scores(source: Source, partitions: list[Clusters]) -> list[dict[str, float]]:
     """Both scores for each partition, from one pass over the rows."""
-    firsts = np.cumsum([0] + [clusters.k for clusters in partitions]).tolist()
-    labels = np.stack([np.where(c.labels < 0, -1, c.labels + at) for c, at in zip(partitions, firsts, strict=False)])
     means = np.concatenate([clusters.means for clusters in partitions])
-    squares = np.concatenate(source.map(_squared_distances, means, labels), axis=1)
+    firsts = np.cumsum([0] + [clusters.k for clusters in partitions[:-1]]).tolist()
+    sums = sum(source.map(_distance_sums, means, firsts, ByRow([clusters.labels for clusters in partitions])))
     return [
-        {
-            "calinski_harabasz": _calinski_harabasz(clusters, float(own.sum())),
-            "davies_bouldin": _davies_bouldin(source.backend, clusters, np.sqrt(own)),
-        }
-        for clusters, own in zip(partitions, squares, strict=True)
+        _scores(source.backend, clusters, *own)
+        for clusters, own in zip(partitions, np.split(sums, firsts[1:], axis=1), strict=True)
     ]
 
 
-def _squared_distances(rows: Rows, means: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return rows.backend.to_host(as_euclidean(rows).costs(means, block_labels(rows, labels)))
+def _distance_sums(rows: Rows, means: np.ndarray, firsts: list[int], partitions: list[np.ndarray]) -> np.ndarray:
+    """For each of the stacked means, the sum of its rows' squared distances, and the sum of their distances."""
+    rows, centres, sums = as_euclidean(rows), rows.backend.asarray(means), np.zeros((2, len(means)))
+    for part, ids in pieces(rows):
+        labels = np.stack([np.maximum(own[part], 0) + first for own, first in zip(partitions, firsts, strict=True)])
+        squares = rows.backend.to_host(rows.costs(centres, labels, ids))
+        for run, own in enumerate(partitions):
+            squares[run, own[part] < 0] = 0
+        sums += [np.bincount(labels.ravel(), terms.ravel(), len(means)) for terms in (squares, np.sqrt(squares))]
+    return sums
 
 
-def _calinski_harabasz(clusters: Clusters, within: float) -> float:
-    offsets = clusters.means - clusters.means[0]
-    offsets -= np.einsum("j,jd->d", clusters.sizes / clusters.n, offsets)
-    between = float(np.sum(clusters.sizes * np.einsum("jd,jd->j", offsets, offsets)))
-    if within == 0:
-        return math.inf if between else 0.0
-    return between / within * (clusters.n - clusters.k) / (clusters.k - 1)
+def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances: np.ndarray) -> dict[str, float]:
+    """Both follow from the distances between means, and so neither cancels on rows far from the origin."""
+    xp, k = backend.xp, clusters.k
+    spread, shares = backend.asarray(distances / clusters.sizes), backend.asarray(clusters.sizes / clusters.n)
+    means, found = backend.load(_compact(clusters.means), None, Geometry()), []
+    for part in spans(k, k, backend.tile):
+        gaps = means.between(np.arange(part.start, part.stop))
+        # Like scikit-learn, Davies-Bouldin passes over a pair of clusters with the same mean.
+        ratios = (spread[part][:, None] + spread) / xp.where(gaps > 0, xp.sqrt(gaps), xp.inf)
+        found.append(backend.to_host(xp.stack([xp.max(ratios, axis=1), xp.sum(gaps * shares, axis=1)])))
+    worst, apart = np.concatenate(found, axis=1)
+    between, within = float(np.sum(clusters.sizes * apart)) / 2, float(squares.sum())
+    ratio = between / within if within else math.inf if between else 0.0
+    return {"calinski_harabasz": ratio * (clusters.n - k) / (k - 1), "davies_bouldin": float(worst.mean())}
 
 
-def _davies_bouldin(backend: Backend, clusters: Clusters, distances: np.ndarray) -> float:
-    """Like scikit-learn, this passes over a pair of clusters with the same mean."""
-    xp = backend.xp
-    spread = backend.asarray(np.bincount(clusters.labels + 1, distances)[1:] / clusters.sizes)
-    means = backend.load(clusters.means, None, Geometry())
-    worst = []
-    for part in spans(clusters.k, clusters.k, PAIRS_AT_ONCE):
-        gaps = xp.sqrt(means.distances(means.matrix, np.arange(part.start, part.stop)))
-        ratios = (spread[part][:, None] + spread) / xp.where(gaps > 0, gaps, xp.inf)
-        worst.append(backend.to_host(xp.max(ratios, axis=1)))
-    return float(np.concatenate(worst).mean())
+def _compact(means: np.ndarray) -> Matrix:
+    if len(means) < SPARSE_CLUSTERS or np.count_nonzero(means) > SPARSE_SHARE * means.size:
+        return means
+    from scipy.sparse import csr_array
+
+    return csr_array(means)

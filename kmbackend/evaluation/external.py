@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.evaluation.contingency import Contingency, contingency
+from kmbackend.evaluation.contingency import Contingency, contingency, count_cells
+from kmbackend.evaluation.labels import Groups
 
 PAIR_COUNTS = ("tp", "fp", "fn", "tn")
 EXTERNAL_SCORES = (
@@ -31,7 +32,7 @@ def table_scores(table: Contingency) -> dict[str, Any]:
     precision, recall = (
         float(np.sum(count * (count / sizes))) / n for sizes in (clusters[table.column], classes[table.row])
     )
-    scores = pair_scores(table) | {
+    scores = _pair_scores(n, count, classes, clusters) | {
         "purity": int(largest.sum()) / n,
         "nmi": _nmi(table, classes / n, clusters / n, count / n),
         "bcubed_precision": precision,
@@ -41,10 +42,16 @@ def table_scores(table: Contingency) -> dict[str, Any]:
     return {name: scores[name] for name in EXTERNAL_SCORES}
 
 
-def pair_scores(table: Contingency) -> dict[str, Any]:
-    """The pair counts and their ratios, in Python's integers, which cannot overflow."""
-    n, tp = int(table.count.sum()), _pairs(table.count)
-    fp, fn = _pairs(table.cluster_sizes) - tp, _pairs(table.class_sizes) - tp
+def compare_pairs(classes: Groups, clusters: Groups) -> dict[str, Any]:
+    """Only the pair scores, which are quick enough to take of every restart."""
+    _, counts = count_cells(classes, clusters)
+    return _pair_scores(len(classes.codes), counts, classes.sizes, clusters.sizes)
+
+
+def _pair_scores(n: int, cells: np.ndarray, classes: np.ndarray, clusters: np.ndarray) -> dict[str, Any]:
+    """From the sizes of cells, classes and clusters, in Python's integers, whose products cannot overflow."""
+    tp, same_class, same_cluster = ((int(sizes @ sizes) - n) // 2 for sizes in (cells, classes, clusters))
+    fp, fn = same_cluster - tp, same_class - tp
     tn = n * (n - 1) // 2 - tp - fp - fn
     return {
         "tp": tp,
@@ -57,10 +64,6 @@ def pair_scores(table: Contingency) -> dict[str, Any]:
         "rand": _ratio(tp + tn, tp + fp + fn + tn),
         "ari": _ratio(2 * (tp * tn - fn * fp), (tp + fn) * (fn + tn) + (tp + fp) * (fp + tn)),
     }
-
-
-def _pairs(sizes: np.ndarray) -> int:
-    return int(np.sum(sizes * (sizes - 1) // 2))
 
 
 def _ratio(part: int, whole: int) -> float:

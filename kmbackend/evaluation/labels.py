@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ class Groups:
     def __len__(self) -> int:
         return len(self.names)
 
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes)
+
 
 def encode(labels: Any, name: str = "labels") -> Groups:
     """The groups that a sequence of numbers, strings or other hashable values stands for."""
@@ -31,9 +36,8 @@ def encode(labels: Any, name: str = "labels") -> Groups:
     else:
         names, codes = np.unique(values, return_inverse=True)
         groups = Groups(codes, names)
-    missing = _missing(groups.names)[groups.codes]
-    if missing.any():
-        row = int(missing.argmax())
+    if (missing := _missing(groups.names)).any():
+        row = int(missing[groups.codes].argmax())
         raise InputError(f"{name}[{row}] is missing ({values[row]}); give every row a label, or drop the row")
     return groups
 
@@ -41,9 +45,8 @@ def encode(labels: Any, name: str = "labels") -> Groups:
 def _as_vector(labels: Any, name: str) -> np.ndarray:
     if np.ma.is_masked(labels):
         raise InputError(f"{name} has masked values; give every row a label, or drop the row")
-    # Left to itself, NumPy would turn the other items of a list that holds a string into strings.
-    mixed = isinstance(labels, list | tuple) and not set(map(type, labels)) <= {int}
-    values = np.asarray(to_host(labels), dtype=object if mixed else None)
+    # Left to itself, NumPy would give a list's items one type, and could make different labels equal.
+    values = np.asarray(to_host(labels), dtype=object if isinstance(labels, list | tuple) else None)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:

@@ -9,21 +9,21 @@ import numpy as np
 from kmbackend.backends.protocol import Array, Backend, Rows
 from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.engine.randomness import stream
-from kmbackend.evaluation.clusters import Clusters, block_labels
-from kmbackend.sources import Source
+from kmbackend.evaluation.clusters import Clusters, pieces
+from kmbackend.sources import ByRow, Source
 
 EXACT_ROWS = 4096
 # On larger input, a sample of probes is compared with a pool of rows, which grows with k so that it holds clusters.
 POOL_ROWS, POOL_ROWS_A_CLUSTER = 1024, 16
 SAMPLED_PAIRS, FEWEST_PROBES = 1 << 20, 256
-PAIRS_AT_ONCE = 1 << 18
+ROUNDING = 2.0**-49  # one minus a unit row's product with itself can be this much
 PRODUCT_CLUSTERS = 128  # up to here, a matrix product is the quickest way to add distances by cluster
 
 
 def silhouettes(source: Source, partitions: list[Clusters], seed: int, exact: bool) -> list[dict[str, Any]]:
     """Each partition's `silhouette`, and `silhouette_sample` if it is the mean over only that many rows."""
     if source.geometry.metric == "cosine":
-        return [{"silhouette": _cosine(source, clusters)} for clusters in partitions]
+        return [{"silhouette": value} for value in _cosine(source, partitions)]
     scores = []
     whole = exact or source.n <= EXACT_ROWS
     for size, group in groupby(partitions, lambda clusters: source.n if whole else _pool_size(source.n, clusters.k)):
@@ -42,25 +42,31 @@ def _pool_size(n: int, k: int) -> int:
     return min(n, max(POOL_ROWS, 1 << (POOL_ROWS_A_CLUSTER * k - 1).bit_length()))
 
 
-def _mean_width(total: np.ndarray, other: np.ndarray, size: np.ndarray) -> float:
-    """From each row's summed distance to its cluster, mean distance to the next cluster, and cluster size."""
+def _widths(total: np.ndarray, other: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Silhouettes, from each row's summed distance to its cluster, mean distance to the next, and cluster size."""
     own = total / np.maximum(size - 1, 1)
     larger = np.maximum(own, other)
-    counts = (size > 1) & (larger > 0)
-    return float(np.divide(other - own, larger, out=np.zeros_like(own), where=counts).mean())
+    return np.asarray(np.divide(other - own, larger, out=np.zeros_like(own), where=(size > 1) & (larger > 0)))
 
 
-def _cosine(source: Source, clusters: Clusters) -> float:
+def _cosine(source: Source, partitions: list[Clusters]) -> list[float]:
     """A unit row's mean cosine distance to a cluster is one minus its product with the cluster's mean."""
-    kept = clusters.labels >= 0
-    own, other = np.concatenate(source.map(_cosine_costs, clusters.means, clusters.labels), axis=1)[:, kept]
-    size = clusters.sizes[clusters.labels[kept]]
-    return _mean_width(own * size, other, size)
+    labels = ByRow([clusters.labels for clusters in partitions])
+    sums = sum(source.map(_cosine_sums, [(clusters.means, clusters.sizes) for clusters in partitions], labels))
+    return [float(total) / clusters.n for total, clusters in zip(np.asarray(sums), partitions, strict=True)]
 
 
-def _cosine_costs(rows: Rows, means: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    own, centres = block_labels(rows, labels), rows.backend.asarray(means)
-    return rows.backend.to_host(rows.costs(centres, rows.xp.stack([own, rows.nearest(centres, barred=own)])))
+def _cosine_sums(rows: Rows, clusters: list[tuple[np.ndarray, np.ndarray]], partitions: list[np.ndarray]) -> np.ndarray:
+    backend, sums = rows.backend, np.zeros(len(partitions))
+    for run, ((means, sizes), labels) in enumerate(zip(clusters, partitions, strict=True)):
+        centres = backend.asarray(means)
+        for part, ids in pieces(rows):
+            own = backend.asarray(labels[part])
+            costs = backend.to_host(rows.costs(centres, rows.xp.stack([own, rows.nearest(centres, ids, own)]), ids))
+            costs[costs < ROUNDING] = 0
+            size = np.append(sizes, 0)[labels[part]]
+            sums[run] += _widths(costs[0] * size, costs[1], size).sum()
+    return sums
 
 
 def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray]) -> list[float | None]:
@@ -69,7 +75,7 @@ def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray]) -> l
     codes, sizes = zip(*(np.unique(p, return_inverse=True, return_counts=True)[1:] for p in partitions), strict=True)
     adders = [_adder(backend, labels, size) for labels, size in zip(codes, sizes, strict=True)]
     totals, others = np.empty((2, len(partitions), len(probes)))
-    for part in spans(len(probes), pool.n, PAIRS_AT_ONCE):
+    for part in spans(len(probes), pool.n, 2 * backend.tile):
         distances = _summable_distances(pool, probes[part])
         for run, (labels, size, add) in enumerate(zip(codes, sizes, adders, strict=True)):
             sums, own = add(distances), backend.asarray(labels[probes[part], None])
@@ -78,7 +84,7 @@ def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray]) -> l
             totals[run, part] = backend.to_host(xp.take_along_axis(sums, own, axis=1))[:, 0]
             others[run, part] = backend.to_host(xp.min(xp.where(is_own, xp.inf, means), axis=1))
     return [
-        _mean_width(total, other, size[labels[probes]]) if len(size) > 1 else None
+        float(_widths(total, other, size[labels[probes]]).mean()) if len(size) > 1 else None
         for total, other, labels, size in zip(totals, others, codes, sizes, strict=True)
     ]
 

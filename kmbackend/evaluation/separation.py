@@ -1,0 +1,68 @@
+"""Whether clusters are more than slices of one cloud.
+
+Naming a row's cluster takes H nats, the entropy of the cluster sizes. By the rate-distortion bound, no partition of
+Gaussian rows buys more than it spends, whatever their covariance: (1/2) log(det total / det within) <= H, for the
+total and within-cluster scatter. A uniform box just reaches that bound. Groups with gaps between them beat it.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from kmbackend.backends.protocol import Geometry, Rows
+from kmbackend.engine.randomness import stream
+from kmbackend.evaluation.clusters import Clusters, as_euclidean
+from kmbackend.sources import Source
+
+SAMPLE_ROWS = 2048
+LANDMARKS = 64  # scatter is measured in the span of at most this many means
+FLAT = 1e-12  # a variance under this share of the largest is rounding
+# Random labels would gain by chance, and chosen labels gain more: these many times as much.
+MEAN_CHANCE, SCATTER_CHANCE = 1.5, 4.0
+
+
+class Separation:
+    """Measures the partitions of one source, on one sample of its rows."""
+
+    def __init__(self, source: Source, seed: int):
+        self.source = source
+        size = min(source.n, SAMPLE_ROWS)
+        self.ids = np.sort(stream(seed, "separation").choice(source.n, size, replace=False))
+
+    @cached_property
+    def sample(self) -> Rows:
+        return as_euclidean(self.source.gather(None if len(self.ids) == self.source.n else self.ids))
+
+    def excess(self, clusters: Clusters) -> float:
+        """The nats by which the clusters beat the bound, after an allowance for chance. Noise gives 0 or less."""
+        labels, shares = clusters.labels[self.ids], clusters.sizes / clusters.n
+        if not 1 < clusters.k < clusters.n or labels.max() < 0:
+            return -math.inf
+        backend, marks = self.source.backend, np.argsort(-clusters.sizes, kind="stable")[:LANDMARKS]
+        means, rows = (
+            backend.to_host(points.distances(clusters.means[marks]))
+            for points in (backend.load(clusters.means, None, Geometry()), self.sample)
+        )
+        rows = (rows - means[labels])[labels >= 0]
+        axes = _axes(means[marks])
+        offsets, residuals = (means - shares @ means) @ axes, rows @ axes
+        variances, turn = np.linalg.eigh(offsets.T @ (offsets * shares[:, None]))
+        if not len(variances):
+            return -math.inf
+        # In many dimensions, a row is near its mean merely because it is part of that mean. Take its part out.
+        own_part = MEAN_CHANCE * rows.mean() / clusters.n
+        between = variances * np.maximum(1 - own_part / variances, 0) ** 2
+        within = np.einsum("ia,ib->ab", *[residuals @ turn] * 2) / len(rows)
+        within += np.eye(len(within)) * (FLAT * max(variances[-1], within.max()))
+        gain = np.linalg.slogdet(within + np.diag(between)).logabsdet - np.linalg.slogdet(within).logabsdet
+        chance = SCATTER_CHANCE * len(between) * (clusters.k - 1) / (clusters.n - clusters.k)
+        return float((gain - chance) / 2 + shares @ np.log(shares))
+
+
+def _axes(squares: np.ndarray) -> np.ndarray:
+    """The matrix that turns squared distances to some points into coordinates in their span (classical scaling)."""
+    centring = np.eye(len(squares)) - 1 / len(squares)
+    values, vectors = np.linalg.eigh(centring @ squares @ centring / -2)
+    kept = values > FLAT * values[-1]
+    return np.asarray(centring @ vectors[:, kept] / (-2 * np.sqrt(values[kept])))
