@@ -15,7 +15,7 @@ Variant = tuple[str, bool]  # a metric, and whether rows were scaled to unit len
 
 INK, FAINT, GRID = "#1c2430", "#5d6877", "#e6e9ee"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # apart for colour-blind readers too
-EXTERNAL = {
+EXTERNAL: dict[str, dict[str, Any]] = {
     "precision": {"label": "Precision", "color": COLOURS[0], "marker": "^"},
     "recall": {"label": "Recall", "color": COLOURS[1], "marker": "v"},
     "f1": {"label": "F1", "color": INK, "marker": "o", "linewidth": 2.4},

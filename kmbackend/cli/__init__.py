@@ -10,18 +10,30 @@ import threading
 import time
 
 GRACE = 0.7  # seconds for cleaning up after Ctrl-C
+INTERRUPTED = 130
 
 
 def main() -> None:
     _exit_soon_after_interrupt()
-    from kmbackend.cli.app import app
-
+    _tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        from kmbackend.cli.app import app
+
         app(prog_name="kmb")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     finally:
         gc.freeze()  # spares the interpreter a last collection over all that the libraries made
+
+
+def _tune_process() -> None:
+    """Settings that a library has no right to make, but a command has."""
+    # The kernels bring their own threads. BLAS's would only spin, and slow a small job tenfold on a busy machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Once glibc has freed a block this large, it keeps NumPy's temporaries and does not fault them in anew.
+    bytes(30 << 20)
 
 
 def _exit_soon_after_interrupt() -> None:
@@ -35,6 +47,6 @@ def _exit_soon_after_interrupt() -> None:
             pass
         if number:
             time.sleep(GRACE)
-            os._exit(130)
+            os._exit(INTERRUPTED)
 
     threading.Thread(target=watch, name="kmb-interrupt", daemon=True).start()

@@ -78,7 +78,7 @@ def cluster(request: Request) -> None:
     output, seconds = request.output, dict[str, float]()
     with open_resources(request.running) as spread:
         with _timed(seconds, "reading"):
-            dataset = read_input(request.files, request.reading)
+            dataset = read_input(request.files, request.reading, request.running)
             ks = _checked_ks(request, dataset)
             prepared = _prepare(request, dataset)
         with _timed(seconds, "clustering"):
@@ -188,7 +188,7 @@ def _sweeps(
 
 def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps: list[SweepResult]) -> dict[str, Any]:
     """The options in force. Results get handed on, so files go by name and not by path."""
-    options = {"k": sweeps[0].ks, "choose_by": sweeps[0].choice.by if len(sweeps[0]) > 1 else None}
+    options: dict[str, Any] = {"k": sweeps[0].ks, "choose_by": sweeps[0].choice.by if len(sweeps[0]) > 1 else None}
     options |= asdict(request.clustering) | asdict(request.preparing) | asdict(request.reading)
     options |= {
         "metric": list(dict.fromkeys(result.runs[0].metric for result in sweeps)),

@@ -35,7 +35,7 @@ def command(app: typer.Typer) -> Callable[[Callable[..., None]], Callable[..., N
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
         parameters = inspect.signature(function).parameters
-        groups = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
+        groups: dict[str, Any] = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
         members = {name: inspect.signature(group).parameters for name, group in groups.items()}
         flat = [
             member.replace(kind=member.KEYWORD_ONLY)

@@ -110,11 +110,11 @@ def _show_scores(findings: Findings, sweep: SweepResult) -> None:
 def _show_comparison(findings: Findings) -> None:
     say("Settings compared, each at its own k", bold=True)
     runs = [findings.pick(sweep) for sweep in findings.sweeps]
-    names = [name for name in ("precision", "recall", "f1", "purity", "nmi") if name in runs[0].scores]
+    names = ["silhouette"] if runs[0].cells is None else ["precision", "recall", "f1", "purity", "nmi"]
     columns = [
         ["Setting", *(variant_name(run.metric, run.normalize) for run in runs)],
         ["k", *(str(run.k) for run in runs)],
-        *([SCORES[name][0], *(score(name, run.scores[name]) for run in runs)] for name in names or ["silhouette"]),
+        *([SCORES[name][0], *(score(name, run.scores[name]) for run in runs)] for name in names),
     ]
     table(columns, [runs.index(findings.run)])
 

@@ -24,9 +24,9 @@ def open_resources(running: Running) -> AbstractContextManager[Callable[[Any], A
     return connect(running.scheduler, running.workers, running.threads)
 
 
-def read_input(files: list[Path], reading: Reading, like: io.Reading | None = None) -> io.Dataset:
+def read_input(files: list[Path], reading: Reading, running: Running, like: io.Reading | None = None) -> io.Dataset:
     with progress("Reading"):
-        dataset = io.read([str(file) for file in files], like=like, **asdict(reading))
+        dataset = io.read([str(file) for file in files], like=like, memory=running.memory, **asdict(reading))
     note(dataset.description)
     return dataset
 

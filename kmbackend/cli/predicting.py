@@ -22,7 +22,7 @@ def predict(path: Path, files: list[Path], output: Output, reading: Reading, run
         check_targets(targets, [path, *files, *reading.side_files])
     model = io.load_model(path)
     with open_resources(running) as spread:
-        dataset = read_input(files, reading, model.reading)
+        dataset = read_input(files, reading, running, model.reading)
         with progress("Assigning"), about(dataset):
             prepared = model.preprocessing.apply(dataset)
             assignment = apply_model(model, spread(prepared.rows), **running.resources)

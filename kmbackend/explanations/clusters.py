@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kmbackend.errors import InputError
-from kmbackend.explanations.features import Feature, distinctive, smallest
+from kmbackend.evaluation.labels import encode
+from kmbackend.explanations.features import Feature, distinctive
+from kmbackend.explanations.tallies import lowest, most_common, sizes_and_sums
 from kmbackend.options import Options, check_count
 from kmbackend.prediction import Assignment, assign
 from kmbackend.results import Run
 from kmbackend.sources import open_source
-from kmbackend.sources.arrays import to_host
 
 if TYPE_CHECKING:
     import pandas
@@ -102,39 +103,44 @@ def explain(
     if names is None and hasattr(features, "iloc"):
         names = list(features.columns)
     ids = range(n) if ids is None else list(ids) if hasattr(ids, "iloc") else ids
-    classes = None if y is None else np.asarray(to_host(y))
-    sizes = np.bincount(labels + 1, minlength=run.k + 1)
-    with open_source(features, Options(**options | {"device": "cpu"})) as source:
+    classes = None if y is None else encode(y, "y")
+    sizes, distances = sizes_and_sums(labels, run.k, assignment.distance)
+    with open_source(features, replace(Options(**options), device="cpu")) as source:
         for name, given, needed, what in (
             ("features", range(source.n), n, "rows"),
             ("ids", ids, n, "rows"),
-            ("y", classes, n, "rows"),
+            ("y", classes and classes.codes, n, "rows"),
             ("names", names, source.n_features, "columns"),
         ):
             if given is not None and len(given) != needed:
                 raise InputError(f"{name} has {len(given):,} entries for {needed:,} {what}")
-        telling = distinctive(source, labels, sizes[1:], names, n_features)
-    remoteness = -assignment.distance if run.metric == "cosine-similarity" else assignment.distance
+        telling = distinctive(source, labels, sizes, names, n_features)
 
-    def nearest(rows: np.ndarray, count: int) -> tuple[Member, ...]:
-        return tuple(
-            Member(row, str(ids[row]), float(assignment.distance[row]), None if classes is None else classes.item(row))
-            for row in rows[smallest(remoteness[rows], count)].tolist()
+    def remoteness(rows: np.ndarray) -> np.ndarray:
+        return assignment.distance[rows] * (-1 if run.metric == "cosine-similarity" else 1)
+
+    def member(row: int) -> Member:
+        label = None if classes is None else classes.names.item(classes.codes[row])
+        return Member(row, str(ids[row]), float(assignment.distance[row]), label)
+
+    neighbours = most_common(labels, run.k, assignment.runner_up, run.k)[0].tolist() if run.k > 1 else [None]
+    typical = [tuple(map(member, rows)) for rows in lowest(labels, run.k, remoteness, n_members)]
+    clusters = [
+        Cluster(c, size, size / n, float(distances[c] / size), neighbours[c], telling[c], typical[c])
+        if size
+        else Cluster(c, 0, 0.0, None, None, (), ())
+        for c, size in enumerate(sizes.tolist())
+    ]
+    if classes is not None:
+        codes = classes.codes
+        main, held = most_common(labels, run.k, codes, len(classes))
+        strays = lowest(
+            labels,
+            run.k,
+            lambda rows: np.where(codes[rows] == main[labels[rows]], np.inf, remoteness(rows)),
+            n_misplaced,
         )
-
-    def describe(number: int, rows: np.ndarray) -> Cluster:
-        if not len(rows):
-            return Cluster(number, 0, 0.0, None, None, (), ())
-        tightness = float(assignment.distance[rows].mean())
-        neighbour = int(np.bincount(assignment.runner_up[rows]).argmax()) if run.k > 1 else None
-        typical = nearest(rows, n_members)
-        cluster = Cluster(number, len(rows), len(rows) / n, tightness, neighbour, telling[number], typical)
-        if classes is None:
-            return cluster
-        present, codes, counts = np.unique(classes[rows], return_inverse=True, return_counts=True)
-        strays = rows[codes != counts.argmax()]
-        main = present.item(counts.argmax())
-        return replace(cluster, main_class=main, n_misplaced=len(strays), misplaced=nearest(strays, n_misplaced))
-
-    _, *groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
-    return Explanation(tuple(describe(number, rows) for number, rows in enumerate(groups)), assignment)
+        for c in np.flatnonzero(sizes).tolist():
+            found = {"main_class": classes.names.item(main[c]), "misplaced": tuple(map(member, strays[c]))}
+            clusters[c] = replace(clusters[c], n_misplaced=int(sizes[c] - held[c]), **found)
+    return Explanation(tuple(clusters), assignment)

@@ -33,7 +33,7 @@ def distinctive(
     Sparse columns are terms, ranked by how much their mean exceeds that of the other rows. Dense columns are ranked
     by that gap in standard deviations, either way, so that their units do not matter.
     """
-    origin = source.stored(np.array([np.argmax(labels >= 0)]))
+    origin = source.stored(np.array([np.argmax(labels)]))
     origin = None if is_sparse(origin) else origin[0].astype(np.float64)
     sums, squares = reduce(_add, source.map(_moments, ByRow(labels), len(sizes), origin))
     total, n = np.asarray(sums.sum(axis=0)).ravel(), int(sizes.sum())
@@ -54,7 +54,7 @@ def distinctive(
             merit, mean, elsewhere = np.abs(mean - elsewhere) / spread * (size < n), mean + origin, elsewhere + origin
         if source.columns is not None:
             columns = source.columns[columns]
-        top = [at for at in smallest(-merit, count).tolist() if merit[at] > 0]
+        top = [at for at in _smallest(-merit, count).tolist() if merit[at] > 0]
         return tuple(
             Feature(str(column if names is None else names[column]), column, float(mean[at]), float(elsewhere[at]))
             for at, column in zip(top, columns[top].tolist(), strict=True)
@@ -63,7 +63,7 @@ def distinctive(
     return [features(cluster, size) if size else () for cluster, size in enumerate(sizes.tolist())]
 
 
-def smallest(values: np.ndarray, count: int) -> np.ndarray:
+def _smallest(values: np.ndarray, count: int) -> np.ndarray:
     """The places of the `count` smallest values, in order, the earliest among equals."""
     if len(values) <= count:
         return np.argsort(values, kind="stable")

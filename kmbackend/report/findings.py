@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from pathlib import PurePath
 from typing import Any
 
-from kmbackend.backends.reference import is_sparse
 from kmbackend.evaluation import EXTERNAL_SCORES, INTERNAL_SCORES, Contingency
 from kmbackend.explanations import Cluster, Explanation, Feature, Member, explain
 from kmbackend.io import Dataset, Prepared
@@ -52,7 +51,7 @@ class Findings:
         chosen = max(sweeps, key=lambda sweep: cls.pick(sweep).scores[by]) if by in EXTERNAL_SCORES else sweeps[0]
         run, rows = cls.pick(chosen), prepared.rows if rows is None else rows
         # Dense columns are described in the user's own units, even after scaling.
-        features = prepared.unprojected if is_sparse(prepared.unprojected) else dataset.rows
+        features = prepared.unprojected if _has_terms(prepared) else dataset.rows
         explanation = explain(
             rows,
             run,
@@ -106,7 +105,7 @@ class Findings:
     @property
     def has_terms(self) -> bool:
         """Whether features are terms, which a row has or lacks, and not columns, which are high or low."""
-        return is_sparse(self.prepared.unprojected)
+        return _has_terms(self.prepared)
 
     @property
     def n_input_features(self) -> int:
@@ -190,6 +189,10 @@ class Findings:
             "candidates": list(sweep.choice.candidates),
             "best_k_by": self.favourites(sweep),
         }
+
+
+def _has_terms(prepared: Prepared) -> bool:
+    return hasattr(prepared.unprojected, "nnz")  # as sparse matrices and sparse shards do
 
 
 def contingency_record(cells: Contingency, k: int | None = None) -> dict[str, Any] | None:

@@ -55,8 +55,8 @@ def check_targets(targets: list[Path], inputs: Iterable[Path]) -> None:
         raise InputError(f"cannot write to {folder}: permission denied")
     for source in filter(os.path.exists, inputs):
         for target in filter(os.path.exists, targets):
-            if target.samefile(source):
-                raise InputError(f"writing {target} would replace the input {source}; give --out another place")
+            if target.samefile(source) or source.resolve() in target.resolve().parents:
+                raise InputError(f"writing {target} would replace input from {source}; give --out another place")
     if any(target.suffix.lower() == ".parquet" for target in targets):
         spreadsheets.require_parquet()
 

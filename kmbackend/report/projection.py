@@ -1,6 +1,6 @@
 """A flat map of a clustering: a linear projection of a sample of rows, chosen to keep the centres apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,12 @@ class Projection:
 
 def project(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Projection:
     """Place a seeded sample of the clustered rows, as the metric sees them, on a plane."""
-    chosen = np.flatnonzero(labels >= 0)
-    if len(chosen) > MAX_POINTS:
-        chosen = np.sort(stream(0, "map").choice(chosen, MAX_POINTS, replace=False))
-    sizes = np.bincount(labels + 1, minlength=run.k + 1)[1:]
+    chosen = np.sort(stream(0, "map").choice(len(labels), min(len(labels), MAX_POINTS), replace=False))
+    chosen = chosen[labels[chosen] >= 0] if labels[chosen].max() >= 0 else np.array([np.argmax(labels)])
+    sizes = np.bincount(labels[chosen])
     largest = np.argsort(-sizes, kind="stable")[: min(MAX_LANDMARKS, np.count_nonzero(sizes))]
     centres = run.stored_centers[largest]
-    host = Options(run.metric, run.center, run.normalize, **options | {"device": "cpu"})
+    host = replace(Options(run.metric, run.center, run.normalize, **options), device="cpu")
     with open_source(
         X, host, keep=centres.indices if is_sparse(centres) else centres.any(axis=0).nonzero()[0]
     ) as source:

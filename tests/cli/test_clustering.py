@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.sparse import issparse, save_npz
 from sklearn.metrics import normalized_mutual_info_score
 
 import kmbackend
@@ -81,7 +82,7 @@ def test_no_clear_k_is_said_and_still_gives_a_clustering(kmb):
 
 @pytest.mark.parametrize(
     ("options", "said"),
-    [(["--select", "f1"], "classes were used"), (["--sample", 30], "sample"), (["--memory", "1kB"], "streamed")],
+    [(["--select", "f1"], "classes were used"), (["--sample", 30], "sample")],
 )
 def test_what_changes_the_meaning_of_a_result_is_said(kmb, blobs, options, said):
     result = kmb.run("fit", "x.npy", "--labels", "y.txt", "--k", 3, *options, *QUICK)
@@ -126,7 +127,7 @@ def test_users_text_stays_text(kmb):
     texts = ["=1+1", "<script>", "[red]", "$x$", "\x1b[2Jwipe"]
     ids = ["007", "9007199254740993", "[bold]", "=2+2", "e"]
     rows = (
-        f"{id_},{text} shared words {'odd' if n % 2 else 'even'}\n"
+        f"{id_},{text} and {'apples' if n % 2 else 'pears'}\n"
         for n, (id_, text) in enumerate(zip(ids, texts, strict=True))
     )
     Path("$t_$.csv").write_text("id,text\n" + "".join(rows))
@@ -160,7 +161,8 @@ def test_users_text_stays_text(kmb):
         ("sweep x.npy --labels short.txt", "2 labels, but x.npy has 60"),
         ("sweep missing.npy --device tpu", "tpu"),
         ("sweep missing.npy --memory lots", "2GB"),
-        ("sweep x.npy --labels out/labels.csv", "would replace the input"),
+        ("sweep x.npy --labels out/labels.csv", "would replace input from out/labels.csv"),
+        ("sweep out", "would replace input from out"),
         ("fit x.npy --k 2:4", "kmb sweep --k 2:4"),
         ("fit x.npy", "--k"),
     ],
@@ -172,6 +174,21 @@ def test_bad_input_exits_2_with_the_cause_and_leaves_earlier_outputs(kmb, blobs,
     Path("out/labels.csv").write_text("earlier")
     assert message in kmb.error(*arguments.split(), "--out", "out", "--json")
     assert {path.name: path.read_text() for path in Path("out").iterdir()} == {"labels.csv": "earlier"}
+
+
+def test_shards_are_streamed_and_explained(kmb, blobs, layout):
+    X, _ = blobs
+    Path("parts").mkdir()
+    for number, part in enumerate(map(layout, np.array_split(np.tile(X, (2000, 1)), 3))):
+        (save_npz if issparse(part) else np.save)(f"parts/{number}", part)
+    whole, streamed = (
+        kmb.json("fit", "parts", "--k", 3, "--no-idf", *QUICK, *more)
+        for more in ([], ["--memory", "4MB", "--out", "out"])
+    )
+    assert any("streamed" in note for note in streamed["notes"])
+    assert sorted(cluster["size"] for cluster in streamed["clusters"]) == [40_000] * 3
+    tops = [sorted(cluster["features"][0]["name"] for cluster in found["clusters"]) for found in (whole, streamed)]
+    assert tops[0] == tops[1] == ["0", "1", "2"]
 
 
 def test_an_unusable_folder_is_refused_before_any_reading(kmb, blobs):

@@ -48,7 +48,7 @@ def test_labels_go_to_a_folder_or_a_file_but_never_over_the_training_labels(kmb,
         assert kmb.run("predict", "out", "people.csv", "--out", out).stdout == ""
         assert Path(written).read_text() == earlier
     assert "training rows" in kmb.error("predict", "out", "people.csv", "--out", "out")
-    assert "would replace the input" in kmb.error("predict", "out", "people.csv", "--out", "people.csv")
+    assert "would replace input" in kmb.error("predict", "out", "people.csv", "--out", "people.csv")
 
 
 def test_a_document_of_unknown_words_keeps_its_row(kmb):

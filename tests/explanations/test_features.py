@@ -6,7 +6,6 @@ import scipy.sparse as sp
 
 import kmbackend as kmb
 from kmbackend.explanations import explain
-from kmbackend.explanations.features import smallest
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -54,7 +53,8 @@ def test_a_memory_map_is_not_copied(tmp_path):
     assert peak < X.nbytes / 2
 
 
-@pytest.mark.parametrize("count", [0, 1, 5, 30, 40])
-def test_smallest_is_the_start_of_a_stable_sort(count):
-    values = np.random.default_rng(count).integers(6, size=30)
-    np.testing.assert_array_equal(smallest(values, count), np.argsort(values, kind="stable")[:count])
+def test_streamed_rows_give_the_same_explanation(layout, monkeypatch):
+    monkeypatch.setattr("kmbackend.sources.budget.LEAST", 1)
+    X = layout(np.random.default_rng(0).integers(9, size=(300, 6)).astype(float))
+    run = kmb.fit(X, 3, n_init=1, refine=False)
+    assert explain(X, run, memory="2kB").clusters == explain(X, run).clusters
