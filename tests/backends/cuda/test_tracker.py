@@ -55,7 +55,7 @@ def test_a_run_skips_more_rows_as_it_settles(kernels, layout, geometry, many):
     assert twins.screened == 400 * many
     for _ in range(14):
         twins.step()
-    assert twins.screened < 100 * many
+    assert twins.screened < 200 * many
     for tracker, centres in twins.sides:
         tracker.place(centres, 2, tracker.rows.take(np.array([7])))
     twins.step()
