@@ -9,7 +9,6 @@ from kmbackend.backends.protocol import Array, BlockTracker
 from kmbackend.backends.reference.arithmetic import unit_rows
 from kmbackend.engine.lloyd import Stop, Wave, joined
 from kmbackend.engine.merging import MOST_MERGES, merged
-from kmbackend.engine.randomness import importance_sample
 from kmbackend.engine.seeding import TIE
 
 LEAST_ADDED = 8
@@ -21,40 +20,55 @@ CATCH_UP = 1.5  # a descent is given up when it trails the best by this many tim
 SETTLED = 2e-5  # or when a stage gains less than this share
 LONGEST = 100  # or when its breath has taken this many passes
 SMALL_GAIN = 1e-3  # of an average cluster's cost: a breath that gains less has failed
-PATIENCE = 3  # failures in a row
+PATIENCE = 2  # failures in a row
 LARGE_GAIN, DISCOUNT = 0.01, 0.25  # a breath that gains this share of the objective is charged at this rate
+CENTRE_VALUES = 1 << 25  # centres with more values than this do not breathe, which would take gigabytes
 
 
-class Breathing:
-    """Improves the lone run of a wave. Work is counted in passes: every row scored against k centres."""
+def breathe(wave: Wave, passes: float, tol: float, rng: np.random.Generator) -> float:
+    """Improve a lone run until the passes are spent or it stops paying; return the share of the objective gained.
+
+    A pass scores every row against k centres. The wave is left with the best centres, but may need a new assignment.
+    """
+    k, d = wave.centres.values.shape
+    if k * d > CENTRE_VALUES:
+        return 0.0
+    search = _Search(wave, tol, rng)
+    first, failures = search.objective, 0
+    while passes > 0 and failures < PATIENCE and search.objective > 0:
+        before = search.objective
+        spent = search.attempt()
+        gain = 1 - search.objective / before
+        passes -= spent * (DISCOUNT if gain > LARGE_GAIN else 1)
+        failures = 0 if gain * k > SMALL_GAIN else failures + 1
+    search.restore()
+    return 1 - search.objective / first if first else 0.0
+
+
+class _Search:
+    """The best centres so far, with each row's label and cost there."""
 
     def __init__(self, wave: Wave, tol: float, rng: np.random.Generator):
         self.wave, self.tol, self.rng = wave, tol, rng
         self.source, self.k = wave.source, wave.centres.values.shape[0]
-        self.objective, self.passes = np.inf, 0.0
+        self.objective, self._passes = np.inf, 0.0
         self._descend()
 
-    def run(self, passes: float) -> float:
-        """Breathe until the passes are spent or it stops paying; return the share of the objective that was gained.
+    def attempt(self) -> float:
+        """Take one breath from the best centres, and return the passes that it took."""
+        self._passes = 0.0
+        self.wave.tracker.place(self.wave.centres, 0, self._breath())
+        self._descend()
+        return self._passes
 
-        The wave is left with the best centres found, which may need a new assignment.
-        """
-        first, failures = self.objective, 0
-        while passes > 0 and failures < PATIENCE and self.objective > 0:
-            before, self.passes = self.objective, 0.0
-            self.wave.tracker.place(self.wave.centres, 0, self._breath())
-            self._descend()
-            gain = 1 - self.objective / before
-            passes -= self.passes * (DISCOUNT if gain > LARGE_GAIN else 1)
-            failures = 0 if gain * self.k > SMALL_GAIN else failures + 1
+    def restore(self) -> None:
         if not self._at_best:
             self.wave.tracker.place(self.wave.centres, 0, self._best)
-        return 1 - self.objective / first if first else 0.0
 
     def _breath(self) -> np.ndarray:
         """The best centres after a breath in and out."""
         source, host, metric = self.source, self.source.backend.to_host, self.source.geometry.metric
-        ids, _ = importance_sample(self._costs, self._costs, min(max(self.k, LEAST_ADDED), MOST_MERGES), self.rng)
+        ids = self._costly_rows(min(max(self.k, LEAST_ADDED), MOST_MERGES))
         added = OFFSET * host(source.gather(ids).take(np.arange(len(ids))))
         added += (1 - OFFSET) * self._best[self._labels[ids]]
         full = Wave(source, [np.concatenate([self._best, unit_rows(np, added) if metric == "cosine" else added])])
@@ -65,6 +79,13 @@ class Breathing:
             cancelled = ~centres.any(axis=1)
             centres[cancelled] = self._best[cancelled]
         return centres
+
+    def _costly_rows(self, count: int) -> np.ndarray:
+        """Up to so many rows drawn by cost, at even steps through the clusters so that each gets its share."""
+        order = np.argsort(self._labels.astype(np.min_scalar_type(-self.k)), kind="stable")
+        ends = np.cumsum(self._costs[order])
+        marks = (np.arange(count) + self.rng.random(count)) / count * ends[-1]
+        return np.unique(order[np.searchsorted(ends, np.minimum(marks, np.nextafter(ends[-1], 0)), side="right")])
 
     def _descend(self) -> None:
         """Run Lloyd's loop for as long as it may still beat the best."""
@@ -79,13 +100,13 @@ class Breathing:
                 self.objective, self._labels, self._costs = objective, labels, costs
             fall, last = last - objective, objective
             hopeful = fall > SETTLED * objective and objective - self.objective < CATCH_UP * fall
-            if wave.stop[0] != Stop.MAX_ITER or not hopeful or self.passes >= LONGEST:
+            if wave.stop[0] != Stop.MAX_ITER or not hopeful or self._passes >= LONGEST:
                 return
 
     def _iterate(self, wave: Wave, max_iter: int) -> None:
         wave.converge(max_iter, self.tol)
         # The last assignment and the look at its costs or sizes count too.
-        self.passes += (wave.n_iter[0] + 2) * wave.centres.values.shape[0] / self.k
+        self._passes += (wave.n_iter[0] + 2) * wave.centres.values.shape[0] / self.k
 
 
 def _costs(block: BlockTracker, centres: Array) -> tuple[np.ndarray, np.ndarray]:

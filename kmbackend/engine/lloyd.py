@@ -31,6 +31,7 @@ class Solution:
     objective: float
     n_iter: int
     stop: Stop
+    masses: np.ndarray  # each cluster's weight
     means: np.ndarray | None = None  # of the labelled clusters, never renormalised; None if weighted or not kept
 
 
@@ -93,17 +94,17 @@ class Wave:
         host, totals = self.backend.to_host, self.tracker.totals
         if self.source.geometry.metric != "cosine":
             return host(limb_sum(totals.mass))
-        sums = limb_sum(totals.sums)
-        return np.sqrt(host(self.backend.xp.einsum("kd,kd->k", sums, sums)))
+        sums = host(limb_sum(totals.sums))
+        return np.sqrt(np.einsum("kd,kd->k", sums, sums))
 
     def solution(self, run: int, objective: float) -> Solution:
         source, host, totals, span = self.source, self.backend.to_host, self.tracker.totals, self.centres.span(run)
         centres, means, stop = self.centres.of(run), None, Stop(self.stop[run])
+        sums, mass = totals.sums[span, ...], totals.mass[span, ...]
         if source.geometry.center == "mean" and source.sample_weight is None:
-            sums, mass = totals.sums[span, ...], totals.mass[span, ...]
             means = host(mean_centres(self.backend.xp, "euclidean", sums, mass, centres))
-        labels = source.keep(self.labels(run))
-        return Solution(np.array(host(centres)), labels, float(objective), int(self.n_iter[run]), stop, means)
+        labels, n_iter, masses = source.keep(self.labels(run)), int(self.n_iter[run]), np.array(host(limb_sum(mass)))
+        return Solution(np.array(host(centres)), labels, float(objective), n_iter, stop, masses, means)
 
 
 def joined(blocks: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:

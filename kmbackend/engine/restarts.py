@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from functools import partial
 from itertools import groupby
 
 import numpy as np
