@@ -7,6 +7,7 @@ import numpy as np
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.backends.reference.arithmetic import unit_rows
 from kmbackend.engine.lloyd import joined
+from kmbackend.engine.randomness import stream
 from kmbackend.sources import Source
 
 LONGEST_STRIP = 256
@@ -19,7 +20,7 @@ class Pool:
     borrowed: Array | None  # the share of that which is other rows' weight
 
 
-def draw_pool(source: Source, size: int, rng: np.random.Generator) -> Pool:
+def draw_pool(source: Source, seed: int, size: int) -> Pool:
     """About `size` rows that stand for all.
 
     Half of the draws go by weight, and half by cost from the mean, so that a small, far cluster is not missed
@@ -36,7 +37,7 @@ def draw_pool(source: Source, size: int, rng: np.random.Generator) -> Pool:
     totals = costs + rate * weights
     ends = np.cumsum(totals)
     step = ends[-1] / size
-    marks = np.minimum((np.arange(size) + rng.random(size)) * step, np.nextafter(ends[-1], 0))
+    marks = np.minimum((np.arange(size) + stream(seed, "pool", size).random(size)) * step, np.nextafter(ends[-1], 0))
     hit = np.searchsorted(ends, marks, side="right")
 
     strips = np.unique(hit)

@@ -1,7 +1,7 @@
 """Starting centres: greedy k-means++ or random rows, on an importance sample when the input is large."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Seeder:
 
     def __init__(self, source: Source, method: str, seed: int):
         self.source, self.method, self.seed = source, method, seed
-        self._pool = lru_cache(maxsize=2)(lambda size: draw_pool(source, size, stream(seed, "pool", size)))
+        self._pool = lru_cache(maxsize=2)(partial(draw_pool, source, seed))
 
     def starts(self, k: int, restarts: list[int]) -> list[Array]:
         size = max(LEAST_SAMPLE, ROWS_PER_CLUSTER * k)

@@ -32,9 +32,6 @@ class CpuBackend(ReferenceBackend):
             return np.zeros(shape, dtype)
         return aligned(shape, dtype or np.float64, np.zeros)
 
-    def run(self, kernel: Any, items: int, nanoseconds: float, *args: Any) -> None:
-        self.threads.run(kernel, items, nanoseconds, *args)
-
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         most = min(most, len(items), self.threads.count)
         return (

@@ -53,7 +53,7 @@ class CpuDenseRows(CpuRows, DenseRows):
             tables=self._abreast, ids=as_ids(ids), runs=runs, tries=tries, weights=np.ascontiguousarray(weights),
             ceilings=np.ascontiguousarray(ceilings), span=span, costs=costs, sums=sums,
         )  # fmt: skip
-        self.backend.run(trials.trials, len(sums), costs.size * (0.3 + 0.04 * self.d), self.struct, task)
+        self.backend.threads.run(trials.trials, len(sums), costs.size * (0.3 + 0.04 * self.d), self.struct, task)
         return costs, sums.sum(axis=0)
 
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
@@ -92,7 +92,9 @@ class CpuDenseRows(CpuRows, DenseRows):
             measures = np.empty((n, 3), np.float32) if mode == INT16_DOT else None
             words = aligned((n * row_stride + 8,), np.float32)
             screen = screen.replace(words=words, stored=n, row_stride=row_stride, measures=measures)
-            self.backend.run(dense.encode_rows, -(-n // dense.ENCODE_ROWS), 3 * n * self.row_ns, self.struct, screen)
+            self.backend.threads.run(
+                dense.encode_rows, -(-n // dense.ENCODE_ROWS), 3 * n * self.row_ns, self.struct, screen
+            )
         else:
             return screen
         return self._stored.setdefault(mode, screen)
@@ -110,7 +112,7 @@ class CpuDenseRows(CpuRows, DenseRows):
         )
         task = medians.Strips(clusters=clusters, most=most, strip=strip, out=out)
         time = self.d * (2 * int(sizes.sum()) + 100 * len(clusters))
-        self.backend.run(medians.medians, len(clusters) * -(-self.d // strip), time, self.struct, members, task)
+        self.backend.threads.run(medians.medians, len(clusters) * -(-self.d // strip), time, self.struct, members, task)
 
 
 class DenseScreening(Screening):
@@ -133,10 +135,13 @@ class DenseScreening(Screening):
         if getattr(self, "centres", None) is None or self.centres.values is not values:
             self.centres = rows.stack(values)
         args = rows.struct, self.screen, self.centres, self.packed, Chosen(items=stale)
-        rows.backend.run(dense.pack_centres, len(stale), len(stale) * 4 * rows.row_ns, *args)
+        rows.backend.threads.run(dense.pack_centres, len(stale), len(stale) * 4 * rows.row_ns, *args)
 
-    def review(self, pairs: int, doubts: int) -> Screening:
+    def review(self, scanned: np.ndarray, doubts: np.ndarray) -> Screening:
         """Tight clusters that lie far apart need more digits than int16 has."""
-        costly = self.screen.mode == INT16_DOT and DOUBT_COST * doubts > max(pairs, self.rows.n)
+        if self.screen.mode != INT16_DOT:
+            return self
+        pairs = (scanned * (self.offsets[1:] - self.offsets[:-1] + 4)).sum()
+        costly = DOUBT_COST * doubts.sum() > max(pairs, self.rows.n)
         self._strikes = self._strikes + 1 if costly else 0
         return DenseScreening(self.rows, self.offsets, FLOAT_DOT, lasting=True) if self._strikes >= 2 else self

@@ -76,7 +76,7 @@ class CpuRows(ReferenceRows):
             return None
         task = exact.Survey(rows=exact.ROWS, shift=None, out=np.empty(self.n))
         items = -(-self.n // exact.ROWS)
-        self.backend.run(exact.inverse_lengths, items, self.n * self.row_ns, self._described(None), task)
+        self.backend.threads.run(exact.inverse_lengths, items, self.n * self.row_ns, self._described(None), task)
         return task.out
 
     def shift(self) -> np.ndarray:
@@ -90,7 +90,7 @@ class CpuRows(ReferenceRows):
         shift, records = np.zeros(padded), np.zeros((items, FACTS + 2 * padded))
         shift[:d] = self.shift()
         task = exact.Survey(rows=-(-n // items), shift=shift, out=records)
-        self.backend.run(exact.survey, items, n * self.row_ns, self.struct, task)
+        self.backend.threads.run(exact.survey, items, n * self.row_ns, self.struct, task)
         totals = records[:, : FACTS + d].sum(axis=0)
         step = totals[FACTS:] / n
         peaks = np.where(np.isnan(step), np.nan, records[:, FACTS + padded : FACTS + padded + d].max(axis=0))
@@ -113,7 +113,7 @@ class CpuRows(ReferenceRows):
         strides = {"row_stride": 1, "centre_stride": count} if by_centre else {"row_stride": k, "centre_stride": 1}
         task = exact.Tile(ids=ids, count=count, tables=tables, out=out, **strides)
         time = count * len(tables) * self.row_ns * 2
-        self.backend.run(exact.distances, -(-count // exact.ROWS), time, self.struct, stack, task)
+        self.backend.threads.run(exact.distances, -(-count // exact.ROWS), time, self.struct, stack, task)
         return out
 
     def distances(self, centres: Array, ids: Array | None = None) -> Array:
@@ -137,7 +137,7 @@ class CpuRows(ReferenceRows):
         out = np.empty((self.n, k), np.float32)
         task = lengths.Lengths(every=every, panel=screening.panel, least=least, out=out)
         args = self.struct, screening.screen, screening.centres, screening.packed, task
-        self.backend.run(
+        self.backend.threads.run(
             lengths.lengths, -(-self.n // lengths.ROWS), self.n * (k + 8) * (0.5 + screening.pair_ns), *args
         )
         return task.out
@@ -154,7 +154,7 @@ class CpuRows(ReferenceRows):
         if labels.size and labels.max() >= stack.count:
             raise IndexError(f"a label names centre {labels.max()} of {stack.count}")
         task = exact.Labelled(ids=ids, count=count, labels=labels, runs=runs, stride=count, out=out)
-        self.backend.run(exact.costs, -(-count // exact.ROWS), out.size * self.row_ns, self.struct, stack, task)
+        self.backend.threads.run(exact.costs, -(-count // exact.ROWS), out.size * self.row_ns, self.struct, stack, task)
         return out
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kmbackend.backends.cpu.kernels import assign
 from kmbackend.backends.cpu.kernels.layouts import AnyScreen
+from kmbackend.backends.cpu.kernels.plan import FRESH, Plan
 from kmbackend.backends.cpu.kernels.screen import FLOOR, Packed
 from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.vectors import Stack
@@ -47,8 +48,8 @@ class Screening(ABC):
     def pack(self, values: np.ndarray, stale: np.ndarray) -> None:
         """Take in these centres, of which those listed have changed."""
 
-    def review(self, pairs: int, doubts: int) -> "Screening":
-        """The screening for the next pass, given the pairs that the last one scored and those it had to settle."""
+    def review(self, scanned: np.ndarray, doubts: np.ndarray) -> "Screening":
+        """The screening for the next pass, given each run's tallies of the last."""
         return self
 
 
@@ -57,7 +58,7 @@ class Scanner:
         self.rows, self.screening, offsets = rows, screening, screening.offsets.astype(np.int64)
         self.ks = np.diff(offsets)
         runs, clusters = len(self.ks), int(offsets[-1])
-        self.plan = assign.Plan(
+        self.plan = Plan(
             offsets=offsets,
             runs=runs,
             largest=self.ks.max(),
@@ -96,16 +97,16 @@ class Scanner:
             gap=aligned(shape, np.float32),
         )
 
-    def run(self, plan: assign.Plan, state: assign.State, nanoseconds: float) -> None:
+    def run(self, plan: Plan, state: assign.State, nanoseconds: float) -> None:
         screening, items = self.screening, -(-state.count // state.tile) * -(-plan.runs // plan.together)
         args = self.rows.struct, screening.screen, screening.centres, screening.packed, plan, state
-        self.rows.backend.run(assign.assign, items, nanoseconds, *args)
+        self.rows.backend.threads.run(assign.assign, items, nanoseconds, *args)
 
     def once(self, run: int, ids: np.ndarray | None, barred: np.ndarray | None) -> np.ndarray:
         """One run's nearest centres, by stacked index, with no bounds used or kept."""
         state = self.state(1, ids, None if barred is None else np.ascontiguousarray(barred, np.int32))
         action = np.zeros(len(self.ks), np.int32)
-        action[run] = assign.FRESH
+        action[run] = FRESH
         idle = {"action": action, "fast_count": np.zeros_like(action), "tallies": np.zeros_like(self.plan.tallies)}
         # A stride of 0 lets this run, whichever it is, use the state's only part.
         alone = state.replace(stride=0)

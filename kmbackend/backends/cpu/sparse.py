@@ -40,10 +40,11 @@ class CpuSparseRows(CpuRows, SparseRows):
         return SparseRows.summary(self) if cancelled else found
 
     def take(self, ids: Array) -> Array:
-        rows = self.subset(ids).astype(np.float64, copy=False)
-        if self.scale is not None:
-            rows.data *= np.repeat(self.scale[ids], np.diff(rows.indptr))
-        return rows.toarray()
+        rows, matrix = np.zeros((len(ids), self.d)), self.matrix
+        for row, i in zip(rows, np.asarray(ids).tolist(), strict=True):
+            span = slice(matrix.indptr[i], matrix.indptr[i + 1])
+            row[matrix.indices[span]] = matrix.data[span] * np.float64(1 if self.scale is None else self.scale[i])
+        return rows
 
     def blank_stack(self, centres: Array) -> Stack:
         values, count = np.ascontiguousarray(centres, np.float64), len(centres)
@@ -51,7 +52,7 @@ class CpuSparseRows(CpuRows, SparseRows):
 
     def measure(self, stack: Stack, stale: np.ndarray) -> None:
         time = len(stale) * self.d * 0.4
-        self.backend.run(sparse.measure_centres, len(stale), time, self.struct, stack, Chosen(items=stale))
+        self.backend.threads.run(sparse.measure_centres, len(stale), time, self.struct, stack, Chosen(items=stale))
 
     def stack(self, centres: Array) -> Stack:
         stack = self.blank_stack(centres)
@@ -72,14 +73,14 @@ class CpuSparseRows(CpuRows, SparseRows):
     def between(self, ids: Array) -> Array:
         wanted = sparse.Wanted(ids=as_ids(ids), out=np.empty((len(ids), self.n)))
         time = wanted.out.size * (1 + 0.05 * self.width)
-        self.backend.run(sparse.between, len(ids), time, self.struct, self._pairs, wanted)
+        self.backend.threads.run(sparse.between, len(ids), time, self.struct, self._pairs, wanted)
         return wanted.out
 
     @cached_property
     def encoded(self) -> sparse.SparseScreen:
         values, measures = np.empty(self.matrix.nnz, np.float32), np.empty(self.n, np.float32)
         screen = sparse.SparseScreen(values=values, measures=measures, gain=screen_gain(self), floor=screen_floor(self))
-        self.backend.run(
+        self.backend.threads.run(
             sparse.encode_rows, -(-self.n // sparse.ENCODE_ROWS), self.n * self.row_ns, self.struct, screen
         )
         return screen
@@ -103,6 +104,7 @@ class SparseScreening(Screening):
         self.rows, self.offsets, self.screen = rows, offsets.astype(np.int64), rows.encoded
         # A tracker's cosine centres have unit length, so they need no measuring.
         self._measured = not (lasting and rows.geometry.metric == "cosine")
+        self._run_of = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         sizes = [-(-rows.d * sparse.table_width.py_func(k) // 16) * 16 for k in np.diff(offsets).tolist()]
         words, terms = aligned((sum(sizes),), np.float32), np.empty((int(offsets[-1]), 4), np.float32)
         self.packed = Packed(words=words, starts=np.cumsum([0, *sizes]), terms=terms)
@@ -116,7 +118,9 @@ class SparseScreening(Screening):
             self.centres = self.centres.replace(values=np.ascontiguousarray(values))
         if self._measured:
             rows.measure(self.centres, stale)
-        which = np.unique(np.searchsorted(self.offsets, stale, side="right") - 1).astype(np.int32)
-        items, time = len(which) * -(-rows.d // sparse.PACK_TERMS), 0.4 * rows.d * np.diff(self.offsets)[which].sum()
+        which = np.bincount(self._run_of[stale]).nonzero()[0].astype(np.int32)
+        items, time = len(which) * -(-rows.d // sparse.PACK_TERMS), 0.4 * rows.d * len(stale)
         runs = sparse.Runs(offsets=self.offsets, which=which)
-        rows.backend.run(sparse.pack_centres, items, time, rows.struct, self.screen, self.centres, self.packed, runs)
+        rows.backend.threads.run(
+            sparse.pack_centres, items, time, rows.struct, self.screen, self.centres, self.packed, runs
+        )

@@ -44,7 +44,7 @@ def move_rows(
     count: int,
 ) -> None:
     """Apply `moves[run]` moves for each run: those whose bit is set in `moved`, or all."""
-    runs, all_moves = np.flatnonzero(moves), int(moves.sum())
+    runs, all_moves = moves.nonzero()[0], int(moves.sum())
     if all_moves == 0:
         return
     words, clusters, time = -(-count // 64), len(totals.mass), all_moves * (20 + 3 * rows.row_ns)
@@ -72,7 +72,7 @@ def move_rows(
         items=np.array(items, np.int64),
         room=64 * len(runs) + 1024,
     )
-    rows.backend.run(update.accumulate, len(items), time, rows.struct, task, describe(totals, sums, mass))
+    rows.backend.threads.run(update.accumulate, len(items), time, rows.struct, task, describe(totals, sums, mass))
     if copies:
         totals.sums += sums.sum(axis=0)
         totals.mass += mass.sum(axis=0)

@@ -28,9 +28,13 @@ class Threads:
 
     def __init__(self, count: int | None):
         self.count = count or usable_cores()
-        self._pool = ThreadPoolExecutor(max(self.count - 1, 1), "kmbackend") if self.count > 1 else None
+        self._pool: ThreadPoolExecutor | None = None
         self._callers: set[int] = set()  # the threads that `side_by_side` is keeping busy
         self._abandoned = False
+
+    def _helpers(self) -> ThreadPoolExecutor:
+        self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "kmbackend")
+        return self._pool
 
     def worth(self, nanoseconds: float) -> int:
         """How many threads that much work deserves."""
@@ -38,16 +42,19 @@ class Threads:
 
     def run(self, kernel: Any, items: int, nanoseconds: float, *args: Any) -> None:
         """`kernel(queue, *args)` until all items are claimed. `nanoseconds` is a rough time on one thread."""
+        if nanoseconds < THREAD_NS and not self._abandoned:
+            kernel(Queue(span=np.array([0, items], np.int64)), *args)
+            return
         threads = min(self.worth(nanoseconds), items)
         step = max(threads, 1, int(items * threads * SLICE_NS / max(nanoseconds, SLICE_NS)))
         for first in range(0, items, step):
             if self._abandoned:
                 raise CancelledError
             queue = Queue(span=np.array([first, min(first + step, items)], np.int64))
-            if threads == 1 or self._pool is None:
+            if threads == 1:
                 kernel(queue, *args)
                 continue
-            helpers = [self._pool.submit(kernel, queue, *args) for _ in range(threads - 1)]
+            helpers = [self._helpers().submit(kernel, queue, *args) for _ in range(threads - 1)]
             try:
                 kernel(queue, *args)
             finally:
@@ -65,6 +72,7 @@ class Threads:
             finally:
                 self._callers.discard(threading.get_ident())
 
+        self._helpers()  # before several callers race to make it
         with ThreadPoolExecutor(min(self.count, most), "kmbackend") as callers:
             try:
                 return list(callers.map(call, items))
@@ -75,3 +83,4 @@ class Threads:
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown()
+            self._pool = None

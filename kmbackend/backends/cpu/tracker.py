@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import assign, update
+from kmbackend.backends.cpu.kernels import plan, update
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.kernels.vectors import METRICS
 from kmbackend.backends.cpu.scanner import Scanner
@@ -33,58 +33,56 @@ class CpuTracker(UpdatingTracker, BlockTracker):
         self._state = self._scanner.state(runs)
         self.labels = self._state.labels[:, : rows.n]
         self._run_of = np.repeat(np.arange(runs), self._scanner.ks)
-        self._fresh = np.ones(runs, bool)
-        self._seen = np.zeros(clusters)  # each centre's odometer at its run's last pass
-        self._packed = np.full(clusters, np.nan)  # and when it was last packed
-        self._share = np.ones(runs)  # of the rows, that each run's last pass scanned
         self._sums = describe(self.totals, self.totals.sums, self.totals.mass)
         spread = math.sqrt(rows.surveyed.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
         screening = self._scanner.screening
-        self._drift = assign.Drift(
-            live=np.zeros(runs, np.int32),
-            moves=np.zeros(clusters),
+        self._history = plan.History(
+            seen=np.full(clusters, np.nan),
+            packed=np.full(clusters, np.nan),
+            stale=np.empty(clusters, np.int32),
+            share=np.ones(runs),
+            count=rows.n,
+            gain=screening.screen.gain,
             limit=ODOMETER_LIMIT * spread * screening.screen.gain,
             partial=screening.partial,
         )
 
     def assign(self, centres: Centres, live: Array) -> None:
-        scanner, plan, state, drift = self._scanner, self._scanner.plan, self._state, self._drift
-        active = live[self._run_of]
-        self._pack(centres, active)
-        np.multiply(centres.travel - self._seen, scanner.screening.screen.gain * (1 + MARGIN), out=drift.moves)
-        np.copyto(self._seen, centres.travel, where=active)
-        drift.live[:], plan.action[:], plan.tallies[:] = live, self._fresh * assign.FRESH, 0
-        self._fresh &= ~live
-        assign.plan_pass(plan, drift)
-        busy = plan.action != assign.IDLE
-        if not busy.any():
+        scanner, state, history = self._scanner, self._state, self._history
+        request = plan.Request(live=live.view(np.uint8), travel=centres.travel)
+        stale, rows, pairs = plan.plan_pass(scanner.plan, history, request)
+        if stale:
+            scanner.screening.pack(centres.values, history.stale[:stale])
+        if not rows:
             return
-        scanner.run(plan, state, self.rows.n * float((0.5 + self._share * scanner.row_ns(scanner.ks))[busy].sum()))
-        moves, scanned, doubts = plan.tallies[:, : assign.DOUBTS + 1].T
-        self._share = np.where(plan.fast_count > 0, 1.0, np.maximum(scanned / self.rows.n, self._share / 2))
+        scanner.run(scanner.plan, state, rows * scanner.row_ns(pairs / rows))
+        tallies = scanner.plan.tallies
+        moves = tallies[:, plan.MOVES]
         move_rows(
-            self.rows, self.totals, self.offsets, moves, state.labels, state.earlier, state.moved, None, self.rows.n
+            self.rows, self.totals, self.offsets, moves, state.labels, state.earlier, state.moved, None, state.count
         )
-        screening = scanner.screening.review(int((scanned * (scanner.ks + 4)).sum()), int(doubts.sum()))
+        screening = scanner.screening.review(tallies[:, plan.SCANNED], tallies[:, plan.DOUBTS])
         if screening is not scanner.screening:
-            scanner.screening, self._packed[:] = screening, np.nan
+            scanner.screening, history.packed[:] = screening, np.nan
 
-    def _pack(self, centres: Centres, active: np.ndarray) -> None:
-        stale = np.flatnonzero(active & (centres.travel != self._packed)).astype(np.int32)
-        self._scanner.screening.pack(centres.values, stale)
-        self._packed[stale] = centres.travel[stale]
+    def starved(self) -> Array:
+        if self.totals.mass[:, 0].all():
+            return np.zeros(len(self.offsets) - 1, bool)
+        return super().starved()
 
     def update(self, centres: Centres, live: Array) -> Array:
         if self.geometry.center == "median":
             shifts = super().update(centres, live)
             self.totals.dirty[live[self._run_of]] = 0
             return shifts
-        clusters = np.flatnonzero(live[self._run_of] & self.totals.dirty.view(bool)).astype(np.int32)
+        clusters = (live[self._run_of] & self.totals.dirty).nonzero()[0].astype(np.int32)
+        if len(clusters) == 0:
+            return np.zeros(len(live))
         self.totals.dirty[clusters] = 0
         d, metric, shifts = self.rows.d, METRICS[self.geometry.metric], np.zeros(len(self._run_of))
         targets = update.Targets(values=centres.values, travel=centres.travel, shifts=shifts, d=d, metric=metric)
         time = len(clusters) * (50 + d * 0.8)
-        self.rows.backend.run(update.means, len(clusters), time, self._sums, targets, Chosen(items=clusters))
+        self.rows.backend.threads.run(update.means, len(clusters), time, self._sums, targets, Chosen(items=clusters))
         return np.add.reduceat(shifts, self.offsets[:-1])
 
     def place(self, centres: Centres, first: int, values: Array) -> Array:
@@ -103,7 +101,7 @@ class CpuTracker(UpdatingTracker, BlockTracker):
     def contested(self, run: int, ratio: float) -> Array:
         labels, meters = self.labels[run], self._scanner.plan.meters
         lower, gap = self._state.lower[run, : self.rows.n], self._state.gap[run, : self.rows.n]
-        up, down = meters[:, assign.UP][labels], meters[:, assign.DOWN][labels]
+        up, down = meters[:, plan.UP][labels], meters[:, plan.DOWN][labels]
         with np.errstate(all="ignore"):
             near = lower - gap + up + 4 * MARGIN * (lower + np.abs(gap) + up)
             clear = lower - down > near * (
@@ -112,7 +110,7 @@ class CpuTracker(UpdatingTracker, BlockTracker):
         return np.flatnonzero(~clear & (labels >= 0))
 
     def rivals(self, centres: Centres, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
-        self._pack(centres, self._run_of == run)
+        self.assign(centres, np.arange(len(self.offsets) - 1) == run)  # only packs the centres, if the screen is new
         ids = self.contested(run, ratio)
         own = self.labels[run, ids]
         rival = self._scanner.once(run, ids, own)

@@ -1,10 +1,4 @@
-"""The assignment step: skip the rows that bounds vouch for, screen the rest, and settle close calls in float64.
-
-Bounds are Hamerly's, on true distances in the screen's units, kept against odometers so that skipping a row
-writes nothing. `up[j]` totals how far centre j has moved, and `down[j]` the largest moves of its run's other centres.
-A row labelled j stores `lower` = its bound on other centres + down[j], and `gap` = `lower` - (its bound on j - up[j]).
-Its label stands while `gap > up[j] + down[j]`.
-"""
+"""The assignment step: skip the rows that bounds vouch for, screen the rest, and settle close calls in float64."""
 
 from typing import Any
 
@@ -20,6 +14,7 @@ from kmbackend.backends.cpu.kernels.layouts import (
     row_cost,
     score_slab,
 )
+from kmbackend.backends.cpu.kernels.plan import DOUBTS, DOWN, FRESH, IDLE, MOVES, SCANNED, SLOW, UP, Plan
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.kernels.screen import (
     BASE,
@@ -49,7 +44,6 @@ from kmbackend.backends.cpu.kernels.simd import (
     where,
 )
 from kmbackend.backends.cpu.kernels.structs import (
-    Doubles,
     Floats,
     Ints,
     Longs,
@@ -63,30 +57,11 @@ from kmbackend.backends.cpu.kernels.structs import (
 from kmbackend.backends.cpu.kernels.tiles import LANES, list_bits
 from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
 
-IDLE, FRESH, BOUNDED = range(3)  # what a pass does for a run
 BOTH = 2 * LANES  # this panel and the next
 SHRINK = np.float32(1 - MARGIN)
 FAR = 2.0**100  # stands for "no other centre"
-UP, DOWN, SLOW = range(3)  # a centre's odometers, and `down` as a partial scan needs it
-MOVES, SCANNED, DOUBTS = range(3)  # the tallies of a run
 # What a scan leaves after the panel's terms, lane by lane.
 NEAR, OTHERS, THRESHOLD, WINNER, RIVAL, BARRED = range(4 * LANES, 10 * LANES, LANES)
-
-
-class Plan(Struct):
-    """What a pass does for each run."""
-
-    offsets: Longs
-    runs: int
-    largest: int  # k
-    together: int  # runs in an item
-    action: Ints
-    every: Ints  # 0, 1, 2, ...
-    fast: Ints  # from each run's offset on, the centres that moved most
-    fast_count: Ints  # 0 where scanning those first is no gain
-    meters: Floats  # (centres, 4)
-    reach: Floats  # 0 for the label -1, then up + down for each centre, then 16 spare
-    tallies: Longs  # (runs, 8)
 
 
 class State(Struct):
@@ -305,43 +280,3 @@ def assign(
     release(lanes)
     release(scores)
     release(todo)
-
-
-class Drift(Struct):
-    live: Ints
-    moves: Doubles  # how far each centre went since its run's last pass, in the screen's units
-    limit: float  # odometers past this would swamp the bounds' digits
-    partial: int  # whether a scan can cover just some centres
-
-
-@kernel
-def plan_pass(plan: Plan, drift: Drift) -> None:
-    """Advance the odometers of the live runs, and decide what the pass does for each. FRESH runs stay so."""
-    for run in range(plan.runs):
-        first, stop = plan.offsets[run], plan.offsets[run + 1]
-        most, next_most, moving, fast = 0.0, 0.0, 0, 0
-        for j in range(first, stop):
-            move = drift.moves[j]
-            most, next_most, moving = max(move, most), max(min(move, most), next_most), moving + (move > 0)
-        plan.fast_count[run] = 0
-        if not drift.live[run] or (most == 0 and plan.action[run] != FRESH):
-            plan.action[run] = IDLE
-            continue
-        # Scanning only the centres that moved, or those that moved far, must save most of the work.
-        slow = 0.0 if moving <= 0.6 * (stop - first) else most / 4
-        worn = plan.action[run] == FRESH
-        for j in range(first, stop):
-            meters, move = at(plan.meters, 4 * j), drift.moves[j]
-            meters[SLOW] = (meters[DOWN] + slow) * (1 + MARGIN / 4)
-            meters[UP] = (meters[UP] + move) * (1 + MARGIN / 4)
-            meters[DOWN] = (meters[DOWN] + (next_most if move == most else most)) * (1 + MARGIN / 4)
-            plan.reach[1 + j] = (meters[UP] + meters[DOWN]) * (1 + MARGIN / 4)
-            worn |= not plan.reach[1 + j] < drift.limit
-            if move > slow:
-                plan.fast[first + fast], fast = j, fast + 1
-        plan.action[run] = FRESH if worn else BOUNDED
-        if worn:
-            for j in range(first, stop):
-                plan.meters[4 * j + UP] = plan.meters[4 * j + DOWN] = plan.reach[1 + j] = 0
-        elif drift.partial and fast + 8 <= (0.65 if slow == 0 else 0.35) * (stop - first):
-            plan.fast_count[run] = fast

@@ -23,7 +23,8 @@ from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct,
 from kmbackend.backends.cpu.kernels.tiles import widen
 from kmbackend.backends.reference.arithmetic import EVEN_SPLIT
 
-STRIP = 16  # columns gathered at once
+AHEAD = 12  # rows
+STRIP = 32  # columns gathered at once
 STEP = 16  # rows compared at once
 
 
@@ -115,13 +116,16 @@ def medians(queue: Queue, rows: Dense, members: Members, task: Strips) -> None:
     strips, height = (rows.d + task.strip - 1) // task.strip, (task.most // STEP + 2) * STEP + 8
     columns, piece = allocate(task.strip * height, np.float64), allocate(STRIP, np.float64)
     weights = allocate(height, np.float64) if given(rows.weights) else rows.weights
+    size = rows.row_bytes // rows.d
     for item in claimed(queue.span):
         j, first = task.clusters[item // strips], item % strips * task.strip
         ids, count = at(members.ids, members.starts[j]), members.starts[j + 1] - members.starts[j]
         width, whole = min(task.strip, rows.d - first), 0.0
         for place in range(count):
             i = ids[place]
-            prefetch(rows.data, ids[min(place + 16, count - 1)] * rows.row_bytes + first * (rows.row_bytes // rows.d))
+            ahead = ids[min(place + AHEAD, count - 1)] * rows.row_bytes + first * size
+            for byte in range(0, width * size + 63, 64):
+                prefetch(rows.data, ahead + min(byte, width * size - 1))
             widen(rows.data, rows.dtype, i * rows.d + first, width, rows.scale[i] if given(rows.scale) else 1.0, piece)
             for column in range(width):
                 columns[column * height + place] = piece[column]

@@ -4,6 +4,7 @@ Inside a kernel an array is a bare pointer, indexed flat. That keeps compiling q
 contiguity are checked here instead.
 """
 
+import ctypes
 import math
 import struct
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, get_type_hints
@@ -23,6 +24,8 @@ Floats: TypeAlias = Annotated[Any, np.dtype(np.float32)]
 Doubles: TypeAlias = Annotated[Any, np.dtype(np.float64)]
 
 LINE = 64  # bytes in a cache line
+# Where NumPy's ABI keeps an array's data pointer. Reading it there is several times quicker than `.ctypes.data`.
+_DATA, _address = object.__basicsize__, ctypes.c_size_t.from_address
 _BYTE, _LONG = ir.IntType(8), ir.IntType(64)
 
 
@@ -50,14 +53,15 @@ class Struct:
         for name, kind in self.fields.items():
             value = values[name]
             if kind is int or kind is float:
-                slots.append(kind(value))
+                slots.append(value)
             elif value is None:
                 slots.append(0)
-            elif value.dtype == kind and value.flags.c_contiguous:
-                slots.append(value.ctypes.data)
+            elif isinstance(value, np.ndarray) and value.dtype == kind and value.flags.c_contiguous:
+                slots.append(_address(id(value) + _DATA).value)
             else:
                 raise TypeError(f"{type(self).__name__}.{name} must be a contiguous array of {kind}")
-        vars(self).update(values, _slots=self._format.pack(*slots))
+        values["_slots"] = self._format.pack(*slots)
+        self.__dict__ = values
 
     def replace(self, **values: Any) -> Self:
         return type(self)(**{name: getattr(self, name) for name in self.fields} | values)
@@ -65,10 +69,8 @@ class Struct:
 
 def aligned(shape: tuple[int, ...], dtype: Any, make: Any = np.empty) -> np.ndarray:
     """An array that starts on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = make(size + LINE, np.uint8)
-    first = -memory.ctypes.data % LINE
-    return memory[first : first + size].view(dtype).reshape(shape)
+    memory = make(math.prod(shape) * np.dtype(dtype).itemsize + LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -_address(id(memory) + _DATA).value % LINE)
 
 
 @register_model(StructType)
