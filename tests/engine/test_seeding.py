@@ -38,7 +38,7 @@ def test_the_pool_stands_for_the_input_and_holds_far_rows(backend):
     X, weights = rng.normal(size=(100_000, 2)), rng.integers(0, 3, 100_000).astype(float)
     X[77_777], weights[77_777] = 300, 1
     with open_source(X, Options(), weights) as source:
-        pool = draw_pool(source, 500, rng)
+        pool = draw_pool(source, 0, 500)
         rows, stands_for = (source.backend.to_host(array) for array in (pool.rows.matrix, pool.weights))
     assert rows.max() == 300
     assert stands_for.sum() == pytest.approx(weights.sum(), rel=0.05)
