@@ -11,7 +11,7 @@ from kmbackend.errors import InputError
 from kmbackend.evaluation.clusters import Clusters
 from kmbackend.evaluation.contingency import Contingency
 from kmbackend.evaluation.elbow import choose_without_classes
-from kmbackend.evaluation.external import compare_pairs, table_scores
+from kmbackend.evaluation.external import table_scores
 from kmbackend.evaluation.internal import score_partitions
 from kmbackend.evaluation.labels import Groups, encode
 from kmbackend.evaluation.separation import Separation
@@ -107,7 +107,7 @@ def _merit(job: Job, classes: Groups | None) -> Callable[[np.ndarray], float] | 
     if classes is None or job.options.select != "f1":
         return None
     fitted = classes if job.sample is None else encode(classes.codes[job.sample])
-    return lambda labels: float(compare_pairs(fitted, encode(labels))["f1"])
+    return lambda labels: float(table_scores(Contingency.of(fitted, encode(labels)))["f1"])
 
 
 def _scored(job: Job, restarts: Restarts, internal: dict[str, Any], classes: Groups | None) -> Run:

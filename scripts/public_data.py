@@ -14,6 +14,7 @@ from kmbackend import io
 
 CLUTO = "classic hitech k1b la1 ohscal re0 re1 reviews sports tr11 tr23 tr31 tr41 wap".split()  # noqa: SIM905
 SIPU = "s1 s2 s3 s4 a1 a2 a3 unbalance d31 birch1 birch2".split()  # noqa: SIM905
+TEXT = ["ag_news", "bbc", "r8"]
 LARGE = ["minilm", "multi", "gpt2", "fashion"]
 
 
@@ -42,6 +43,11 @@ def _read(root: Path, name: str) -> io.Dataset:
         return io.read(root / "words")
     if name == "pendigits":
         return io.read(root / "uci/pendigits.csv", label_column="class")
+    if name == "bbc":
+        return io.read(root / "text/bbc.jsonl", text_column="text", label_column="label")
+    if name in TEXT:
+        file, texts = ("r8_test.tsv", "2") if name == "r8" else ("ag_news_test.csv", ["2", "3"])
+        return io.read(root / "text" / file, header=False, text_column=texts, label_column="1")
     if name == "sports":
         return io.read(root / "sports/train.dat", labels=root / "sports/classes.txt")
     return io.read(root / f"cluto/{name}.mat", labels=root / f"cluto/{name}.mat.rclass")

@@ -25,7 +25,7 @@ class Contingency:
     def of(cls, classes: Groups, clusters: Groups) -> "Contingency":
         if len(classes.codes) != len(clusters.codes):
             raise InputError(f"there are {len(classes.codes)} classes in y, but {len(clusters.codes)} labels")
-        cells, counts = count_cells(classes, clusters)
+        cells, counts = tally(classes.codes * len(clusters) + clusters.codes, len(classes) * len(clusters))
         row, column = np.divmod(cells, len(clusters))
         return cls(classes.names, clusters.names, row, column, counts)
 
@@ -47,14 +47,13 @@ class Contingency:
         return table
 
 
-def count_cells(classes: Groups, clusters: Groups) -> tuple[np.ndarray, np.ndarray]:
-    """The flat indices of the non-zero cells, and their counts. A table with more cells than rows is never laid out."""
-    keys = classes.codes * len(clusters) + clusters.codes
-    if len(classes) * len(clusters) > len(keys):
-        return np.unique(keys, return_counts=True)
-    counts = np.bincount(keys)
-    (cells,) = counts.nonzero()
-    return cells, counts[cells]
+def tally(cells: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct indices into a table of `size` cells, and their counts. A mostly empty table is never laid out."""
+    if size > 2 * len(cells):
+        return np.unique(cells, return_counts=True)
+    counts = np.bincount(cells)
+    (filled,) = counts.nonzero()
+    return filled, counts[filled]
 
 
 def contingency(y: Any, labels: Any) -> Contingency:

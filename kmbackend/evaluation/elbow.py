@@ -39,7 +39,7 @@ def choose_without_classes(
         if separation(k) > (WITH_ELBOW if k in elbows else WITHOUT_ELBOW):
             reason = _reason(k, bends[k] if k in elbows else None, tried)
             return Choice(k, "auto", reason, tuple(finalists[place:][:OTHER_CANDIDATES]))
-    return _unclear(f"up to k={ks[-1]}, no elbow or likely k has clusters better separated than slices of one cloud")
+    return _unclear(f"the clusters look like slices of one cloud; there may be none, or more than {ks[-1]}")
 
 
 def _unclear(why: str) -> Choice:

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.evaluation.contingency import Contingency, contingency, count_cells
-from kmbackend.evaluation.labels import Groups
+from kmbackend.evaluation.contingency import Contingency, contingency
 
 PAIR_COUNTS = ("tp", "fp", "fn", "tn")
 EXTERNAL_SCORES = (
@@ -32,7 +31,7 @@ def table_scores(table: Contingency) -> dict[str, Any]:
     precision, recall = (
         float(np.sum(count * (count / sizes))) / n for sizes in (clusters[table.column], classes[table.row])
     )
-    scores = _pair_scores(n, count, classes, clusters) | {
+    scores = pair_scores(n, *(int(sizes @ sizes) for sizes in (count, classes, clusters))) | {
         "purity": int(largest.sum()) / n,
         "nmi": _nmi(table, classes / n, clusters / n, count / n),
         "bcubed_precision": precision,
@@ -42,15 +41,9 @@ def table_scores(table: Contingency) -> dict[str, Any]:
     return {name: scores[name] for name in EXTERNAL_SCORES}
 
 
-def compare_pairs(classes: Groups, clusters: Groups) -> dict[str, Any]:
-    """Only the pair scores, which are quick enough to take of every restart."""
-    _, counts = count_cells(classes, clusters)
-    return _pair_scores(len(classes.codes), counts, classes.sizes, clusters.sizes)
-
-
-def _pair_scores(n: int, cells: np.ndarray, classes: np.ndarray, clusters: np.ndarray) -> dict[str, Any]:
-    """From the sizes of cells, classes and clusters, in Python's integers, whose products cannot overflow."""
-    tp, same_class, same_cluster = ((int(sizes @ sizes) - n) // 2 for sizes in (cells, classes, clusters))
+def pair_scores(n: int, cells: int, classes: int, clusters: int) -> dict[str, Any]:
+    """From the sums of the squared sizes of cells, classes and clusters. Python's integers cannot overflow."""
+    tp, same_class, same_cluster = (cells - n) // 2, (classes - n) // 2, (clusters - n) // 2
     fp, fn = same_cluster - tp, same_class - tp
     tn = n * (n - 1) // 2 - tp - fp - fn
     return {

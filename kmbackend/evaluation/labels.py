@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,6 @@ class Groups:
 
     def __len__(self) -> int:
         return len(self.names)
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return np.bincount(self.codes)
 
 
 def encode(labels: Any, name: str = "labels") -> Groups:

@@ -2,16 +2,23 @@
 
 import numpy as np
 
-from kmbackend.evaluation.external import compare_pairs
-from kmbackend.evaluation.labels import encode
+from kmbackend.evaluation.contingency import tally
+from kmbackend.evaluation.external import pair_scores
 
-PARTNERS = 9  # each restart meets this many later ones: all pairs of ten, and linear work for more
+RESTARTS = 10  # only the first ones are compared, as the pairs grow with the square
 
 
 def stability(witnesses: list[np.ndarray]) -> float | None:
     """The mean adjusted Rand index between restarts, given their labels on the same rows. None without two."""
     if len(witnesses) < 2:
         return None
-    runs = [encode(labels) for labels in witnesses]
-    pairs = ((run, other) for at, run in enumerate(runs, 1) for other in runs[at : at + PARTNERS])
-    return float(np.mean([compare_pairs(*pair)["ari"] for pair in pairs]))
+    labels = np.stack(witnesses[:RESTARTS], dtype=np.int64) + 1
+    (runs, n), k = labels.shape, int(labels.max()) + 1
+    squares = []  # squares[a][b - a] is the sum of the squared cells of run a's table against run b
+    for run in range(runs):
+        keys = labels[run:] + labels[run] * k
+        keys += np.arange(runs - run)[:, None] * k**2
+        cells, counts = tally(keys.ravel(), len(keys) * k**2)
+        squares.append(np.bincount(cells // k**2, counts**2).astype(np.int64).tolist())
+    pairs = ((squares[a][b - a], squares[a][0], squares[b][0]) for b in range(runs) for a in range(b))
+    return float(np.mean([pair_scores(n, *pair)["ari"] for pair in pairs]))

@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from kmbackend.engine.svd import svd, truncated_svd
 from kmbackend.errors import InputError
+from tests import oracle
 
 
 def decaying(n, d, seed=0):
@@ -70,3 +71,23 @@ def test_a_seed_fixes_the_bytes_at_any_thread_count():
 def test_bad_input_is_named(X, count, message):
     with pytest.raises(InputError, match=message):
         svd(X, count)
+
+
+@pytest.mark.parametrize(("shift", "first_length"), [(0, 2), (-0.5, 1)])
+def test_cosine_uses_unit_rows_and_stresses_what_term_weights_share(backend, layout, shift, first_length):
+    random = np.random.default_rng(3)
+    X = (random.random((60, 15)) + shift) * 10 ** random.uniform(-3, 3, (60, 1))
+    X[7] = 0
+    _, values, vectors = np.linalg.svd(oracle.seen(X, "cosine"))
+    found = svd(layout(X), 4, "cosine")
+    assert found.singular_values == pytest.approx(values[:4])
+    assert np.abs(found.components @ vectors[:4].T) == pytest.approx(np.diag([first_length, 1, 1, 1]), abs=1e-9)
+    assert found.rows == pytest.approx(oracle.seen(X @ found.components.T, "cosine"))
+    assert np.array_equal(found.transform(layout(X)), found.rows)
+
+
+def test_rows_on_disk_give_the_same_components(tmp_path):
+    X = np.repeat(decaying(300, 60), 70, axis=0)
+    np.save(tmp_path / "rows.npy", X)
+    streamed = svd(np.load(tmp_path / "rows.npy", mmap_mode="r"), 5, memory="4MB")
+    assert streamed.rows == pytest.approx(svd(X, 5).rows, abs=1e-10)

@@ -180,3 +180,18 @@ def test_the_published_sports_labels(datasets):
     assert objective == pytest.approx(6519.7278, abs=1e-3)
     scores = external_scores(sports.classes, labels)
     assert (scores["nmi"], scores["ari"]) == pytest.approx((0.663537, 0.576209), abs=1e-6)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_rows_on_disk_or_in_pieces_score_the_same(tmp_path, metric, monkeypatch):
+    X, labels = blobs(30_000, 40, 4)
+    np.save(tmp_path / "rows.npy", X)
+    whole = pytest.approx(internal_scores(X, labels, metric), rel=1e-12)
+    assert internal_scores(np.load(tmp_path / "rows.npy", mmap_mode="r"), labels, metric, memory="4MB") == whole
+    monkeypatch.setattr("kmbackend.evaluation.clusters.PIECE_ROWS", 7001)
+    assert internal_scores(X, labels, metric) == whole
+
+
+def test_many_sparse_clusters(backend):
+    X, labels = sp.random_array((300, 800), density=0.01, random_state=0, format="csr"), np.arange(300) // 2
+    assert internal_scores(X, labels) == pytest.approx(expected(X, labels), rel=1e-7)

@@ -1,0 +1,30 @@
+import math
+
+import pytest
+
+from kmbackend.errors import InputError
+from kmbackend.evaluation.choice import choose
+
+ROWS = [
+    {"k": k, "calinski_harabasz": higher, "davies_bouldin": lower, "stability": None}
+    for k, higher, lower in [(1, None, None), (2, 5.0, 0.9), (3, math.inf, 0.4), (4, math.inf, 0.2), (5, 7.0, 0.3)]
+]
+
+
+def test_the_smallest_k_wins_a_tie():
+    choice = choose(ROWS, "calinski_harabasz")
+    assert (choice.k, choice.candidates) == (3, (4, 5, 2))
+
+
+def test_davies_bouldin_is_better_when_lower():
+    assert choose(ROWS, "davies_bouldin").reason == "k=4 has the lowest davies_bouldin (0.2)"
+
+
+def test_an_undefined_score_gives_no_clear_k():
+    assert choose(ROWS, "stability").k is None
+
+
+@pytest.mark.parametrize(("by", "message"), [("f1", "needs the rows' classes"), ("tp", "not by 'tp'")])
+def test_a_score_that_cannot_choose_is_refused(by, message):
+    with pytest.raises(InputError, match=message):
+        choose(ROWS, by)
