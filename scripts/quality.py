@@ -92,7 +92,7 @@ def topics(name: str, seed: int) -> Figures:
         "scikit-learn": nmi(y, Sklearn(k, n_init=10, random_state=seed).fit(X).labels_),
         "unrefined": nmi(y, ours(refine=False).fit(X).labels_),
         "refined": nmi(y, ours().fit(X).labels_),
-        "refined, SVD 100": nmi(y, ours().fit(kmb.svd(X, 100, random_state=seed).rows).labels_),
+        "refined, SVD 100": nmi(y, ours().fit(kmb.svd(X, 100, "cosine", random_state=seed).rows).labels_),
     }
 
 

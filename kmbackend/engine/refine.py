@@ -19,6 +19,7 @@ from kmbackend.sources import Source
 PASSES = 110  # for breathing after a single run; restarts have already searched, so it is divided by their number
 LEAST_PASSES = 50  # but not below this, which is also what a further round gets
 MOST_ROUNDS, ROUND_GAIN = 8, 1e-3  # another round follows if rows' moves gained this share of the objective
+ROUND_PAIRS = 1 << 23  # rows times centres, over all the further rounds
 
 
 def refine(source: Source, start: Solution, options: Options, seed: int) -> Solution:
@@ -34,7 +35,7 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
         wave = Wave(source, [wave.centres.values])
         return _rows_moved(_lower(start, wave, options), wave, options, rng)
     wave, best = Wave(source.nearby(), [start.centres]), start
-    for _ in range(MOST_ROUNDS):
+    for _ in range(min(1 + ROUND_PAIRS // (source.n * k), MOST_ROUNDS)):
         if breathe(wave, passes, options.tol, rng) > 0:
             best = _lower(best, wave, options)
         before, best, passes = best.objective, _rows_moved(best, wave, options, rng), LEAST_PASSES

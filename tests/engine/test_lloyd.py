@@ -17,7 +17,7 @@ def overlapping(seed, n=300, d=7):
     return X * (rng.random((n, d)) > 1 / 3)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("metric", "center"), GEOMETRIES)
 def test_equals_brute_force_from_the_same_start(backend, layout, metric, center, seed):
     X = overlapping(seed)

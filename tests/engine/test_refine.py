@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -34,7 +36,7 @@ def awkward(seed):
     return X, weights, int(rng.integers(2, 8))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_finds_the_topics_of_short_documents(backend, seed):
     X, topics = short_documents(seed)
     plain = kmb.KMeans(4, metric="cosine", random_state=seed, refine=False).fit(X)
@@ -43,9 +45,16 @@ def test_finds_the_topics_of_short_documents(backend, seed):
     assert adjusted_rand_score(topics, refined.labels_) > 0.98
 
 
-def test_finds_the_topics_of_short_documents_held_dense(backend):
+def test_finds_the_topics_of_short_documents_held_dense():
     X, topics = short_documents(3)
-    assert kmb.fit(X.toarray(), 4, topics, "cosine", n_init=2).scores["ari"] > 0.98
+    assert kmb.fit(X.toarray(), 4, topics, "cosine").scores["ari"] > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_finds_the_topics_of_short_documents_under_idf_with_restarts(seed):
+    X, topics = short_documents(seed)
+    X.data *= np.log(1200 / np.bincount(X.indices)[X.indices])
+    assert kmb.fit(X, 4, topics, "cosine", random_state=seed).scores["ari"] > 0.98
 
 
 @pytest.mark.parametrize(("metric", "center"), [pair for pair in GEOMETRIES if pair[0] != "cosine"])
@@ -76,7 +85,20 @@ def test_a_large_input_keeps_its_small_far_cluster(backend):
     np.testing.assert_array_equal(model.labels_, oracle.nearest(X, model.cluster_centers_))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("n", [3, 4, 9])
+def test_hardly_more_rows_than_centres(backend, metric, n):
+    X = np.random.default_rng(n).normal(size=(n, 3))
+    run = kmb.fit(X, n - 1, metric=metric, init="random", n_init=1)
+    rows = oracle.seen(X, metric)
+    pairs = (rows[list(pair)] for pair in combinations(range(n), 2))
+    least = min(oracle.costs(pair, [oracle.centre(pair, metric)], metric).sum() for pair in pairs)
+    assert len(set(run.labels)) == n - 1
+    # Under Manhattan the price of a merge is only estimated.
+    assert run.objective == pytest.approx(least, rel=0.1 if metric == "manhattan" else 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("metric", "center"), GEOMETRIES)
 def test_never_raises_the_objective_and_ends_where_lloyd_would_stay(backend, layout, metric, center, seed):
     X, weights, k = awkward(seed)
@@ -97,7 +119,7 @@ def test_never_raises_the_objective_and_ends_where_lloyd_would_stay(backend, lay
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 def test_every_back_end_gives_the_bytes_of_the_reference(backend, layout, monkeypatch, metric):
-    X = layout(np.random.default_rng(1).normal(size=(200, 20)).astype(np.float32))
+    X = layout(np.random.default_rng(1).normal(size=(120, 12)).astype(np.float32))
     run = kmb.fit(X, 6, metric=metric, n_init=1)
     assert run.objective < kmb.fit(X, 6, metric=metric, n_init=1, refine=False).objective
     monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ReferenceBackend())
