@@ -141,7 +141,7 @@ def _draw_internal(part: SubFigure, variants: dict[Variant, list[Row]], best: Ma
     names = [name for name in INTERNAL if any(_has(rows, name) for rows in variants.values())]
     metrics, several = list(dict.fromkeys(metric for metric, _ in variants)), len(variants) > 1
     ks = sorted({row["k"] for rows in variants.values() for row in rows})
-    agreed = set(best.values())
+    agreed = next(iter(best.values())) if len(set(best.values())) == 1 else None
     for name, axes in zip(names, part.subplots(1, len(names), squeeze=False)[0], strict=True):
         title, hint = INTERNAL[name]
         for (metric, normalize), rows in variants.items():
@@ -159,10 +159,10 @@ def _draw_internal(part: SubFigure, variants: dict[Variant, list[Row]], best: Ma
             )
         _dress(axes, f"{title}\n")
         axes.annotate(hint, (0, 1), (0, 6), xycoords="axes fraction", textcoords="offset points", size=8.5, color=FAINT)
-        _k_axis(axes, ks, 10, next(iter(agreed)) if len(agreed) == 1 else None)
+        _k_axis(axes, ks, 10, agreed)
         axes.locator_params("y", nbins=5)
         axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.6g}")
-    band = "; the band marks the suggested k" if len(agreed) == 1 and None not in agreed else ""
+    band = f"; the band marks the suggested k = {agreed}" if agreed else ""
     _legend(part, axes, f"Shape of the clusters{band}", entries=several)
 
 

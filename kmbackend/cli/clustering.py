@@ -54,6 +54,9 @@ class Request:
         out = self.output.out
         return [out / name for name in (*RESULTS, *[PARQUET] * self.output.parquet)] if out else []
 
+    def metrics(self, dataset: io.Dataset) -> list[str]:
+        return list(dict.fromkeys(self.clustering.metric or [dataset.default_metric]))
+
     def settings(self, metric: str, normalize: bool) -> dict[str, Any]:
         """The library's options for one sweep, bar the starting centres."""
         given = self.clustering
@@ -159,6 +162,8 @@ def _prepare(request: Request, dataset: io.Dataset) -> io.Prepared:
         from kmbackend.engine.svd import truncated_svd
 
         options = request.running.resources | {"random_state": request.clustering.seed}
+        if all(metric.startswith("cosine") for metric in request.metrics(dataset)):
+            options["metric"] = "cosine"
         svd = partial(truncated_svd, n_components=given.svd, **options)
     with progress("Preparing"), about(dataset):
         prepared = io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, svd=svd)
@@ -174,7 +179,7 @@ def _sweeps(
     if request.init_file:
         init = prepared.preprocessing.apply(io.read(request.init_file, like=dataset.reading)).rows
     sweeps: list[SweepResult] = []
-    for metric in dict.fromkeys(request.clustering.metric or [dataset.default_metric]):
+    for metric in request.metrics(dataset):
         for place, normalize in enumerate(NORMALIZATIONS[request.clustering.normalize]):
             if place and metric.startswith("cosine"):  # which sees unit rows either way
                 sweeps.append(replace(sweeps[-1], runs=tuple(replace(run, normalize=True) for run in sweeps[-1])))
@@ -191,7 +196,7 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
     options: dict[str, Any] = {"k": sweeps[0].ks, "choose_by": sweeps[0].choice.by if len(sweeps[0]) > 1 else None}
     options |= asdict(request.clustering) | asdict(request.preparing) | asdict(request.reading)
     options |= {
-        "metric": list(dict.fromkeys(result.runs[0].metric for result in sweeps)),
+        "metric": request.metrics(dataset),
         "init": request.init_file or request.clustering.init,
         "restarts": 1 if request.init_file else request.clustering.restarts,
         "refine": not request.init_file if request.clustering.refine is None else request.clustering.refine,

@@ -51,7 +51,7 @@ class Findings:
         chosen = max(sweeps, key=lambda sweep: cls.pick(sweep).scores[by]) if by in EXTERNAL_SCORES else sweeps[0]
         run, rows = cls.pick(chosen), prepared.rows if rows is None else rows
         # Dense columns are described in the user's own units, even after scaling.
-        features = prepared.unprojected if _has_terms(prepared) else dataset.rows
+        features = prepared.unprojected if _is_sparse(prepared) else dataset.rows
         explanation = explain(
             rows,
             run,
@@ -105,7 +105,8 @@ class Findings:
     @property
     def has_terms(self) -> bool:
         """Whether features are terms, which a row has or lacks, and not columns, which are high or low."""
-        return _has_terms(self.prepared)
+        wordy = self.dataset.kind in ("counts", "text") or self.dataset.columns is not None
+        return wordy and _is_sparse(self.prepared)
 
     @property
     def n_input_features(self) -> int:
@@ -191,7 +192,7 @@ class Findings:
         }
 
 
-def _has_terms(prepared: Prepared) -> bool:
+def _is_sparse(prepared: Prepared) -> bool:
     return hasattr(prepared.unprojected, "nnz")  # as sparse matrices and sparse shards do
 
 

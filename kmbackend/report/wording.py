@@ -42,12 +42,16 @@ def excerpt(text: Any, length: int) -> str:
     ) + "..."
 
 
+def sentence(line: str) -> str:
+    return (line if line.startswith("k=") else line[:1].upper() + line[1:]).removesuffix(".") + "."
+
+
 def number(value: float | None, digits: int = 4) -> str:
     """A number with about that many significant digits, and no exponent unless it is extreme."""
     if value is None:
         return "-"
     if not 1e-3 <= abs(value) < 1e12:
-        return f"{value:.{digits}g}"
+        return f"{value:.{digits - 1}e}" if value else "0"
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 

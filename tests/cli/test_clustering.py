@@ -202,6 +202,13 @@ def test_the_public_words_fall_into_their_four_classes(kmb, datasets):
     assert found["runs"][1]["f1"] >= 0.93
 
 
+def test_the_svd_is_told_the_metric(kmb):
+    ready = kmbackend.io.prepare(kmbackend.io.read(sample_path("tickets.csv")))
+    expected = kmbackend.fit(kmbackend.svd(ready.rows, 6, metric="cosine").rows, 5, metric="cosine")
+    (run,) = kmb.json("fit", sample_path("tickets.csv"), "--k", 5, "--svd", 6)["runs"]
+    assert run["objective"] == pytest.approx(expected.objective, rel=1e-4)
+
+
 def test_the_bbc_articles_fall_into_their_topics(kmb, datasets):
     columns = "--text-column", "text", "--label-column", "label"
     found = kmb.json("fit", datasets / "text" / "bbc.jsonl", *columns, "--k", 5)
