@@ -62,6 +62,12 @@ class Footprint:
         return (rows + PASSING_BYTES * self.largest_block + self.copies * totals_bytes(k, d, limbs)) / self.budget
 
 
+def screening_bytes(table: Any) -> int:
+    """The 16-bit copy by which the CPU back end screens dense rows, with their padding."""
+    n, d = table.shape
+    return 0 if hasattr(table, "nnz") else 2 * n * (d + -d % (32 if d >= 64 else 2)) + 128
+
+
 def totals_bytes(clusters: int, d: int, limbs: int) -> int:
     """What a tracker keeps for its clusters: their sums, and the centres in the forms that kernels read."""
     return 8 * clusters * d * (limbs + 1)

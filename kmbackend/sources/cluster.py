@@ -13,6 +13,7 @@ from distributed import futures_of
 from kmbackend.backends import devices
 from kmbackend.backends.protocol import Array, Centres, Matrix, Tracker
 from kmbackend.sources.arrays import as_weights, check_table, stored_values
+from kmbackend.sources.budget import budget_for
 from kmbackend.sources.columns import kept_columns
 from kmbackend.sources.crew import Crew, Group, roster
 from kmbackend.sources.opening import Request
@@ -63,7 +64,8 @@ class ClusterSource(Source):
     def of_shards(cls, table: Spread, request: Request) -> Self:
         """Workers read large files for themselves. Small tables, and rows in this process's memory, are sent."""
         pieces = table.cut(table.nbytes / len(roster(table.client)) / PIECES_PER_WORKER)
-        send = table.nbytes <= SENT_BYTES or any(shard.storage == "held" for shard in table.parts)
+        small = table.nbytes <= min(SENT_BYTES, budget_for(request.options.memory, table.nbytes))
+        send = small or any(shard.storage == "held" for shard in table.parts)
         return cls(Crew(table.client, pieces, [len(piece) for piece in pieces], send), request)
 
     def call(self, request: Callable[[Group, bool], tuple[Any, ...]], brief: bool = False) -> list[Any]:

@@ -23,7 +23,7 @@ from kmbackend.sources.arrays import (
     stored_values,
     to_host,
 )
-from kmbackend.sources.budget import PASSING_BYTES, ROW_BYTES, budget_for, format_size, free_memory
+from kmbackend.sources.budget import PASSING_BYTES, ROW_BYTES, budget_for, format_size, free_memory, screening_bytes
 from kmbackend.sources.columns import kept_columns, narrow, used_columns
 from kmbackend.sources.shards import Shards, Spread
 from kmbackend.sources.shelf import Limits, Segment, Shelf
@@ -109,7 +109,7 @@ def _fits(table: Any, budget: float, room: int | None, request: Request) -> bool
     size = stored_bytes(table) + (ROW_BYTES + PASSING_BYTES) * n
     if room is not None and size > room / 2:
         return False
-    if size <= budget / 2 or (hasattr(table, "tocsr") and request.options.memory is None):
+    if size + screening_bytes(table) <= 0.75 * budget or (hasattr(table, "tocsr") and request.options.memory is None):
         return True
     if not (isinstance(table, np.ndarray) and is_canonical(table)):
         return False
@@ -128,7 +128,7 @@ def _load(
     spare = math.inf
     if backend.name == "cpu":
         matrix, spare = to_host(matrix), budget / 4
-        backend.cache_bytes = spare
+        backend.cache_bytes = budget / 2
     return MemorySource(backend.load(matrix, weights, request.geometry), weights, width, columns, gpu, spare)
 
 

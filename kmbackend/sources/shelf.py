@@ -9,7 +9,7 @@ import numpy as np
 
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
 from kmbackend.sources.arrays import gpu_index, to_host
-from kmbackend.sources.budget import LARGEST_BLOCK, ROW_BYTES, Footprint
+from kmbackend.sources.budget import LARGEST_BLOCK, ROW_BYTES, Footprint, screening_bytes
 from kmbackend.sources.columns import narrow
 from kmbackend.sources.shards import Shards
 from kmbackend.sources.source import cut_arguments
@@ -18,7 +18,6 @@ from kmbackend.sources.spool import Spool
 T = TypeVar("T")
 
 OPEN_MAPS = 128  # each takes a file descriptor
-SPARSE_COPIES = 2  # a loaded sparse block may keep its values again, scaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +65,10 @@ class Shelf:
         self.blocks = [block for segment in segments for block in _cut(segment, memory, room is None)]
         self._spool = self._open_spool(limits) if limits.revisited else None
         self.budget = budget = memory if room is None else room
-        self.wave = min(0.75 * budget - self._settle(budget / 2, limits.mapped), limits.memory)
+        self._copies: Spool | None = None
+        taken, mapped = self._settle(budget / 2, limits.mapped)
+        taken += self._allow_copies(budget / 2 - taken, mapped if limits.revisited else 0)
+        self.wave = min(0.75 * budget - taken, limits.memory)
         self.spare = memory / 4
         self._reader = ThreadPoolExecutor(1, "kmbackend-reader")
         self._ahead: dict[int, Future[Matrix]] = {}
@@ -80,23 +82,30 @@ class Shelf:
             return None
         return Spool.open(2 * copied if self.blocks[0].table.sparse else copied)
 
-    def _settle(self, budget: float, mapped: float) -> float:
-        """Choose the blocks that stay loaded, and the screening copies; return the bytes that they take."""
-        taken, maps, screening = 0.0, 0, 0
+    def _settle(self, budget: float, mapped: float) -> tuple[float, float]:
+        """Choose the blocks that stay loaded. Returns the memory that they take, and what is left of `mapped`."""
+        taken, maps = 0.0, 0
         for block in self.blocks:
-            table = block.table
+            table, shard = block.table, block.table.parts[0]
             in_place = self._room is None and (table.direct or self._spool is not None)
-            copies = (0 if in_place else 1) + (SPARSE_COPIES - 1 if table.sparse else 0)
-            cost = ROW_BYTES * block.n + copies * table.nbytes
-            maps += table.direct and table.parts[0].storage == "mapped"
-            mapped -= table.nbytes if in_place and (table.parts[0].paged or not table.direct) else 0
-            if taken + cost > budget or mapped < 0 or (maps > OPEN_MAPS and in_place):
+            cost = ROW_BYTES * block.n + table.nbytes * ((not in_place) + table.sparse)  # sparse values are also scaled
+            if in_place:
+                maps += table.direct and shard.storage == "mapped"
+                mapped -= table.nbytes if shard.paged or not table.direct else 0
+            if taken + cost > budget or mapped < 0 or maps > OPEN_MAPS:
                 break
             block.resident, taken = True, taken + cost
-            screening += 0 if table.sparse else 2 * block.n * self.d
-        # Copies of a small share of the rows are worth less than the runs that would fit in their place.
-        self.backend.cache_bytes = int(min(screening, budget - taken)) if screening < 2 * (budget - taken) else 0
-        return taken + (self.backend.cache_bytes if self._room is None else 0)
+        return taken, mapped
+
+    def _allow_copies(self, budget: float, mapped: float) -> float:
+        """Say where the back end may keep its screening copies of dense rows. Returns the memory that they take."""
+        size = sum(screening_bytes(block.table) for block in self.blocks)
+        wanted = self._room is None and self.blocks[-1].resident and self.geometry.metric != "manhattan"
+        self.backend.cache_bytes = size if wanted and size <= budget else 0
+        # Twice the size leaves room for samples; a file takes disk only where it is written.
+        if wanted and budget < size <= mapped and (spool := Spool.open(2 * size)):
+            self._copies, self.backend.cache_file = spool, spool.blank
+        return self.backend.cache_bytes
 
     @property
     def footprint(self) -> Footprint:
@@ -155,15 +164,15 @@ class Shelf:
         return found
 
     def _take(self, block: Block, ids: np.ndarray) -> Matrix:
-        if block.rows is not None and self._room is None:
+        if block.rows is not None and self.backend.name == "cpu":
             return block.rows.subset(ids)
         return narrow(block.table[ids], self.columns) if block.spooled is None else block.spooled[ids]
 
     def close(self) -> None:
         self._reader.shutdown(cancel_futures=True)
         self.blocks.clear()
-        if self._spool:
-            self._spool.close()
+        for spool in filter(None, (self._spool, self._copies)):
+            spool.close()
 
 
 def _cut(segment: Segment, memory: float, on_host: bool) -> list[Block]:

@@ -58,6 +58,19 @@ class Spool:
         self._end = self._file.tell()
         return np.ndarray(shape, dtype, self._map, start)
 
+    def blank(self, size: int) -> np.ndarray | None:
+        """That many bytes to fill in place, if there is room."""
+        start = -(-self._end // ALIGNMENT) * ALIGNMENT
+        if start + size > len(self._map):
+            return None
+        if hasattr(os, "posix_fallocate"):
+            try:
+                os.posix_fallocate(self._file.fileno(), start, size)
+            except OSError:
+                return None
+        self._end = start + size
+        return np.ndarray(size, np.uint8, self._map, start)
+
     def close(self) -> None:
         """Take no more arrays. Those already there stay valid."""
         with suppress(OSError):  # of a write that has already been reported

@@ -166,6 +166,12 @@ def test_an_unreachable_scheduler(monkeypatch):
             pass
 
 
+def test_losing_the_scheduler_in_the_middle():
+    refusal = pytest.raises(kmb.DeviceError, match="connection to the Dask scheduler was lost")
+    with local_cluster(1) as own, connect(own.scheduler_address) as spread, refusal:
+        kmb.fit(spread(blobs()), 3, progress=lambda *_: own.close())
+
+
 def test_a_scheduler_without_workers(monkeypatch):
     monkeypatch.setattr("kmbackend.sources.crew.PATIENCE_SECONDS", 0.1)
     refusal = pytest.raises(kmb.DeviceError, match="has no workers")

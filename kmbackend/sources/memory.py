@@ -1,1 +1,0 @@
-from kmbackend.sources.source import MemorySource  # noqa: F401
