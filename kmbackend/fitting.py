@@ -90,15 +90,20 @@ def total_weight(labels: np.ndarray, weights: np.ndarray | None) -> float:
 
 
 @contextmanager
-def open_job(X: Any, ks: list[int], options: Options, sample_weight: Any = None) -> Iterator[Job]:
-    """Check everything that can be checked before the first iteration."""
+def open_job(
+    X: Any, ks: list[int], options: Options, sample_weight: Any = None, extra_centres: float = 0
+) -> Iterator[Job]:
+    """Check everything that can be checked before the first iteration.
+
+    `extra_centres` is the caller's own work on the source, counted in centres, which helps to choose the device.
+    """
     for k in ks:
         check_count("the number of clusters (k)", k)
     given = _given_centres(options, ks) if options.centres_given else None
     keep = None if given is None else np.flatnonzero(given.any(axis=0))
     if options.sample is not None and max(ks) > options.sample:
         raise InputError(f"k={max(ks)} is more clusters than there are rows in the sample ({options.sample})")
-    centres = sum(ks) * options.restarts
+    centres = sum(ks) * options.restarts + extra_centres
     with open_source(X, options, sample_weight, centres=centres, keep=keep, fitting=True) as source:
         if max(ks) > source.n:
             raise InputError(f"k={max(ks)} is more clusters than there are rows (n_samples={source.n})")

@@ -43,7 +43,7 @@ def test_a_sample_of_all_rows_is_no_sample():
 def test_a_streamed_sweep_that_selects_by_f1(monkeypatch):
     monkeypatch.setattr("kmbackend.sources.budget.LEAST", 1)
     X = blobs()
-    options = {"y": X[:, 0] > 0, "select": "f1", "sample": 100, "n_init": 3}
+    options = {"y": X[:, 0] > 0, "select": "f1", "sample": 300, "n_init": 3}  # more rows than the budget can spare
     found = kmb.sweep(encoded(pieces(X)), [2, 3], memory="24kB", **options)
     for run, expected in zip(found, kmb.sweep(X, [2, 3], **options), strict=True):
         assert_same_run(run, expected)

@@ -6,6 +6,7 @@ import pytest
 
 import kmbackend as kmb
 from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.engine.lloyd import Wave
 from kmbackend.options import Options
 from kmbackend.sources import ByRow, open_source
 from kmbackend.sources.tracking import ParkedTracker
@@ -76,8 +77,6 @@ def test_a_sweep_shares_each_read_of_a_shard(no_spool):
     X, reads = blobs(600, 400), []
     table = encoded(pieces(X, range(0, 601, 20)), reads)
     with open_source(table, Options(memory="1MB"), fitting=True) as source:
-        from kmbackend.engine.lloyd import Wave
-
         assert sum(source.wave_share(k) for k in (2, 3, 4)) < 1
         wave = Wave(source, [X[:k] for k in (2, 3, 4)])
         reads.clear()
