@@ -18,6 +18,7 @@ from kmbackend.backends.reference.dense import DenseRows
 
 INT16_COLUMNS = 24  # fewer gain nothing from int16
 INT16_CENTRES = 48  # for a single pass over float32, fewer do not pay for encoding the rows
+INT16_PASSES = 3  # and neither do fewer passes over short rows
 LONG_WORDS = 64  # shorter rows are quicker transposed
 LONG_CENTRES = 160  # and so are rows that meet more centres than this
 DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
@@ -59,9 +60,12 @@ class CpuDenseRows(CpuRows, DenseRows):
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         if self.geometry.metric == "manhattan":
             return DenseScreening(self, offsets, FLOAT_L1, lasting)
-        pays = lasting or offsets[-1] >= INT16_CENTRES or self.matrix.dtype != np.float32 or INT16_DOT in self._stored
-        narrow = HAS_INT16 and self.d >= INT16_COLUMNS and pays and not floats
-        return DenseScreening(self, offsets, INT16_DOT if narrow else FLOAT_DOT, lasting)
+        # Float32 rows can be screened as they are, so encoding them has to pay for itself.
+        wide = lasting and self.d >= 2 * LONG_WORDS
+        pays = wide or offsets[-1] >= INT16_CENTRES or self.matrix.dtype != np.float32 or INT16_DOT in self._stored
+        if floats or not HAS_INT16 or self.d < INT16_COLUMNS:
+            return DenseScreening(self, offsets, FLOAT_DOT, lasting)
+        return DenseScreening(self, offsets, INT16_DOT if pays else FLOAT_DOT, lasting, on_trial=not pays)
 
     @cached_property
     def _stored(self) -> dict[int, dense.DenseScreen]:
@@ -119,7 +123,7 @@ class DenseScreening(Screening):
     screen: dense.DenseScreen
     partial = small_centres = True
 
-    def __init__(self, rows: CpuDenseRows, offsets: np.ndarray, mode: int, lasting: bool):
+    def __init__(self, rows: CpuDenseRows, offsets: np.ndarray, mode: int, lasting: bool, on_trial: bool = False):
         self.rows, self.offsets, self.screen = rows, offsets, rows.encoded(mode, lasting)
         clusters, width = int(offsets[-1]), self.screen.width
         if self.screen.long and clusters > LONG_CENTRES * (len(offsets) - 1):
@@ -128,7 +132,8 @@ class DenseScreening(Screening):
         self.packed = Packed(words=words, starts=None, terms=terms)
         self.panel = (2 * max(rows.struct.buffer, self.screen.stride) + 4) * LANES
         self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
-        self.row_rounding, self._strikes = self.screen.row_rounding, 0
+        self.row_rounding, self._on_trial = self.screen.row_rounding, on_trial
+        self._strikes = self._scanned = 0
 
     def pack(self, values: np.ndarray, stale: np.ndarray) -> None:
         rows = self.rows
@@ -138,7 +143,10 @@ class DenseScreening(Screening):
         rows.backend.threads.run(dense.pack_centres, len(stale), len(stale) * 4 * rows.row_ns, *args)
 
     def review(self, scanned: np.ndarray, doubts: np.ndarray) -> Screening:
-        """Tight clusters that lie far apart need more digits than int16 has."""
+        """Go to int16 once the bounds prove weak; leave it if tight, distant clusters need more digits than it has."""
+        self._scanned += int(scanned.sum())
+        if self._on_trial and self._scanned > INT16_PASSES * self.rows.n:
+            return DenseScreening(self.rows, self.offsets, INT16_DOT, lasting=True)
         if self.screen.mode != INT16_DOT:
             return self
         pairs = (scanned * (self.offsets[1:] - self.offsets[:-1] + 4)).sum()

@@ -252,7 +252,7 @@ def assign(
             first, k = plan.offsets[run], plan.offsets[run + 1] - plan.offsets[run]
             count = _unsettled(rows, plan, state, run, start, stop, todo)
             if plan.fast_count[run] and count:
-                kept, fast = 0, np.int64(plan.fast_count[run])
+                kept, fast = np.int64(0), np.int64(plan.fast_count[run])
                 store(todo, count, full(todo[count - 1], np.int32, BOTH))
                 for done in range(0, count, LANES):
                     _select(state, at(todo, done), work)

@@ -287,6 +287,7 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
                 for word in range(rows.d):
                     words[word] = screen.words[i * rows.d + word]
             else:
+                fetch_row(rows, np.int64(ids[lane + 2]))
                 read_row(rows, i, buffer)
                 _encode(screen, buffer, rows.d, words, measures)
         if screen.mode == INT16_DOT:
