@@ -79,6 +79,8 @@ def measure(row: Row, contender: str, threads: int, repeats: int, limit: float) 
     if call is None:
         return None
     seconds, results = [], []
+    if contender == "kmbackend":  # a process's first small job never loads the kernels
+        call(0)
     while len(seconds) < 2 or sum(seconds) < 1 or (len(seconds) <= repeats and sum(seconds) < ENOUGH_SECONDS):
         signal.alarm(math.ceil(limit) + 2 if limit < math.inf else 0)
         began = time.perf_counter()
