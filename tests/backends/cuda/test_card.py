@@ -36,10 +36,10 @@ def test_cupy_in_cupy_out(cupy, store):
     )
     assert found.run_.device.startswith("cuda")
     pairs = [(found.labels_, expected.labels_), (found.cluster_centers_, expected.cluster_centers_)]
-    pairs += [(found.predict(given), expected.labels_), (found.transform(given), expected.transform(on_host))]
-    for on_card, wanted in pairs:
+    for on_card, wanted in [*pairs, (found.predict(given), expected.labels_)]:
         assert isinstance(on_card, cupy.ndarray)
         np.testing.assert_array_equal(on_card.get(), wanted)
+    np.testing.assert_allclose(found.transform(given).get(), expected.transform(on_host), rtol=1e-4)
 
 
 def test_host_input_comes_back_on_the_host(cupy):

@@ -67,6 +67,12 @@ def test_centres_of_any_length(kernels, layout, geometry, length):
     assert_same_two_nearest(kernels, layout(rng.normal(size=(50, 9)).astype(np.float32)), centres, geometry)
 
 
+def test_rows_too_small_to_scale_exactly_tie_as_their_costs_do(kernels, layout):
+    rng = np.random.default_rng(7)
+    centres = oracle.seen(rng.normal(size=(30, 2)), "cosine")
+    assert_same_two_nearest(kernels, layout(rng.normal(size=(60, 2)) * 3e-162), centres, METRICS[2])
+
+
 @pytest.mark.parametrize(("d", "k"), [(2, 300), (17, 33), (20, 64), (32, 65), (48, 97), (4200, 3)])
 def test_shapes_around_the_tiles(kernels, layout, d, k, many):
     rng = np.random.default_rng(k)

@@ -16,7 +16,7 @@ KERNEL(256, 4) gauge_rows(ROWS, int64 n, const double* mean, const T* shift, dou
     const int64 wanted = first + lane_index() / 8, row = lesser(wanted, n - 1), begin = rows.begin(row);
     const double factor = rows.factor(row);
     const T gain = (T)(factor * zoom);
-    double peak = 0, scatter = 0, size = 0, slip = 0;
+    double peak = 0, scatter = 0, size = 0, slip = 0, squares = 0;
 #pragma unroll 4
     for (int entry = threadIdx.x % 8, length = rows.length(row); entry < length; entry += 8) {
       const int column = rows.column(begin, entry);
@@ -24,13 +24,17 @@ KERNEL(256, 4) gauge_rows(ROWS, int64 n, const double* mean, const T* shift, dou
       const double x = widen(value) * factor, narrow = widen(framed(value, gain, offset));
       peak = larger(peak, fabs(x));
       scatter += difference_cost(EUCLIDEAN, x - mean[column]);
+      squares += x * x;
       size += difference_cost(metric, narrow);
       slip += difference_cost(metric, narrow - (x * zoom - widen(offset)));
     }
     peak = lanes_max<8>(peak), scatter = lanes_sum<8>(scatter), size = lanes_sum<8>(size), slip = lanes_sum<8>(slip);
+    squares = lanes_sum<8>(squares);
     if (wanted < n && threadIdx.x % 8 == 0) {
       peaks[row] = peak, scatters[row] = scatter, sizes[row] = (float)size;
-      slips[row] = (float)((metric == MANHATTAN ? slip : sqrt(slip)) * 1.001);
+      // A row whose squares underflowed is scaled only roughly to unit length.
+      const double misscaled = metric == COSINE ? zoom * sqrt(fabs(1.0 - squares)) : 0.0;
+      slips[row] = (float)((metric == MANHATTAN ? slip : sqrt(slip) + misscaled) * 1.001);
     }
   }
 }

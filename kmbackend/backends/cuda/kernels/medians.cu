@@ -91,11 +91,13 @@ struct Column {
   }
 
   // Walking up or down from the pivot, the value of the member with which the weight passed exceeds `limit`.
-  INLINE double walk(double pivot, bool up, double limit) const {
+  // `nearer` gets the same for a limit that is a little lower.
+  INLINE double walk(double pivot, bool up, double lower_limit, double limit, double& nearer) const {
     const int start = boundary(pivot, up), steps = up ? length - start : start;
     double passed = 0;
-    int last = -1;
-    for (int64 first = 0; first < steps; first += 128) {
+    int early = -1, last = -1;
+    bool arrived = false;
+    for (int64 first = 0; first < steps && !arrived; first += 128) {
       int row[4];
       double w[4];
 #pragma unroll
@@ -110,7 +112,7 @@ struct Column {
 #pragma unroll
       for (int i = 0; i < 4; i++) {
         const unsigned members = __ballot_sync(ALL, w[i] > 0);
-        if (!members) continue;
+        if (!members || arrived) continue;
         double through = __popc(members << (31 - lane_index()));
         if (weights) {
           through = w[i];
@@ -119,20 +121,17 @@ struct Column {
             if (lane_index() >= step) through += earlier;
           }
         }
+        const unsigned close = __ballot_sync(ALL, w[i] > 0 && passed + through > lower_limit);
+        if (close && early < 0) early = __shfl_sync(ALL, row[i], __ffs(close) - 1);
         const unsigned beyond = __ballot_sync(ALL, w[i] > 0 && passed + through > limit);
         last = __shfl_sync(ALL, row[i], beyond ? __ffs(beyond) - 1 : 31 - __clz(members));
-        if (beyond) return rows.at(last, column);
+        arrived = beyond;
         passed += __shfl_sync(ALL, through, 31);
       }
     }
-    return last < 0 ? pivot : rows.at(last, column);
-  }
-
-  // The lower median or the upper, given the weight on its own side of the pivot and on the other side.
-  // `half` is a little under half of the weight, so that a split that is even to within rounding counts as even.
-  INLINE double median(double pivot, bool upper, double own, double other, double half, double weight) const {
-    if (own >= half) return walk(pivot, upper, own - half);
-    return other > weight - half ? walk(pivot, !upper, other - (weight - half)) : pivot;
+    const double value = last < 0 ? pivot : rows.at(last, column);
+    nearer = early < 0 ? value : rows.at(early, column);
+    return value;
   }
 };
 
@@ -144,6 +143,7 @@ KERNEL(256, 3) median_centres(ROWS, int64 n, const int* order, const int64* star
   const int64 batches = (d + batch - 1) / batch;
   for (int64 warp = thread_index() / 32; warp < batches * clusters; warp += thread_count() / 32) {
     const int cluster = (int)(warp / batches), first = (int)(warp % batches) * batch, own = first + lane_index();
+    // A little under half, so that a split that is even to within rounding counts as even.
     const double weight = limb_sum(mass + (int64)cluster * limbs, limbs, 1), half = weight / 2 * (1 - EVEN_SPLIT);
     if (!live[run_of[cluster]] || weight <= 0) continue;
     const bool valid = lane_index() < batch && own < d;
@@ -160,12 +160,16 @@ KERNEL(256, 3) median_centres(ROWS, int64 n, const int* order, const int64* star
       const double pivot = __shfl_sync(ALL, value, owner);
       const Column column = {THESE_ROWS, order + starts[j], labels + run_of[cluster] * n, weights,
                              (int)(starts[j + 1] - starts[j]), j, cluster};
-      double middle = 0;
-#pragma unroll 1
-      for (int upper = 0; upper < 2; upper++) {
-        middle += column.median(pivot, upper, upper ? above : below, upper ? below : above, half, weight);
+      double middles[2] = {pivot, pivot};  // the lower median and the upper
+#pragma unroll
+      for (int up = 0; up < 2; up++) {
+        const double side = up ? above : below;
+        if (side < half) continue;
+        double nearer;
+        middles[up] = column.walk(pivot, up, side - (weight - half), side - half, nearer);
+        if (side > weight - half) middles[1 - up] = nearer;
       }
-      if (lane_index() == owner) value = middle / 2;
+      if (lane_index() == owner) value = (middles[0] + middles[1]) / 2;
     }
     if (valid) centre[own] = value;
   }
