@@ -15,6 +15,7 @@ from kmbackend.evaluation.external import table_scores
 from kmbackend.evaluation.internal import score_partitions
 from kmbackend.evaluation.labels import Groups, encode
 from kmbackend.evaluation.separation import Separation
+from kmbackend.evaluation.silhouette import silhouette_work
 from kmbackend.evaluation.stability import stability
 from kmbackend.fitting import Job, open_job
 from kmbackend.options import Options, check_count
@@ -45,7 +46,7 @@ def sweep(
     tried = _counts(ks, X.shape[0])
     # Choosing among several k needs the objective of one cluster to measure gains from.
     fitted = tried if len(tried) == 1 or settings.centres_given else sorted({1, *tried})
-    with open_job(X, fitted, settings, sample_weight) as job:
+    with open_job(X, fitted, settings, sample_weight, silhouette_work(X.shape[0], metric)) as job:
         source = job.source
         if classes is not None and len(classes.codes) != source.n:
             raise InputError(f"there are {len(classes.codes)} classes in y, but X has {source.n} rows")

@@ -147,3 +147,25 @@ def test_a_small_dense_sweep_loads_no_heavy_library():
         "print(*{'matplotlib', 'numba', 'pandas', 'scipy', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+@pytest.mark.parametrize("call", ["fit(X, 2, n_init=1)", "evaluation.internal_scores(X, X[:, 0] > 0.5)"])
+def test_a_costly_silhouette_is_not_left_to_the_plain_back_end(call):
+    script = f"import sys, numpy, kmbackend; X = numpy.random.rand(3000, 80); kmbackend.{call}; print(*sys.modules)"
+    assert "kmbackend.backends.cpu" in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(30))
+def test_awkward_small_input_gives_numbers_or_none(seed):
+    random = np.random.default_rng(seed)
+    n = int(random.integers(2, 30))
+    rows = random.integers(-1, 3, (n, random.integers(1, 5))) * random.choice([1e-120, 0.1, 1e120])
+    rows[0, 0] = rows.max() + np.abs(rows).max() or 1
+    weights = np.append(1, random.integers(3, size=n - 1)) if seed % 2 else None
+    ks = range(random.integers(1, 3), min(n, 8) + 1)
+    found = kmb.sweep(rows, ks, metric=METRICS[seed % 3], n_init=2, sample_weight=weights)
+    assert found.best_k in (None, *ks)
+    for run in found:
+        assert all(value is None or value >= -1 for value in run.scores.values())
+        assert run.scores["silhouette"] is None or run.scores["silhouette"] <= 1

@@ -9,7 +9,7 @@ from kmbackend.errors import InputError
 from kmbackend.evaluation.clusters import Clusters
 from kmbackend.evaluation.dispersion import dispersion_scores
 from kmbackend.evaluation.labels import encode
-from kmbackend.evaluation.silhouette import silhouettes
+from kmbackend.evaluation.silhouette import silhouette_work, silhouettes
 from kmbackend.options import Options
 from kmbackend.sources import Source, open_source
 
@@ -40,7 +40,8 @@ def internal_scores(
         metric, normalize=normalize, random_state=random_state, device=device, n_threads=n_threads, memory=memory
     )
     groups = encode(labels)
-    with open_source(X, options, centres=len(groups)) as source:
+    work = len(groups) + (len(groups.codes) if exact else silhouette_work(len(groups.codes), metric))
+    with open_source(X, options, centres=work) as source:
         if len(groups.codes) != source.n:
             raise InputError(f"there are {len(groups.codes)} labels, but X has {source.n} rows")
         codes = groups.codes

@@ -37,6 +37,13 @@ def silhouettes(source: Source, partitions: list[Clusters], seed: int, exact: bo
     return scores
 
 
+def silhouette_work(n: int, metric: str) -> float:
+    """About how many more centres a fit could score in the silhouette's time. It helps to choose the back end."""
+    if metric.startswith("cosine"):
+        return 0
+    return (n if n <= EXACT_ROWS else SAMPLED_PAIRS / max(EXACT_ROWS, n)) / 4
+
+
 def _pool_size(n: int, k: int) -> int:
     """A power of two, so that a sweep needs few pools, and a k has the same one alone as in company."""
     return min(n, max(POOL_ROWS, 1 << (POOL_ROWS_A_CLUSTER * k - 1).bit_length()))
