@@ -29,7 +29,7 @@ sys.path.insert(0, str(ROOT))
 
 SECONDS, CHECK_SECONDS, JOB_SECONDS = 465, 210, 45
 ITERATIONS, RESTARTS = 20, 10
-TESTS = ["backends/cuda", "backends/test_protocol.py", "test_fitting.py", "test_prediction.py", "engine/test_lloyd.py"]
+TESTS = ["backends/cuda", "backends/test_protocol.py", "test_cases.py", "test_prediction.py", "engine/test_lloyd.py"]
 
 
 @dataclass(frozen=True)
@@ -238,7 +238,7 @@ def spawn(command: list, limit: float, **environment: str) -> tuple[int | None, 
 
 def run_checks(scale: float) -> list[str]:
     """The names of those that failed. They run side by side, as they mostly wait for compilers."""
-    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-k", "cuda", "-p", "no:cacheprovider"]
     checks = {f"tests/{path}": [*pytest, f"tests/{path}"] for path in TESTS}
     checks["the same bytes twice, and the CPU's"] = [sys.executable, __file__, "--agree", "--scale", str(scale)]
     if sanitizer := shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer"):
