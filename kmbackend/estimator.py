@@ -94,7 +94,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
             validate_data(self, X, skip_check_array=True)
         self.n_features_in_ = job.source.n_features
-        vars(self).pop("cluster_centers_", None)
+        self.__dict__.pop("cluster_centers_", None)
         self.run_, self.labels_, self.inertia_, self.n_iter_ = run, run.labels, run.objective, run.n_iter
         self._n_features_out = run.k
         if run.stop == "few_distinct_rows":

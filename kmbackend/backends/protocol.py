@@ -42,6 +42,7 @@ class Backend(ABC):
     device: Any = None  # the `device` argument of its functions
     tile = 1 << 17  # elements in a temporary array
     cache_bytes = math.inf  # what is left for copies of the rows that only save time
+    cache_file: Callable[[int], np.ndarray | None] | None = None  # past that, gives so many aligned bytes in a file
 
     @abstractmethod
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> "Rows":

@@ -15,7 +15,7 @@ from kmbackend.backends.reference import ReferenceBackend, is_sparse
 
 
 class CpuBackend(ReferenceBackend):
-    """Once `cache_bytes` is spent on screening copies, further dense blocks are encoded as they are scanned."""
+    """Dense blocks that get no room for a screening copy are encoded as they are scanned."""
 
     def __init__(self, n_threads: int | None = None, cache_bytes: float = math.inf):
         self.threads = Threads(n_threads)
@@ -38,11 +38,13 @@ class CpuBackend(ReferenceBackend):
             self.threads.side_by_side(function, items, most) if most > 1 else super().side_by_side(function, items, 1)
         )
 
-    def may_keep(self, size: int) -> bool:
-        """Take that many bytes from the budget for screening copies, if it has them."""
-        allowed = size <= self.cache_bytes
-        self.cache_bytes -= size * allowed
-        return allowed
+    def cache(self, words: int) -> np.ndarray | None:
+        """Room for a screening copy, in memory or else in a file, if there is any."""
+        if 4 * words <= self.cache_bytes:
+            self.cache_bytes -= 4 * words
+            return aligned((words,), np.float32)
+        found = self.cache_file(4 * words) if self.cache_file else None
+        return None if found is None else found.view(np.float32)
 
     def close(self) -> None:
         self.threads.close()

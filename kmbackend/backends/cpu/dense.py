@@ -28,6 +28,7 @@ STRIP_BYTES = 64 << 20
 
 
 class CpuDenseRows(CpuRows, DenseRows):
+    struct: dense.Dense
     value_ns = 0.12
 
     def describe(self, **common: Any) -> dense.Dense:
@@ -83,7 +84,7 @@ class CpuDenseRows(CpuRows, DenseRows):
         stride = -(-width // REGISTER) * REGISTER if long else -(-width // 8) * 8
         rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
         screen = dense.DenseScreen(
-            mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride, width=width, stride=stride,
+            mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width, stride=stride,
             long=long, measures=None, raw=False, origin=origin, gain=gain, rounding=rounding + 16 * EPSILON, row_rounding=0,
             floor=screen_floor(self),
         )  # fmt: skip
@@ -91,11 +92,9 @@ class CpuDenseRows(CpuRows, DenseRows):
             error = self.geometry.unit * 4 * EPSILON * gain * (math.sqrt(d) if mode == FLOAT_L1 else 1)
             words, whole = self.struct.data.view(np.float32), max(0, n - (stride - 1) // d)
             screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True, row_rounding=error)
-        elif lasting and self.backend.may_keep(4 * n * width):
-            row_stride = stride if long else width
+        elif lasting and (copy := self.backend.cache(n * screen.row_stride + 8)) is not None:
             measures = np.empty((n, 3), np.float32) if mode == INT16_DOT else None
-            words = aligned((n * row_stride + 8,), np.float32)
-            screen = screen.replace(words=words, stored=n, row_stride=row_stride, measures=measures)
+            screen = screen.replace(words=copy, stored=n, measures=measures)
             self.backend.threads.run(
                 dense.encode_rows, -(-n // dense.ENCODE_ROWS), 3 * n * self.row_ns, self.struct, screen
             )
@@ -125,6 +124,8 @@ class DenseScreening(Screening):
 
     def __init__(self, rows: CpuDenseRows, offsets: np.ndarray, mode: int, lasting: bool, on_trial: bool = False):
         self.rows, self.offsets, self.screen = rows, offsets, rows.encoded(mode, lasting)
+        if mode == INT16_DOT and lasting and not self.screen.stored and rows.matrix.dtype == np.float32:
+            self.screen = rows.encoded(FLOAT_DOT, lasting)  # quicker than encoding a row again for each run
         clusters, width = int(offsets[-1]), self.screen.width
         if self.screen.long and clusters > LONG_CENTRES * (len(offsets) - 1):
             self.screen = self.screen.replace(long=False)

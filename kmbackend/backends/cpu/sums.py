@@ -51,6 +51,7 @@ def move_rows(
     threads, sums, mass = rows.backend.threads.worth(time), totals.sums, totals.mass
     # Threads that split the rows need copies of the sums, which only many moves pay for.
     copies = threads > 1 and len(runs) < 2 * threads and 8 * threads * sums.size < all_moves * rows.width
+    items: list[tuple[int, ...]]
     if copies:
         spaced = (threads, clusters, *sums.shape[1:])
         sums, mass = rows.backend.zeros(spaced), np.zeros(spaced[:-1])

@@ -2,8 +2,9 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from kmbackend.backends.cpu.kernels.queue import Queue
 T = TypeVar("T")
 
 THREAD_NS = 100e3  # the least work that is worth waking a thread for
+STALL_NS = 2e6  # about the time slice of a busy scheduler
 SLICE_NS = 200e6  # the most work for a thread between chances to hear Ctrl-C
 
 
@@ -30,7 +32,7 @@ class Threads:
         self.count = count or usable_cores()
         self._pool: ThreadPoolExecutor | None = None
         self._callers: set[int] = set()  # the threads that `side_by_side` is keeping busy
-        self._abandoned = False
+        self._abandoned, self._crowded_until = False, 0
 
     def _helpers(self) -> ThreadPoolExecutor:
         self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "kmbackend")
@@ -38,6 +40,8 @@ class Threads:
 
     def worth(self, nanoseconds: float) -> int:
         """How many threads that much work deserves."""
+        if nanoseconds < STALL_NS and time.perf_counter_ns() < self._crowded_until:
+            return 1
         return max(1, min(self.count // max(len(self._callers), 1), int(nanoseconds / THREAD_NS)))
 
     def run(self, kernel: Any, items: int, nanoseconds: float, *args: Any) -> None:
@@ -58,9 +62,15 @@ class Threads:
             try:
                 kernel(queue, *args)
             finally:
-                started = [helper for helper in helpers if not helper.cancel()]
-                for helper in started:
-                    helper.result()
+                self._join(helpers, nanoseconds)
+
+    def _join(self, helpers: list[Future[Any]], nanoseconds: float) -> None:
+        """Wait for the helpers that started. If one kept a short job waiting, other programs have the cores."""
+        started, since = [helper for helper in helpers if not helper.cancel()], time.perf_counter_ns()
+        for helper in started:
+            helper.result()
+        if (now := time.perf_counter_ns()) - since > STALL_NS > nanoseconds:
+            self._crowded_until = now + 10 * (now - since)
 
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         """`function` of each item, up to `most` at once. Their kernels share the threads among them."""

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba import extending
 from numba.core import event
 from numba.core.caching import FunctionCache
-from numba.extending import overload
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER = _OPTIONS | {"no_cpython_wrapper": True}
@@ -47,13 +47,23 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_INNER)(function)
 
 
+def intrinsic(function: Callable[..., Any], literal: bool = False) -> Any:
+    """A function that builds its own LLVM code. It gets the typing context, then its arguments' types."""
+    return extending.intrinsic(function, prefer_literal=literal)
+
+
+def literal_intrinsic(function: Callable[..., Any]) -> Any:
+    """One that sees the values of constant arguments."""
+    return intrinsic(function, literal=True)
+
+
 def by_type(versions: dict[type, Any]) -> Any:
     """A function that stands for one of several, by the class of its first argument, a `Struct`."""
 
     def generic(*args: Any) -> Any:
         raise TypeError("only kernels can call this")
 
-    @overload(generic, strict=False, prefer_literal=False, jit_options=_INNER)
+    @extending.overload(generic, strict=False, prefer_literal=False, jit_options=_INNER)
     def _choose(*args: Any) -> Any:
         return versions[args[0].layout].py_func
 

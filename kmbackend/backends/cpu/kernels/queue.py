@@ -4,8 +4,9 @@ from typing import Any
 
 from numba import types
 from numba.core.imputils import RefType, iternext_impl
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
+from kmbackend.backends.cpu.kernels.jit import intrinsic
 from kmbackend.backends.cpu.kernels.simd import I64
 from kmbackend.backends.cpu.kernels.structs import Longs, Struct
 

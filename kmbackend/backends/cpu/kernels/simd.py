@@ -11,7 +11,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from kmbackend.backends.cpu.kernels.jit import intrinsic, literal_intrinsic
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
@@ -113,7 +115,7 @@ _binary([minimum], lambda builder, a, b: builder.select(_compare("<")(builder, a
 _binary([maximum], lambda builder, a, b: builder.select(_compare(">")(builder, a, b), a, b))
 
 
-@intrinsic(prefer_literal=True)
+@literal_intrinsic
 def load(_: Any, pointer: Any, index: Any, lanes: Any) -> Any:
     """`pointer[index:index + lanes]`; `lanes` is a constant, or a vector that has that many."""
     result = Vector(pointer.dtype, lanes.lanes if isinstance(lanes, Vector) else lanes.literal_value)
@@ -127,7 +129,7 @@ def store(_: Any, pointer: Any, index: Any, vector: Any) -> Any:
     return types.void(pointer, types.int64, vector), lambda context, builder, signature, args: write(builder, *args)
 
 
-@intrinsic(prefer_literal=True)
+@literal_intrinsic
 def full(_: Any, value: Any, dtype: Any, lanes: Any) -> Any:
     result = Vector(dtype.dtype, lanes.literal_value)
     return result(dtype.dtype, dtype, lanes), lambda context, builder, signature, args: broadcast(

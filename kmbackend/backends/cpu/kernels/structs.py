@@ -14,7 +14,9 @@ from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import NativeValue, infer_getattr, intrinsic, lower_getattr_generic, models, register_model, unbox
+from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
+
+from kmbackend.backends.cpu.kernels.jit import intrinsic
 
 # Each may also be None, for which `given` is false.
 Bytes: TypeAlias = Annotated[Any, np.dtype(np.uint8)]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
-from numba.extending import intrinsic
 
+from kmbackend.backends.cpu.kernels.jit import intrinsic
 from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, call, hint, maths, read, shuffle, write
 
 
