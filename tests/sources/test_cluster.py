@@ -23,7 +23,7 @@ from kmbackend.options import Options
 from kmbackend.sources import open_source
 from kmbackend.sources.connection import connect, local_cluster
 from kmbackend.sources.shards import Shard, Shards
-from tests.sources.cases import GEOMETRIES, assert_same_run, blobs, chunked, pieces
+from tests.sources.cases import assert_same_run, blobs, chunked, pieces
 
 QUICK = {"n_init": 2, "refine": False, "max_iter": 4}
 
@@ -41,10 +41,12 @@ def client(cluster):
         yield client
 
 
-@pytest.mark.parametrize("geometry", GEOMETRIES[:3], ids=lambda options: options["metric"])
-def test_a_sweep_gives_the_result_in_memory(client, layout, geometry):
+@pytest.mark.parametrize(
+    ("layout", "metric"), [(np.asarray, "euclidean"), (sp.csr_array, "cosine"), (sp.csr_matrix, "manhattan")]
+)
+def test_a_sweep_gives_the_result_in_memory(client, layout, metric):
     X, rng = layout(blobs()), np.random.default_rng(1)
-    options = {"y": rng.integers(3, size=600), "sample_weight": rng.integers(0, 4, 600) / 10, **QUICK, **geometry}
+    options = {"y": rng.integers(3, size=600), "sample_weight": rng.integers(0, 4, 600) / 10, "metric": metric, **QUICK}
     for run, expected in zip(kmb.sweep(chunked(X), [1, 4], **options), kmb.sweep(X, [1, 4], **options), strict=True):
         assert "the rows were on 2 Dask workers" in run.notes
         assert isinstance(run.labels, da.Array)

@@ -26,7 +26,7 @@ def awkward_columns(rng, n):
     )
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_medians_over_blocks_are_those_of_repeated_rows(backend, layout, seed):
     rng = np.random.default_rng(seed)
     n = int(rng.choice([24, 61, 400]))

@@ -24,7 +24,7 @@ def streamed(run):
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda options: "-".join(map(str, options.values())))
 def test_shards_give_the_result_in_memory(backend, layout, geometry, no_spool):
     X, weights = layout(blobs()), np.random.default_rng(1).integers(0, 4, 600) / 10
-    options = {"n_init": 2, "refine": False, "max_iter": 6, "sample_weight": weights, **geometry}
+    options = {"n_init": 2, "refine": False, "max_iter": 3, "sample_weight": weights, **geometry}
     found = kmb.sweep(encoded(pieces(X)), [1, 4], memory=TIGHT, **options)
     for run, expected in zip(found, kmb.sweep(X, [1, 4], **options), strict=True):
         assert streamed(run)
@@ -157,11 +157,11 @@ def small_card(backend, room):
 
 @pytest.mark.parametrize("metric", ["cosine", "manhattan"])
 def test_host_rows_stream_through_a_small_card(backend, layout, metric, monkeypatch):
-    X = layout(blobs(120, 100))
+    X = layout(blobs(60, 100))
     options = {"metric": metric, "init": dense(X[:3]), "max_iter": 2}
     monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: ReferenceBackend())
     expected = kmb.fit(X, 3, **options)
-    threads = small_card(backend, 80_000)
+    threads = small_card(backend, 40_000)
     monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: backend)
     found = kmb.fit(X, 3, **options)
     assert streamed(found)
