@@ -255,7 +255,7 @@ def pack_centres(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack,
         _encode(screen, buffer, rows.d, words, measures)
         step, error, square = np.float64(measures[0]), np.float64(measures[1]), np.float64(measures[2])
         if rows.metric == MANHATTAN:
-            square, size = 0.0, square
+            square, size = np.float64(0), square
         else:
             size = max(np.sqrt(square) * (1 + MARGIN), error / (screen.rounding - 16 * EPSILON)) + 2.0**-60
         set_terms(at(packed.terms, 4 * j), rows.metric, step, square + short, square + abs(short), size)

@@ -12,8 +12,8 @@ from numba import extending
 from numba.core import event
 from numba.core.caching import FunctionCache
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INNER = _OPTIONS | {"no_cpython_wrapper": True}
+_OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER: Any = _OPTIONS | {"no_cpython_wrapper": True}
 # Numba's cache notices edits to a kernel's own file only, so each kernel's name carries a digest of them all.
 _DIGEST = hashlib.sha256(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()
 
@@ -49,7 +49,7 @@ def inline(function: Callable[..., Any]) -> Any:
 
 def intrinsic(function: Callable[..., Any], literal: bool = False) -> Any:
     """A function that builds its own LLVM code. It gets the typing context, then its arguments' types."""
-    return extending.intrinsic(function, prefer_literal=literal)
+    return extending.intrinsic(prefer_literal=literal)(function)
 
 
 def literal_intrinsic(function: Callable[..., Any]) -> Any:

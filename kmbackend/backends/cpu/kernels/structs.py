@@ -98,7 +98,7 @@ def _field_type(kind: StructType, name: str) -> Any:
 class _Fields(AttributeTemplate):
     key = StructType
 
-    def generic_resolve(self, kind: StructType, name: str) -> Any:
+    def generic_resolve(self, kind: StructType, name: str) -> Any:  # type: ignore[override]
         return _field_type(kind, name)
 
 

@@ -13,8 +13,9 @@ from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, call, hint,
 
 def _features() -> set[str]:
     """What Numba compiles for. `NUMBA_CPU_NAME` alone does not limit it; `NUMBA_CPU_FEATURES` does."""
-    listed = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return {name[1:] for name in listed.split(",") if name.startswith("+")} if config.ENABLE_AVX else set()
+    settings: Any = config  # its attributes are made at run time
+    listed = binding.get_host_cpu_features().flatten() if settings.CPU_FEATURES is None else settings.CPU_FEATURES
+    return {name[1:] for name in listed.split(",") if name.startswith("+")} if settings.ENABLE_AVX else set()
 
 
 FEATURES = _features()

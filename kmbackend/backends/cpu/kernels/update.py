@@ -99,7 +99,7 @@ def _list_moves(moves: Moves, task: Longs, word: int, listed: Ints) -> tuple[int
 
 
 @inline
-def _row(moves: Moves, place: int) -> int:
+def _row(moves: Moves, place: int) -> Any:
     return moves.ids[place] if given(moves.ids) else np.int64(place)
 
 
