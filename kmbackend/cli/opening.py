@@ -11,14 +11,13 @@ from kmbackend.backends import devices
 from kmbackend.cli.flags import Reading, Running
 from kmbackend.cli.terminal import note, progress
 from kmbackend.errors import InputError
-from kmbackend.sources.budget import parse_size
+from kmbackend.options import Options
 from kmbackend.sources.connection import connect
 
 
 def open_resources(running: Running) -> AbstractContextManager[Callable[[Any], Any]]:
     """A context that yields a function that puts rows where they will be worked on."""
-    if running.memory is not None:
-        parse_size(running.memory)
+    Options(**running.resources)
     if running.device not in ("auto", "cpu") and not running.scheduler:  # a cluster's cards are on its workers
         devices.choose(running.device, running.threads, 0).close()
     return connect(running.scheduler, running.workers, running.threads)
