@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
+from kmbackend.backends.cpu import CpuBackend
 from kmbackend.backends.reference import ReferenceBackend
 from kmbackend.engine.lloyd import Wave
 from kmbackend.options import Options
 from kmbackend.sources import ByRow, open_source
+from kmbackend.sources.spool import Spool
 from kmbackend.sources.tracking import ParkedTracker
 from tests import oracle
 from tests.sources.cases import GEOMETRIES, assert_same_run, blobs, dense, encoded, pieces
@@ -90,6 +92,15 @@ def test_encoded_shards_are_decoded_once_into_a_spool():
     reads = []
     kmb.fit(encoded(pieces(blobs()), reads), 4, n_init=2, refine=False, memory=TIGHT)
     assert sorted(reads) == [1, 2, 4, 5, 6]
+
+
+def test_screening_copies_past_the_budget_go_to_a_file(monkeypatch):
+    X, given, blank = blobs(4000, 128).astype(np.float64), [], Spool.blank
+    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: CpuBackend(2))
+    monkeypatch.setattr(Spool, "blank", lambda self, size: (given.append(blank(self, size)), given[-1])[1])
+    found = kmb.fit(X, 4, init=X[:4], memory="800kB")
+    assert sum(copy.nbytes for copy in given) >= 2 * X.size
+    assert_same_run(found, kmb.fit(X, 4, init=X[:4]))
 
 
 def test_blocks_keep_their_bounds_while_the_budget_lasts():
