@@ -7,39 +7,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kmbackend import evaluation, io
-    from kmbackend.engine.svd import Projection, svd
-    from kmbackend.errors import DeviceError, InputError
-    from kmbackend.estimator import KMeans
-    from kmbackend.results import Run, SweepResult
-    from kmbackend.sweeping import fit, sweep
+    from kmbackend import evaluation as evaluation
+    from kmbackend import io as io
+    from kmbackend import report as report
+    from kmbackend.engine.svd import Projection as Projection
+    from kmbackend.engine.svd import svd as svd
+    from kmbackend.errors import DeviceError as DeviceError
+    from kmbackend.errors import InputError as InputError
+    from kmbackend.estimator import KMeans as KMeans
+    from kmbackend.explanations import Explanation as Explanation
+    from kmbackend.explanations import explain as explain
+    from kmbackend.models import apply_model as apply_model
+    from kmbackend.models import make_model as make_model
+    from kmbackend.results import Run as Run
+    from kmbackend.results import SweepResult as SweepResult
+    from kmbackend.sweeping import fit as fit
+    from kmbackend.sweeping import sweep as sweep
 
 __version__ = "0.1.0"
-__all__ = [
-    "DeviceError",
-    "InputError",
-    "KMeans",
-    "Projection",
-    "Run",
-    "SweepResult",
-    "evaluation",
-    "fit",
-    "io",
-    "svd",
-    "sweep",
-]
 
-_HOMES = {
-    "DeviceError": "errors",
-    "InputError": "errors",
-    "KMeans": "estimator",
-    "Run": "results",
-    "SweepResult": "results",
-    "fit": "sweeping",
-    "sweep": "sweeping",
-    "svd": "engine.svd",
-    "Projection": "engine.svd",
+_PACKAGES = ("evaluation", "io", "report")
+_MODULES = {
+    "engine.svd": ("Projection", "svd"),
+    "errors": ("DeviceError", "InputError"),
+    "estimator": ("KMeans",),
+    "explanations": ("Explanation", "explain"),
+    "models": ("apply_model", "make_model"),
+    "results": ("Run", "SweepResult"),
+    "sweeping": ("fit", "sweep"),
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted([*_PACKAGES, *_HOMES])
 
 
 def __getattr__(name: str) -> Any:

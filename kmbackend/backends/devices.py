@@ -3,25 +3,27 @@
 import re
 
 from kmbackend.backends.protocol import Backend
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.reference.lone import LoneBackend
 from kmbackend.errors import DeviceError, InputError
 
 # Work is counted as stored values times the centres of all runs.
 SMALL_WORK = 1e8  # the reference is done before Numba has loaded
+FEW_ROWS = 400  # beyond these, a fit takes ever more iterations
 GPU_WORK = 2e10  # a GPU wins back the time to start it and to upload
 
 _spent, _fits = 0.0, 0
 
 
 def choose(
-    device: str, n_threads: int | None, work: float, input_gpu: int | None = None, fitting: bool = False
+    device: str, n_threads: int | None, work: float, input_gpu: int | None = None, fitting: bool = False, rows: int = 0
 ) -> Backend:
     """The back end for a `device` option. `input_gpu` is the card that holds the input, if one does."""
     match = re.fullmatch(r"auto|cpu|gpu|cuda(?::(\d+))?", device) if isinstance(device, str) else None
     if match is None:
         raise InputError(f"device must be auto, cpu, gpu, cuda or cuda:N, not {device!r}")
+    all_passes = work * max(1, fitting * rows / FEW_ROWS)
     if device == "cpu" or (device == "auto" and input_gpu is None and work < GPU_WORK):
-        return cpu_backend(n_threads, work, fitting)
+        return cpu_backend(n_threads, all_passes, fitting)
     from kmbackend.backends import cuda
 
     try:
@@ -29,7 +31,7 @@ def choose(
     except DeviceError:
         if device != "auto":
             raise
-        return cpu_backend(n_threads, work, fitting)
+        return cpu_backend(n_threads, all_passes, fitting)
 
 
 def cpu_backend(n_threads: int | None, work: float, fitting: bool = False) -> Backend:
@@ -41,7 +43,7 @@ def cpu_backend(n_threads: int | None, work: float, fitting: bool = False) -> Ba
     global _spent, _fits
     _spent, _fits = _spent + max(work, SMALL_WORK / 32), _fits + fitting
     if _spent < SMALL_WORK and _fits < 2:
-        return ReferenceBackend()
+        return LoneBackend()
     from kmbackend.backends.cpu import CpuBackend
 
     return CpuBackend(n_threads)

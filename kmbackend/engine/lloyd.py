@@ -127,5 +127,5 @@ def _labels(block: BlockTracker, run: int) -> tuple[np.ndarray]:
 def _labels_at(block: BlockTracker, ids: np.ndarray) -> tuple[np.ndarray]:
     backend, labels, start = block.backend, block.labels, block.rows.start
     own = ids[(ids >= start) & (ids < start + labels.shape[1])] - start
-    found = backend.to_host(labels[:, backend.asarray(own)]).T
+    found = backend.to_host(backend.xp.take(labels, backend.asarray(own), axis=1)).T
     return (np.where(found < 0, found, found - block.offsets[:-1].astype(found.dtype)),)

@@ -94,7 +94,7 @@ def open_local(X: Any, request: Request) -> Iterator[Source]:
         table = X if isinstance(X, Shards) else as_numbers(X)
         check_table(table)
         weights, work = as_weights(request.sample_weight, table.shape[0]), stored_values(table) * request.work
-        with devices.choose(options.device, options.n_threads, work, gpu, request.fitting) as backend:
+        with devices.choose(options.device, options.n_threads, work, gpu, request.fitting, table.shape[0]) as backend:
             budget = math.inf if gpu is not None else budget_for(options.memory, stored_bytes(table))
             if gpu is not None or _fits(table, budget, backend.room(), request):
                 yield _load(table, weights, backend, budget, request, gpu)
