@@ -13,6 +13,7 @@ from kmbackend.evaluation.choice import OTHER_CANDIDATES, Choice
 
 SHARP = 1.5  # how many times steeper the curve must be before an elbow than after it
 HEAD_START = 2  # returns diminish where gain / (k + HEAD_START) is highest
+CHANCE_ROWS = 2  # on any data, one more cluster saves the cost of about this many rows, which is not counted
 # The separation, in nats, that confirms an elbow, and that must stand alone without one.
 WITH_ELBOW, WITHOUT_ELBOW = 0.1, 0.3
 NEGLIGIBLE = 1e-14  # an objective under this share of one cluster's is rounding
@@ -33,7 +34,8 @@ def choose_without_classes(
     gains = -np.log(np.maximum([objectives[k] / objectives[1] for k in ks], NEGLIGIBLE))
     bends = _bends(ks, gains)
     elbows = sorted((k for k in bends if bends[k] >= SHARP), key=lambda k: -bends[k])[: 1 + OTHER_CANDIDATES]
-    balanced = ks[1:][np.argsort(-(gains / (ks + HEAD_START))[1:], kind="stable")][: 1 + OTHER_CANDIDATES].tolist()
+    returns = (gains - CHANCE_ROWS * (ks - 1) / n) / (ks + HEAD_START)
+    balanced = ks[1:][np.argsort(-returns[1:], kind="stable")][: 1 + OTHER_CANDIDATES].tolist()
     finalists = list(dict.fromkeys(elbows + balanced))
     for place, k in enumerate(finalists, 1):
         if separation(k) > (WITH_ELBOW if k in elbows else WITHOUT_ELBOW):
