@@ -92,8 +92,14 @@ def topics(name: str, seed: int) -> Figures:
         "scikit-learn": nmi(y, Sklearn(k, n_init=10, random_state=seed).fit(X).labels_),
         "unrefined": nmi(y, ours(refine=False).fit(X).labels_),
         "refined": nmi(y, ours().fit(X).labels_),
-        "refined, SVD 100": nmi(y, ours().fit(kmb.svd(X, 100, "cosine", random_state=seed).rows).labels_),
     }
+
+
+def reduced_topics(name: str, seed: int) -> Figures:
+    """NMI against the classes after an SVD to 100 dimensions, with 10 restarts"""
+    X, y, k = problem(name)
+    rows = kmb.svd(X, 100, "cosine", random_state=seed).rows
+    return {"refined": nmi(y, kmb.KMeans(k, metric="cosine", n_init=10, random_state=seed).fit(rows).labels_)}
 
 
 def price(name: str, seed: int) -> Figures:
@@ -123,7 +129,8 @@ def sweep_price(name: str, seed: int) -> Figures:
 TABLES = {
     "clusters": (true_clusters, SIPU, 20),
     "objective": (objective, [*CLUTO, *SIPU, "pendigits", "words", "minilm", "fashion"], 3),
-    "topics": (topics, CLUTO, 10),
+    "topics": (topics, CLUTO, 5),
+    "svd": (reduced_topics, CLUTO, 10),
     "fit": (price, ["minilm:10", "fashion:10", "multi:10", "multi:100", "gpt2:1000"], 1),
     "sweep": (sweep_price, ["words", "sports", "minilm"], 3),
 }
@@ -152,6 +159,7 @@ def _load_kernels() -> None:
     X = np.random.default_rng(0).random((500, 4))
     for rows in (X, X, sp.csr_array(X)):
         kmb.KMeans(5).fit(rows)
+        kmb.sweep(rows, [2, 3])
 
 
 def main() -> None:

@@ -17,8 +17,9 @@ from kmbackend.options import Options
 from kmbackend.sources import Source
 
 PASSES = 110  # for breathing after a single run; restarts have already searched, so it is divided by their number
-LEAST_PASSES = 50  # but not below this, which is also what a further round gets
+SETTLED = 2e-5  # rows move until a step offers this share of an average cluster's cost, times the restarts
 MOST_ROUNDS, ROUND_GAIN = 8, 1e-3  # another round follows if rows' moves gained this share of the objective
+ROUND_PASSES = 50
 ROUND_PAIRS = 1 << 23  # rows times centres, over all the further rounds
 
 
@@ -27,7 +28,7 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
     k = len(start.centres)
     if k == 1 or start.objective == 0 or start.stop not in (Stop.STABLE, Stop.TOL):
         return start
-    rng, passes = stream(seed, "refine", k), max(PASSES // options.restarts, LEAST_PASSES)
+    rng, passes = stream(seed, "refine", k), PASSES / options.restarts
     if sample := coreset(source, start, rng):
         wave = Wave(sample, [start.centres])
         if breathe(wave, passes, options.tol, rng) * k < SMALL_GAIN:
@@ -38,7 +39,7 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
     for _ in range(min(1 + ROUND_PAIRS // (source.n * k), MOST_ROUNDS)):
         if breathe(wave, passes, options.tol, rng) > 0:
             best = _lower(best, wave, options)
-        before, best, passes = best.objective, _rows_moved(best, wave, options, rng), LEAST_PASSES
+        before, best, passes = best.objective, _rows_moved(best, wave, options, rng), ROUND_PASSES
         if best.objective >= before * (1 - ROUND_GAIN):
             break
     return best
@@ -48,14 +49,15 @@ def _rows_moved(best: Solution, wave: Wave, options: Options, rng: np.random.Gen
     """Anneal; if that gains nothing, make just the moves that do."""
     if wave.source.geometry.metric == "manhattan":  # no formula gives the gain of a row's move
         return best
+    enough = SETTLED * options.restarts * best.objective / len(best.centres)
     wave.converge(0, 0)
     if anneal(wave, rng):
-        settle(wave, rng, best.objective)
+        settle(wave, rng, enough)
         if (annealed := _lower(best, wave, options)) is not best:
             return annealed
         wave.tracker.place(wave.centres, 0, best.centres)
         wave.converge(0, 0)
-    return _lower(best, wave, options) if settle(wave, rng, best.objective) else best
+    return _lower(best, wave, options) if settle(wave, rng, enough) else best
 
 
 def _lower(best: Solution, wave: Wave, options: Options) -> Solution:

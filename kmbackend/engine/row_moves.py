@@ -14,7 +14,6 @@ HEATS = (16.0, 10.0, 6.0, 4.0, 2.5, 1.5)
 HOT_SHARE, COLD_SHARE = 0.5, 0.8  # of the rows that would gain, how many move in a step
 FROZEN = 0.02  # if a smaller share of the rows would move at the highest heat, annealing is skipped
 MOST_STEPS = 12
-SETTLED = 2e-5  # a step that offers less than this share of an average cluster's cost is the last
 
 
 def anneal(wave: Wave, rng: np.random.Generator) -> bool:
@@ -26,9 +25,8 @@ def anneal(wave: Wave, rng: np.random.Generator) -> bool:
     return True
 
 
-def settle(wave: Wave, rng: np.random.Generator, objective: float) -> bool:
-    """Move a lone run's rows while that pays. False if no row would gain."""
-    enough = SETTLED * objective / wave.centres.values.shape[0]
+def settle(wave: Wave, rng: np.random.Generator, enough: float) -> bool:
+    """Move a lone run's rows while a step offers enough. False if no row would gain."""
     for step in range(MOST_STEPS):
         if (gain := move_rows(wave, rng, COLD_SHARE)) < enough:
             return step > 0 or gain > 0
