@@ -1,6 +1,6 @@
 """Lloyd's algorithm, for a wave of runs at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -107,7 +107,7 @@ class Wave:
         return Solution(np.array(host(centres)), labels, float(objective), n_iter, stop, masses, means)
 
 
-def joined(blocks: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+def joined(blocks: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
     """The arrays that a mapped function returned for each block, end to end."""
     return blocks[0] if len(blocks) == 1 else tuple(np.concatenate(parts) for parts in zip(*blocks, strict=True))
 
