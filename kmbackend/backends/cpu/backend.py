@@ -12,6 +12,9 @@ from kmbackend.backends.cpu.sparse import CpuSparseRows
 from kmbackend.backends.cpu.threads import Threads
 from kmbackend.backends.protocol import Geometry, Matrix, Rows, T
 from kmbackend.backends.reference import ReferenceBackend, is_sparse
+from kmbackend.errors import InputError
+
+MOST_ROWS = 2**31 - 128  # kernels number a block's rows in 32 bits
 
 
 class CpuBackend(ReferenceBackend):
@@ -22,6 +25,10 @@ class CpuBackend(ReferenceBackend):
         self.cache_bytes = cache_bytes
 
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
+        if matrix.shape[0] > MOST_ROWS:
+            raise InputError(
+                f"a block of {matrix.shape[0]} rows is past the limit of {MOST_ROWS}; set `memory` to stream it"
+            )
         weights = None if weights is None else np.ascontiguousarray(weights, np.float64)
         if is_sparse(matrix):
             return CpuSparseRows(self, matrix, weights, geometry, start)

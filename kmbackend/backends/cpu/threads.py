@@ -1,6 +1,5 @@
 """Running a serial kernel on several threads, which claim its items one at a time."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kmbackend.backends.cores import usable_cores
 from kmbackend.backends.cpu.kernels.queue import Queue
 
 T = TypeVar("T")
@@ -16,13 +16,6 @@ T = TypeVar("T")
 THREAD_NS = 100e3  # the least work that is worth waking a thread for
 STALL_NS = 2e6  # about the time slice of a busy scheduler
 SLICE_NS = 200e6  # the most work for a thread between chances to hear Ctrl-C
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, or fewer if `OMP_NUM_THREADS` says so, as joblib's workers do."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores, int(limit)) if limit.isdigit() and int(limit) else cores
 
 
 class Threads:
