@@ -29,6 +29,7 @@ from scripts.benchmark.rows import TABLES, Row
 
 ROWS = {row.name: row for table in TABLES.values() for row in table}
 HOPELESS = 1.3  # a peer is stopped once a call has taken this many times the fastest peer's
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
 ENOUGH_SECONDS = 10  # of timed calls; a call that takes longer is timed once
 COMPILE = """
 import time, numpy, scipy.sparse, kmbackend.sweeping
@@ -99,9 +100,9 @@ def measure(row: Row, contender: str, threads: int, repeats: int, limit: float) 
     }
 
 
-def spawn(row: Row, contender: str, args: argparse.Namespace, limit: float = math.inf) -> dict | None:
+def spawn(row: Row, contender: str, args: argparse.Namespace, limit: float = math.inf, **more: str) -> dict | None:
     job = json.dumps([row.name, contender, args.threads, args.repeats, limit])
-    env = os.environ | {name + "_NUM_THREADS": str(args.threads) for name in ("OMP", "OPENBLAS", "MKL")}
+    env = os.environ | more | {name + "_NUM_THREADS": str(args.threads) for name in ("OMP", "OPENBLAS", "MKL")}
     done = subprocess.run(
         [sys.executable, "-W", "ignore", __file__, "--job", job], env=env, capture_output=True, text=True
     )
@@ -149,6 +150,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", nargs="*", default=list(CONTENDERS)[1:], choices=list(CONTENDERS)[1:])
+    parser.add_argument(
+        "--avx2", action="store_true", help="also time the sweeps and steps with our kernels held to AVX2"
+    )
     parser.add_argument("--chart", help="draw the ratios to this image file")
     parser.add_argument("--job", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -174,11 +178,16 @@ def main() -> None:
                 f"**{results[-1]['ratio']:.1f}** | {objectives} | {ours['megabytes']:.0f} / {peer['megabytes']:.0f} |",
                 flush=True,
             )
+    if args.avx2:
+        print("\n| Work | Ours with AVX2 only, s | Ratio to the fastest peer, which keeps AVX-512 |\n|---|--:|--:|")
+        for row in (row for row in rows if row in TABLES["sweeps"] + TABLES["steps"]):
+            seconds = spawn(row, "kmbackend", args, **AVX2)["seconds"]
+            print(f"| {row.name} | {seconds:.3g} | {peers[replace(row, refine=False)]['seconds'] / seconds:.1f} |")
     if "compile" in only:
         dense, sparse = compile_seconds("X"), compile_seconds("scipy.sparse.csr_array(X)")
         print(f"\nFirst call with an empty kernel cache: {dense:.1f} s dense, {sparse:.1f} s sparse.")
     if args.chart:
-        draw(results, args.chart)
+        draw([found for found in results if ROWS[found["row"]] not in TABLES["grid"]], args.chart)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,19 @@
 """`kmb devices`."""
 
-import os
 import platform
 
 import psutil
 
 from kmbackend.backends import cuda
+from kmbackend.backends.cores import usable_cores
+from kmbackend.backends.cpu.threads import usable_cores
 from kmbackend.cli.terminal import print_json, say
 from kmbackend.report.wording import count
 
 
 def show_devices(as_json: bool) -> None:
     memory, gpu = psutil.virtual_memory(), cuda.describe()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     cpu = {
         "device": "cpu",
         "name": platform.machine(),

@@ -31,7 +31,7 @@ def _estimator(task: Task, make: Callable[..., Any], X: Any) -> Callable[[int], 
     """The call for anything with scikit-learn's interface."""
     row = task.row
     if row.work in ("predict", "transform"):
-        model = make(len(task.start), init=task.start, n_init=1, max_iter=1).fit(task.start)
+        model = make(len(task.start), init=task.start, n_init=1, max_iter=1).fit(np.repeat(task.start, 4, axis=0))
         return lambda seed: (getattr(model, row.work)(X), None)[1]
     steps = {"init": task.start, "max_iter": STEPS, "tol": 0} if row.work == "steps" else {}
     options = {"n_init": RESTARTS if row.work == "sweep" else 1, **steps}
@@ -93,7 +93,7 @@ def faiss(task: Task):
             X.shape[1], k, seed=seed, min_points_per_centroid=1, max_points_per_centroid=len(X), **options
         )
         rows = np.ascontiguousarray(X, np.float32)
-        model.train(rows, weights=task.weights, init_centroids=task.start)
+        model.train(rows, weights=task.weights, init_centroids=None if task.start is None else np.float32(task.start))
         return [model.assign(rows)[1]]
 
     return call
