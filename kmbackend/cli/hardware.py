@@ -6,7 +6,6 @@ import psutil
 
 from kmbackend.backends import cuda
 from kmbackend.backends.cores import usable_cores
-from kmbackend.backends.cpu.threads import usable_cores
 from kmbackend.cli.terminal import print_json, say
 from kmbackend.report.wording import count
 

@@ -30,6 +30,7 @@ class Row:
 
 ONE_TO_TEN, ODD = tuple(range(1, 11)), tuple(range(3, 22, 2))
 LARGE = [("multi", 10), ("multi", 100), ("gpt2", 1000), ("blobs:1000000:8:50", 50)]
+FORMS = ("float16", "float64", "fortran", "weights")
 
 TABLES = {
     "sweeps": [
@@ -40,7 +41,9 @@ TABLES = {
     ],
     "steps": [Row("steps", data, (k,)) for data, k in LARGE],
     "fits": [Row("fit", data, (k,)) for data, k in [*LARGE, ("fashion", 10), ("fashion", 256)]],
-    "sparse": [Row("fit", data, (k,), "cosine") for data, k in [("sports", 7), ("sports", 200), ("documents:500000", 50)]],
+    "sparse": [
+        Row("fit", data, (k,), "cosine") for data, k in [("sports", 7), ("sports", 200), ("documents:500000", 50)]
+    ],
     "manhattan": [Row("steps", "minilm", (10,), "manhattan"), Row("steps", "sports", (7,), "manhattan", rows=2000)],
     "predict": [Row(work, "multi", (k,), rows=100_000) for work in ("predict", "transform") for k in (10, 100)],
     "small": [
@@ -55,7 +58,7 @@ TABLES = {
             (100_000, 32, 2), (50_000, 64, 10_000), (300_000, 128, 256), (10_000_000, 2, 8),
         ]),
         Row("steps", "blobs:100000:256:10", (30,)),
-        *(Row("steps", "embeddings:100000:128", (32,), form=form) for form in ("float16", "float64", "fortran", "weights")),
+        *(Row("steps", "embeddings:100000:128", (32,), form=form) for form in FORMS),
         Row("steps", "embeddings:100000:128", (32,), "cosine"),
         Row("steps", "embeddings:200000:4", (8,), "manhattan"),
         Row("fit", "blobs:100000:2:1000", (3000,)),
