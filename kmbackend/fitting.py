@@ -130,6 +130,9 @@ def _draw_sample(source: Source, size: int | None, seed: int) -> np.ndarray | No
 
 
 def _check_weight(source: Source, which: str = "") -> None:
+    peak, weights = float(source.summary.column_peaks.max()), source.sample_weight
+    if weights is not None and not 4 * peak * peak * source.d * float(weights.sum()) < 1e305:
+        raise InputError("the weights times the squared distances would overflow; scale sample_weight or X down")
     if source.summary.zero_rows and source.geometry.metric == "cosine" and not any(source.map(_has_weight)):
         raise InputError(f"every row {which}with any weight is all zero, and a zero row has no cosine")
 

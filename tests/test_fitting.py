@@ -56,3 +56,8 @@ def test_too_small_a_sample_is_refused():
     X[0] = 1
     with pytest.raises(kmb.InputError, match="every row of the sample"):
         kmb.fit(X, 1, metric="cosine", sample=2)
+
+
+def test_weights_that_would_overflow_the_objective_are_refused():
+    with pytest.raises(kmb.InputError, match="overflow"):
+        kmb.fit([[1e130], [-1e130], [0.0]], 2, sample_weight=[1e130] * 3)

@@ -70,7 +70,7 @@ def require_parquet() -> None:
     try:
         import pyarrow.parquet  # noqa: F401
     except ImportError:
-        raise InputError("writing Parquet needs pyarrow: pip install 'kmbackend[parquet]'") from None
+        raise InputError("writing Parquet needs pyarrow: pip install pyarrow") from None
 
 
 def write_labels_parquet(dataset: Dataset, assignment: Assignment, metric: str, path: Path) -> None:

@@ -31,7 +31,7 @@ def connect(
     try:
         import distributed
     except ImportError:
-        raise DeviceError("a cluster needs Dask: pip install 'kmbackend[dask]'") from None
+        raise DeviceError("a cluster needs Dask: pip install 'dask[array,distributed]'") from None
     with ExitStack() as stack:
         address = scheduler if workers is None else stack.enter_context(local_cluster(workers, n_threads))
         try:

@@ -28,7 +28,9 @@ class ParquetTable(Table):
             if not any(self._sizes):
                 raise NoRowsError(f"{file.name}: there are no rows")
             self._head = next(parquet.iter_batches(SAMPLE_ROWS))
+            index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", ())
         super().__init__(file, self._head.schema.names)
+        self.index = tuple(name for name in index if isinstance(name, str))
 
     def place(self, row: int) -> int:
         return row + 1
@@ -104,7 +106,7 @@ def _opened(file: File) -> Iterator[Any]:
     try:
         import pyarrow.parquet
     except ImportError as error:
-        raise file.error("reading Parquet needs pyarrow: pip install 'kmbackend[parquet]'") from error
+        raise file.error("reading Parquet needs pyarrow: pip install pyarrow") from error
     try:
         with file.open() as stream:
             source = str(file.location) if file.mappable else stream
