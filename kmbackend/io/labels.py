@@ -1,7 +1,7 @@
 """Files with one value for each row: classes, clusters or ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Labels:
     values: np.ndarray
     ids: Sequence[str] | None
     name: str
+    column: str = ""
+    """The name of the column that they came from, if the file has several."""
 
     def aligned(self, ids: Sequence[str] | None, n_rows: int, owner: str) -> np.ndarray:
         """The values in the order of `owner`'s rows: joined by id when both sides have ids, and else by position."""
@@ -56,14 +58,22 @@ class Labels:
 
 
 def read_labels(
-    path: PathLike, *, column: str | None = None, id_column: str | None = None, encoding: str | None = None
+    path: PathLike,
+    *,
+    column: str | None = None,
+    id_column: str | None = None,
+    encoding: str | None = None,
+    truth: bool = False,
 ) -> Labels:
     """Read one label a line, a 1-D .npy array, or a table such as labels.csv.
 
     In a table the labels are in `column`, or else the one named ``cluster``, ``label``, ``class`` or the like,
-    or else the only one beside the ids.
+    or else the only one beside the ids. With `truth`, classes come before ``cluster``, except in a labels.csv,
+    so that two runs can be compared.
     """
-    return labels_in(File(path, encoding), Reading(label_column=column, id_column=id_column), Reading(), _CLUSTER_FIRST)
+    file, asked = File(path, encoding), Reading(label_column=column, id_column=id_column)
+    table = _open(file, asked)
+    return _labels(table, asked, Reading(), CLASS_NAMES if truth and "runner_up" not in table.names else _CLUSTER_FIRST)
 
 
 def pair_labels(predicted: Labels, truth: Labels) -> tuple[np.ndarray, np.ndarray]:
@@ -71,10 +81,13 @@ def pair_labels(predicted: Labels, truth: Labels) -> tuple[np.ndarray, np.ndarra
     return predicted.values, truth.aligned(predicted.ids, len(predicted.values), predicted.name)
 
 
-def labels_in(file: File, asked: Reading, like: Reading, preferred: tuple[str, ...] = CLASS_NAMES) -> Labels:
+def labels_in(file: File, asked: Reading, like: Reading) -> Labels:
     """The labels in a file. Its ids are looked for first in the column that `like` names."""
-    table = _open(file, asked)
-    columns = [describe(table, i) for i in range(len(table.names))]
+    return _labels(_open(file, asked), asked, like, CLASS_NAMES)
+
+
+def _labels(table: Table, asked: Reading, like: Reading, preferred: tuple[str, ...]) -> Labels:
+    file, columns = table.file, [describe(table, i) for i in range(len(table.names))]
     if asked.label_column and len(columns) > 1:
         label: int | None = table.require(asked.label_column, "--label-column")
     else:
@@ -90,12 +103,13 @@ def labels_in(file: File, asked: Reading, like: Reading, preferred: tuple[str, .
     values = keys(table, label)
     if "" in values:
         raise table.error(values.index(""), label, "the label is missing")
-    return Labels(class_array(values), None if id_ is None else keys(table, id_), file.name)
+    ids = None if id_ is None else keys(table, id_)
+    return Labels(class_array(values), ids, file.name, table.names[label] if len(columns) > 1 else "")
 
 
 def ids_in(file: File, asked: Reading) -> list[str]:
     """Read one id a line, a 1-D .npy array, or a table's id column."""
-    table = _open(file, asked)
+    table = _open(file, asked, labelled=False)
     if len(table.names) == 1:
         return keys(table, 0)
     column = find_id(table, [describe(table, i) for i in range(len(table.names))], asked, Reading())
@@ -104,7 +118,7 @@ def ids_in(file: File, asked: Reading) -> list[str]:
     return keys(table, column)
 
 
-def _open(file: File, asked: Reading) -> Table:
+def _open(file: File, asked: Reading, labelled: bool = True) -> Table:
     format = marked_format(file)
     if format == "npy":
         array = load_npy(file)
@@ -122,9 +136,19 @@ def _open(file: File, asked: Reading) -> Table:
     values = list(lines.values())
     if any(mark in values[0] for mark in ",;\t") and looks_delimited(values[:SAMPLE_LINES], asked):
         return OPENERS["csv"](file, asked, Reading())
+    if labelled and _are_ids_and_labels(values):
+        return OPENERS["csv"](file, replace(asked, delimiter=" "), Reading())
     named = [name_key(name) for name in (asked.label_column, asked.id_column) if name]
     start = int(name_key(values[0]) in {*_LIST_HEADERS, *named} and values.count(values[0]) == 1)
     return Table(file, [values[0] if start else ""], [values[start:]], list(lines)[start:])
+
+
+def _are_ids_and_labels(lines: list[str]) -> bool:
+    """Whether each line is a distinct id and one of a few labels. Taken whole, each would be a class of one row."""
+    if any(len(line.split()) != 2 for line in lines):
+        return False
+    ids, labels = map(set, zip(*map(str.split, lines), strict=True))
+    return len(labels) < len(ids) == len(lines)
 
 
 def _are_row_numbers(ids: Sequence[str]) -> bool:

@@ -84,7 +84,7 @@ def read(
         )
     )
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
-    dataset = _read_paths(given, asked, like, memory) if given else _read_bundled_words()
+    dataset = _read_paths(given, asked, like, memory) if given else _read_bundled_words(asked)
     if ids:
         dataset = _with_ids(dataset, File(ids, asked.encoding), id_column)
     if labels:
@@ -108,7 +108,9 @@ def _checked(asked: Reading) -> Reading:
     return asked
 
 
-def _read_bundled_words() -> Dataset:
+def _read_bundled_words(asked: Reading) -> Dataset:
+    if replace(asked, encoding=None) != Reading():
+        raise InputError("options for reading a file were given, but no file")
     words = _read_paths([sample_path("words")], Reading(format="word-vectors"), Reading())
     return replace(words, name="the bundled words", remarks=("model-labelled classes",))
 

@@ -22,6 +22,8 @@ def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     for place, value in enumerate(_parse(file, file.text(), 1), 1) if is_array else _lines(file):
         places.append(place)
         records.append(dict(_fields(value if isinstance(value, dict) else {"value": value})))
+    if len(records) == 1 and not like.columns and _is_whole_table(value):
+        raise file.error("this is one object, not a record for each row; from pandas, save with orient='records'")
     names = list(dict.fromkeys(name for record in records for name in record))
     if not names:
         raise file.error("there are no rows")
@@ -42,6 +44,14 @@ class _Records(Table):
 
     def sample(self, column: int) -> list[Any]:
         return [record.get(self._keys[column]) for record in self._records[:SAMPLE_ROWS]]
+
+
+def _is_whole_table(value: Any) -> bool:
+    """Whether an object holds a table by columns, by index or split, as pandas writes one."""
+    if not isinstance(value, dict):
+        return False
+    keys = {tuple(inner) if isinstance(inner, dict) else () for inner in value.values()}
+    return set(value) == {"columns", "index", "data"} or (len(keys) == 1 and len(value) > 1 and len(keys.pop()) > 1)
 
 
 def _lines(file: File) -> Iterator[tuple[int, Any]]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise, takewhile, zip_longest
 
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File, quoted
@@ -16,6 +16,7 @@ Record = tuple[int, list[str]]
 MAX_TITLE_ROWS = 30
 MAX_NAME_WORDS = 4
 SAMPLE_COLUMNS = 200
+ENOUGH_VOTES = 2000
 
 
 @dataclass(frozen=True)
@@ -29,20 +30,23 @@ class Layout:
 
 
 def find_layout(file: File, records: list[Record], asked: Reading, like: Reading, delimiter: str = "") -> Layout:
-    """Judge the layout from the first records. Rows are skipped as a title only when a header follows them."""
+    """Judge the layout from the first records. Only comments, and a title that a header follows, are skipped."""
     if not records:
         raise file.error("there are no rows")
     rows = [cells for _, cells in records]
     width = _usual([len(cells) for cells in rows])
     start = 0 if asked.header is False else _header_end(records, expected_names(asked, like), bool(asked.header))
     names = _widened(rows[start - 1], rows[start:]) if start else [""] * width
+    remarks = [f"header on line {records[start - 1][0]}" if start else "no header"]
+    remarks += ["skipped the title above it"] * (start > 1)
+    if not start:
+        start = len(list(takewhile(lambda cells: cells[0].startswith("# ") and len(cells) < width, rows)))
+        remarks += ["skipped the comments at the top"] * bool(start)
     if start == len(rows):
         raise file.error("there are no rows below the header")
 
     decimal = asked.decimal or _decimal_mark(file, records[start:], delimiter)
-    remarks = [f"header on line {records[start - 1][0]}" if start else "no header"]
-    remarks += ["skipped the title above it"] * (start > 1) + ["decimal commas"] * (decimal == ",")
-    return Layout(start, names, decimal, remarks)
+    return Layout(start, names, decimal, remarks + ["decimal commas"] * (decimal == ","))
 
 
 def fitted(file: File, record: Record, width: int) -> list[str]:
@@ -98,6 +102,10 @@ def _is_header(row: list[str], body: list[list[str]], known: set[str]) -> bool:
         return True
     if not columns[0][0] and all(cell == str(i) for i, (cell, _) in enumerate(columns[1:])) and len(columns) > 1:
         return True  # pandas, with its index and no names.
+    corner, index = columns[0]
+    named_after = all(cell and _is_name(cell) and cell not in below for cell, below in columns[1:])
+    if not corner and index and all(map(is_count, index)) and named_after and len(columns) > 1:
+        return True  # R and pandas, which leave their row numbers unnamed.
     if numeric := [(cell, below) for cell, below in columns if is_numeric_column(below)]:
         named = sum(not looks_numeric(cell) and cell.lower() not in MISSING for cell, _ in numeric)
         return 2 * named > len(numeric) or _counts_columns(numeric)
@@ -111,16 +119,20 @@ def _is_header(row: list[str], body: list[list[str]], known: set[str]) -> bool:
 
 
 def _counts_columns(numeric: list[tuple[str, list[str]]]) -> bool:
-    """Whether the cells are 0, 1, 2..., as pandas names unnamed columns, or are years."""
+    """Whether the cells are 0, 1, 2..., as pandas names unnamed columns, or are years, or steps such as wavelengths."""
     if not numeric[0][0] or not looks_numeric(numeric[0][0]):
         numeric = numeric[1:]
     if len(numeric) < 2 or not all(is_count(cell) for cell, _ in numeric):
         return False
     first = int(numeric[0][0])
+    rising = all(int(left) < int(right) for (left, _), (right, _) in pairwise(numeric))
+    values = [value for _, below in numeric for value in below]
+    if rising and len(numeric) >= 3 and len(numeric[0][1]) >= 5 and not any(v.lstrip("-").isdigit() for v in values):
+        return True
     if not (first == 0 or 1800 < first < 2200) or any(int(cell) != i for i, (cell, _) in enumerate(numeric, first)):
         return False
     return (first == 0 and len(numeric) >= 8) or not any(
-        is_count(value) and (first == 0 or abs(int(value) - first) < 100) for _, below in numeric for value in below
+        is_count(value) and (first == 0 or abs(int(value) - first) < 100) for value in values
     )
 
 
@@ -129,6 +141,8 @@ def _decimal_mark(file: File, records: list[Record], delimiter: str) -> str:
     votes: Counter[str] = Counter()
     doubtful: tuple[int, str] | None = None
     for line, cells in records:
+        if votes.total() >= ENOUGH_VOTES:
+            break
         for cell in cells[:SAMPLE_COLUMNS]:
             if len(cell) < 40 and ("," in cell or "." in cell):
                 point, comma = cell_number(cell, "."), cell_number(cell, ",")

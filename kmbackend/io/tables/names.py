@@ -5,7 +5,7 @@ import re
 from kmbackend.io.dataset import Reading
 from kmbackend.io.tables.cells import name_key
 
-_ROW_NUMBERS = ("index", "idx", "row", "rownames", "unnamed: 0", "__index_level_0__", "#")
+_ROW_NUMBERS = ("index", "idx", "row", "rownames", "unnamed: 0", "unnamed: 0.1", "level_0", "__index_level_0__", "#")
 ID_NAMES = ("id", "ids", "uuid", "guid", "word", "token", "name", *_ROW_NUMBERS)
 CLASS_NAMES = ("label", "labels", "class", "classes", "category", "target", "species", "topic", "truth", "cluster")
 BODY_NAMES = ("text", "body", "content", "message", "document", "sentence", "review")

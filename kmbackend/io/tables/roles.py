@@ -9,18 +9,19 @@ import numpy as np
 
 from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading, class_array
 from kmbackend.io.file import listed, quoted
+from kmbackend.io.numbers import is_count, is_number
 from kmbackend.io.tables.cells import MISSING, cell_text, is_numeric_column, name_key
 from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, TEXT_NAMES, id_rank, is_id_name
-from kmbackend.io.tables.table import SAMPLE_ROWS, Table
+from kmbackend.io.tables.table import SAMPLE_ROWS, Table, list_items
 from kmbackend.io.text import count_words
 
 PROSE_WORDS = 4
 """A column is prose when its cells hold this many words on average."""
 MANY_NUMBERS = 10
 """With this many columns of numbers, a table is about them even if it also holds prose."""
+MAX_DOUBTS = 4
 
 _CODE = re.compile(r"0\d+|\d{16,}")
-_JSON_VECTOR = re.compile(r"\[\s*-?\d[-+\d\s.,eE]*\]")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 
 
@@ -47,7 +48,7 @@ def describe(table: Table, index: int) -> Column:
     column = Column(index, name, "words", unique, repetitive=len(set(cells)) < 0.7 * len(cells))
     if not filled:
         return replace(column, holds="nothing")
-    if _JSON_VECTOR.fullmatch(filled[0]):
+    if _is_printed_vector(filled[0]):
         return replace(column, holds="vectors")
     if is_numeric_column(filled[:50]):
         # 007 and 9007199254740993 are codes: as numbers they would lose digits.
@@ -58,6 +59,14 @@ def describe(table: Table, index: int) -> Column:
         return column
     is_prose = name_key(name) in TEXT_NAMES or count_words(" ".join(filled)) >= PROSE_WORDS * len(filled)
     return replace(column, holds="prose") if is_prose else column
+
+
+def _is_printed_vector(cell: str) -> bool:
+    """Numbers in brackets. Bare ones could be a date or a telephone number, unless they are three or more decimals."""
+    items = list_items(cell)
+    if not items or not is_number(items[0]) or not all(is_number(item) or item == "..." for item in items):
+        return False
+    return cell[0] + cell[-1] in ("[]", "{}") or sum("." in item for item in items) >= 3
 
 
 def find_id(table: Table, columns: list[Column], asked: Reading, like: Reading) -> int | None:
@@ -85,7 +94,6 @@ def keys(table: Table, column: int) -> list[str]:
 def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     """Give each column its part, and say so in the remarks."""
     free = [describe(table, i) for i in range(len(table.names))]
-    empty = {c.index for c in free if c.holds == "nothing" and not c.name}
 
     def take(*indices: int | None) -> None:
         taken = set(indices)
@@ -117,7 +125,7 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     if id_ is not None:
         remarks.append(f"ids from {quoted(table.names[id_])}")
     classes = None if label is None else _classes(table, label, bool(asked.label_column), remarks)
-    if left_out := [table.names[c.index] for c in free if c.index not in empty]:
+    if left_out := [table.names[c.index] for c in free if not _is_padding(table, c)]:
         remarks.append(f"left out {listed(left_out)}")
     if kind == "table" and isinstance(rows, np.ndarray):
         _refuse_totals(table, rows, features)
@@ -141,24 +149,35 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
 
 
 def doubts(rows: np.ndarray, names: Sequence[str] | None) -> list[str]:
-    """Point out digits that do not fit, and a first or last column that is clustered but looks like ids or classes."""
+    """Point out digits that do not fit, and columns that are clustered but look like ids or, at either end, classes."""
     n, width = rows.shape
     names = names or [f"column {i + 1}" for i in range(width)]
     found = ["numbers beyond 2**53 keep only 16 digits"] if max(rows.max(), -rows.min()) >= 2**53 else []
     head = rows[:SAMPLE_ROWS]
     whole = ~(head % 1).any(axis=0)
-    for i in (0, width - 1) if n > 1 and width > 1 else ():
-        distinct = len(np.unique(rows[:: n // 1000 + 1, i]))
-        counts_up = n > 5 and (np.diff(head[:, i]) == 1).all()
-        if whole[i] and (counts_up or (i == 0 and whole.sum() == 1 and len(np.unique(head[:, i])) == len(head))):
+    counts_up = (np.diff(head, axis=0) == 1).all(axis=0) & (n > 5)
+    for i in np.flatnonzero(whole).tolist() if n > 1 and width > 1 else ():
+        suspect = name_key(names[i]).endswith("id") or (i == 0 and whole.sum() == 1)
+        if counts_up[i] or (suspect and len(np.unique(head[:, i])) == len(head)):
             found.append(f"{quoted(names[i])} is clustered but looks like ids (--id-column)")
-        elif whole[i] and 1 < distinct <= min(n // 3, 30):
+        elif i in (0, width - 1) and 1 < len(np.unique(rows[:: n // 1000 + 1, i])) <= min(n // 3, 30):
             found.append(f"{quoted(names[i])} is clustered but looks like classes (--label-column)")
-    return found
+    return found[:MAX_DOUBTS]
 
 
 def _is_id_like(table: Table, column: Column) -> bool:
-    return is_id_name(column.name) or (column.index == 0 and not column.name and any(table.given_names))
+    if name_key(column.name).endswith("id") and not is_id_name(column.name):
+        # "customerid" is told from "paid" or "lipid" by its serial numbers.
+        cells = [cell_text(cell).strip() for cell in table.sample(column.index)]
+        if len(cells) > 5 and all(map(is_count, cells)) and (np.diff(list(map(int, cells))) > 0).all():
+            return True
+    unnamed_first = column.index == 0 and not column.name and any(table.given_names)
+    return is_id_name(column.name) or column.name in table.index or unnamed_first
+
+
+def _is_padding(table: Table, column: Column) -> bool:
+    """Whether a column is only what a delimiter at the end of each line leaves."""
+    return column.holds == "nothing" and not column.name and not any(keys(table, column.index))
 
 
 def _only(columns: list[Column]) -> int | None:

@@ -18,7 +18,8 @@ from kmbackend.io.tables.cells import SWAP_MARKS, cell_number, cell_text, looks_
 SAMPLE_ROWS = 200
 """The rows from which the layout and each column's type are judged."""
 
-_LIST_MARKS = re.compile(r"^\s*\[|,|\]\s*$")
+# Lists as JSON, PostgreSQL and Python print them. In NumPy 2 the items are printed as np.float32(0.5).
+_LIST_MARKS = re.compile(r"^\s*[\[{(]|,|[\]}]\s*$|np\.[a-z]+\d+\(|\)")
 
 
 class Table:
@@ -26,6 +27,8 @@ class Table:
 
     unit = "line"
     decimal = "."
+    index: tuple[str, ...] = ()
+    """The columns that the file itself marks as naming its rows."""
 
     def __init__(self, file: File, names: list[str], columns: Sequence[Any] = (), places: Sequence[int] = ()) -> None:
         self.file = file
@@ -70,9 +73,10 @@ class Table:
         rows: list[np.ndarray] = []
         for row, cell in enumerate(self.cells(column)):
             try:
-                vector = np.asarray(_LIST_MARKS.sub(" ", cell).split() if isinstance(cell, str) else cell, np.float64)
+                vector = np.asarray(list_items(cell) if isinstance(cell, str) else cell, np.float64)
             except (ValueError, TypeError, OverflowError) as error:
-                raise self.error(row, column, f"{quoted(cell_text(cell))} is not a list of numbers") from error
+                cut = "; '...' stands for values that were not saved" * ("..." in (text := cell_text(cell)))
+                raise self.error(row, column, f"{quoted(text)} is not a list of numbers{cut}") from error
             if vector.ndim != 1 or not len(vector) or not np.isfinite(vector).all():
                 raise self.error(row, column, "the vector is missing, or holds something other than finite numbers")
             if rows and len(vector) != len(rows[0]):
@@ -118,7 +122,13 @@ class Table:
                 row, column, f"{quoted(text)} does not fit the decimal mark {self.decimal!r}; see --decimal"
             )
         cause = f"{quoted(text)} is not a finite number" if text.strip() else "the cell is empty"
-        raise self.error(row, column, f"{cause}; mend it, or leave the column out with --columns")
+        header = " give --header if this row names the columns," * (row == 0 and not any(self.given_names))
+        raise self.error(row, column, f"{cause}; mend it,{header} or leave the column out with --columns")
+
+
+def list_items(text: str) -> list[str]:
+    """The items of a printed list."""
+    return _LIST_MARKS.sub(" ", text).split()
 
 
 def _distinct(names: list[str]) -> list[str]:
