@@ -128,7 +128,7 @@ def score(
     from kmbackend.io import read_labels
 
     found = read_labels(predicted, column=cluster_column, encoding=encoding)
-    score(found, read_labels(truth, column=label_column, id_column=id_column, encoding=encoding), json)
+    score(found, read_labels(truth, column=label_column, id_column=id_column, encoding=encoding, truth=True), json)
 
 
 @command(app)

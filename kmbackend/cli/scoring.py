@@ -16,7 +16,7 @@ from kmbackend.report.spreadsheets import unguard_id
 
 def score(predicted: Labels, truth: Labels, as_json: bool) -> None:
     clusters, classes = pair_labels(_with_exact_ids(predicted), _with_exact_ids(truth))
-    note(f"Scoring {wording.count(len(clusters), 'row')} of {predicted.name} against {truth.name}")
+    note(f"Scoring {wording.count(len(clusters), 'row')} of {_origin(predicted)} against {_origin(truth)}")
     if unused := len(truth.values) - len(clusters):
         note(f"Note: rows were joined by id, and {truth.name} has {abs(unused):,} {'more' if unused > 0 else 'fewer'}")
     cells = contingency(classes, _numbers_if_all(clusters))
@@ -27,6 +27,10 @@ def score(predicted: Labels, truth: Labels, as_json: bool) -> None:
     show_contingency(cells)
     say()
     table([["Score", *scores], ["Value", *(wording.score(name, value, 4) for name, value in scores.items())]])
+
+
+def _origin(labels: Labels) -> str:
+    return f"{labels.name} ({labels.column!r})" if labels.column else labels.name
 
 
 def _with_exact_ids(labels: Labels) -> Labels:

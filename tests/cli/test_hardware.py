@@ -18,3 +18,8 @@ def test_cards_are_listed(kmb, monkeypatch):
 
 def test_a_gpu_that_is_not_there_is_an_error_and_no_fallback(kmb, blobs):
     assert kmb.error("fit", "x.npy", "--k", 2, "--device", "cuda:999").startswith("Error: ")
+
+
+def test_the_cores_are_those_that_a_fit_would_use(kmb, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert kmb.json("devices")["devices"][0]["cores"] == 1

@@ -38,3 +38,11 @@ def test_files_of_different_lengths_are_refused_with_both_counts(kmb):
     Path("a").write_text("0\n1\n1\n")
     Path("b").write_text("x\ny\n")
     assert "b has 2 labels, but a has 3" in kmb.error("score", "a", "b")
+
+
+def test_the_truth_gives_its_classes_and_not_its_clusters(kmb):
+    Path("both.csv").write_text("id,label,cluster\n0,a,0\n1,b,0\n2,b,1\n3,b,1\n")
+    assert kmb.json("score", "both.csv", "both.csv")["purity"] == 0.75
+    assert "both.csv ('cluster') against both.csv ('label')" in kmb.run("score", "both.csv", "both.csv").stderr
+    Path("run.csv").write_text("id,cluster,runner_up,class\n0,1,0,a\n1,1,0,b\n2,0,1,b\n3,0,1,b\n")
+    assert kmb.json("score", "both.csv", "run.csv")["ari"] == 1

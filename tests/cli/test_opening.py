@@ -1,0 +1,31 @@
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+from kmbackend.cli.flags import Reading, Running
+from kmbackend.cli.opening import open_resources, read_input
+from kmbackend.errors import DeviceError
+from kmbackend.sources.shards import Shards
+
+
+def test_the_client_of_a_cluster_needs_no_card(monkeypatch):
+    def no_card(*arguments):
+        raise DeviceError("no card")
+
+    monkeypatch.setattr("kmbackend.backends.cuda.open_backend", no_card)
+    monkeypatch.setattr("kmbackend.cli.opening.connect", lambda scheduler, *rest: nullcontext(scheduler))
+    with open_resources(Running(device="gpu", scheduler="cluster")) as reached:
+        assert reached == "cluster"
+    with pytest.raises(DeviceError, match="no card"):
+        open_resources(Running(device="gpu"))
+
+
+def test_memory_bounds_the_reader(tmp_path):
+    np.savez(path := tmp_path / "a.npz", np.ones((30_000, 8)))
+    assert isinstance(read_input([path, path], Reading(), Running()).rows, np.ndarray)
+    assert isinstance(read_input([path, path], Reading(), Running(memory="4MB")).rows, Shards)
+
+
+def test_a_forgotten_file_is_not_taken_for_the_bundled_words(kmb):
+    assert "but no file" in kmb.error("fit", "--k", 4, "--text-column", "body")
