@@ -68,7 +68,8 @@ class Shelf:
         self._copies: Spool | None = None
         taken, mapped = self._settle(budget / 2, limits.mapped)
         taken += self._allow_copies(budget / 2 - taken, mapped if limits.revisited else 0)
-        self.wave = min(0.75 * budget - taken, limits.memory)
+        # A card's trackers take a third more than the host's, and its memory pool loses some to gaps.
+        self.wave = min((0.75 if room is None else 0.65) * budget - taken, limits.memory)
         self.spare = memory / 4
         self._reader = ThreadPoolExecutor(1, "kmbackend-reader")
         self._ahead: dict[int, Future[Matrix]] = {}
