@@ -131,9 +131,24 @@ def _unwritten(shape, dtype=float, device=None):
     return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 0x7F7F7F7F).astype(dtype)
 
 
+def _sum_backwards(array, axis=None, **options):
+    """A card adds in an order of its own, so nothing may count on NumPy's."""
+    return np.sum(np.flip(array, axis).copy(), axis=axis, **options)
+
+
+def _running_sum_in_a_tree(array, axis=0, include_initial=False):
+    """Likewise. Such sums need not even rise steadily."""
+    sums, step = np.moveaxis(array, axis, 0).copy(), 1
+    while step < len(sums):
+        sums[step:], step = sums[step:] + sums[:-step], 2 * step
+    return np.moveaxis(np.insert(sums, 0, 0, axis=0) if include_initial else sums, 0, axis)
+
+
 class Namespace:
     ndarray = DeviceArray
     empty = staticmethod(lifted(_unwritten))
+    sum = staticmethod(lifted(_sum_backwards))
+    cumulative_sum = staticmethod(lifted(_running_sum_in_a_tree))
 
     def __getattr__(self, name):
         if name in NOT_IN_CUPY:

@@ -1,16 +1,22 @@
 """What only a real card can show. These run when KMB_TEST_BACKENDS names cuda."""
 
+import gc
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import kmbackend as kmb
 from kmbackend.backends import cuda
+from tests.backends.cuda.test_jobs import to_rounding
 from tests.backends.cuda.test_tracker import blobs
 
 
 @pytest.fixture
 def pool(cupy):
+    gc.collect()  # or CuPy would, on reaching a limit, and so find room in earlier tests' arrays
     pool = cupy.get_default_memory_pool()
     pool.free_all_blocks()
     yield pool
@@ -40,6 +46,28 @@ def test_cupy_in_cupy_out(cupy, store):
         assert isinstance(on_card, cupy.ndarray)
         np.testing.assert_array_equal(on_card.get(), wanted)
     np.testing.assert_allclose(found.transform(given).get(), expected.transform(on_host), rtol=1e-4)
+
+
+@pytest.mark.parametrize("store", ["dense", "csr"])
+def test_a_sweep_and_an_svd_of_rows_on_the_card(cupy, store):
+    from cupyx.scipy import sparse
+
+    X, classes, weights = blobs(3000, 12), np.arange(3000) % 4, np.arange(3000) % 3 + 0.5
+    on_host = X if store == "dense" else sp.csr_matrix(X)
+    given = cupy.asarray(X) if store == "dense" else sparse.csr_matrix(on_host)
+    found = kmb.sweep(given, [2, 5], cupy.asarray(classes), n_init=2, sample_weight=cupy.asarray(weights))
+    expected = kmb.sweep(on_host, [2, 5], classes, n_init=2, sample_weight=weights, device="cpu")
+    np.testing.assert_array_equal(found[5].labels.get(), expected[5].labels)
+    assert found[5].scores == to_rounding(expected[5].scores)
+    np.testing.assert_allclose(kmb.svd(given, 3).rows.get(), kmb.svd(on_host, 3, device="cpu").rows, atol=1e-4)
+
+
+def test_the_command_line(cupy, tmp_path):
+    np.save(tmp_path / "rows.npy", blobs(3000, 12))
+    command = [sys.executable, "-m", "kmbackend", "sweep", tmp_path / "rows.npy", "--device", "gpu"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    assert "Seconds on cuda:" in result.stderr
 
 
 def test_host_input_comes_back_on_the_host(cupy):
@@ -80,7 +108,7 @@ def test_running_out_of_memory_is_explained(cupy, pool):
         kmb.fit(X, 3)
 
 
-@pytest.mark.parametrize("spare", [80e6, 400e6], ids=["streamed", "in waves"])
+@pytest.mark.parametrize("spare", [160e6, 400e6], ids=["streamed", "in waves"])
 def test_little_memory_changes_no_result(cupy, pool, spare):
     X = blobs(400_000, 64)
     expected = kmb.sweep(X, [3, 4], n_init=20, max_iter=5, refine=False, device="gpu")

@@ -5,6 +5,11 @@ import pytest
 
 import kmbackend as kmb
 from kmbackend.backends.reference import ReferenceBackend
+from tests.backends.cuda.test_tracker import blobs
+
+
+def to_rounding(scores):
+    return {name: value and pytest.approx(value, rel=1e-12) for name, value in scores.items()}
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def test_a_sweep(on_both, X, metric):
         np.testing.assert_array_equal(found[k].centers, expected[k].centers)
         assert (found[k].n_iter, found[k].stop) == (expected[k].n_iter, expected[k].stop)
         assert found[k].objective == pytest.approx(expected[k].objective, rel=1e-12)
-        assert found[k].scores == expected[k].scores
+        assert found[k].scores == to_rounding(expected[k].scores)
 
 
 def test_the_estimator_with_weights_and_an_empty_cluster(on_both, X):
@@ -45,6 +50,23 @@ def test_the_estimator_with_weights_and_an_empty_cluster(on_both, X):
 
     for found, expected in zip(*on_both(outputs), strict=True):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_seeding_and_refining_on_samples(on_both, monkeypatch):
+    """The samples' weights come from sums that a card adds in its own order. No centre may show it."""
+    monkeypatch.setattr("kmbackend.engine.seeding.LEAST_SAMPLE", 64)
+    monkeypatch.setattr("kmbackend.engine.coreset.LEAST_ROWS", 64)
+    X = blobs(1500, 2, count=9)
+    found, expected = on_both(lambda: kmb.KMeans(6, init="random", n_init=1, random_state=0).fit(X))
+    assert found.inertia_ < kmb.KMeans(6, init="random", n_init=1, random_state=0, refine=False).fit(X).inertia_
+    np.testing.assert_array_equal(found.cluster_centers_, expected.cluster_centers_)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_an_svd(on_both, X, metric):
+    found, expected = on_both(lambda: kmb.svd(X, 3, metric))
+    np.testing.assert_allclose(found.components, expected.components, atol=1e-9)
+    np.testing.assert_allclose(found.rows, expected.rows, atol=1e-5)
 
 
 def test_an_unusable_value_is_named(kernels, layout, monkeypatch):

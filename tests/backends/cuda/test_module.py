@@ -19,9 +19,8 @@ thorough = pytest.mark.skipif(not os.environ.get("KMB_TEST_COMPILERS"), reason="
 
 def compile_with_nvrtc(source, options):
     """The PTX and the log. Machine code is made too, if the options name a real architecture."""
-    (path,) = (
-        path for top in find_spec("nvidia").submodule_search_locations for path in Path(top).rglob("libnvrtc.so.*")
-    )
+    folders = find_spec("nvidia").submodule_search_locations  # PyTorch may have brought a second NVRTC
+    path = max((path for top in folders for path in Path(top).rglob("libnvrtc.so.*")), key=lambda path: path.name)
     for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
         ctypes.CDLL(str(builtins))
     nvrtc, program = ctypes.CDLL(str(path)), ctypes.c_void_p()

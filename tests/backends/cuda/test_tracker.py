@@ -6,6 +6,7 @@ import pytest
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Centres, Geometry, Totals
 from kmbackend.backends.reference import ReferenceBackend
+from tests.backends.cuda.conftest import ON_A_CARD
 from tests.backends.cuda.device_arrays import counters
 from tests.backends.cuda.emulation import emulated_backend
 
@@ -122,6 +123,7 @@ def test_rivals_are_exactly_the_contested_rows(kernels, layout, geometry, ratio)
         np.testing.assert_array_equal(twins.host(found), whole[close])
 
 
+@pytest.mark.skipif(ON_A_CARD, reason="only the emulation counts waits, and a card's machine may have no g++")
 @by_metric
 def test_an_iteration_does_not_wait_for_the_device(layout, geometry):
     twins = Twins(emulated_backend(), layout(blobs(50, 3)), geometry, [2, 3])
