@@ -24,6 +24,7 @@ LONG_CENTRES = 160  # and so are rows that meet more centres than this
 DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 ABREAST_BYTES = 64 << 20  # the largest float64 copy that seeding makes of its sample
 TRIAL_VALUES = 1 << 15  # in an item
+PROBES = 31  # rows that show where most of them lie
 STRIP_BYTES = 64 << 20
 
 
@@ -72,21 +73,33 @@ class CpuDenseRows(CpuRows, DenseRows):
     def _stored(self) -> dict[int, dense.DenseScreen]:
         return {}
 
+    def _middle(self) -> np.ndarray:
+        """The mean, unless a few huge values have pulled it away from most rows, which would blunt the screen."""
+        mean = self.surveyed.mean
+        if self.n < 256 * PROBES:
+            return mean
+        probes = self.take(np.arange(PROBES) * (self.n // PROBES))
+        middle = np.sort(probes, axis=0)[PROBES // 2]
+        spread = np.sort(((probes - middle) ** 2).sum(axis=1))[PROBES // 2]
+        return middle if ((mean - middle) ** 2).sum() > 16 * spread else mean
+
     def encoded(self, mode: int, lasting: bool) -> dense.DenseScreen:
         """The rows as words. They are kept if they will be used again and the budget allows."""
         if mode in self._stored:
             return self._stored[mode]
         n, d, gain = self.n, self.d, screen_gain(self)
         origin = np.zeros(self.struct.buffer)
-        origin[:d] = (self.surveyed.mean * gain).astype(np.float32).astype(np.float64) / gain
+        origin[:d] = self._middle()
+        if self.matrix.dtype == np.float32:  # such rows may be moved in float32
+            origin = (origin * gain).astype(np.float32).astype(np.float64) / gain
         width = (d + 1) // 2 if mode == INT16_DOT else d
         long = mode == INT16_DOT and width >= LONG_WORDS
         stride = -(-width // REGISTER) * REGISTER if long else -(-width // 8) * 8
         rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
         screen = dense.DenseScreen(
-            mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width, stride=stride,
-            long=long, measures=None, raw=False, origin=origin, gain=gain, rounding=rounding + 16 * EPSILON, row_rounding=0,
-            floor=screen_floor(self),
+            mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width,
+            stride=stride, long=long, measures=None, raw=False, origin=origin, gain=gain,
+            rounding=rounding + 16 * EPSILON, row_rounding=0, floor=screen_floor(self),
         )  # fmt: skip
         if mode != INT16_DOT and self.matrix.dtype == np.float32 and self.matrix.flags.aligned:
             error = self.geometry.unit * 4 * EPSILON * gain * (math.sqrt(d) if mode == FLOAT_L1 else 1)
