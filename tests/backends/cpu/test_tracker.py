@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from kmbackend.backends.cpu import CpuBackend, threads
+from kmbackend.backends.cpu.dense import DenseScreening
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Centres, Geometry
 from kmbackend.backends.reference import ReferenceBackend
@@ -144,3 +145,17 @@ def test_quick_float32_distances_keep_five_digits(seed, monkeypatch):
     with np.errstate(over="ignore"):
         expected = (np.sqrt(costs) if geometry.metric == "euclidean" else costs).astype(np.float32)
     np.testing.assert_allclose(CpuBackend(1).load(X, None, geometry).lengths(centres), expected, rtol=1e-5, atol=1e-44)
+
+
+@pytest.mark.parametrize(("dtype", "offset", "fill"), [(np.float32, 0, 1e10), (np.float64, 1e9 + 30, 0)])
+def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, fill, monkeypatch):
+    doubts = []
+    monkeypatch.setattr(DenseScreening, "review", lambda self, scanned, found: doubts.append(found.sum()) or self)
+    X = (blobs(np.random.default_rng(0), 10_000, 30, 1.0) + offset).astype(dtype)
+    X[5] += fill
+    rows = CpuBackend(1).load(X, None, Geometry())
+    centres = Centres.stack(rows.backend, [X[10:20]])
+    tracker = rows.track(centres.offsets, Grid.covering(rows.summary(), None, wide=True))
+    tracker.assign(centres, np.array([True]))
+    np.testing.assert_array_equal(tracker.labels[0], oracle.nearest(oracle.seen(X), centres.values))
+    assert doubts[0] < 0.05 * len(X)
