@@ -158,6 +158,10 @@ class Rows(ABC):
         With `barred`, each row passes over that centre: given the labels, this finds the runners-up.
         """
 
+    def nearest_within(self, centres: Array, limit: float) -> Array | None:
+        """`nearest`, or None if the rows are not `within` the limit. A back end may tell both from one pass."""
+        return self.nearest(centres) if self.within(limit) else None
+
     @abstractmethod
     def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
         """Each row's unweighted cost at the centre that `labels` names, of shape (rows,) or (runs, rows)."""

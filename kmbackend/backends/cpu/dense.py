@@ -15,6 +15,7 @@ from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
 from kmbackend.backends.protocol import Array
 from kmbackend.backends.reference.dense import DenseRows
+from kmbackend.backends.summary import Summary
 
 INT16_COLUMNS = 24  # fewer gain nothing from int16
 INT16_CENTRES = 48  # for a single pass over float32, fewer do not pay for encoding the rows
@@ -39,6 +40,23 @@ class CpuDenseRows(CpuRows, DenseRows):
 
     def shift(self) -> np.ndarray:
         return self.matrix[0] * np.float64(1 if self.scale is None else self.scale[0])
+
+    @cached_property
+    def _probes(self) -> np.ndarray:
+        return self.take(np.arange(PROBES) * (self.n // PROBES))
+
+    @cached_property
+    def outline(self) -> Summary:
+        """A few rows' summary, unless all have been surveyed."""
+        return self.surveyed if "surveyed" in vars(self) or self.n < 256 * PROBES else self._tile_summary(self._probes)
+
+    def nearest_within(self, centres: Array, limit: float) -> Array | None:
+        """A NaN or a huge value leaves its row with no finite bound, so the survey is needed only after that."""
+        if self.n < 256 * PROBES or not 0 < self.outline.column_peaks.max() < limit * 2.0**-130:
+            return super().nearest_within(centres, limit)
+        labels, gaps = self.scan(centres, None, None)
+        sound = gaps.min() > -np.inf and (self.scale is None or not np.isnan(self.scale.sum()))
+        return labels if sound or self.within(limit) else None
 
     def between(self, ids: Array) -> Array:
         return self.tile_of_costs(self.take(ids), None, by_centre=True)
@@ -75,10 +93,10 @@ class CpuDenseRows(CpuRows, DenseRows):
 
     def _middle(self) -> np.ndarray:
         """The mean, unless a few huge values have pulled it away from most rows, which would blunt the screen."""
-        mean = self.surveyed.mean
+        mean = self.outline.mean
         if self.n < 256 * PROBES:
             return mean
-        probes = self.take(np.arange(PROBES) * (self.n // PROBES))
+        probes = self._probes
         middle = np.sort(probes, axis=0)[PROBES // 2]
         spread = np.sort(((probes - middle) ** 2).sum(axis=1))[PROBES // 2]
         return middle if ((mean - middle) ** 2).sum() > 16 * spread else mean

@@ -97,6 +97,11 @@ class CpuRows(ReferenceRows):
         scatter = max(float(totals[0] - n * (step * step).sum()), 0.0)
         return Summary(n, shift[:d] + step, scatter, peaks, float(records[:, 1].min()), int(totals[2]))
 
+    @cached_property
+    def outline(self) -> Summary:
+        """What a screen takes its origin and gain from. Any would be right; a true one keeps it sharp."""
+        return self.surveyed
+
     def summary(self) -> Summary:
         return self.surveyed
 
@@ -123,9 +128,12 @@ class CpuRows(ReferenceRows):
         count = self.n if ids is None else len(ids)
         if count * (len(centres) / 4 + 2) * self.row_ns < TINY_NS or count <= 2:
             return super().nearest(centres, ids, barred)
+        return self.scan(centres, as_ids(ids), barred)[0]
+
+    def scan(self, centres: Array, ids: np.ndarray | None, barred: Array | None) -> tuple[np.ndarray, np.ndarray]:
         scanner = Scanner(self, self.screening(np.array([0, len(centres)]), lasting=False))
         scanner.screening.pack(np.ascontiguousarray(centres, np.float64), np.arange(len(centres), dtype=np.int32))
-        return scanner.once(0, as_ids(ids), barred)
+        return scanner.once(0, ids, barred)
 
     def lengths(self, centres: Array) -> Array | None:
         k = len(centres)

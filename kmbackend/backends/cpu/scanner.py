@@ -21,8 +21,8 @@ TILE_NS = 20e6
 
 
 def screen_gain(rows: "CpuRows") -> float:
-    """A power of two that brings every value to at most 1."""
-    return 2.0 ** min(-math.frexp(rows.surveyed.column_peaks.max())[1], 100)
+    """A power of two that brings the values to at most about 1."""
+    return 2.0 ** min(-math.frexp(rows.outline.column_peaks.max())[1], 100)
 
 
 def screen_floor(rows: "CpuRows") -> float:
@@ -102,8 +102,8 @@ class Scanner:
         args = self.rows.struct, screening.screen, screening.centres, screening.packed, plan, state
         self.rows.backend.threads.run(assign.assign, items, nanoseconds, *args)
 
-    def once(self, run: int, ids: np.ndarray | None, barred: np.ndarray | None) -> np.ndarray:
-        """One run's nearest centres, by stacked index, with no bounds used or kept."""
+    def once(self, run: int, ids: np.ndarray | None, barred: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """One run's nearest centres, by stacked index, with no bounds used; and each row's `gap`."""
         state = self.state(1, ids, None if barred is None else np.ascontiguousarray(barred, np.int32))
         action = np.zeros(len(self.ks), np.int32)
         action[run] = FRESH
@@ -111,4 +111,4 @@ class Scanner:
         # A stride of 0 lets this run, whichever it is, use the state's only part.
         alone = state.replace(stride=0)
         self.run(self.plan.replace(**idle), alone, state.count * self.row_ns(self.ks[run]))
-        return state.labels[0, : state.count]
+        return state.labels[0, : state.count], state.gap[0, : state.count]

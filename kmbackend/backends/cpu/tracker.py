@@ -27,14 +27,14 @@ class CpuTracker(UpdatingTracker, BlockTracker):
     def __init__(self, rows: "CpuRows", offsets: np.ndarray, grid: Grid):
         super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
         runs, clusters = len(offsets) - 1, int(offsets[-1])
-        self.rows = rows
+        self.rows, summary = rows, rows.surveyed
         self.totals = MarkedTotals(grid, self.totals.sums, self.totals.mass, np.zeros(clusters, np.uint8))
         self._scanner = Scanner(rows, rows.screening(offsets, lasting=True))
         self._state = self._scanner.state(runs)
         self.labels = self._state.labels[:, : rows.n]
         self._run_of = np.repeat(np.arange(runs), self._scanner.ks)
         self._sums = describe(self.totals, self.totals.sums, self.totals.mass)
-        spread = math.sqrt(rows.surveyed.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
+        spread = math.sqrt(summary.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
         screening = self._scanner.screening
         self._history = plan.History(
             seen=np.full(clusters, np.nan),
@@ -113,6 +113,6 @@ class CpuTracker(UpdatingTracker, BlockTracker):
         self.assign(centres, np.arange(len(self.offsets) - 1) == run)  # only packs the centres, if the screen is new
         ids = self.contested(run, ratio)
         own = self.labels[run, ids]
-        rival = self._scanner.once(run, ids, own)
+        rival, _ = self._scanner.once(run, ids, own)
         costs = self.rows.stack_costs(self._scanner.screening.centres, np.stack([own, rival]), ids)
         return ids, rival - np.int32(self.offsets[run]), costs[0], costs[1]

@@ -152,7 +152,7 @@ def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int
             best, second, count = min(cost, best), min(max(cost, best), second), count + 1
     screened = max(0.0, rest + np.float64(lanes[BASE + lane]) - lanes[SLACK + lane])
     screened = (screened if rows.metric == MANHATTAN else np.sqrt(screened)) * (1 - MARGIN)
-    lanes[NEAR + lane] = _distance(rows, screen, best, np.int64(1))
+    lanes[NEAR + lane] = _distance(rows, screen, best, np.int64(1)) if best < np.inf else np.inf
     lanes[OTHERS + lane] = min(screened, _distance(rows, screen, second, np.int64(-1)))
     return count
 
