@@ -40,7 +40,10 @@ def predict(X: Any, centres: Any, options: Options) -> Any:
     if is_dask(X):
         return _lazily(predict, X, centres, options, lambda dtype, k: np.empty(0, np.int32))
     with _open(X, centres, options) as (source, narrow):
-        return source.give_back(joined(source.checked_map(_labels, narrow))[0])
+        blocks = source.map(_labels, narrow)
+        if any(labels is None for labels in blocks):
+            source.check()
+        return source.give_back(joined([(labels,) for labels in blocks])[0])
 
 
 def transform(X: Any, centres: Any, options: Options) -> Any:
@@ -135,8 +138,10 @@ def _as_distance(xp: Any, costs: Array, metric: str) -> Array:
     return 1.0 - costs if metric == "cosine-similarity" else costs
 
 
-def _labels(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, ...]:
-    return (rows.backend.to_host(rows.nearest(centres)),)
+def _labels(rows: Rows, centres: np.ndarray) -> Any:
+    with np.errstate(all="ignore"):
+        labels = rows.nearest_within(centres, LARGEST)
+    return None if labels is None else rows.backend.to_host(labels)
 
 
 def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> tuple[np.ndarray, ...]:

@@ -159,3 +159,24 @@ def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, 
     tracker.assign(centres, np.array([True]))
     np.testing.assert_array_equal(tracker.labels[0], oracle.nearest(oracle.seen(X), centres.values))
     assert doubts[0] < 0.05 * len(X)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e141, 1e30, 0.0])
+@pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)
+@pytest.mark.parametrize(("dtype", "k"), [(np.float32, 1), (np.float32, 60), (np.float64, 5)])
+def test_one_pass_both_labels_rows_and_notices_a_bad_value(dtype, k, geometry, value):
+    X = blobs(np.random.default_rng(0), 9000, 25, 1.0)
+    centres = oracle.seen(X[:k], geometry.metric)
+    for row in (0, 4321):  # one that is probed, and one that is not
+        with np.errstate(all="ignore"):
+            changed = X.copy()
+            changed[row, 3] = value
+            rows, reference = (
+                backend.load(changed.astype(dtype), None, geometry) for backend in (CpuBackend(1), ReferenceBackend())
+            )
+            found = rows.nearest_within(centres, 1e140)
+        if reference.within(1e140) or (found is not None and geometry.unit and dtype == np.float64 and value == 1e141):
+            ids = np.r_[:50, 4300:4350]
+            np.testing.assert_array_equal(found[ids], reference.nearest(centres, ids))
+        else:
+            assert found is None
