@@ -171,7 +171,7 @@ def move_row(
 
 @inner
 def survey_rows(rows: Dense, first: int, stop: int, buffer: Doubles, shift: Doubles, out: Doubles) -> None:
-    """See `survey.survey`."""
+    """See `exact.survey`."""
     sums, peaks = at(out, FACTS), at(out, FACTS + rows.buffer)
     squares, least, empty = full(0, np.float64, 8), np.inf, 0
     for i in range(first, stop):
@@ -273,7 +273,7 @@ def _starts(screen: DenseScreen, panel: Floats) -> Longs:
 
 @inner
 def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, panel: Floats, lanes: Floats) -> None:
-    """Lay the rows `ids[:LANES]` side by side in `panel`, and find their terms. `ids` goes on with the next panel's rows."""
+    """Lay the rows `ids[:LANES]` side by side, and find their terms. `ids` goes on with the next panel's rows."""
     spare, starts = at(panel, screen.stride * LANES), _starts(screen, panel)
     for lane in range(LANES):
         i = np.int64(ids[lane])

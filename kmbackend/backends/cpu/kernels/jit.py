@@ -14,8 +14,10 @@ from numba.core.caching import FunctionCache
 
 _OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER: Any = _OPTIONS | {"no_cpython_wrapper": True}
-# Numba's cache notices edits to a kernel's own file only, so each kernel's name carries a digest of them all.
-_DIGEST = hashlib.sha256(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()
+# Numba's cache notices edits to a kernel's own file only, so each kernel's name carries a digest of all their
+# sources, and of the reference's, whose constants they use.
+_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[2].glob("reference/*.py")])
+_DIGEST = hashlib.sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest()
 
 
 class _Cache(FunctionCache):

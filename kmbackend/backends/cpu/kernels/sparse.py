@@ -172,7 +172,7 @@ def move_row(
 
 @inner
 def survey_rows(rows: Sparse, first: int, stop: int, buffer: Doubles, shift: Doubles, out: Doubles) -> None:
-    """See `survey.survey`. The shift is zero."""
+    """See `exact.survey`. The shift is zero."""
     sums, peaks = at(out, FACTS), at(out, FACTS + rows.buffer)
     squares, least, empty = 0.0, np.inf, 0
     for i in range(first, stop):
