@@ -139,7 +139,9 @@ def draw(results: list[dict], path: str) -> None:
     bars = axes.barh([found["row"] for found in results], ratios, color="#2b6cb0")
     axes.bar_label(bars, [f"{found['ratio']:.1f}x {found['peer']['name']}" for found in results], padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlabel="times faster than the fastest peer", xlim=(0, 1.3 * max(ratios)), ylim=(len(results) - 0.4, -0.6))
+    axes.set(xlabel="times faster than the fastest peer", xscale="log", ylim=(len(results) - 0.4, -0.6))
+    axes.set_xlim(min(ratios) / 2, 8 * max(ratios))
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
