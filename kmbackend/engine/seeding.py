@@ -9,10 +9,12 @@ from kmbackend.backends.protocol import Array
 from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.engine.pool import Pool, draw_pool
 from kmbackend.engine.randomness import stream
+from kmbackend.engine.rounds import further_rows
 from kmbackend.sources import Source
 
 LEAST_SAMPLE = 4096
-ROWS_PER_CLUSTER = 8
+ROWS_PER_CLUSTER = 8, 32  # the more for long rows, which say less about their neighbours
+ONE_BY_ONE = 16  # centres; any more are chosen in rounds
 TIE = 1e-10  # totals this close count as equal, so that rounding never picks the winner
 TRIAL_COSTS = 1 << 22  # held at once
 
@@ -25,7 +27,8 @@ class Seeder:
         self._pool = lru_cache(maxsize=2)(partial(draw_pool, source, seed))
 
     def starts(self, k: int, restarts: list[int]) -> list[Array]:
-        size = max(LEAST_SAMPLE, ROWS_PER_CLUSTER * k)
+        fewest, most = ROWS_PER_CLUSTER
+        size = max(LEAST_SAMPLE, min(max(self.source.d // 16, fewest), most) * k)
         pool = self._pool(size if 2 * size <= self.source.n else self.source.n)
         choose = random_rows if self.method == "random" else greedy_rows
         starts = []
@@ -50,14 +53,14 @@ def random_rows(pool: Pool, k: int, rngs: list[np.random.Generator]) -> Array:
 def greedy_rows(pool: Pool, k: int, rngs: list[np.random.Generator]) -> Array:
     """Greedy k-means++ for several runs at once: draw a few rows by cost, and keep the one that saves most."""
     rows, xp, runs, tries = pool.rows, pool.rows.xp, len(rngs), trials(k)
-    draws = rows.backend.asarray(np.stack([rng.random((k, tries)) for rng in rngs]) * (1 - 2.0**-52))
+    draws = rows.backend.asarray(np.stack([rng.random((min(k, ONE_BY_ONE), tries)) for rng in rngs]) * (1 - 2.0**-52))
     each = xp.arange(runs, device=rows.backend.device)
     first = _draw(xp, xp.broadcast_to(pool.weights, (runs, rows.n)), draws[:, 0, :1])
     if k == 1:
         return first
     chosen = [first[:, 0]]
     closest = rows.trials(first, pool.weights, rows.backend.zeros((runs, rows.n)) + xp.inf)[0][:, 0, :]
-    for step in range(1, k):
+    for step in range(1, draws.shape[1]):
         candidates = _draw(xp, closest, draws[:, step, :])
         # Where no cost is left there are no more distinct rows, and Lloyd's loop will say so.
         candidates = xp.where(candidates < rows.n, candidates, first)
@@ -67,7 +70,11 @@ def greedy_rows(pool: Pool, k: int, rngs: list[np.random.Generator]) -> Array:
         best = xp.argmax(xp.astype(left <= xp.min(left, axis=1, keepdims=True) * (1 + TIE), xp.int8), axis=1)
         chosen.append(candidates[each, best])
         closest = xp.take(xp.reshape(costs, (-1, rows.n)), each * tries + best, axis=0)
-    return xp.stack(chosen, axis=1)
+    ids, host = xp.stack(chosen, axis=1), rows.backend.to_host
+    if k <= ONE_BY_ONE:
+        return ids
+    begun = zip(host(ids), host(closest), rngs, strict=True)
+    return rows.backend.asarray(np.stack([further_rows(pool, few, left, k, tries, rng) for few, left, rng in begun]))
 
 
 def _draw(xp: Array, chances: Array, uniform: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import dense, medians, trials
+from kmbackend.backends.cpu.kernels import dense, medians, nearer, trials
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
 from kmbackend.backends.cpu.kernels.structs import aligned
@@ -25,6 +25,7 @@ LONG_CENTRES = 160  # and so are rows that meet more centres than this
 DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 ABREAST_BYTES = 64 << 20  # the largest float64 copy that seeding makes of its sample
 TRIAL_VALUES = 1 << 15  # in an item
+NEARER_PAIRS = 16  # for each row; a pass that finds more is made again
 PROBES = 31  # rows that show where most of them lie
 STRIP_BYTES = 64 << 20
 
@@ -76,6 +77,29 @@ class CpuDenseRows(CpuRows, DenseRows):
         )  # fmt: skip
         self.backend.threads.run(trials.trials, len(sums), costs.size * (0.3 + 0.04 * self.d), self.struct, task)
         return costs, sums.sum(axis=0)
+
+    def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        k, count = len(ids), np.zeros(1, np.int64)
+        screening, every = self.screening(np.array([0, k]), lasting=True), np.arange(k, dtype=np.int32)
+        screening.pack(self.take(ids), every)
+        args = self.struct, screening.screen, screening.centres, screening.packed
+        room, time = min(k, NEARER_PAIRS) * self.n, self.n * (4 + k * screening.pair_ns)
+        while True:
+            places, costs = np.empty(room, np.int64), np.empty(room)
+            task = nearer.Pairs(
+                every=every,
+                panel=screening.panel,
+                ceilings=ceilings,
+                room=room,
+                count=count,
+                places=places,
+                costs=costs,
+            )
+            self.backend.threads.run(nearer.nearer, -(-self.n // nearer.ROWS), time, *args, task)
+            if count[0] <= room:
+                order = np.argsort(places[: count[0]])
+                return places[order], costs[order]
+            room, count[0] = int(count[0]), 0
 
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         if self.geometry.metric == "manhattan":

@@ -10,9 +10,12 @@ For cosine the cost is doubled, which makes it a squared distance. Whatever over
 which no test below passes, so that the row is settled exactly.
 """
 
+from typing import Any
+
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import inner
+from kmbackend.backends.cpu.kernels.jit import inline, inner
+from kmbackend.backends.cpu.kernels.simd import fused, load
 from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, Struct
 from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import MANHATTAN
@@ -47,3 +50,10 @@ def set_terms(terms: Floats, metric: int, factor: float, bias: float, doubt: flo
     terms[BIAS], terms[SIZE], terms[PAD] = bias - MARGIN * doubt, size, 2 * MARGIN * doubt
     if not size < WILD:
         terms[FACTOR], terms[BIAS], terms[SIZE], terms[PAD] = 0.0, -np.inf, 0.0, np.inf
+
+
+@inline
+def low_scores(sums: Floats, lanes: Floats, terms: Floats) -> Any:
+    """`low` for a panel and one centre."""
+    doubt = fused(load(lanes, ROW_ERROR, LANES), -terms[SIZE], terms[BIAS])
+    return fused(load(sums, 0, LANES) * load(lanes, ROW_FACTOR, LANES), terms[FACTOR], doubt)

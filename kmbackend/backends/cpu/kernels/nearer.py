@@ -1,0 +1,68 @@
+"""The pairs of a dense row and a candidate centre that cost less than the row's ceiling."""
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.dense import Dense, DenseScreen, open_panel, read_row, row_cost, score_slab
+from kmbackend.backends.cpu.kernels.jit import kernel
+from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
+from kmbackend.backends.cpu.kernels.screen import BASE, MARGIN, SLAB, SLACK, Packed, low_scores
+from kmbackend.backends.cpu.kernels.simd import bits, load, lowest_bit
+from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, release
+from kmbackend.backends.cpu.kernels.tiles import LANES
+from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
+
+ROWS = 16 * LANES  # in an item
+
+
+class Pairs(Struct):
+    """See `Rows.nearer`. They come in any order; those past `room` are only counted."""
+
+    every: Ints  # 0, 1, 2, ...
+    panel: int  # floats of working memory that `open_panel` and `score_slab` need
+    ceilings: Doubles
+    room: int
+    count: Longs
+    places: Longs
+    costs: Doubles
+
+
+@kernel
+def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packed: Packed, task: Pairs) -> None:
+    ids, panel, lanes = allocate(2 * LANES, np.int32), allocate(task.panel, np.float32), allocate(5 * LANES, np.float32)
+    sums, limits, buffers = allocate(SLAB * LANES, np.float32), at(lanes, 4 * LANES), zeros(LANES * rows.buffer)
+    places, costs, k = allocate(SLAB * LANES, np.int64), allocate(SLAB * LANES, np.float64), centres.count
+    unit = screen.gain * (1 + 4 * MARGIN)
+    unit *= 1.0 if rows.metric == MANHATTAN else screen.gain * (2 if rows.metric == COSINE else 1)
+    for item in claimed(queue.span):
+        for start in range(item * ROWS, min((item + 1) * ROWS, rows.n), LANES):
+            for lane in range(2 * LANES):
+                ids[lane] = min(start + lane, rows.n - 1)
+            for lane in range(LANES):
+                limits[lane] = task.ceilings[ids[lane]] * unit
+            open_panel(rows, screen, ids, buffers, panel, lanes)
+            present, read = (1 << min(LANES, rows.n - start)) - 1, 0
+            for first in range(0, k, SLAB):
+                size, found = min(SLAB, k - first), 0
+                score_slab(rows, screen, ids, panel, packed, np.int64(0), k, first, at(task.every, first), size, sums)
+                for j in range(first, first + size):
+                    least = low_scores(at(sums, (j - first) * LANES), lanes, at(packed.terms, 4 * j))
+                    least = least + load(lanes, BASE, LANES) - load(lanes, SLACK, LANES)
+                    possible = present & ~(bits(load(limits, 0, LANES) <= least) & bits(least < np.inf))
+                    while possible:
+                        lane, possible = lowest_bit(possible), possible & (possible - 1)
+                        i, buffer = start + lane, at(buffers, lane * rows.buffer)
+                        if not read >> lane & 1:
+                            read_row(rows, i, buffer)
+                            read |= 1 << lane
+                        places[found], costs[found] = j * rows.n + i, row_cost(rows, i, buffer, centres, j)
+                        found += costs[found] < task.ceilings[i]
+                slot = fetch_add(task.count, found) if found else 0
+                for pair in range(min(found, task.room - slot)):
+                    task.places[slot + pair], task.costs[slot + pair] = places[pair], costs[pair]
+    release(ids)
+    release(panel)
+    release(lanes)
+    release(sums)
+    release(buffers)
+    release(places)
+    release(costs)
