@@ -22,6 +22,7 @@ from kmbackend.backends.summary import Summary
 
 Array: TypeAlias = Any  # of the back end's array library
 Matrix: TypeAlias = Any  # a C-ordered 2-D array, or CSR with sorted, distinct indices and floating-point values
+Step: TypeAlias = tuple[int, Array, Array]
 T = TypeVar("T")
 
 
@@ -264,6 +265,16 @@ class Tracker(ABC):
     @abstractmethod
     def update(self, centres: Centres, live: Array) -> Array:
         """Move the live runs' centres to their clusters' means or medians; return each run's squared shift."""
+
+    def step(self, centres: Centres, live: Array, ending: Array, most: int, least_shift: float) -> Step:
+        """Assign the live runs, and update those that are neither starved nor `ending`.
+
+        A tracker may go on, for up to `most` iterations in all, while every live run's shift is above `least_shift`.
+        Return their number, and from the last one, which live runs were starved and each run's shift.
+        """
+        self.assign(centres, live)
+        starved = live & self.starved()
+        return 1, starved, self.update(centres, live & ~(starved | ending))
 
     @abstractmethod
     def place(self, centres: Centres, first: int, values: Array) -> Array:

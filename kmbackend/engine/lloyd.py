@@ -55,18 +55,18 @@ class Wave:
         xp, host, tracker, centres = self.backend.xp, self.backend.to_host, self.tracker, self.centres
         least_shift = tol * self.source.summary.scatter / self.source.n / self.source.n_features
         n_iter, stop = self.backend.zeros(self.size, xp.int64), self.backend.zeros(self.size, xp.int64)
-        live = stop == 0
+        live, passes = stop == 0, 0
         stop += int(Stop.RUNNING if max_iter else Stop.MAX_ITER)
         while remaining := int(xp.count_nonzero(live)):
             if report:
                 report(self.size - remaining)
             for _ in range(min(tracker.stride, max_iter + 1)):
-                tracker.assign(centres, live)
-                starved = live & tracker.starved()
-                # A run that was told to stop has now had its last assignment.
-                moving = live & ~starved & (stop == 0)
-                shift = tracker.update(centres, moving)
+                ending = stop != 0  # a run that was told to stop gets one last assignment
+                count, starved, shift = tracker.step(centres, live, ending, max(max_iter - passes, 1), least_shift)
+                moving, passes = live & ~(starved | ending), passes + count
                 n_iter += xp.astype(moving, xp.int64)
+                if count > 1:
+                    n_iter += xp.astype(live, xp.int64) * (count - 1)
                 stop = xp.where(moving & (n_iter >= max_iter), int(Stop.MAX_ITER), stop)
                 stop = xp.where(moving & (shift <= least_shift), int(Stop.TOL), stop)
                 stop = xp.where(moving & (shift == 0), int(Stop.STABLE), stop)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.kernels import dense, medians, nearer, trials
+from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
 from kmbackend.backends.cpu.kernels.structs import aligned
@@ -81,7 +82,7 @@ class CpuDenseRows(CpuRows, DenseRows):
     def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         k, count = len(ids), np.zeros(1, np.int64)
         screening, every = self.screening(np.array([0, k]), lasting=True), np.arange(k, dtype=np.int32)
-        screening.pack(self.take(ids), every)
+        screening.pack(self.take(ids))
         args = self.struct, screening.screen, screening.centres, screening.packed
         room, time = min(k, NEARER_PAIRS) * self.n, self.n * (4 + k * screening.pair_ns)
         while True:
@@ -174,6 +175,7 @@ class CpuDenseRows(CpuRows, DenseRows):
 
 
 class DenseScreening(Screening):
+    rows: CpuDenseRows
     screen: dense.DenseScreen
     partial = small_centres = True
 
@@ -188,24 +190,16 @@ class DenseScreening(Screening):
         self.packed = Packed(words=words, starts=None, terms=terms)
         self.panel = (2 * max(rows.struct.buffer, self.screen.stride) + 4) * LANES
         self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
-        self.row_rounding, self._on_trial = self.screen.row_rounding, on_trial
-        self._strikes = self._scanned = 0
+        self.row_rounding, self.pack_ns = self.screen.row_rounding, 4 * rows.row_ns
+        self.patience = INT16_PASSES * rows.n if on_trial else math.inf
+        self.doubt_cost = DOUBT_COST if self.screen.mode == INT16_DOT else 0
 
-    def pack(self, values: np.ndarray, stale: np.ndarray) -> None:
-        rows = self.rows
-        if getattr(self, "centres", None) is None or self.centres.values is not values:
-            self.centres = rows.stack(values)
-        args = rows.struct, self.screen, self.centres, self.packed, Chosen(items=stale)
-        rows.backend.threads.run(dense.pack_centres, len(stale), len(stale) * 4 * rows.row_ns, *args)
+    def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[None, Job]:
+        self.centres = self.rows.stack(values)
+        return None, Job(
+            dense.pack_centres, self.rows.struct, self.screen, self.centres, self.packed, Chosen(items=stale)
+        )
 
-    def review(self, scanned: np.ndarray, doubts: np.ndarray) -> Screening:
+    def successor(self) -> Screening:
         """Go to int16 once the bounds prove weak; leave it if tight, distant clusters need more digits than it has."""
-        self._scanned += int(scanned.sum())
-        if self._on_trial and self._scanned > INT16_PASSES * self.rows.n:
-            return DenseScreening(self.rows, self.offsets, INT16_DOT, lasting=True)
-        if self.screen.mode != INT16_DOT:
-            return self
-        pairs = (scanned * (self.offsets[1:] - self.offsets[:-1] + 4)).sum()
-        costly = DOUBT_COST * doubts.sum() > max(pairs, self.rows.n)
-        self._strikes = self._strikes + 1 if costly else 0
-        return DenseScreening(self.rows, self.offsets, FLOAT_DOT, lasting=True) if self._strikes >= 2 else self
+        return DenseScreening(self.rows, self.offsets, FLOAT_DOT if self.doubt_cost else INT16_DOT, lasting=True)

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import exact, lengths, medians
+from kmbackend.backends.cpu.kernels import exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
+from kmbackend.backends.cpu.kernels.plan import MOVES
 from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.vectors import FACTS, METRICS, Stack
 from kmbackend.backends.cpu.scanner import Scanner, Screening
-from kmbackend.backends.cpu.sums import move_rows
+from kmbackend.backends.cpu.sums import describe
 from kmbackend.backends.cpu.tracker import CpuTracker
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Array, BlockTracker, Totals
@@ -69,6 +70,11 @@ class CpuRows(ReferenceRows):
     def row_ns(self) -> float:
         """The time for one float64 pass over a row."""
         return 5 + self.width * self.value_ns
+
+    @property
+    def move_ns(self) -> float:
+        """The time to move a row between clusters."""
+        return 2 * self.row_ns
 
     @cached_property
     def scale(self) -> Array | None:
@@ -132,7 +138,7 @@ class CpuRows(ReferenceRows):
 
     def scan(self, centres: Array, ids: np.ndarray | None, barred: Array | None) -> tuple[np.ndarray, np.ndarray]:
         scanner = Scanner(self, self.screening(np.array([0, len(centres)]), lasting=False))
-        scanner.screening.pack(np.ascontiguousarray(centres, np.float64), np.arange(len(centres), dtype=np.int32))
+        scanner.screening.pack(centres)
         return scanner.once(0, ids, barred)
 
     def lengths(self, centres: Array) -> Array | None:
@@ -140,7 +146,7 @@ class CpuRows(ReferenceRows):
         if self.n * k * self.row_ns < 20 * TINY_NS:
             return None
         screening, every = self.screening(np.array([0, k]), lasting=False, floats=True), np.arange(k, dtype=np.int32)
-        screening.pack(np.ascontiguousarray(centres, np.float64), every)
+        screening.pack(centres)
         least = max(2.0**-30, screening.row_rounding * 2**17) ** (1 if self.geometry.metric == "manhattan" else 2)
         out = np.empty((self.n, k), np.float32)
         task = lengths.Lengths(every=every, panel=screening.panel, least=least, out=out)
@@ -167,8 +173,13 @@ class CpuRows(ReferenceRows):
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
         to, out_of = (None if labels is None else np.ascontiguousarray(labels, np.int32) for labels in (to, out_of))
-        offsets = np.array([0, len(totals.mass)])
-        move_rows(self, totals, offsets, np.array([len(to)]), to, out_of, None, as_ids(ids), len(to))
+        count, tallies, threads = len(to), np.zeros(8, np.int64), self.backend.threads
+        tallies[MOVES], time = count, count * self.move_ns
+        task = moves.Moves(
+            ids=as_ids(ids), count=count, width=self.width, runs=1, offsets=np.array([0, len(totals.mass)], np.int64),
+            tallies=tallies, stride=count, to=to, out_of=out_of, moved=None,
+        )  # fmt: skip
+        threads.run(moves.accumulate, threads.worth(time), time, self.struct, task, describe(totals))
 
     def cluster_medians(self, labels: np.ndarray, first: int, clusters: np.ndarray, out: np.ndarray) -> None:
         """Overwrite `out[j]` with the median of the rows labelled `first + j`, for the listed j that have any."""

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.cpu.kernels import assign
+from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.layouts import AnyScreen
+from kmbackend.backends.cpu.kernels.loop import ROW_NS, SPARE_PAIRS
 from kmbackend.backends.cpu.kernels.plan import FRESH, Plan
 from kmbackend.backends.cpu.kernels.screen import FLOOR, Packed
 from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.vectors import Stack
+from kmbackend.backends.protocol import Array
 
 if TYPE_CHECKING:
     from kmbackend.backends.cpu.rows import CpuRows
@@ -33,6 +36,7 @@ def screen_floor(rows: "CpuRows") -> float:
 class Screening(ABC):
     """Rows and the centres of some runs, in the form that is screened."""
 
+    rows: "CpuRows"
     offsets: np.ndarray
     screen: AnyScreen
     packed: Packed
@@ -43,13 +47,24 @@ class Screening(ABC):
     pair_ns: float  # the time to score a row against a centre
     small_centres: bool  # whether all runs' centres fit the cache beside a tile of rows
     partial: bool  # whether it can score just some of a run's centres
+    pack_items = 1  # for each centre
+    pack_ns: float
+    # A lasting screen gives way to its successor after so many rows, or if close calls cost too many pairs each.
+    patience, doubt_cost = math.inf, 0
 
     @abstractmethod
-    def pack(self, values: np.ndarray, stale: np.ndarray) -> None:
-        """Take in these centres, of which those listed have changed."""
+    def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[Job | None, Job]:
+        """Take in these centres. The jobs measure, if need be, and then pack the first so many of `stale`."""
 
-    def review(self, scanned: np.ndarray, doubts: np.ndarray) -> "Screening":
-        """The screening for the next pass, given each run's tallies of the last."""
+    def pack(self, values: Array) -> None:
+        """Take in and pack these centres."""
+        k, threads = len(values), self.rows.backend.threads
+        measure, pack = self.packing(np.ascontiguousarray(values, np.float64), np.arange(k, dtype=np.int32))
+        if measure:
+            threads.share(measure, k, k * self.pack_ns)
+        threads.share(pack, k * self.pack_items, k * self.pack_ns)
+
+    def successor(self) -> "Screening":
         return self
 
 
@@ -73,7 +88,7 @@ class Scanner:
         )
 
     def row_ns(self, k: float) -> float:
-        return 4 + (k + 4) * self.screening.pair_ns
+        return ROW_NS + (k + SPARE_PAIRS) * self.screening.pair_ns
 
     def state(self, runs: int, ids: np.ndarray | None = None, barred: np.ndarray | None = None) -> assign.State:
         count = self.rows.n if ids is None else len(ids)
@@ -97,10 +112,11 @@ class Scanner:
             gap=aligned(shape, np.float32),
         )
 
-    def run(self, plan: Plan, state: assign.State, nanoseconds: float) -> None:
+    def job(self, plan: Plan, state: assign.State) -> tuple[Job, int]:
+        """A pass, and its number of items."""
         screening, items = self.screening, -(-state.count // state.tile) * -(-plan.runs // plan.together)
         args = self.rows.struct, screening.screen, screening.centres, screening.packed, plan, state
-        self.rows.backend.threads.run(assign.assign, items, nanoseconds, *args)
+        return Job(assign.assign, *args), items
 
     def once(self, run: int, ids: np.ndarray | None, barred: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """One run's nearest centres, by stacked index, with no bounds used; and each row's `gap`."""
@@ -110,5 +126,6 @@ class Scanner:
         idle = {"action": action, "fast_count": np.zeros_like(action), "tallies": np.zeros_like(self.plan.tallies)}
         # A stride of 0 lets this run, whichever it is, use the state's only part.
         alone = state.replace(stride=0)
-        self.run(self.plan.replace(**idle), alone, state.count * self.row_ns(self.ks[run]))
+        job, items = self.job(self.plan.replace(**idle), alone)
+        self.rows.backend.threads.share(job, items, state.count * self.row_ns(self.ks[run]))
         return state.labels[0, : state.count], state.gap[0, : state.count]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.kernels import sparse
+from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.screen import SLAB, Chosen, Packed
 from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.tiles import LANES
@@ -50,14 +51,11 @@ class CpuSparseRows(CpuRows, SparseRows):
         values, count = np.ascontiguousarray(centres, np.float64), len(centres)
         return Stack(values=values, count=count, origin=np.ones(count), filled=np.zeros(count, np.int64))
 
-    def measure(self, stack: Stack, stale: np.ndarray) -> None:
-        time = len(stale) * self.d * 0.4
-        self.backend.threads.run(sparse.measure_centres, len(stale), time, self.struct, stack, Chosen(items=stale))
-
     def stack(self, centres: Array) -> Stack:
         stack = self.blank_stack(centres)
         if self.geometry.metric != "cosine":
-            self.measure(stack, np.arange(stack.count, dtype=np.int32))
+            every, time = Chosen(items=np.arange(stack.count, dtype=np.int32)), stack.count * self.d * 0.4
+            self.backend.threads.run(sparse.measure_centres, stack.count, time, self.struct, stack, every)
         return stack
 
     @cached_property
@@ -96,6 +94,7 @@ class CpuSparseRows(CpuRows, SparseRows):
 
 
 class SparseScreening(Screening):
+    rows: CpuSparseRows
     screen: sparse.SparseScreen
     partial = small_centres = False
     panel = (SLAB + 2) * LANES
@@ -109,18 +108,10 @@ class SparseScreening(Screening):
         words, terms = aligned((sum(sizes),), np.float32), np.empty((int(offsets[-1]), 4), np.float32)
         self.packed = Packed(words=words, starts=np.cumsum([0, *sizes]), terms=terms)
         self.row_bytes, self.pair_ns = 8 * rows.width, 0.05 + 0.05 * rows.width
+        self.pack_items, self.pack_ns = -(-rows.d // sparse.PACK_TERMS), 0.4 * rows.d
 
-    def pack(self, values: np.ndarray, stale: np.ndarray) -> None:
-        rows = self.rows
-        if getattr(self, "centres", None) is None:
-            self.centres = rows.blank_stack(values)
-        elif self.centres.values is not values:
-            self.centres = self.centres.replace(values=np.ascontiguousarray(values))
-        if self._measured:
-            rows.measure(self.centres, stale)
-        which = np.bincount(self._run_of[stale]).nonzero()[0].astype(np.int32)
-        items, time = len(which) * -(-rows.d // sparse.PACK_TERMS), 0.4 * rows.d * len(stale)
-        runs = sparse.Runs(offsets=self.offsets, which=which)
-        rows.backend.threads.run(
-            sparse.pack_centres, items, time, rows.struct, self.screen, self.centres, self.packed, runs
-        )
+    def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[Job | None, Job]:
+        rows, runs = self.rows.struct, sparse.Runs(offsets=self.offsets, run_of=self._run_of, stale=stale)
+        self.centres = self.rows.blank_stack(values)
+        measure = Job(sparse.measure_centres, rows, self.centres, Chosen(items=stale)) if self._measured else None
+        return measure, Job(sparse.pack_centres, rows, self.screen, self.centres, self.packed, runs)

@@ -1,21 +1,37 @@
-"""Running a serial kernel on several threads, which claim its items one at a time."""
+"""Running serial kernels on several threads, which claim their items one at a time."""
 
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
 from kmbackend.backends.cores import usable_cores
+from kmbackend.backends.cpu.kernels import crew
+from kmbackend.backends.cpu.kernels.crew import CANCELLED, GONE, HELD, SLOTS, SPAN, TURN, Crew, Job
 from kmbackend.backends.cpu.kernels.queue import Queue
+from kmbackend.backends.cpu.kernels.structs import aligned
 
 T = TypeVar("T")
 
-THREAD_NS = 100e3  # the least work that is worth waking a thread for
-STALL_NS = 2e6  # about the time slice of a busy scheduler
-SLICE_NS = 200e6  # the most work for a thread between chances to hear Ctrl-C
+SHARE_NS = 8e3  # the least work that is worth a share for a helper that is watching
+THREAD_NS = 150e3  # and that is worth waking one for
+DEAF_NS = 200e6  # the longest that a caller may stay in a kernel, where it cannot hear Ctrl-C
+
+
+class _Team:
+    """A calling thread's board, and how many helpers have been sent to it."""
+
+    def __init__(self) -> None:
+        self.board, self.sent = aligned((SLOTS,), np.int64, np.zeros), 0
+        self.queue = Queue(span=self.board)
+        self.crew = Crew(board=self.board, queue=self.queue.address, share_ns=SHARE_NS, kept=self.queue)
+
+    def cancel(self) -> None:
+        """End the present job after the items in hand, and refuse any other."""
+        self.board[CANCELLED] = 1
+        self.board[SPAN + 1] = 0
 
 
 class Threads:
@@ -24,66 +40,85 @@ class Threads:
     def __init__(self, count: int | None):
         self.count = count or usable_cores()
         self._pool: ThreadPoolExecutor | None = None
-        self._callers: set[int] = set()  # the threads that `side_by_side` is keeping busy
-        self._abandoned, self._crowded_until = False, 0
+        self._teams: dict[int, _Team] = {}
+        self._callers = 1  # the threads that `side_by_side` is keeping busy
+        self._abandoned = False
+
+    def worth(self, nanoseconds: float) -> int:
+        """How many threads a caller gets for that much work."""
+        return max(1, min(self.count // self._callers, int(nanoseconds / THREAD_NS)))
 
     def _helpers(self) -> ThreadPoolExecutor:
         self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "kmbackend")
         return self._pool
 
-    def worth(self, nanoseconds: float) -> int:
-        """How many threads that much work deserves."""
-        if nanoseconds < STALL_NS and time.perf_counter_ns() < self._crowded_until:
-            return 1
-        return max(1, min(self.count // max(len(self._callers), 1), int(nanoseconds / THREAD_NS)))
-
     def run(self, kernel: Any, items: int, nanoseconds: float, *args: Any) -> None:
         """`kernel(queue, *args)` until all items are claimed. `nanoseconds` is a rough time on one thread."""
-        if nanoseconds < THREAD_NS and not self._abandoned:
+        if nanoseconds < 4 * SHARE_NS and not self._abandoned:
             kernel(Queue(span=np.array([0, items], np.int64)), *args)
-            return
-        threads = min(self.worth(nanoseconds), items)
-        step = max(threads, 1, int(items * threads * SLICE_NS / max(nanoseconds, SLICE_NS)))
-        for first in range(0, items, step):
-            if self._abandoned:
-                raise CancelledError
-            queue = Queue(span=np.array([first, min(first + step, items)], np.int64))
-            if threads == 1:
-                kernel(queue, *args)
-                continue
-            helpers = [self._helpers().submit(kernel, queue, *args) for _ in range(threads - 1)]
-            try:
-                kernel(queue, *args)
-            finally:
-                self._join(helpers, nanoseconds)
+        else:
+            self.share(Job(kernel, *args), items, nanoseconds)
 
-    def _join(self, helpers: list[Future[Any]], nanoseconds: float) -> None:
-        """Wait for the helpers that started. If one kept a short job waiting, other programs have the cores."""
-        started, since = [helper for helper in helpers if not helper.cancel()], time.perf_counter_ns()
-        for helper in started:
-            helper.result()
-        if (now := time.perf_counter_ns()) - since > STALL_NS > nanoseconds:
-            self._crowded_until = now + 10 * (now - since)
+    def share(self, job: Job, items: int, nanoseconds: float) -> None:
+        self.lead(crew.lead, min(nanoseconds, items * THREAD_NS), nanoseconds, job.start, items, float(nanoseconds))
+
+    def lead(self, kernel: Any, shared_ns: float, longest_ns: float, *args: Any) -> Any:
+        """`kernel(crew, *args)`, with the helpers that `shared_ns` of work deserves. It takes at most `longest_ns`."""
+        caller = threading.get_ident()
+        team = self._teams.get(caller) or self._teams.setdefault(caller, _Team())
+        if self._abandoned:
+            raise CancelledError
+        board, threads = team.board, self.worth(shared_ns)
+        board[HELD] = 1
+        try:
+            while team.sent - board[GONE] < threads - 1:
+                self._helpers().submit(crew.follow, team.crew)
+                team.sent += 1
+            result = kernel(team.crew, *args) if longest_ns < DEAF_NS * threads else self._aside(team, kernel, args)
+        finally:
+            board[HELD] = 0
+        if self._abandoned:
+            raise CancelledError
+        return result
+
+    def _aside(self, team: _Team, kernel: Any, args: tuple[Any, ...]) -> Any:
+        """Lead from another thread, so that this one can be interrupted."""
+        with ThreadPoolExecutor(1, "kmbackend") as leader:
+            try:
+                return leader.submit(kernel, team.crew, *args).result()
+            except BaseException:
+                self._abandon()
+                raise
+
+    def _abandon(self) -> None:
+        self._abandoned = True
+        for team in list(self._teams.values()):
+            team.cancel()
 
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         """`function` of each item, up to `most` at once. Their kernels share the threads among them."""
+        finished = []
 
         def call(item: Any) -> T:
-            self._callers.add(threading.get_ident())
-            try:
-                return function(item)
-            finally:
-                self._callers.discard(threading.get_ident())
+            result = function(item)
+            finished.append(item)
+            self._callers = max(1, min(most, len(items) - len(finished)))
+            return result
 
         self._helpers()  # before several callers race to make it
-        with ThreadPoolExecutor(min(self.count, most), "kmbackend") as callers:
+        self._callers = most
+        with ThreadPoolExecutor(most, "kmbackend") as callers:
             try:
-                return list(callers.map(call, items))
+                results = list(callers.map(call, items))
             except BaseException:
-                self._abandoned = True
+                self._abandon()
                 raise
+        self._callers = 1
+        return results
 
     def close(self) -> None:
+        while self._teams:
+            self._teams.popitem()[1].board[TURN] = -1
         if self._pool:
             self._pool.shutdown()
             self._pool = None

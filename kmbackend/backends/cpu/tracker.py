@@ -5,24 +5,27 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import plan, update
+from kmbackend.backends.cpu.kernels import loop, moves, plan, update
+from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.kernels.vectors import METRICS
 from kmbackend.backends.cpu.scanner import Scanner
-from kmbackend.backends.cpu.sums import MarkedTotals, describe, move_rows
+from kmbackend.backends.cpu.sums import MarkedTotals, describe
 from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Array, BlockTracker, Centres
+from kmbackend.backends.protocol import Array, BlockTracker, Centres, Step
 from kmbackend.backends.reference.tracker import UpdatingTracker
 
 if TYPE_CHECKING:
     from kmbackend.backends.cpu.rows import CpuRows
 
+AHEAD = 8  # iterations that a run is expected to go on for, when threads are woken
 ODOMETER_LIMIT = 256  # in typical distances from the mean
 
 
 class CpuTracker(UpdatingTracker, BlockTracker):
     rows: "CpuRows"
     totals: MarkedTotals
+    _centres: Centres | None  # those that the loop was prepared for
 
     def __init__(self, rows: "CpuRows", offsets: np.ndarray, grid: Grid):
         super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
@@ -33,7 +36,9 @@ class CpuTracker(UpdatingTracker, BlockTracker):
         self._state = self._scanner.state(runs)
         self.labels = self._state.labels[:, : rows.n]
         self._run_of = np.repeat(np.arange(runs), self._scanner.ks)
-        self._sums = describe(self.totals, self.totals.sums, self.totals.mass)
+        self._sums, self._centres = describe(self.totals), None
+        self._flags, self._shifts = np.zeros((3, runs), bool), np.zeros(runs)
+        self._pass_ns = rows.n * (runs * self._scanner.row_ns(clusters / runs))
         spread = math.sqrt(summary.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
         screening = self._scanner.screening
         self._history = plan.History(
@@ -47,43 +52,58 @@ class CpuTracker(UpdatingTracker, BlockTracker):
             partial=screening.partial,
         )
 
-    def assign(self, centres: Centres, live: Array) -> None:
-        scanner, state, history = self._scanner, self._state, self._history
-        request = plan.Request(live=live.view(np.uint8), travel=centres.travel)
-        stale, rows, pairs = plan.plan_pass(scanner.plan, history, request)
-        if stale:
-            scanner.screening.pack(centres.values, history.stale[:stale])
-        if not rows:
-            return
-        scanner.run(scanner.plan, state, rows * scanner.row_ns(pairs / rows))
-        tallies = scanner.plan.tallies
-        moves = tallies[:, plan.MOVES]
-        move_rows(
-            self.rows, self.totals, self.offsets, moves, state.labels, state.earlier, state.moved, None, state.count
-        )
-        screening = scanner.screening.review(tallies[:, plan.SCANNED], tallies[:, plan.DOUBTS])
-        if screening is not scanner.screening:
-            scanner.screening, history.packed[:] = screening, np.nan
+    def _prepare(self, centres: Centres) -> None:
+        """Describe an iteration with these centres and the present screen."""
+        rows, scanner, state, history = self.rows, self._scanner, self._state, self._history
+        screening, clusters, runs = scanner.screening, len(self._run_of), len(self._shifts)
+        changed, squares = np.empty(clusters, np.int32), np.empty(clusters)
+        measure, pack = screening.packing(centres.values, history.stale)
+        assign, items = scanner.job(scanner.plan, state)
+        moved = moves.Moves(
+            ids=None, count=rows.n, width=rows.width, runs=runs, offsets=scanner.plan.offsets,
+            tallies=scanner.plan.tallies, stride=state.stride, to=state.labels, out_of=state.earlier, moved=state.moved,
+        )  # fmt: skip
+        accumulate = Job(moves.accumulate, rows.struct, moved, self._sums)
+        metric = METRICS[self.geometry.metric]
+        targets = update.Targets(values=centres.values, travel=centres.travel, shifts=squares, d=rows.d, metric=metric)
+        means = Job(update.means, self._sums, targets, Chosen(items=changed))
+        live, ending, starved = self._flags.view(np.uint8)
+        self._loop = loop.Loop(
+            measure=measure.start if measure else 0, pack=pack.start, pack_items=screening.pack_items,
+            pack_ns=screening.pack_ns, assign=assign.start, assign_items=items, pair_ns=screening.pair_ns,
+            accumulate=accumulate.start, move_ns=rows.move_ns, means=means.start, mean_ns=50 + rows.d * 0.8,
+            patience=screening.patience, doubt_cost=screening.doubt_cost, record=np.zeros(2, np.int64),
+            travel=centres.travel, changed=changed, squares=squares, live=live, ending=ending, starved=starved,
+            shifts=self._shifts, kept=(measure, pack, assign, accumulate, means),
+        )  # fmt: skip
+        self._centres, history.packed[:] = centres, np.nan
 
-    def starved(self) -> Array:
-        if self.totals.mass[:, 0].all():
-            return np.zeros(len(self.offsets) - 1, bool)
-        return super().starved()
+    def _iterate(self, centres: Centres, live: Array, ending: Array, most: int, least_shift: float = 0.0) -> int:
+        if centres is not self._centres:
+            self._prepare(centres)
+        self._flags[0], self._flags[1] = live, ending
+        scanner, threads, time = self._scanner, self.rows.backend.threads, self._pass_ns * min(max(most, 1), AHEAD)
+        args = self._loop, scanner.plan, self._history, self._sums, threads.worth(time), most, least_shift
+        done, spent = threads.lead(loop.iterate, time, self._pass_ns, *args)
+        if spent:
+            scanner.screening, self._centres = scanner.screening.successor(), None
+        return int(done)
+
+    def step(self, centres: Centres, live: Array, ending: Array, most: int, least_shift: float) -> Step:
+        if self.geometry.center == "median":
+            return super().step(centres, live, ending, most, least_shift)
+        return self._iterate(centres, live, ending, most, least_shift), self._flags[2].copy(), self._shifts.copy()
+
+    def assign(self, centres: Centres, live: Array) -> None:
+        self._iterate(centres, live, True, 1)
 
     def update(self, centres: Centres, live: Array) -> Array:
         if self.geometry.center == "median":
             shifts = super().update(centres, live)
             self.totals.dirty[live[self._run_of]] = 0
             return shifts
-        clusters = (live[self._run_of] & self.totals.dirty).nonzero()[0].astype(np.int32)
-        if len(clusters) == 0:
-            return np.zeros(len(live))
-        self.totals.dirty[clusters] = 0
-        d, metric, shifts = self.rows.d, METRICS[self.geometry.metric], np.zeros(len(self._run_of))
-        targets = update.Targets(values=centres.values, travel=centres.travel, shifts=shifts, d=d, metric=metric)
-        time = len(clusters) * (50 + d * 0.8)
-        self.rows.backend.threads.run(update.means, len(clusters), time, self._sums, targets, Chosen(items=clusters))
-        return np.add.reduceat(shifts, self.offsets[:-1])
+        self._iterate(centres, live, False, 0)
+        return self._shifts.copy()
 
     def place(self, centres: Centres, first: int, values: Array) -> Array:
         span = slice(first, first + len(values))

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from kmbackend.backends.cpu import CpuBackend, threads
-from kmbackend.backends.cpu.dense import DenseScreening
+from kmbackend.backends.cpu.kernels.plan import DOUBTS
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Centres, Geometry
 from kmbackend.backends.reference import ReferenceBackend
@@ -62,6 +62,7 @@ def draw(seed):
 @pytest.mark.parametrize("seed", range(140))
 def test_the_same_bytes_as_the_reference_at_every_step(seed, monkeypatch):
     monkeypatch.setattr(threads, "THREAD_NS", 1)
+    monkeypatch.setattr(threads, "SHARE_NS", 1)
     rng, X, weights, geometry = draw(seed)
     tuned = CpuBackend(int(rng.integers(1, 5)), cache_bytes=0 if rng.random() < 0.2 else np.inf)
     both = [backend.load(X, weights, geometry) for backend in (tuned, ReferenceBackend())]
@@ -148,9 +149,7 @@ def test_quick_float32_distances_keep_five_digits(seed, monkeypatch):
 
 
 @pytest.mark.parametrize(("dtype", "offset", "fill"), [(np.float32, 0, 1e10), (np.float64, 1e9 + 30, 0)])
-def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, fill, monkeypatch):
-    doubts = []
-    monkeypatch.setattr(DenseScreening, "review", lambda self, scanned, found: doubts.append(found.sum()) or self)
+def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, fill):
     X = (blobs(np.random.default_rng(0), 10_000, 30, 1.0) + offset).astype(dtype)
     X[5] += fill
     rows = CpuBackend(1).load(X, None, Geometry())
@@ -158,7 +157,7 @@ def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, 
     tracker = rows.track(centres.offsets, Grid.covering(rows.summary(), None, wide=True))
     tracker.assign(centres, np.array([True]))
     np.testing.assert_array_equal(tracker.labels[0], oracle.nearest(oracle.seen(X), centres.values))
-    assert doubts[0] < 0.05 * len(X)
+    assert tracker._scanner.plan.tallies[0, DOUBTS] < 0.05 * len(X)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e141, 1e30, 0.0])

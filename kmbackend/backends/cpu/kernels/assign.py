@@ -271,9 +271,9 @@ def assign(
                     unsure &= unsure - 1
                 moves += _record(plan, state, run * state.stride, at(todo, done), size, lanes)
             if count:
-                fetch_add(at(plan.tallies, 8 * run + MOVES), moves)
-                fetch_add(at(plan.tallies, 8 * run + SCANNED), count)
-                fetch_add(at(plan.tallies, 8 * run + DOUBTS), doubts)
+                fetch_add(plan.tallies, 8 * run + MOVES, moves)
+                fetch_add(plan.tallies, 8 * run + SCANNED, count)
+                fetch_add(plan.tallies, 8 * run + DOUBTS, doubts)
     release(ids)
     release(buffer)
     release(panel)

@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,15 @@ def kernel(function: Callable[..., Any]) -> Any:
     with suppress(RuntimeError):  # no folder for the cache is writable
         dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+@cache
+def entry_point(kernel: Any, *layouts: Any) -> int:
+    """The address of a kernel's machine code for these `Struct` classes."""
+    signature = tuple(layout._numba_type_ for layout in layouts)
+    kernel.compile(signature)
+    compiled = kernel.overloads[signature]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
 def inner(function: Callable[..., Any]) -> Any:

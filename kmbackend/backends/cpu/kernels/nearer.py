@@ -56,7 +56,7 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packe
                             read |= 1 << lane
                         places[found], costs[found] = j * rows.n + i, row_cost(rows, i, buffer, centres, j)
                         found += costs[found] < task.ceilings[i]
-                slot = fetch_add(task.count, found) if found else 0
+                slot = fetch_add(task.count, 0, found) if found else 0
                 for pair in range(min(found, task.room - slot)):
                     task.places[slot + pair], task.costs[slot + pair] = places[pair], costs[pair]
     release(ids)

@@ -6,7 +6,7 @@ A row labelled j stores `lower` = its bound on other centres + down[j], and `gap
 Its label stands while `gap > up[j] + down[j]`.
 """
 
-from kmbackend.backends.cpu.kernels.jit import inner, kernel
+from kmbackend.backends.cpu.kernels.jit import inner
 from kmbackend.backends.cpu.kernels.screen import MARGIN
 from kmbackend.backends.cpu.kernels.structs import Bytes, Doubles, Floats, Ints, Longs, Struct, at
 
@@ -45,11 +45,6 @@ class History(Struct):
     partial: int  # whether a scan can cover just some centres
 
 
-class Request(Struct):
-    live: Bytes
-    travel: Doubles
-
-
 @inner
 def _plan_run(plan: Plan, history: History, travel: Doubles, run: int) -> int:
     """Advance a live run's odometers, and list its fast centres if scanning those first will save most of the work."""
@@ -79,8 +74,8 @@ def _plan_run(plan: Plan, history: History, travel: Doubles, run: int) -> int:
     return BOUNDED
 
 
-@kernel
-def plan_pass(plan: Plan, history: History, request: Request) -> tuple[int, float, float]:
+@inner
+def plan_pass(plan: Plan, history: History, live: Bytes, travel: Doubles) -> tuple[int, float, float]:
     """Returns how many centres are stale, and the rows and row-centre pairs that the pass is expected to scan."""
     stale, rows, pairs = 0, 0.0, 0.0
     for run in range(plan.runs):
@@ -88,11 +83,11 @@ def plan_pass(plan: Plan, history: History, request: Request) -> tuple[int, floa
         if plan.action[run] != IDLE:
             history.share[run] = max(tallies[SCANNED] / history.count, history.share[run] / 2)
         tallies[MOVES] = tallies[SCANNED] = tallies[DOUBTS] = plan.fast_count[run] = 0
-        plan.action[run] = _plan_run(plan, history, request.travel, run) if request.live[run] else IDLE
+        plan.action[run] = _plan_run(plan, history, travel, run) if live[run] else IDLE
         if plan.action[run] != IDLE:
             scanned = history.count * (history.share[run] + 0.02)
             rows, pairs = rows + scanned, pairs + scanned * (stop - first) + history.count * plan.fast_count[run]
-        for j in range(first, stop if request.live[run] else first):
-            if request.travel[j] != history.packed[j]:
-                history.stale[stale], history.packed[j], stale = j, request.travel[j], stale + 1
+        for j in range(first, stop if live[run] else first):
+            if travel[j] != history.packed[j]:
+                history.stale[stale], history.packed[j], stale = j, travel[j], stale + 1
     return stale, rows, pairs

@@ -35,12 +35,31 @@ def claimed(_: Any, span: Any) -> Any:
 @iternext_impl(RefType.UNTRACKED)
 def _claim(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
     item = builder.atomic_rmw("add", args[0], I64(1), "monotonic")
-    result.set_valid(builder.icmp_signed("<", item, builder.load(builder.gep(args[0], [I64(1)]))))
+    result.set_valid(
+        builder.icmp_signed("<", item, builder.load_atomic(builder.gep(args[0], [I64(1)]), "monotonic", 8))
+    )
     result.yield_(item)
 
 
+def _atomic(operation: str) -> Any:
+    @intrinsic
+    def change(_: Any, pointer: Any, index: Any, value: Any) -> Any:
+        """Change `pointer[index]` as one step that all threads see in the same order, and return what it was."""
+        return types.int64(
+            pointer, types.int64, types.int64
+        ), lambda context, builder, signature, args: builder.atomic_rmw(
+            operation, builder.gep(args[0], [args[1]]), args[2], "seq_cst"
+        )
+
+    return change
+
+
+fetch_add, swap = _atomic("add"), _atomic("xchg")
+
+
 @intrinsic
-def fetch_add(_: Any, pointer: Any, value: Any) -> Any:
-    return types.int64(pointer, types.int64), lambda context, builder, signature, args: builder.atomic_rmw(
-        "add", args[0], args[1], "monotonic"
+def peek(_: Any, pointer: Any, index: Any) -> Any:
+    """`pointer[index]`, which another thread may change."""
+    return types.int64(pointer, types.int64), lambda context, builder, signature, args: builder.load_atomic(
+        builder.gep(args[0], [args[1]]), "seq_cst", 8
     )

@@ -220,16 +220,20 @@ def table_width(k: int) -> int:
 
 class Runs(Struct):
     offsets: Longs
-    which: Ints
+    run_of: Longs  # for each centre
+    stale: Ints  # centres, ascending
 
 
 @kernel
 def pack_centres(queue: Queue, rows: Sparse, screen: SparseScreen, centres: Stack, packed: Packed, runs: Runs) -> None:
-    """Rewrite the tables of some runs. An item is a run and a range of terms."""
+    """An item is a stale centre and a range of terms. The first such centre of a run rewrites the run's table."""
     d, gain, parts = rows.d, screen.gain, (rows.d + PACK_TERMS - 1) // PACK_TERMS
     square = allocate(64, np.float32)
     for item in claimed(queue.span):
-        run, start = runs.which[item // parts], item % parts * PACK_TERMS
+        place, start = item // parts, item % parts * PACK_TERMS
+        run = runs.run_of[runs.stale[place]]
+        if place and runs.run_of[runs.stale[place - 1]] == run:
+            continue
         first, k = runs.offsets[run], runs.offsets[run + 1] - runs.offsets[run]
         table, width, stop = at(packed.words, packed.starts[run]), table_width(k), min(start + PACK_TERMS, d)
         for group in range(0, width, 8):

@@ -28,6 +28,7 @@ Doubles: TypeAlias = Annotated[Any, np.dtype(np.float64)]
 LINE = 64  # bytes in a cache line
 # Where NumPy's ABI keeps an array's data pointer. Reading it there is several times quicker than `.ctypes.data`.
 _DATA, _address = object.__basicsize__, ctypes.c_size_t.from_address
+_TEXT = bytes.__basicsize__ - 1  # and where a bytes object keeps its own
 _BYTE, _LONG = ir.IntType(8), ir.IntType(64)
 
 
@@ -65,14 +66,23 @@ class Struct:
         values["_slots"] = self._format.pack(*slots)
         self.__dict__ = values
 
+    @property
+    def address(self) -> int:
+        """What a kernel is given."""
+        return id(vars(self)["_slots"]) + _TEXT
+
     def replace(self, **values: Any) -> Self:
         return type(self)(**{name: getattr(self, name) for name in self.fields} | values)
+
+
+def address_of(array: np.ndarray) -> int:
+    return _address(id(array) + _DATA).value
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, make: Any = np.empty) -> np.ndarray:
     """An array that starts on a cache line."""
     memory = make(math.prod(shape) * np.dtype(dtype).itemsize + LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -_address(id(memory) + _DATA).value % LINE)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % LINE)
 
 
 @register_model(StructType)
