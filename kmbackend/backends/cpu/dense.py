@@ -38,7 +38,7 @@ class CpuDenseRows(CpuRows, DenseRows):
     def describe(self, **common: Any) -> dense.Dense:
         matrix = np.ascontiguousarray(self.matrix)
         code, row_bytes = DTYPES.index(matrix.dtype), self.d * matrix.itemsize
-        return dense.Dense(data=matrix.view(np.uint8), dtype=code, row_bytes=row_bytes, **common)
+        return dense.Dense(data=matrix.view(np.uint8), dtype=code, row_bytes=row_bytes, pitch=self.d, **common)
 
     def shift(self) -> np.ndarray:
         return self.matrix[0] * np.float64(1 if self.scale is None else self.scale[0])
@@ -149,7 +149,7 @@ class CpuDenseRows(CpuRows, DenseRows):
             words, whole = self.struct.data.view(np.float32), max(0, n - (stride - 1) // d)
             screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True, row_rounding=error)
         elif lasting and (copy := self.backend.cache(n * screen.row_stride + 8)) is not None:
-            measures = np.empty((n, 3), np.float32) if mode == INT16_DOT else None
+            measures = np.empty((n + 1, 3), np.float32) if mode == INT16_DOT else None
             screen = screen.replace(words=copy, stored=n, measures=measures)
             self.backend.threads.run(
                 dense.encode_rows, -(-n // dense.ENCODE_ROWS), 3 * n * self.row_ns, self.struct, screen

@@ -13,7 +13,7 @@ from kmbackend.backends.cpu.kernels.plan import MOVES
 from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.vectors import FACTS, METRICS, Stack
 from kmbackend.backends.cpu.scanner import Scanner, Screening
-from kmbackend.backends.cpu.sums import describe
+from kmbackend.backends.cpu.sums import CACHED_BYTES, describe
 from kmbackend.backends.cpu.tracker import CpuTracker
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Array, BlockTracker, Totals
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from kmbackend.backends.cpu.backend import CpuBackend
 
 SURVEY_VALUES = 1 << 17  # in an item of the survey, which is the same for any number of threads
+BLOCK_VALUES = 512  # widened at once
 TINY_NS = 60e3  # exact costs for all pairs beat setting up a screen
 
 
@@ -60,7 +61,10 @@ class CpuRows(ReferenceRows):
 
     def _described(self, scale: np.ndarray | None) -> AnyRows:
         metric, buffer = METRICS[self.geometry.metric], -(-self.d // 8) * 8
-        return self.describe(n=self.n, d=self.d, buffer=buffer, scale=scale, weights=self.sample_weight, metric=metric)
+        block = max(1, min(BLOCK_VALUES // self.d, 64))
+        return self.describe(
+            n=self.n, d=self.d, buffer=buffer, block=block, scale=scale, weights=self.sample_weight, metric=metric
+        )
 
     @cached_property
     def struct(self) -> AnyRows:
@@ -167,8 +171,10 @@ class CpuRows(ReferenceRows):
         runs, labels = out.size // max(count, 1), np.ascontiguousarray(labels, np.int32)
         if labels.size and labels.max() >= stack.count:
             raise IndexError(f"a label names centre {labels.max()} of {stack.count}")
-        task = exact.Labelled(ids=ids, count=count, labels=labels, runs=runs, stride=count, out=out)
-        self.backend.threads.run(exact.costs, -(-count // exact.ROWS), out.size * self.row_ns, self.struct, stack, task)
+        together = max(1, runs * CACHED_BYTES // stack.values.nbytes)
+        task = exact.Labelled(ids=ids, count=count, labels=labels, runs=runs, together=together, out=out)
+        items = -(-count // exact.ROWS) * -(-runs // together)
+        self.backend.threads.run(exact.costs, items, out.size * self.row_ns, self.struct, stack, task)
         return out
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:

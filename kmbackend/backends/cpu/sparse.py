@@ -32,6 +32,7 @@ class CpuSparseRows(CpuRows, SparseRows):
             columns=np.ascontiguousarray(matrix.indices, np.int32),
             singles=data if data.dtype == np.float32 else None,
             doubles=None if data.dtype == np.float32 else data.astype(np.float64, copy=False),
+            pitch=0,
             **common,
         )
 

@@ -8,7 +8,6 @@ from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
 from kmbackend.backends.cpu.kernels.layouts import (
     AnyRows,
     AnyScreen,
-    fetch_row,
     open_panel,
     read_row,
     row_cost,
@@ -30,15 +29,18 @@ from kmbackend.backends.cpu.kernels.screen import (
     Packed,
 )
 from kmbackend.backends.cpu.kernels.simd import (
+    absolute,
     bits,
     full,
     fused,
     gather,
+    gather_four,
     load,
     look_up,
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     root,
     store,
     where,
@@ -112,7 +114,8 @@ def _scan(
             winner = where(low < best, j, winner)
             best, second = minimum(low, best), minimum(maximum(low, best), second)
     store(view(lanes, np.int32), WINNER, winner)
-    high = best + gather(at(packed.terms, PAD), winner, 4) - errors * gather(at(packed.terms, SIZE), winner, 4) * 2
+    own = gather_four(packed.terms, at(view(lanes, np.int32), WINNER), 4, LANES)
+    high = best + own[PAD] - errors * own[SIZE] * 2
     base, slack = load(lanes, BASE, LANES), load(lanes, SLACK, LANES)
     store(lanes, THRESHOLD, high + slack * 2)
     near, others, rival = high + base + slack, second + base - slack, best + base - slack
@@ -133,13 +136,14 @@ def _distance(rows: AnyRows, screen: AnyScreen, cost: float, side: int) -> Any:
 
 
 @inner
-def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int, lane: int, work: Any) -> int:
-    """Decide a close call in float64, among the centres that the screen could not rule out; return their number."""
+def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int, unsure: int, work: Any) -> int:
+    """Decide the first close call in float64, among the centres that the screen left; return their number."""
     ids, buffer, _, lanes, scores = work
+    lane, later = lowest_bit(unsure), unsure & (unsure - 1)
+    coming = np.int64(ids[lowest_bit(later) if later else lane])
     ints, threshold = view(lanes, np.int32), lanes[THRESHOLD + lane]
     i = np.int64(ids[lane])
-    fetch_row(rows, i)
-    read_row(rows, i, buffer)
+    read_row(rows, i, buffer, coming)
     best, second, rest, count = np.inf, np.inf, np.float32(FAR), 0
     for j in range(first, first + k):
         low = scores[(j - first) * LANES + lane]
@@ -158,10 +162,15 @@ def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int
 
 
 @inline
-def _remember(plan: Plan, state: State, slot: int, j: int, near: float, others: float) -> None:
-    up, down = plan.meters[4 * j + UP], plan.meters[4 * j + DOWN]
-    state.lower[slot] = (others + down) * SHRINK
-    state.gap[slot] = (others + down + up) * SHRINK - near
+def _remember(
+    state: State, base: int, places: Ints, size: int, meters: Any, near: Any, others: Any, lanes: Floats
+) -> None:
+    """Keep the bounds of a panel's rows."""
+    store(lanes, OTHERS, (others + meters[DOWN]) * SHRINK)
+    store(lanes, NEAR, (others + meters[DOWN] + meters[UP]) * SHRINK - near)
+    lower, gap = at(state.lower, base), at(state.gap, base)
+    for lane in range(size):
+        lower[places[lane]], gap[places[lane]] = lanes[OTHERS + lane], lanes[NEAR + lane]
 
 
 @inner
@@ -179,6 +188,8 @@ def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, st
     own, few = plan.offsets[run], plan.offsets[run + 1] - plan.offsets[run] <= 16
     table = load(plan.reach, 1 + own, 16)
     for start in range(first, stop, 16):
+        prefetch(state.labels, base + start + 256)
+        prefetch(state.gap, base + start + 256)
         labels = load(state.labels, base + start, 16)
         reach = look_up(table, labels, own) if few else gather(at(plan.reach, 1), labels, 1)
         mask = ~bits(reach < load(state.gap, base + start, 16)) & ((1 << min(16, stop - start)) - 1)
@@ -201,36 +212,37 @@ def _select(state: State, todo: Ints, work: Any) -> None:
 
 
 @inner
-def _vouch(plan: Plan, state: State, run: int, todo: Ints, start: int, size: int, kept: int, lanes: Floats) -> int:
-    """After a scan of only the fast centres, renew the bounds that hold, and keep the other rows in `todo`."""
-    for lane in range(size):
-        place = todo[start + lane]
-        slot = run * state.stride + place
-        j, lower, gap = np.int64(state.labels[slot]), state.lower[slot], state.gap[slot]
-        meters = at(plan.meters, 4 * j)
-        if view(lanes, np.int32)[WINNER + lane] == j:
-            near, others = lanes[NEAR + lane], lanes[OTHERS + lane]
-        else:
-            near = lower - gap + meters[UP] + np.float32(2 * MARGIN) * (lower + abs(gap) + meters[UP])
-            others = lanes[RIVAL + lane]
-        others = min(others, (lower - meters[SLOW]) * SHRINK)
-        if near < others:
-            _remember(plan, state, slot, j, near, others)
-        else:
-            todo[kept], kept = place, kept + 1
-    return kept
+def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: Ints, lanes: Floats) -> int:
+    """After a scan of only the fast centres, renew the bounds that hold. List the other rows, and return how many."""
+    ints, chosen = view(lanes, np.int32), load(places, 0, LANES)
+    labels = gather(at(state.labels, base), chosen, 1)
+    lower, gap = gather(at(state.lower, base), chosen, 1), gather(at(state.gap, base), chosen, 1)
+    won = load(ints, WINNER, LANES) == labels
+    store(ints, WINNER, labels)
+    meters = gather_four(plan.meters, at(ints, WINNER), 4, LANES)
+    drifted = lower - gap + meters[UP] + (lower + absolute(gap) + meters[UP]) * (2 * MARGIN)
+    near = where(won, load(lanes, NEAR, LANES), drifted)
+    others = where(won, load(lanes, OTHERS, LANES), load(lanes, RIVAL, LANES))
+    others = minimum((lower - meters[SLOW]) * SHRINK, others)
+    _remember(state, base, places, size, meters, near, others, lanes)
+    failed, count = ~(bits(near < others) & bits(lower == lower)) & ((1 << size) - 1), 0
+    while failed:
+        kept[count], count, failed = places[lowest_bit(failed)], count + 1, failed & (failed - 1)
+    return count
 
 
 @inline
 def _record(plan: Plan, state: State, base: int, places: Ints, size: int, lanes: Floats) -> int:
     """Keep the panel's labels and bounds; return how many labels changed."""
-    moves = 0
-    for lane in range(size):
-        slot, j = base + places[lane], np.int64(view(lanes, np.int32)[WINNER + lane])
-        _remember(plan, state, slot, j, lanes[NEAR + lane], lanes[OTHERS + lane])
-        if state.labels[slot] != j:
-            state.earlier[slot], state.labels[slot], moves = state.labels[slot], j, moves + 1
-            state.moved[slot >> 6] |= 1 << (slot & 63)
+    winners, labels, moves = at(view(lanes, np.int32), WINNER), at(state.labels, base), 0
+    changed = ~bits(gather(labels, load(places, 0, LANES), 1) == load(winners, 0, LANES)) & ((1 << size) - 1)
+    meters = gather_four(plan.meters, winners, 4, LANES)
+    _remember(state, base, places, size, meters, load(lanes, NEAR, LANES), load(lanes, OTHERS, LANES), lanes)
+    while changed:
+        lane, changed, moves = lowest_bit(changed), changed & (changed - 1), moves + 1
+        place = places[lane]
+        state.earlier[base + place], labels[place] = labels[place], winners[lane]
+        state.moved[(base + place) >> 6] |= 1 << (place & 63)
     return moves
 
 
@@ -257,7 +269,9 @@ def assign(
                 for done in range(0, count, LANES):
                     _select(state, at(todo, done), work)
                     _scan(rows, screen, packed, plan, state, run, at(plan.fast, first), fast, work)
-                    kept = _vouch(plan, state, run, todo, done, min(LANES, count - done), kept, lanes)
+                    kept += _vouch(
+                        plan, state, run * state.stride, at(todo, done), min(LANES, count - done), at(todo, kept), lanes
+                    )
                 count = kept
             moves = doubts = 0
             store(todo, count, full(todo[max(count - 1, 0)], np.int32, BOTH))
@@ -267,7 +281,7 @@ def assign(
                 _scan(rows, screen, packed, plan, state, run, at(plan.every, first), k, work)
                 unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, OTHERS, LANES)) & ((1 << size) - 1)
                 while unsure:
-                    doubts += 4 + _settle(rows, screen, centres, first, k, lowest_bit(unsure), work)
+                    doubts += 4 + _settle(rows, screen, centres, first, k, unsure, work)
                     unsure &= unsure - 1
                 moves += _record(plan, state, run * state.stride, at(todo, done), size, lanes)
             if count:

@@ -20,16 +20,20 @@ from kmbackend.backends.cpu.kernels.screen import (
 )
 from kmbackend.backends.cpu.kernels.simd import (
     absolute,
+    bits,
     full,
     fused,
+    gather_four,
     largest,
     load,
+    lowest_bit,
     maximum,
     narrow,
     prefetch,
     root,
     store,
     total,
+    where,
 )
 from kmbackend.backends.cpu.kernels.structs import (
     Bytes,
@@ -41,6 +45,7 @@ from kmbackend.backends.cpu.kernels.structs import (
     at,
     distance,
     given,
+    nothing,
     release,
     view,
 )
@@ -71,6 +76,7 @@ from kmbackend.backends.reference.arithmetic import SUM_COLUMNS
 
 ROUNDER = 1.5 * 2.0**52
 ENCODE_ROWS = 256
+AHEAD_BYTES = 4096  # how far prefetching runs ahead of rows that are read in order
 
 
 class Dense(Struct):
@@ -80,6 +86,8 @@ class Dense(Struct):
     n: int
     d: int
     buffer: int  # doubles of working memory for a row: d, rounded up to whole vectors
+    block: int  # rows that are best read at once
+    pitch: int  # how far apart `read_rows` lays them: d
     scale: Doubles
     weights: Doubles
     metric: int
@@ -105,14 +113,25 @@ class DenseScreen(Struct):
 
 
 @inner
-def read_row(rows: Dense, i: int, buffer: Doubles) -> None:
-    widen(rows.data, rows.dtype, i * rows.d, rows.d, rows.scale[i] if given(rows.scale) else 1.0, buffer)
+def _read(rows: Dense, i: int, count: int, buffer: Doubles, ahead: int) -> None:
+    widen(rows.data, rows.dtype, i * rows.d, count * rows.d, rows.scale[i] if given(rows.scale) else 1.0, buffer, ahead)
 
 
 @inline
-def fetch_row(rows: Dense, i: int) -> None:
-    for byte in range(0, min(rows.row_bytes, 4096), 64):
-        prefetch(rows.data, i * rows.row_bytes + byte)
+def read_row(rows: Dense, i: int, buffer: Doubles, coming: int) -> None:
+    _read(rows, i, np.int64(1), buffer, (coming - i) * rows.row_bytes)
+
+
+@inner
+def read_rows(rows: Dense, ids: Longs, first: int, stop: int, buffer: Doubles) -> None:
+    ahead = max(AHEAD_BYTES, rows.row_bytes)
+    if not (given(ids) or given(rows.scale)):
+        _read(rows, first, stop - first, buffer, ahead)
+        return
+    for place in range(first, stop):
+        if given(ids):
+            ahead = (ids[min(place + 2, stop - 1)] - ids[place]) * rows.row_bytes
+        _read(rows, ids[place] if given(ids) else place, np.int64(1), at(buffer, (place - first) * rows.d), ahead)
 
 
 @inline
@@ -170,22 +189,41 @@ def move_row(
 
 
 @inner
-def survey_rows(rows: Dense, first: int, stop: int, buffer: Doubles, shift: Doubles, out: Doubles) -> None:
+def survey_rows(rows: Dense, first: int, stop: int, shift: Doubles, out: Doubles) -> None:
     """See `exact.survey`."""
-    sums, peaks = at(out, FACTS), at(out, FACTS + rows.buffer)
-    squares, least, empty = full(0, np.float64, 8), np.inf, 0
-    for i in range(first, stop):
-        read_row(rows, i, buffer)
-        sizes = full(0, np.float64, 8)
+    sums, peaks, step = at(out, FACTS), at(out, FACTS + rows.buffer), max(rows.block, 4)
+    buffer, sizes, columns = zeros(step * rows.d + 8), zeros(8 * step), zeros(8)
+    for lane in range(8):
+        columns[lane] = lane
+    zero = squares = full(0, np.float64, 8)
+    least, empty = np.inf, 0
+    for start in range(first, stop, step):
+        count = min(step, stop - start)
+        read_rows(rows, nothing(view(out, np.int64)), start, start + count, buffer)
         for j in range(0, rows.d, 8):
-            x = load(buffer, j, 8)
-            step = x - load(shift, j, 8)
-            store(sums, j, load(sums, j, 8) + step)
-            store(peaks, j, maximum(absolute(x), load(peaks, j, 8)))
-            squares, sizes = squares + step * step, maximum(absolute(x), sizes)
-        peak = largest(sizes)
-        least, empty = min(least, peak if peak > 0 else np.inf), empty + (peak == 0)
+            inside, middle = load(columns, 0, 8) < rows.d - j, load(shift, j, 8)
+            part = square = peak = zero
+            for i in range(count):
+                x = where(inside, load(buffer, i * rows.d + j, 8), zero)
+                part, square, peak = (
+                    part + (x - middle),
+                    square + (x - middle) * (x - middle),
+                    maximum(absolute(x), peak),
+                )
+                store(sizes, 8 * i, maximum(absolute(x), load(sizes, 8 * i, 8)))
+            store(sums, j, load(sums, j, 8) + part)
+            store(peaks, j, maximum(peak, load(peaks, j, 8)))
+            squares += square
+        for i in range(count):
+            size = largest(load(sizes, 8 * i, 8))
+            store(sizes, 8 * i, zero)
+            empty += size == 0
+            if 0 < size < least:
+                least = size
     out[0], out[1], out[2] = total(squares), least, empty
+    release(buffer)
+    release(sizes)
+    release(columns)
 
 
 @inline
@@ -225,7 +263,7 @@ def encode_rows(queue: Queue, rows: Dense, screen: DenseScreen) -> None:
     buffer, spare = zeros(rows.buffer), view(zeros(rows.buffer + 2), np.float32)
     for item in claimed(queue.span):
         for i in range(item * ENCODE_ROWS, min((item + 1) * ENCODE_ROWS, rows.n)):
-            read_row(rows, i, buffer)
+            read_row(rows, i, buffer, i + 1 + AHEAD_BYTES // rows.row_bytes)
             measures = at(screen.measures, 3 * i) if given(screen.measures) else at(spare, rows.buffer)
             words = at(screen.words, i * screen.row_stride)
             if screen.row_stride == screen.stride:
@@ -276,34 +314,37 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
     """Lay the rows `ids[:LANES]` side by side, and find their terms. `ids` goes on with the next panel's rows."""
     spare, starts = at(panel, screen.stride * LANES), _starts(screen, panel)
     for lane in range(LANES):
-        i = np.int64(ids[lane])
-        if i < screen.stored:
-            starts[lane] = i * screen.row_stride
-            measures = at(screen.measures, 3 * i)
+        starts[lane] = ids[lane] * screen.row_stride
+    if screen.mode == INT16_DOT and screen.stored:
+        steps, errors, squares, _ = gather_four(screen.measures, ids, 3, LANES)
+        store(lanes, ROW_FACTOR, steps)
+        store(lanes, ROW_ERROR, errors)
+        store(lanes, BASE, squares)
+        for lane in range(LANES, 2 * LANES, 2):
+            prefetch(screen.measures, 3 * ids[lane])
+    missing = ~bits(load(ids, 0, LANES) < screen.stored) & ((1 << LANES) - 1)
+    while missing:
+        lane, missing = lowest_bit(missing), missing & (missing - 1)
+        i, words, measures = np.int64(ids[lane]), at(spare, lane * screen.stride), at(lanes, SLACK)
+        starts[lane] = distance(screen.words, words)
+        if screen.raw:  # the last rows, beyond which a whole vector cannot be read
+            for word in range(rows.d):
+                words[word] = screen.words[i * rows.d + word]
         else:
-            words, measures = at(spare, lane * screen.stride), at(lanes, SLACK)
-            starts[lane] = distance(screen.words, words)
-            if screen.raw:  # the last rows, beyond which a whole vector cannot be read
-                for word in range(rows.d):
-                    words[word] = screen.words[i * rows.d + word]
-            else:
-                fetch_row(rows, np.int64(ids[lane + 2]))
-                read_row(rows, i, buffer)
-                _encode(screen, buffer, rows.d, words, measures)
-        if screen.mode == INT16_DOT:
-            prefetch(screen.measures, 3 * ids[LANES + lane])
-            lanes[ROW_FACTOR + lane], lanes[ROW_ERROR + lane], lanes[BASE + lane] = (
-                measures[0],
-                measures[1],
-                measures[2],
-            )
-        elif screen.raw:
-            factor = screen.gain * rows.scale[i] if given(rows.scale) else screen.gain
-            lanes[ROW_FACTOR + lane] = factor if factor > 2.0**-125 else np.nan
+            read_row(rows, i, buffer, np.int64(ids[lane + 4]))
+            _encode(screen, buffer, rows.d, words, measures)
+            lanes[ROW_FACTOR + lane], lanes[ROW_ERROR + lane] = measures[0], measures[1]
+            lanes[BASE + lane] = measures[2]
+    if screen.raw:
+        store(lanes, ROW_FACTOR, full(screen.gain, np.float32, LANES))
+        for lane in range(LANES if given(rows.scale) else 0):
+            lanes[ROW_FACTOR + lane] = screen.gain * rows.scale[ids[lane]]
+        factors = load(lanes, ROW_FACTOR, LANES)
+        store(lanes, ROW_FACTOR, where(factors <= 2.0**-125, np.nan, factors))
     if not screen.long:
         transpose(screen.words, starts, screen.width, panel)
         for word in range(0, screen.width, 16):
-            for lane in range(LANES, 2 * LANES):
+            for lane in range(LANES, 2 * LANES, 1 if screen.width > 4 else 4):
                 prefetch(screen.words, ids[lane] * screen.row_stride + word)
     if screen.mode == INT16_DOT:
         error, base = load(lanes, ROW_ERROR, LANES), load(lanes, BASE, LANES)

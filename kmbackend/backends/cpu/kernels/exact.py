@@ -3,12 +3,12 @@
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.jit import kernel
-from kmbackend.backends.cpu.kernels.layouts import AnyRows, eight_costs, read_row, row_cost, row_square, survey_rows
+from kmbackend.backends.cpu.kernels.layouts import AnyRows, eight_costs, read_rows, row_cost, row_square, survey_rows
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed
-from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, release
+from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
 from kmbackend.backends.cpu.kernels.vectors import FACTS, Stack, inverse_length, zeros
 
-ROWS = 256  # in an item
+ROWS = 512  # in an item
 TOGETHER = 8  # rows that share each pass over a table of centres
 
 
@@ -25,20 +25,20 @@ def survey(queue: Queue, rows: AnyRows, task: Survey) -> None:
     First come the sum of squared distances to `shift`, the least row peak and the number of zero rows; then, from
     `FACTS` on, the column sums less `shift`, and the column peaks, `rows.buffer` of each.
     """
-    buffer = zeros(rows.buffer)
     for item in claimed(queue.span):
         first, out = item * task.rows, at(task.out, item * (FACTS + 2 * rows.buffer))
-        survey_rows(rows, first, min(first + task.rows, rows.n), buffer, task.shift, out)
-    release(buffer)
+        survey_rows(rows, first, min(first + task.rows, rows.n), task.shift, out)
 
 
 @kernel
 def inverse_lengths(queue: Queue, rows: AnyRows, task: Survey) -> None:
-    buffer = zeros(rows.buffer)
+    buffer = zeros(rows.block * rows.buffer)
     for item in claimed(queue.span):
-        for i in range(item * task.rows, min((item + 1) * task.rows, rows.n)):
-            read_row(rows, i, buffer)
-            task.out[i] = inverse_length(row_square(rows, i, buffer))
+        end = min((item + 1) * task.rows, rows.n)
+        for first in range(item * task.rows, end, rows.block):
+            read_rows(rows, nothing(queue.span), first, min(first + rows.block, end), buffer)
+            for i in range(first, min(first + rows.block, end)):
+                task.out[i] = inverse_length(row_square(rows, i, at(buffer, (i - first) * rows.pitch)))
     release(buffer)
 
 
@@ -47,20 +47,23 @@ class Labelled(Struct):
     count: int
     labels: Ints
     runs: int
-    stride: int  # between the runs' labels
+    together: int  # runs in an item
     out: Doubles  # (runs, count)
 
 
 @kernel
 def costs(queue: Queue, rows: AnyRows, centres: Stack, task: Labelled) -> None:
-    buffer = zeros(rows.buffer)
+    buffer, parts = zeros(rows.block * rows.buffer), (task.count + ROWS - 1) // ROWS
     for item in claimed(queue.span):
-        for place in range(item * ROWS, min((item + 1) * ROWS, task.count)):
-            i = task.ids[place] if given(task.ids) else place
-            read_row(rows, i, buffer)
-            for run in range(task.runs):
-                j = np.int64(task.labels[run * task.stride + place])
-                task.out[run * task.count + place] = row_cost(rows, i, buffer, centres, j) if j >= 0 else 0.0
+        end, some = min((item % parts + 1) * ROWS, task.count), item // parts * task.together
+        for first in range(item % parts * ROWS, end, rows.block):
+            stop = min(first + rows.block, end)
+            read_rows(rows, task.ids, first, stop, buffer)
+            for run in range(some, min(some + task.together, task.runs)):
+                labels, out = at(task.labels, run * task.count), at(task.out, run * task.count)
+                for place in range(first, stop):
+                    i, row = task.ids[place] if given(task.ids) else place, at(buffer, (place - first) * rows.pitch)
+                    out[place] = row_cost(rows, i, row, centres, np.int64(labels[place])) if labels[place] >= 0 else 0.0
     release(buffer)
 
 
@@ -78,14 +81,11 @@ def distances(queue: Queue, rows: AnyRows, centres: Stack, task: Tile) -> None:
     buffers, eight = zeros(TOGETHER * rows.buffer), allocate(8, np.float64)
     for item in claimed(queue.span):
         for start in range(item * ROWS, min((item + 1) * ROWS, task.count), TOGETHER):
+            stop = min(start + TOGETHER, task.count)
+            read_rows(rows, task.ids, start, stop, buffers)
             for first in range(0, centres.count, 8):
-                for place in range(start, min(start + TOGETHER, task.count)):
-                    i, buffer = (
-                        task.ids[place] if given(task.ids) else place,
-                        at(buffers, (place - start) * rows.buffer),
-                    )
-                    if first == 0:
-                        read_row(rows, i, buffer)
+                for place in range(start, stop):
+                    i, buffer = task.ids[place] if given(task.ids) else place, at(buffers, (place - start) * rows.pitch)
                     eight_costs(rows, i, buffer, centres, first, at(task.tables, first * rows.d), eight)
                     for lane in range(min(8, centres.count - first)):
                         task.out[place * task.row_stride + (first + lane) * task.centre_stride] = eight[lane]

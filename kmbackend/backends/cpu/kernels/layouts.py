@@ -13,8 +13,9 @@ def _either(name: str) -> Any:
     return by_type({dense.Dense: getattr(dense, name), sparse.Sparse: getattr(sparse, name)})
 
 
-fetch_row = _either("fetch_row")  # a hint that the row is needed soon
-read_row = _either("read_row")  # comes before the next four
+# One of these two comes before the next four.
+read_row = _either("read_row")  # it also prefetches the row that is coming
+read_rows = _either("read_rows")  # a range of rows, or of `ids`, laid `pitch` apart
 row_square = _either("row_square")
 row_cost = _either("row_cost")
 eight_costs = _either("eight_costs")

@@ -54,7 +54,7 @@ def lengths(queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, pack
                         out[j] = sums[j * LANES + lane]
                         if not out[j] < np.inf or (rows.metric == COSINE and rows.scale[i] == 0):
                             if read != i:
-                                read_row(rows, i, buffer)
+                                read_row(rows, i, buffer, i)
                                 read = i
                             exact = row_cost(rows, i, buffer, centres, first + j)
                             out[j] = np.sqrt(exact) if rows.metric == EUCLIDEAN else exact

@@ -126,7 +126,9 @@ def medians(queue: Queue, rows: Dense, members: Members, task: Strips) -> None:
             ahead = ids[min(place + AHEAD, count - 1)] * rows.row_bytes + first * size
             for byte in range(0, width * size + 63, 64):
                 prefetch(rows.data, ahead + min(byte, width * size - 1))
-            widen(rows.data, rows.dtype, i * rows.d + first, width, rows.scale[i] if given(rows.scale) else 1.0, piece)
+            widen(
+                rows.data, rows.dtype, i * rows.d + first, width, rows.scale[i] if given(rows.scale) else 1.0, piece, 0
+            )
             for column in range(width):
                 columns[column * height + place] = piece[column]
             if given(weights):

@@ -6,15 +6,15 @@ import numpy as np
 
 from kmbackend.backends.cpu.kernels.crew import rest
 from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
-from kmbackend.backends.cpu.kernels.layouts import AnyRows, fetch_row, move_row, read_row
+from kmbackend.backends.cpu.kernels.layouts import AnyRows, move_row, read_row
 from kmbackend.backends.cpu.kernels.plan import MOVES
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed, swap
-from kmbackend.backends.cpu.kernels.simd import full, lowest_bit, store
+from kmbackend.backends.cpu.kernels.simd import full, lowest_bit, prefetch, store
 from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
 from kmbackend.backends.cpu.kernels.update import Sums
 from kmbackend.backends.cpu.kernels.vectors import COSINE, move_terms, zeros
 
-LEAD_BYTES = 512  # how far fetching runs ahead
+LEAD_BYTES = 2048  # how far fetching runs ahead
 COPY_COST = 16  # copies of the sums must be this much smaller than the values that move
 
 
@@ -63,6 +63,11 @@ def _list_moves(
         for run in range(active):
             base = runs[run] * moves.stride + 64 * word
             mask = moves.moved[base >> 6] if given(moves.moved) else ~(-2 << min(63, moves.count - 64 * word - 1))
+            coming = moves.moved[(base >> 6) + 4] if given(moves.moved) and word + 4 < stop else 0
+            for line in range(0, 64 if coming else 0, 16):
+                place = base + 256 + (line if coming >> line & 0xFFFF else lowest_bit(coming))
+                prefetch(moves.to, place)
+                prefetch(moves.out_of, place)
             while mask:
                 bit, mask = lowest_bit(mask), mask & (mask - 1)
                 to, out_of = moves.to[base + bit], moves.out_of[base + bit] if given(moves.out_of) else -1
@@ -143,7 +148,7 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
             )
         while word < stop:
             count, word = _list_moves(moves, runs, active, low, high, word, stop, listed)
-            read, fetched, lead = -1, 0, 1 + LEAD_BYTES // (4 * rows.d)
+            read, fetched, lead = -1, 0, 1 + LEAD_BYTES // (4 * moves.width)
             for move in range(count):
                 place, to, out_of = listed[3 * move], np.int64(listed[3 * move + 1]), np.int64(listed[3 * move + 2])
                 i = _row(moves, place)
@@ -154,13 +159,11 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
                 move_terms(full(weight, np.float64, 1), totals.weight_grid, limbs, 1, gains, loses, 0)
                 if size:
                     if place != read:
-                        read_row(rows, i, buffer)
                         read, lead = place, lead + 1
                         while lead > 0 and fetched + 1 < count:
                             fetched += 1
-                            if listed[3 * fetched] != listed[3 * fetched - 3]:
-                                fetch_row(rows, _row(moves, listed[3 * fetched]))
-                                lead -= 1
+                            lead -= listed[3 * fetched] != listed[3 * fetched - 3]
+                        read_row(rows, i, buffer, _row(moves, listed[3 * fetched]))
                     gains, loses = _part(sums, size, low, high, to), _part(sums, size, low, high, out_of)
                     move_row(rows, i, buffer, weight, totals.grid, limbs, gains, loses)
                 for j in (to, out_of):

@@ -52,7 +52,7 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packe
                         lane, possible = lowest_bit(possible), possible & (possible - 1)
                         i, buffer = start + lane, at(buffers, lane * rows.buffer)
                         if not read >> lane & 1:
-                            read_row(rows, i, buffer)
+                            read_row(rows, i, buffer, i)
                             read |= 1 << lane
                         places[found], costs[found] = j * rows.n + i, row_cost(rows, i, buffer, centres, j)
                         found += costs[found] < task.ceilings[i]

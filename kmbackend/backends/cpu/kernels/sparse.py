@@ -57,6 +57,8 @@ class Sparse(Struct):
     n: int
     d: int
     buffer: int  # doubles of working memory: room to make one row dense
+    block: int
+    pitch: int  # 0, as all rows share that room
     scale: Doubles
     weights: Doubles
     metric: int
@@ -80,15 +82,16 @@ def _value(rows: Sparse, place: int) -> Any:
 
 
 @inline
-def read_row(rows: Sparse, i: int, buffer: Doubles) -> None:
+def read_row(rows: Sparse, i: int, buffer: Doubles, coming: int) -> None:
     """Sparse rows are used where they lie."""
+    for place in range(rows.starts[coming], min(rows.starts[coming + 1], rows.starts[coming] + 128), 16):
+        prefetch(rows.columns, place)
+        prefetch(view(rows.doubles, np.float32) if given(rows.doubles) else rows.singles, place << given(rows.doubles))
 
 
 @inline
-def fetch_row(rows: Sparse, i: int) -> None:
-    for place in range(rows.starts[i], min(rows.starts[i + 1], rows.starts[i] + 128), 16):
-        prefetch(rows.columns, place)
-        prefetch(view(rows.doubles, np.float32) if given(rows.doubles) else rows.singles, place << given(rows.doubles))
+def read_rows(rows: Sparse, ids: Longs, first: int, stop: int, buffer: Doubles) -> None:
+    """There is nothing to do."""
 
 
 @inline
@@ -171,7 +174,7 @@ def move_row(
 
 
 @inner
-def survey_rows(rows: Sparse, first: int, stop: int, buffer: Doubles, shift: Doubles, out: Doubles) -> None:
+def survey_rows(rows: Sparse, first: int, stop: int, shift: Doubles, out: Doubles) -> None:
     """See `exact.survey`. The shift is zero."""
     sums, peaks = at(out, FACTS), at(out, FACTS + rows.buffer)
     squares, least, empty = 0.0, np.inf, 0

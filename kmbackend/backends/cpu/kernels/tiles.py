@@ -85,25 +85,30 @@ def _doubles(builder: Any, pointer: Any, index: Any, dtype: np.dtype, lanes: int
 
 
 @intrinsic
-def widen(_: Any, data: Any, dtype: Any, first: Any, count: Any, scale: Any, out: Any) -> Any:
-    """`out[:count] = data.view(DTYPES[dtype])[first:first + count] * scale`: the only code that knows the dtype."""
+def widen(_: Any, data: Any, dtype: Any, first: Any, count: Any, scale: Any, out: Any, ahead: Any) -> Any:
+    """`out[:count] = data.view(DTYPES[dtype])[first:first + count] * scale`: the only code that knows the dtype.
+
+    As it goes, it prefetches what lies `ahead` bytes on.
+    """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data, code, first, count, scale, out = args
-        whole = builder.and_(count, I64(-8))
+        data, code, first, count, scale, out, ahead = args
+        whole, coming = builder.and_(count, I64(-8)), builder.gep(data, [ahead])
 
         def convert(dtype: np.dtype) -> None:
             for start, stop, lanes in ((I64(0), whole, 8), (whole, count, 1)):
 
                 def body(i: Any, _: Any, lanes: int = lanes) -> None:
-                    values = _doubles(builder, data, builder.add(first, i), dtype, lanes)
+                    place = builder.add(first, i)
+                    hint(builder, coming, builder.mul(place, I64(dtype.itemsize)))
+                    values = _doubles(builder, data, place, dtype, lanes)
                     write(builder, out, i, builder.fmul(values, broadcast(builder, scale, lanes)))
 
                 _loop(builder, start, stop, lanes, [], body)
 
         _switch(builder, code, dict(enumerate(DTYPES)), convert)
 
-    return types.void(data, types.int64, types.int64, types.int64, types.float64, out), build
+    return types.void(data, types.int64, types.int64, types.int64, types.float64, out, types.int64), build
 
 
 # Three rounds of shuffles that transpose 8 x 8 words: which two vectors meet, and the lanes of the first result.

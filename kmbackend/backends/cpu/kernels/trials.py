@@ -43,7 +43,7 @@ def trials(queue: Queue, rows: Dense, task: Trials) -> None:
     count, step = task.runs * task.tries, 8 * max(1, 384 // rows.d)  # rows that stay in the first-level cache
     candidates, last = zeros(count * rows.buffer), zeros(rows.buffer)
     for trial in range(count):
-        read_row(rows, task.ids[trial], at(candidates, trial * rows.buffer))
+        read_row(rows, task.ids[trial], at(candidates, trial * rows.buffer), task.ids[trial])
     for item in claimed(queue.span):
         end = min((item + 1) * task.span, rows.n)
         for first in range(item * task.span, end, step):
@@ -57,7 +57,7 @@ def trials(queue: Queue, rows: Dense, task: Trials) -> None:
                 else:
                     left = _capped(np.int64(COSINE), rows, task, x, first, stop, run, out)
                 for i in range(stop // 8 * 8, stop):
-                    read_row(rows, i, last)
+                    read_row(rows, i, last, i)
                     cost = finish(rows.metric, combine(rows.metric, last, x, rows.d))
                     out[i] = min(cost * task.weights[i], task.ceilings[run * rows.n + i])
                     left += out[i]

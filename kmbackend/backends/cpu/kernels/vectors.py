@@ -32,22 +32,31 @@ def terms(metric: int, x: Any, c: Any) -> Any:
     return step * step if metric == EUCLIDEAN else absolute(step)
 
 
-@inner
+@inline
 def combine(metric: int, x: Doubles, c: Doubles, d: int) -> Any:
     """The sum of `terms` over two vectors."""
+    return _long_sum(metric, x, c, d) if d >= 8 else _tail_sum(metric, x, c, np.int64(0), d, np.float64(0))
+
+
+@inline
+def _tail_sum(metric: int, x: Doubles, c: Doubles, first: int, stop: int, part: float) -> Any:
+    while first < stop:
+        part += total(terms(metric, load(x, first, 1), load(c, first, 1)))
+        first += 1
+    return part
+
+
+@inner
+def _long_sum(metric: int, x: Doubles, c: Doubles, d: int) -> Any:
     result = 0.0
-    first = 0
+    first = np.int64(0)
     while first < d:
         stop = min(first + SUM_COLUMNS, d)
         partial = full(0, np.float64, 8)
         while first + 8 <= stop:
             partial += terms(metric, load(x, first, 8), load(c, first, 8))
             first += 8
-        part = total(partial)
-        while first < stop:
-            part += total(terms(metric, load(x, first, 1), load(c, first, 1)))
-            first += 1
-        result += part
+        result, first = result + _tail_sum(metric, x, c, first, stop, total(partial)), stop
     return result
 
 
