@@ -106,7 +106,7 @@ class CpuDenseRows(CpuRows, DenseRows):
         if self.geometry.metric == "manhattan":
             return DenseScreening(self, offsets, FLOAT_L1, lasting)
         # Float32 rows can be screened as they are, so encoding them has to pay for itself.
-        wide = lasting and self.d >= 2 * LONG_WORDS
+        wide = self.d >= 2 * LONG_WORDS
         pays = wide or offsets[-1] >= INT16_CENTRES or self.matrix.dtype != np.float32 or INT16_DOT in self._stored
         if floats or not HAS_INT16 or self.d < INT16_COLUMNS:
             return DenseScreening(self, offsets, FLOAT_DOT, lasting)
@@ -131,23 +131,24 @@ class CpuDenseRows(CpuRows, DenseRows):
         if mode in self._stored:
             return self._stored[mode]
         n, d, gain = self.n, self.d, screen_gain(self)
-        origin = np.zeros(self.struct.buffer)
+        origin, middle, error = aligned((self.struct.buffer,), np.float64, np.zeros), None, 0.0
         origin[:d] = self._middle()
-        if self.matrix.dtype == np.float32:  # such rows may be moved in float32
-            origin = (origin * gain).astype(np.float32).astype(np.float64) / gain
-        width = (d + 1) // 2 if mode == INT16_DOT else d
-        long = mode == INT16_DOT and width >= LONG_WORDS
-        stride = -(-width // REGISTER) * REGISTER if long else -(-width // 8) * 8
+        if self.matrix.dtype == np.float32:  # such rows are moved in float32
+            middle = aligned(origin.shape, np.float32)
+            middle[:] = origin * gain
+            origin[:] = middle.astype(np.float64) / gain
+            error = self.geometry.unit * 4 * EPSILON * gain * (math.sqrt(d) if mode == FLOAT_L1 else 1)
+        width, vector = ((d + 1) // 2, REGISTER) if mode == INT16_DOT else (d, 8)
+        long, stride = mode == INT16_DOT and width >= LONG_WORDS, -(-width // vector) * vector
         rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
         screen = dense.DenseScreen(
             mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width,
-            stride=stride, long=long, measures=None, raw=False, origin=origin, gain=gain,
-            rounding=rounding + 16 * EPSILON, row_rounding=0, floor=screen_floor(self),
+            stride=stride, long=long, measures=None, raw=False, origin=origin, middle=middle, gain=gain,
+            rounding=rounding + 16 * EPSILON, row_rounding=error, floor=screen_floor(self),
         )  # fmt: skip
-        if mode != INT16_DOT and self.matrix.dtype == np.float32 and self.matrix.flags.aligned:
-            error = self.geometry.unit * 4 * EPSILON * gain * (math.sqrt(d) if mode == FLOAT_L1 else 1)
+        if mode != INT16_DOT and middle is not None:
             words, whole = self.struct.data.view(np.float32), max(0, n - (stride - 1) // d)
-            screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True, row_rounding=error)
+            screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True)
         elif lasting and (copy := self.backend.cache(n * screen.row_stride + 8)) is not None:
             measures = np.empty((n + 1, 3), np.float32) if mode == INT16_DOT else None
             screen = screen.replace(words=copy, stored=n, measures=measures)
@@ -188,7 +189,9 @@ class DenseScreening(Screening):
             self.screen = self.screen.replace(long=False)
         words, terms = aligned((clusters, self.screen.stride), np.float32), np.empty((clusters, 4), np.float32)
         self.packed = Packed(words=words, starts=None, terms=terms)
-        self.panel = (2 * max(rows.struct.buffer, self.screen.stride) + 4) * LANES
+        self.panel = (
+            2 * max(rows.struct.buffer, self.screen.stride) + 5
+        ) * LANES + rows.d  # enough for its successor too
         self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
         self.row_rounding, self.pack_ns = self.screen.row_rounding, 4 * rows.row_ns
         self.patience = INT16_PASSES * rows.n if on_trial else math.inf

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kmbackend.backends.cpu.backend import CpuBackend
 
 SURVEY_VALUES = 1 << 17  # in an item of the survey, which is the same for any number of threads
-BLOCK_VALUES = 512  # widened at once
+BLOCK_VALUES = 1024  # widened at once
 TINY_NS = 60e3  # exact costs for all pairs beat setting up a screen
 
 

@@ -42,6 +42,7 @@ from kmbackend.backends.cpu.kernels.structs import (
     Ints,
     Longs,
     Struct,
+    allocate,
     at,
     distance,
     given,
@@ -74,7 +75,7 @@ from kmbackend.backends.cpu.kernels.vectors import (
 )
 from kmbackend.backends.reference.arithmetic import SUM_COLUMNS
 
-ROUNDER = 1.5 * 2.0**52
+ROUNDER = 1.5 * 2.0**23
 ENCODE_ROWS = 256
 AHEAD_BYTES = 4096  # how far prefetching runs ahead of rows that are read in order
 
@@ -106,9 +107,10 @@ class DenseScreen(Struct):
     measures: Floats  # for int16: each stored row's step, rounding error and squared length
     raw: int  # the words are the caller's float32 rows, which each panel then moves and scales
     origin: Doubles
+    middle: Floats  # the origin times the gain, for float32 rows; it is exact
     gain: float
     rounding: float  # an encoded centre's error, as a share of its `size`, plus that of the sum
-    row_rounding: float  # what moving and scaling raw rows adds to their error
+    row_rounding: float  # what scaling float32 rows adds to their error
     floor: float
 
 
@@ -191,39 +193,33 @@ def move_row(
 @inner
 def survey_rows(rows: Dense, first: int, stop: int, shift: Doubles, out: Doubles) -> None:
     """See `exact.survey`."""
-    sums, peaks, step = at(out, FACTS), at(out, FACTS + rows.buffer), max(rows.block, 4)
-    buffer, sizes, columns = zeros(step * rows.d + 8), zeros(8 * step), zeros(8)
+    d, sums, peaks = rows.d, at(out, FACTS), at(out, FACTS + rows.buffer)
+    buffer, last = zeros(rows.block * d + 16), rows.buffer - 8
     for lane in range(8):
-        columns[lane] = lane
+        buffer[lane] = lane
     zero = squares = full(0, np.float64, 8)
-    least, empty = np.inf, 0
-    for start in range(first, stop, step):
-        count = min(step, stop - start)
+    columns, least, empty = load(buffer, 0, 8), np.inf, 0
+    for start in range(first, stop, rows.block):
+        count = min(rows.block, stop - start)
         read_rows(rows, nothing(view(out, np.int64)), start, start + count, buffer)
-        for j in range(0, rows.d, 8):
-            inside, middle = load(columns, 0, 8) < rows.d - j, load(shift, j, 8)
-            part = square = peak = zero
+        for j in range(0, d, 8):
+            middle, part, square, peak = load(shift, j, 8), zero, zero, zero
             for i in range(count):
-                x = where(inside, load(buffer, i * rows.d + j, 8), zero)
-                part, square, peak = (
-                    part + (x - middle),
-                    square + (x - middle) * (x - middle),
-                    maximum(absolute(x), peak),
-                )
-                store(sizes, 8 * i, maximum(absolute(x), load(sizes, 8 * i, 8)))
+                x = where(columns < d - j, load(buffer, i * d + j, 8), zero)
+                part, square = part + (x - middle), fused(x - middle, x - middle, square)
+                peak = maximum(absolute(x), peak)
             store(sums, j, load(sums, j, 8) + part)
             store(peaks, j, maximum(peak, load(peaks, j, 8)))
             squares += square
         for i in range(count):
-            size = largest(load(sizes, 8 * i, 8))
-            store(sizes, 8 * i, zero)
-            empty += size == 0
-            if 0 < size < least:
-                least = size
+            sizes = where(columns < d - last, absolute(load(buffer, i * d + last, 8)), zero)
+            for j in range(0, last, 8):
+                sizes = maximum(absolute(load(buffer, i * d + j, 8)), sizes)
+            if not bits(least <= sizes):
+                size = largest(sizes)
+                least, empty = min(least, size if size > 0 else np.inf), empty + (size == 0)
     out[0], out[1], out[2] = total(squares), least, empty
     release(buffer)
-    release(sizes)
-    release(columns)
 
 
 @inline
@@ -232,75 +228,94 @@ def row_square(rows: Dense, i: int, buffer: Doubles) -> Any:
 
 
 @inner
-def _encode(screen: DenseScreen, y: Doubles, d: int, words: Floats, measures: Floats) -> None:
-    """Move a zero-padded row to the screen's frame, in place, and write its words and measures."""
-    squares = sizes = peaks = full(0, np.float64, 8)
+def _narrow(screen: DenseScreen, x: Doubles, d: int, y: Floats) -> None:
+    """Move a zero-padded row to the screen's frame."""
     for j in range(0, d, 8):
-        part = (load(y, j, 8) - load(screen.origin, j, 8)) * screen.gain
-        store(y, j, part)
-        squares, sizes, peaks = fused(part, part, squares), sizes + absolute(part), maximum(absolute(part), peaks)
+        store(y, j, narrow((load(x, j, 8) - load(screen.origin, j, 8)) * screen.gain, np.float32))
+
+
+@inner
+def _quantise(y: Floats, d: int, words: Floats, measures: Floats) -> None:
+    """Write a zero-padded row as int16, and its step, a bound on its error, and its squared length."""
+    squares = peaks = errors = full(0, np.float32, LANES)
+    for j in range(0, d, LANES):
+        part = load(y, j, LANES)
+        squares, peaks = fused(part, part, squares), maximum(absolute(part), peaks)
     square = total(squares)
-    if screen.mode != INT16_DOT:
-        for j in range(0, d, 8):
-            store(words, j, narrow(load(y, j, 8), np.float32))
-        measures[0], measures[1], measures[2] = 1.0, 0.0, total(sizes) if screen.mode == FLOAT_L1 else square
-        return
     # No value may pass 2**15, and no length 2**15.5, so that a dot product fits 32 bits.
-    step = max(largest(peaks) / 32767, np.sqrt(square) / (46340 - np.sqrt(d)), 2.0**-120)
-    per_step, errors = 1 / step if square < np.inf else 0.0, full(0, np.float64, 8)
-    for j in range(0, d, 8):
-        part = load(y, j, 8) * per_step
+    length, loose = np.sqrt(square), 1.001 + d * EPSILON
+    step = np.float32(max(largest(peaks) * (1 / 32760), length * (loose / (46340 - np.sqrt(d))), 2.0**-70))
+    per_step = np.float32(1) / step if square < np.inf else np.float32(0)
+    for j in range(0, d, LANES):
+        part = load(y, j, LANES) * per_step
         whole = (part + ROUNDER) - ROUNDER
         store(view(words, np.int16), j, narrow(whole, np.int16))
         errors = fused(part - whole, part - whole, errors)
-    for j in range((d + 7) // 8 * 4, screen.stride, 4):
-        store(words, j, full(0, np.float32, 4))
-    measures[0], measures[1], measures[2] = step, np.sqrt(total(errors)) * step * (1 + MARGIN), square
+    error = (np.sqrt(total(errors)) * step + length * (4 * EPSILON)) * loose
+    measures[0], measures[1], measures[2] = step, error, square
+
+
+@inner
+def _encode_row(
+    rows: Dense, screen: DenseScreen, i: int, coming: int, buffer: Doubles, y: Floats, words: Floats, measures: Floats
+) -> None:
+    """`y` is working memory for `d + LANES` floats."""
+    d, factor = rows.d, screen.gain * rows.scale[i] if given(rows.scale) else screen.gain
+    y = y if screen.mode == INT16_DOT else words
+    if screen.mode == INT16_DOT:
+        store(y, (d - 1) // LANES * LANES, full(0, np.float32, LANES))
+    if given(screen.middle) and d >= 16 and 2.0**-100 < factor < 2.0**100:
+        values = view(rows.data, np.float32)
+        for first in range(0, d, 16):
+            j = min(first, d - 16)
+            prefetch(values, coming * d + j)
+            store(y, j, load(values, i * d + j, 16) * factor - load(screen.middle, j, 16))
+    else:
+        read_row(rows, i, buffer, coming)
+        _narrow(screen, buffer, d, y)
+    if screen.mode == INT16_DOT:
+        _quantise(y, d, words, measures)
 
 
 @kernel
 def encode_rows(queue: Queue, rows: Dense, screen: DenseScreen) -> None:
-    buffer, spare = zeros(rows.buffer), view(zeros(rows.buffer + 2), np.float32)
+    buffer, y, spare = zeros(rows.buffer), allocate(rows.d + LANES, np.float32), allocate(screen.stride, np.float32)
+    padded = screen.row_stride == screen.stride  # if not, a row's padding would land on the next
     for item in claimed(queue.span):
         for i in range(item * ENCODE_ROWS, min((item + 1) * ENCODE_ROWS, rows.n)):
-            read_row(rows, i, buffer, i + 1 + AHEAD_BYTES // rows.row_bytes)
-            measures = at(screen.measures, 3 * i) if given(screen.measures) else at(spare, rows.buffer)
-            words = at(screen.words, i * screen.row_stride)
-            if screen.row_stride == screen.stride:
-                _encode(screen, buffer, rows.d, words, measures)
-            else:  # its padding would land on the next row
-                _encode(screen, buffer, rows.d, spare, measures)
-                for word in range(screen.width):
-                    words[word] = spare[word]
+            words, coming = at(screen.words, i * screen.row_stride), i + 1 + AHEAD_BYTES // rows.row_bytes
+            _encode_row(rows, screen, i, coming, buffer, y, words if padded else spare, at(screen.measures, 3 * i))
+            for word in range(0 if padded else screen.width):
+                words[word] = spare[word]
     release(buffer)
+    release(y)
     release(spare)
 
 
 @kernel
 def pack_centres(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packed: Packed, stale: Chosen) -> None:
-    buffer, measures = zeros(rows.buffer), view(zeros(2), np.float32)
+    d, gain = rows.d, screen.gain
+    buffer, y, measures = zeros(rows.buffer), view(zeros(d // 2 + LANES), np.float32), allocate(3, np.float32)
     for item in claimed(queue.span):
         j = stale.items[item]
-        for column in range(rows.d):
-            buffer[column] = centres.values[j * rows.d + column]
-        # Twice 1 - x.c is the squared distance plus 1 - c.c.
-        short = (
-            (1 - combine(rows.metric, buffer, buffer, rows.d)) * screen.gain * screen.gain
-            if rows.metric == COSINE
-            else 0.0
-        )
-        words = at(packed.words, j * screen.stride)
-        _encode(screen, buffer, rows.d, words, measures)
-        step, error, square = np.float64(measures[0]), np.float64(measures[1]), np.float64(measures[2])
-        if rows.metric == MANHATTAN:
-            square, size = np.float64(0), square
-        else:
-            size = max(np.sqrt(square) * (1 + MARGIN), error / (screen.rounding - 16 * EPSILON)) + 2.0**-60
+        for column in range(d):
+            buffer[column] = centres.values[j * d + column]
+        words, step, square, short = at(packed.words, j * screen.stride), 1.0, 0.0, 0.0
+        _narrow(screen, buffer, d, y if screen.mode == INT16_DOT else words)
+        size = combine(MANHATTAN if rows.metric == MANHATTAN else EUCLIDEAN, buffer, screen.origin, d) * gain
+        if rows.metric != MANHATTAN:
+            square, size = size * gain, np.sqrt(size * gain) * (1 + MARGIN) + 2.0**-60
+        if rows.metric == COSINE:  # twice 1 - x.c is the squared distance plus 1 - c.c
+            short = (1 - combine(rows.metric, buffer, buffer, d)) * gain * gain
+        if screen.mode == INT16_DOT:
+            _quantise(y, d, words, measures)
+            step, size = np.float64(measures[0]), max(size, measures[1] / (screen.rounding - 16 * EPSILON))
         set_terms(at(packed.terms, 4 * j), rows.metric, step, square + short, square + abs(short), size)
         if not size < WILD:
             for word in range(screen.width):
                 words[word] = 0
     release(buffer)
+    release(y)
     release(measures)
 
 
@@ -331,8 +346,8 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
             for word in range(rows.d):
                 words[word] = screen.words[i * rows.d + word]
         else:
-            read_row(rows, i, buffer, np.int64(ids[lane + 4]))
-            _encode(screen, buffer, rows.d, words, measures)
+            coming = np.int64(ids[min(lane + 1 + AHEAD_BYTES // rows.row_bytes, 2 * LANES - 1)])
+            _encode_row(rows, screen, i, coming, buffer, at(panel, (2 * screen.stride + 4) * LANES), words, measures)
             lanes[ROW_FACTOR + lane], lanes[ROW_ERROR + lane] = measures[0], measures[1]
             lanes[BASE + lane] = measures[2]
     if screen.raw:
@@ -343,18 +358,19 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
         store(lanes, ROW_FACTOR, where(factors <= 2.0**-125, np.nan, factors))
     if not screen.long:
         transpose(screen.words, starts, screen.width, panel)
-        for word in range(0, screen.width, 16):
-            for lane in range(LANES, 2 * LANES, 1 if screen.width > 4 else 4):
+        further = max(0, AHEAD_BYTES // 8 - LANES * screen.row_stride)  # a panel of short rows is over too soon
+        for word in range(further, further + screen.width, 16):
+            for lane in range(LANES, 2 * LANES):
                 prefetch(screen.words, ids[lane] * screen.row_stride + word)
     if screen.mode == INT16_DOT:
-        error, base = load(lanes, ROW_ERROR, LANES), load(lanes, BASE, LANES)
+        error, base = load(lanes, ROW_ERROR, LANES) + screen.row_rounding, load(lanes, BASE, LANES)
     else:
         factors = load(lanes, ROW_FACTOR, LANES)
         error, base = full(screen.row_rounding, np.float32, LANES), full(0, np.float32, LANES)
         for word in range(rows.d):
             y = load(panel, word * LANES, LANES)
             if screen.raw:
-                y = y * factors - screen.origin[word] * screen.gain
+                y = y * factors - screen.middle[word]
                 store(panel, word * LANES, y)
             base = base + absolute(y) if screen.mode == FLOAT_L1 else fused(y, y, base)
         store(lanes, ROW_FACTOR, full(1, np.float32, LANES))
@@ -366,8 +382,11 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
         length = root(base) + error + 2.0**-60
         store(lanes, ROW_ERROR, (error + length * screen.rounding) * (2 + 4 * MARGIN))
         store(lanes, BASE, base)
-        # Unlike an int16 row's, a float32 row's squared length has the error of its values and of a long sum.
-        drift = full(0, np.float32, LANES) if screen.mode == INT16_DOT else length * load(lanes, ROW_ERROR, LANES)
+        # The squared length has the error of its values and of its sum, which for int16 is many short ones.
+        if screen.mode == INT16_DOT:
+            drift = base * ((rows.d // LANES + 10) * EPSILON) + length * (4 * screen.row_rounding)
+        else:
+            drift = length * load(lanes, ROW_ERROR, LANES)
         store(lanes, SLACK, base * MARGIN + drift + screen.floor)
 
 

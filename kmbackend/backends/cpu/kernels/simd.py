@@ -225,7 +225,7 @@ def root(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def narrow(_: Any, vector: Any, dtype: Any) -> Any:
-    """Float64 lanes as float32, or as integers if they are whole."""
+    """Float64 lanes as float32, or whole numbers as integers."""
     result = Vector(dtype.dtype, vector.lanes)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
