@@ -1,1 +1,1 @@
-"""The parts of `scripts/bench.py`: inputs, the rows of each table, and the contenders."""
+"""The parts of `scripts/bench.py`: the rows of each table, their inputs, the contenders in each job, and the timing."""

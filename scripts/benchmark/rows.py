@@ -1,6 +1,6 @@
 """What is timed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -11,38 +11,61 @@ class Row:
     steps      20 iterations from the same random rows
     fit        one run, seeded by k-means++ and run to convergence
     predict    or `transform`: of the first `rows` rows, with random rows as the centres
+    kmb fit    or `kmb sweep`, `kmb predict`: the same as a whole process, from a file to the scores or labels
+    read       a file into memory
+    internal   or `external`: the scores of given labels
+
+    `data` names an input or, for `read` and `kmb`, a file.
     """
 
     work: str
     data: str
-    ks: tuple[int, ...]
+    ks: tuple[int, ...] = ()
     metric: str = "euclidean"
     form: str = ""  # a dtype, "fortran" or "weights"
     rows: int | None = None
     refine: bool = False
+    likely: str = field(default="", compare=False)  # the peer to try first, so that slower ones are stopped early
 
     @property
     def name(self) -> str:
-        ks = f"k={self.ks[0]}" + (f"..{self.ks[-1]}" if len(self.ks) > 1 else "")
+        ks = self.ks and f"k={self.ks[0]}" + (f"..{self.ks[-1]}" if len(self.ks) > 1 else "")
         extras = [self.metric != "euclidean" and self.metric, self.form, self.rows and f"n={self.rows}"]
         return " ".join(filter(None, [self.work, self.data, ks, *extras, self.refine and "refined"]))
 
+    @property
+    def sparse(self) -> bool:
+        return self.data.startswith(("sports", "documents", "news"))
+
 
 ONE_TO_TEN, ODD = tuple(range(1, 11)), tuple(range(3, 22, 2))
-LARGE = [("multi", 10), ("multi", 100), ("gpt2", 1000), ("blobs:1000000:8:50", 50)]
 FORMS = ("float16", "float64", "fortran", "weights")
+BLOBS = "blobs:1000000:8:50"
 
+# Each row against its fastest peer.
 TABLES = {
     "sweeps": [
-        Row("sweep", "minilm", ONE_TO_TEN),
-        Row("sweep", "minilm", ONE_TO_TEN, refine=True),
-        Row("sweep", "sports", ODD, "cosine"),
-        Row("sweep", "sports", ODD, "cosine", refine=True),
+        *(Row("sweep", "minilm", ONE_TO_TEN, refine=refine, likely="intelex") for refine in (False, True)),
+        *(Row("sweep", "sports", ODD, "cosine", refine=refine) for refine in (False, True)),
     ],
-    "steps": [Row("steps", data, (k,)) for data, k in LARGE],
-    "fits": [Row("fit", data, (k,)) for data, k in [*LARGE, ("fashion", 10), ("fashion", 256)]],
+    "steps": [
+        Row("steps", "multi", (10,), likely="intelex"),
+        Row("steps", "multi", (100,)),
+        Row("steps", "gpt2", (1000,), likely="SuperKMeans"),
+        Row("steps", BLOBS, (50,)),
+    ],
+    "fits": [
+        Row("fit", "multi", (10,), likely="intelex"),
+        Row("fit", "multi", (100,)),
+        Row("fit", "gpt2", (1000,), likely="intelex"),
+        Row("fit", BLOBS, (50,), likely="intelex"),
+        Row("fit", "fashion", (10,), likely="intelex"),
+        Row("fit", "fashion", (256,), likely="Elkan"),
+    ],
     "sparse": [
-        Row("fit", data, (k,), "cosine") for data, k in [("sports", 7), ("sports", 200), ("documents:500000", 50)]
+        Row("fit", "sports", (7,), "cosine"),
+        Row("fit", "sports", (200,), "cosine", likely="intelex"),
+        Row("fit", "documents:500000", (50,), "cosine", likely="Elkan"),
     ],
     "manhattan": [Row("steps", "minilm", (10,), "manhattan"), Row("steps", "sports", (7,), "manhattan", rows=2000)],
     "predict": [Row(work, "multi", (k,), rows=100_000) for work in ("predict", "transform") for k in (10, 100)],
@@ -55,14 +78,66 @@ TABLES = {
     "grid": [
         *(Row("steps", f"embeddings:{n}:{d}", (k,)) for n, d, k in [
             (1000, 2, 2), (1000, 64, 10), (1000, 4096, 10), (10_000, 16, 100), (20_000, 4096, 30), (100_000, 3, 1000),
-            (100_000, 32, 2), (50_000, 64, 10_000), (300_000, 128, 256), (10_000_000, 2, 8),
+            (100_000, 32, 2), (10_000_000, 2, 8),
         ]),
+        Row("steps", "embeddings:50000:64", (10_000,), likely="SuperKMeans"),
+        Row("steps", "embeddings:300000:128", (256,), likely="SuperKMeans"),
         Row("steps", "blobs:100000:256:10", (30,)),
         *(Row("steps", "embeddings:100000:128", (32,), form=form) for form in FORMS),
+        Row("steps", "fashion", (32,), form="uint8", likely="SuperKMeans"),
         Row("steps", "embeddings:100000:128", (32,), "cosine"),
         Row("steps", "embeddings:200000:4", (8,), "manhattan"),
-        Row("fit", "blobs:100000:2:1000", (3000,)),
-        Row("fit", "blobs:1000000:32:4", (4,)),
+        Row("fit", "blobs:100000:2:1000", (3000,), likely="FAISS"),
+        Row("fit", "blobs:1000000:32:4", (4,), likely="intelex"),
         Row("transform", "gpt2", (1000,)),
     ],
+    "cli": [
+        Row("kmb fit", "blobs:150:4:3.csv", (3,)),
+        Row("kmb fit", "embeddings:100000:32.csv", (20,)),
+        Row("kmb fit", f"{BLOBS}.npy", (50,)),
+        Row("kmb fit", "minilm.parquet", (10,)),
+        Row("kmb fit", "sports.npz", (7,), "cosine"),
+        Row("kmb fit", "news.csv", (4,), "cosine"),
+        Row("kmb sweep", "embeddings:1000:64.npy", ONE_TO_TEN),
+        Row("kmb predict", "embeddings:1000:64.csv", (10,), likely="FAISS"),
+        Row("kmb predict", f"{BLOBS}.npy", (50,), likely="FAISS"),
+    ],
+    "reading": [
+        *(Row("read", f"embeddings:8000:384.{suffix}") for suffix in ("csv", "de.csv", "txt", "vec", "jsonl")),
+        Row("read", "embeddings:200000:4.csv"),
+        Row("read", "digits.csv"),
+        Row("read", "news:10.csv"),
+        Row("read", "minilm.parquet"),
+        Row("read", "embeddings:100000:32.parquet"),
+        Row("read", "sports.svm"),
+        Row("read", "sports.mtx"),
+    ],
+    "scoring": [
+        Row("internal", "blobs:150:4:3", (3,)),
+        Row("internal", "embeddings:4000:64", (10,)),
+        Row("internal", "embeddings:4000:64", (10,), "cosine"),
+        Row("internal", "minilm", (100,)),
+        Row("internal", BLOBS, (50,)),
+        Row("external", "blobs:150:4:3", (3,)),
+        Row("external", BLOBS, (50,)),
+        Row("external", "embeddings:100000:3", (1000,), form="str"),
+    ],
 }  # fmt: skip
+
+# Ours on one thread and on all.
+THREADS = [
+    Row("steps", "embeddings:100000:128", (32,)),
+    Row("steps", "embeddings:100000:3", (1000,)),
+    Row("steps", "embeddings:200000:4", (8,), "manhattan"),
+    Row("fit", BLOBS, (50,)),
+    Row("fit", "sports", (200,), "cosine"),
+    Row("sweep", "embeddings:10000:16", ONE_TO_TEN),
+    Row("internal", BLOBS, (50,)),
+]
+
+# Ours on a tenth of the rows and on all.
+GROWTH = [
+    Row("steps", "embeddings:10000000:2", (8,), rows=10_000_000),
+    Row("steps", "embeddings:300000:128", (64,), rows=300_000),
+    Row("steps", "documents:500000", (20,), "cosine", rows=500_000),
+]

@@ -1,33 +1,35 @@
-"""kmbackend and its peers, each set up for a row: equal work, their best settings, and no subsampling.
+"""kmbackend and its peers, each set up to cluster: equal work, their best settings, and no subsampling.
 
-A contender returns the call to time, or None if it cannot do the row. The call returns, for each k,
-the labels or an object that holds them.
 Peers that lack cosine get unit rows, made outside the timing.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from scripts.benchmark.rows import Row
-
-STEPS, RESTARTS = 20, 10
-
-
-@dataclass(frozen=True)
-class Task:
-    row: Row
-    X: Any
-    weights: np.ndarray | None
-    start: np.ndarray | None
-    threads: int
+from scripts.benchmark.task import RESTARTS, STEPS, Call, Task
 
 
-def _estimator(task: Task, make: Callable[..., Any], X: Any) -> Callable[[int], Any]:
+def contenders(row: Row, threads: int) -> dict[str, Callable[[], Call]]:
+    """For each contender that can do the row, what sets it up."""
+    able = {"kmbackend": partial(kmbackend, threads=threads)}
+    if row.metric == "manhattan":
+        able |= {"cdist loop": cdist_loop, "pyclustering": pyclustering}
+    else:
+        able |= {"scikit-learn": scikit_learn, "intelex": intelex}
+        if not row.sparse and row.work != "sweep":
+            able["FAISS"] = faiss
+        if not row.sparse and row.work == "steps" and row.form != "weights":
+            able["SuperKMeans"] = partial(superkmeans, threads=threads)
+        if row.work not in ("predict", "transform"):
+            able["Elkan"] = partial(scikit_learn, algorithm="elkan")
+    return {name: lambda set_up=set_up: set_up(Task.of(row)) for name, set_up in able.items()}
+
+
+def _estimator(task: Task, make: Callable[..., Any], X: Any) -> Call:
     """The call for anything with scikit-learn's interface."""
     row = task.row
     if row.work in ("predict", "transform"):
@@ -38,10 +40,10 @@ def _estimator(task: Task, make: Callable[..., Any], X: Any) -> Callable[[int], 
     return lambda seed: [make(k, random_state=seed, **options).fit(X, sample_weight=task.weights) for k in row.ks]
 
 
-def kmbackend(task: Task):
+def kmbackend(task: Task, threads: int) -> Call:
     import kmbackend as kmb
 
-    options = {"metric": task.row.metric, "refine": task.row.refine, "device": "cpu", "n_threads": task.threads}
+    options = {"metric": task.row.metric, "refine": task.row.refine, "device": "cpu", "n_threads": threads}
     if task.row.work == "sweep":
         return lambda seed: list(kmb.sweep(task.X, task.row.ks, n_init=RESTARTS, random_state=seed, **options))
     return _estimator(task, partial(kmb.KMeans, **options), task.X)
@@ -53,32 +55,23 @@ def _unit(task: Task):
     return normalize(task.X) if task.row.metric == "cosine" else task.X
 
 
-def scikit_learn(task: Task, algorithm: str = "lloyd"):
+def scikit_learn(task: Task, algorithm: str = "lloyd") -> Call:
     from sklearn.cluster import KMeans
 
-    bounds = 4 * task.X.shape[0] * max(task.row.ks)
-    if task.row.metric == "manhattan" or (
-        algorithm == "elkan" and (task.row.work in ("predict", "transform") or bounds > 4e9)
-    ):
-        return None
+    if algorithm == "elkan" and 4 * task.X.shape[0] * max(task.row.ks) > 4e9:
+        raise MemoryError("its bounds would take more than 4 GB")
     return _estimator(task, partial(KMeans, algorithm=algorithm), _unit(task))
 
 
-def intelex(task: Task):
+def intelex(task: Task) -> Call:
     from sklearnex.cluster import KMeans
 
-    return None if task.row.metric == "manhattan" else _estimator(task, KMeans, _unit(task))
+    return _estimator(task, KMeans, _unit(task))
 
 
-def _dense_only(task: Task) -> bool:
-    return sp.issparse(task.X) or task.row.metric == "manhattan"
-
-
-def faiss(task: Task):
+def faiss(task: Task) -> Call:
     import faiss
 
-    if _dense_only(task) or task.row.work == "sweep":
-        return None
     X, (k,) = _unit(task), task.row.ks
     if task.row.work == "predict":
         return lambda seed: (faiss.knn(X, task.start, 1), None)[1]
@@ -99,16 +92,14 @@ def faiss(task: Task):
     return call
 
 
-def superkmeans(task: Task):
+def superkmeans(task: Task, threads: int) -> Call:
     """Approximate, and it draws its own random start: it takes neither centres nor k-means++."""
     from superkmeans import SuperKMeans
 
-    if _dense_only(task) or task.row.work != "steps" or task.weights is not None:
-        return None
     X, (k,) = _unit(task), task.row.ks
 
     def call(seed: int):
-        options = {"iters": STEPS, "sampling_fraction": 1.0, "early_termination": False, "n_threads": task.threads}
+        options = {"iters": STEPS, "sampling_fraction": 1.0, "early_termination": False, "n_threads": threads}
         model = SuperKMeans(k, X.shape[1], hierarchical=False, seed=seed, **options)
         rows = np.ascontiguousarray(X, np.float32)
         return [model.assign_training_points(rows, model.train(rows))]
@@ -116,12 +107,14 @@ def superkmeans(task: Task):
     return call
 
 
-def cdist_loop(task: Task):
+def _dense(task: Task) -> np.ndarray:
+    return task.X.toarray() if task.row.sparse else task.X
+
+
+def cdist_loop(task: Task) -> Call:
     from scipy.spatial.distance import cdist
 
-    if task.row.metric != "manhattan":
-        return None
-    X = task.X.toarray() if sp.issparse(task.X) else task.X
+    X = _dense(task)
 
     def call(seed: int):
         centres = task.start.copy()
@@ -137,12 +130,18 @@ def cdist_loop(task: Task):
     return call
 
 
-CONTENDERS = {
-    "kmbackend": kmbackend,
-    "scikit-learn": scikit_learn,
-    "Elkan": partial(scikit_learn, algorithm="elkan"),
-    "intelex": intelex,
-    "FAISS": faiss,
-    "SuperKMeans": superkmeans,
-    "cdist loop": cdist_loop,
-}
+def pyclustering(task: Task) -> Call:
+    """Its C++ core. It takes lists fastest, and gets them outside the timing."""
+    from pyclustering.cluster.kmedians import kmedians
+    from pyclustering.utils.metric import distance_metric, type_metric
+
+    X, metric = _dense(task).tolist(), distance_metric(type_metric.MANHATTAN)
+
+    def call(seed: int):
+        model = kmedians(X, task.start.tolist(), tolerance=0, itermax=STEPS, metric=metric).process()
+        labels = np.empty(len(X), int)
+        for label, members in enumerate(model.get_clusters()):
+            labels[members] = label
+        return [labels]
+
+    return call
