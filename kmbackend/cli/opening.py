@@ -1,5 +1,6 @@
 """How the commands that work on rows begin: the device or cluster first, so that it fails early, then the files."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
@@ -14,6 +15,8 @@ from kmbackend.errors import InputError
 from kmbackend.options import Options
 from kmbackend.sources.connection import connect
 
+THREADS = "OMP_NUM_THREADS"
+
 
 def open_resources(running: Running) -> AbstractContextManager[Callable[[Any], Any]]:
     """A context that yields a function that puts rows where they will be worked on."""
@@ -24,10 +27,23 @@ def open_resources(running: Running) -> AbstractContextManager[Callable[[Any], A
 
 
 def read_input(files: list[Path], reading: Reading, running: Running, like: io.Reading | None = None) -> io.Dataset:
-    with progress("Reading"):
+    with progress("Reading"), _parsing_on(running.threads):
         dataset = io.read([str(file) for file in files], like=like, memory=running.memory, **asdict(reading))
     note(dataset.description)
     return dataset
+
+
+@contextmanager
+def _parsing_on(threads: int | None) -> Iterator[None]:
+    """pyarrow, if a file needs it, takes its number of threads from the environment."""
+    before = os.environ.get(THREADS)
+    if threads:
+        os.environ[THREADS] = str(threads)
+    try:
+        yield
+    finally:
+        os.environ.pop(THREADS, None)
+        os.environ.update({} if before is None else {THREADS: before})
 
 
 @contextmanager

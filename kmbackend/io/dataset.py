@@ -102,7 +102,8 @@ class Dataset:
 
 def class_array(classes: list[str]) -> np.ndarray:
     """Classes as an array. Fixed-width strings sort quickly, but one long string would widen them all."""
-    return np.array(classes, str if max(map(len, classes)) <= 64 else object)
+    longest = max(map(len, set(classes)))
+    return np.array(classes, f"U{max(longest, 1)}" if longest <= 64 else object)
 
 
 def numbered(rows: Any, kind: Kind, **known: Any) -> Dataset:

@@ -53,6 +53,12 @@ class File:
         """Whether the content lies on disk as it is."""
         return self._piped is None and not self._gzipped
 
+    @property
+    def stored_size(self) -> int:
+        """The bytes on disk or piped in."""
+        with self._failures_named():
+            return self.location.stat().st_size if self._piped is None else len(self._piped)
+
     def error(self, cause: str, line: int | None = None) -> InputError:
         """An error that names this file and, if given, the line."""
         return InputError(f"{self.name}: {cause}" if line is None else f"{self.name}, line {line}: {cause}")

@@ -9,6 +9,8 @@ from kmbackend.errors import InputError
 from kmbackend.io.file import File, quoted
 
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+_MOST_PLACES = 60  # beyond float32's range, either way
+_POWERS_OF_TEN = 10.0 ** np.arange(-_MOST_PLACES, _MOST_PLACES)
 
 
 def is_number(field: str) -> bool:
@@ -51,8 +53,11 @@ def narrowed(values: np.ndarray) -> np.ndarray:
 def _digits_kept(written: np.ndarray, narrow: np.ndarray) -> bool:
     """Whether each narrow value, rounded to some number of significant digits, is the written value again."""
     lost = written != narrow
-    for digits in (6, 7, 8, 9):
+    if not lost.all():
         written, narrow = written[lost], narrow[lost]
-        scale = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(written))))
-        lost = ~(np.abs(np.rint(narrow * scale) / (written * scale) - 1) < 1e-15)
-    return not lost.any()
+    places = (_MOST_PLACES - np.floor(np.log10(np.abs(written)))).astype(np.intp)
+    for digits in (6, 7, 8, 9):
+        scale = _POWERS_OF_TEN[digits - 1 :].take(places, mode="clip")
+        (lost,) = np.nonzero(~(np.abs(np.rint(narrow * scale) / (written * scale) - 1) < 1e-15))
+        written, narrow, places = written[lost], narrow[lost], places[lost]
+    return not len(written)

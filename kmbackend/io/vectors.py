@@ -5,6 +5,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from kmbackend.io import arrow
 from kmbackend.io.dataset import Dataset, numbered
 from kmbackend.io.file import File
 from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, parse_rows
@@ -12,6 +13,8 @@ from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, pa
 
 def read_numbers(file: File, skip: int = 0) -> Dataset:
     """Rows of numbers parted by white space, as `numpy.savetxt` writes them. ``#`` starts a comment."""
+    if found := _by_arrow(file, skip, words=False):
+        return numbered(found[1], "vectors")
     parts: list[np.ndarray] = []
     width = 0
     for first, block in file.blocks(skip):
@@ -44,17 +47,11 @@ def read_word_vectors(file: File) -> Dataset:
     if stated and stated[1] != width:
         raise file.error(f"the header gives {stated[1]:,} numbers for each word, but the lines hold {width:,}", 1)
 
-    words: list[str] = []
-    parts = []
-    for first, block in file.blocks(skip=bool(stated)):
-        lines = {n: line.replace("\t", " ").lstrip(" ") for n, line in enumerate(block, first) if not line.isspace()}
-        if lines:
-            block_words, rows = _parse_words(file, lines, width)
-            words += block_words
-            parts.append(rows)
+    found = _by_arrow(file, bool(stated), words=True)
+    words, rows = found if found and found[1].shape[1] == width else _words_by_blocks(file, bool(stated), width)
     if stated and stated[0] != len(words):
         raise file.error(f"the header gives {stated[0]:,} words, but the file holds {len(words):,}", 1)
-    return Dataset(narrowed(np.concatenate(parts)), "vectors", words)
+    return Dataset(narrowed(rows), "vectors", words)
 
 
 def read_word2vec_binary(file: File) -> Dataset:
@@ -85,6 +82,33 @@ def read_word2vec_binary(file: File) -> Dataset:
 
 def _stated_shape(fields: list[str]) -> tuple[int, int] | None:
     return (int(fields[0]), int(fields[1])) if len(fields) == 2 and all(map(is_count, fields)) else None
+
+
+def _by_arrow(file: File, skip: int, words: bool) -> tuple[list[str], np.ndarray] | None:
+    """The words, if any, and the numbers of a file whose lines are all spaced as the first is."""
+    data = arrow.content(file, skip)
+    if data is None or not (lines := file.lines(skip + 1)[skip:]):
+        return None
+    delimiter = "\t" if "\t" in lines[0] and not words else " "
+    fields = lines[0].removesuffix("\n").split(delimiter)
+    numeric = range(words, len(fields) - (not fields[-1]))  # fastText ends each line with a space
+    if not numeric or not (found := arrow.read_columns(data, len(fields), numeric, delimiter)):
+        return None
+    rows, cells = found
+    names = cells.pop(0) if words else []
+    return (names, rows) if all(names) and "\t" not in "".join(names) and not any(map(any, cells.values())) else None
+
+
+def _words_by_blocks(file: File, skip: int, width: int) -> tuple[list[str], np.ndarray]:
+    words: list[str] = []
+    parts = [np.empty((0, width))]
+    for first, block in file.blocks(skip):
+        lines = {n: line.replace("\t", " ").lstrip(" ") for n, line in enumerate(block, first) if not line.isspace()}
+        if lines:
+            block_words, rows = _parse_words(file, lines, width)
+            words += block_words
+            parts.append(rows)
+    return words, np.concatenate(parts)
 
 
 def _parse_words(file: File, lines: dict[int, str], width: int) -> tuple[list[str], np.ndarray]:

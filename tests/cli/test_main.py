@@ -8,7 +8,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+
+from kmbackend.io import sample_path
 
 KMB = [sys.executable, "-m", "kmbackend"]
 HEAVY = {"numba", "pandas", "sklearn", "scipy", "matplotlib", "dask", "cupy"}
@@ -33,6 +37,22 @@ def test_a_bare_sweep_needs_no_compiler_and_no_heavy_library(kmb):
     shown, loaded = imports("sweep", "--json", "--out", "out")
     assert json.loads(shown)["best_k"] == 4
     assert loaded & HEAVY == {"matplotlib"}
+
+
+def test_text_and_parquet_load_neither_scikit_learn_nor_pandas(kmb):
+    pq.write_table(pa.table({"v": [[1.0, 2.0], [3.0, 4.0], [5.0, 7.0]]}), "v.parquet")
+    assert imports("fit", str(sample_path("tickets.csv")), "--k", "3")[1] & HEAVY == {"scipy"}
+    assert not imports("fit", "v.parquet", "--k", "2")[1] & HEAVY
+
+
+def test_the_threads_option_also_holds_for_parsing(kmb):
+    pq.write_table(pa.table({"x": [1.0, 2.0, 4.0]}), "x.parquet")
+    script = (
+        "import atexit, kmbackend.cli; atexit.register(lambda: print(__import__('pyarrow').cpu_count()));"
+        "kmbackend.cli.main()"
+    )
+    command = [sys.executable, "-c", script, "fit", "x.parquet", "--k", "2", "--threads", "7"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-1] == "7"
 
 
 @posix

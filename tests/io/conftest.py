@@ -1,5 +1,7 @@
 import pytest
 
+from kmbackend.io import arrow
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -12,3 +14,10 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(params=["plain", "pyarrow"])
+def parser(request, monkeypatch):
+    """Read small files as they are read, and as if they were large."""
+    if request.param == "pyarrow":
+        monkeypatch.setattr(arrow, "LEAST_BYTES", 0)

@@ -7,6 +7,7 @@ import pytest
 from kmbackend.errors import InputError
 from kmbackend.io import TextOptions, prepare, read, read_labels
 
+pytestmark = pytest.mark.usefixtures("parser")
 X = np.random.default_rng(0).normal(size=(8, 3)).round(4)
 FRAME = pd.DataFrame(X, columns=list("abc"))
 

@@ -11,6 +11,7 @@ import pytest
 from kmbackend.errors import InputError
 from kmbackend.io import read
 
+pytestmark = pytest.mark.usefixtures("parser")
 IDS, CLASSES = ["007", "9007199254740993", "NA"], ["a", "b", "a"]
 ROWS = [[1.5, 1200.25], [2.25, 30], [-3.5, 0.1]]
 PLAIN = "id,x,y,label\n007,1.5,1200.25,a\n9007199254740993,2.25,30,b\nNA,-3.5,0.1,a\n"

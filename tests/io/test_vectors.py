@@ -4,6 +4,7 @@ import pytest
 from kmbackend.errors import InputError
 from kmbackend.io import read
 
+pytestmark = pytest.mark.usefixtures("parser")
 WORDS = ["1999", "null", "nan", "NA", '"', "#", "\N{NO-BREAK SPACE}", "é", "a,b", "\x85", "007", "inf", "{"]
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kmbackend.io.numbers import is_number
@@ -17,6 +17,7 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9][0-9]{{0,2}}([{group} '][0-9]{{3}})+([{mark}][0-9]*)?")
     for mark, group in (".,", ",.")
 }
+_PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:e[-+][0-9]++)?+\0)++")
 _UNGROUP = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 
 
@@ -46,8 +47,18 @@ def looks_numeric(text: str) -> bool:
     return cell_number(text, ".") is not None or cell_number(text, ",") is not None
 
 
+def are_plain_numbers(cells: Sequence[Any]) -> bool:
+    """A quick test that spares wide tables a look at each cell. It passes only the commonest spellings."""
+    types = set(map(type, cells))
+    if types == {str}:
+        return _PLAIN_NUMBERS.fullmatch("\0".join(cells) + "\0") is not None
+    return bool(types) and types <= {int, float} and all(cell == cell for cell in cells)
+
+
 def is_numeric_column(cells: Iterable[str]) -> bool:
     """Whether half the filled cells are numbers. The others then get an error; they never cost the column its place."""
+    if are_plain_numbers(cells := list(cells)):
+        return True
     votes = [is_number(cell) or looks_numeric(cell) for cell in cells if cell.strip().lower() not in MISSING]
     return bool(votes) and 2 * sum(votes) >= len(votes)
 

@@ -3,13 +3,14 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import groupby, islice
 
 import numpy as np
 
+from kmbackend.io import arrow
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File
 from kmbackend.io.tables.cells import SWAP_MARKS, is_numeric_column, looks_numeric, name_key
@@ -25,15 +26,14 @@ _BLOCK_ROWS = 1024
 
 
 class DelimitedTable(Table):
-    """The csv module defines what a file means. NumPy reads plain files of numbers, several times faster."""
+    """The csv module defines what a file means. pyarrow or NumPy read regular files, several times faster."""
 
     def __init__(self, file: File, asked: Reading, like: Reading) -> None:
-        self.file, self._lines = file, file.lines()
-        stated = _EXCEL_HINT.fullmatch(self._lines[0]) if self._lines else None
-        if stated:
-            self._lines[0] = "\n"
-        self._delimiter = asked.delimiter or (stated[1] if stated else find_delimiter(self._lines, file.suffix))
-        self._quoted = self._delimiter != "\t" or _tabs_are_quoted(self._lines)
+        self.file, lines = file, file.lines(SAMPLE_ROWS)
+        stated = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
+        self._hinted = bool(stated)
+        self._delimiter = asked.delimiter or (stated[1] if stated else find_delimiter(lines, file.suffix))
+        self._quoted = self._delimiter != "\t" or (b'"' in file.bytes() and _tabs_are_quoted(list(self._lines())))
         head = list(islice(self._records(), SAMPLE_ROWS))
         layout = find_layout(file, head, asked, like, self._delimiter)
         super().__init__(file, layout.names)
@@ -49,23 +49,34 @@ class DelimitedTable(Table):
         return self._loaded[column] if column in self._loaded else self._all_columns[column]
 
     def texts(self, column: int) -> list[str]:
-        return list(self.cells(column))
+        """A text starts after its spaces, whichever parser read it."""
+        return self._loaded[column] if column in self._loaded else [cell.lstrip(" ") for cell in self.cells(column)]
 
     def place(self, row: int) -> int:
         return next(islice(self._records(), self._start + row, None))[0]
 
     def numbers(self, columns: list[int]) -> np.ndarray:
+        if found := self._by_arrow(columns):
+            matrix, self._loaded = found
+            return matrix
         with suppress(ValueError):
             return self._plain_numbers(columns)
         return super().numbers(columns)
 
+    def _lines(self) -> Iterator[str]:
+        with self.file.open_text() as stream:
+            if self._hinted:
+                stream.readline()
+                yield "\n"
+            yield from stream
+
     def _records(self) -> Iterator[Record]:
-        reader = _split(self._lines, self._delimiter, self._quoted)
-        line = 1
+        last, line = "", 1
+        reader = _split(((last := text) for text in self._lines()), self._delimiter, self._quoted)
         try:
             for cells in reader:
                 # A lone "" is how an empty cell is written in a file of one column.
-                if (cells and cells[-1].strip()) or any(map(str.strip, cells)) or self._lines[line - 1].strip() == '""':
+                if (cells and cells[-1].strip()) or any(map(str.strip, cells)) or last.strip() == '""':
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -74,15 +85,23 @@ class DelimitedTable(Table):
     @cached_property
     def _all_columns(self) -> list[list[str]]:
         width = len(self.names)
+        if (found := self._by_arrow([])) and not _has_blank_row(columns := list(found[1].values())):
+            return columns
         flat: list[str] = []
         for record in islice(self._records(), self._start, None):
             flat += record[1] if len(record[1]) == width else fitted(self.file, record, width)
         return [flat[column::width] for column in range(width)]
 
+    def _by_arrow(self, numeric: list[int]) -> tuple[np.ndarray, dict[int, list[str]]] | None:
+        if self._delimiter == " ":
+            return None
+        data = arrow.content(self.file, self._first_line - 1)
+        return arrow.read_columns(data, len(self.names), numeric, self._delimiter, self.decimal, self._quoted)
+
     def _plain_numbers(self, columns: list[int]) -> np.ndarray:
         """Raises ValueError unless each row is one line and each number is plain. Keeps the other columns' text."""
         blank = self._delimiter + " \t\n"
-        lines = [line for line in self._lines[self._first_line - 1 :] if line.lstrip(blank)]
+        lines = [line for line in self.file.lines()[self._first_line - 1 :] if line.lstrip(blank)]
         # Neighbouring columns of numbers are parsed as one field, and so copied in one step.
         runs = [(wanted, list(run)) for wanted, run in groupby(range(len(self.names)), set(columns).__contains__)]
         floats, whole = (
@@ -112,7 +131,8 @@ class DelimitedTable(Table):
         return matrix if columns == sorted(columns) else matrix.take(np.searchsorted(sorted(columns), columns), axis=1)
 
     def _parse_plain(self, lines: list[str], dtype: np.dtype) -> np.ndarray:
-        if self.decimal == self._delimiter or lines[-1].count('"') % 2 or ' "' in "".join(lines):
+        text = "".join(lines)
+        if self.decimal == self._delimiter or lines[-1].count('"') % 2 or ('"' in text and ' "' in text):
             raise ValueError("NumPy would not treat these quotes as the csv module does")
         parsed = np.loadtxt(
             [line.translate(SWAP_MARKS) for line in lines] if self.decimal == "," else lines,
@@ -130,8 +150,11 @@ class DelimitedTable(Table):
 def find_delimiter(lines: list[str], suffix: str = "") -> str:
     """The delimiter that parts the most lines into equally many fields. Commas lose ties, since text holds them too."""
     head = [line for line in lines[:SAMPLE_ROWS] if line.strip()] or [""]
-    rows = {delimiter: _loosely_split(head, delimiter) for delimiter in "\t;| ,"}
-    scores = {mark: _regularity(split) * (1 if _count_records(head, mark) else 0.9) for mark, split in rows.items()}
+    text = "".join(head)
+    occurs = {mark: mark in text or (mark == " " and "\t" in text) for mark in "\t;| ,"}
+    rows = {mark: _loosely_split(head, mark) if occurs[mark] else [[""]] for mark in occurs}
+    misquoted = {mark for mark in rows if '"' in text and occurs[mark] and not _count_records(head, mark)}
+    scores = {mark: _regularity(split) * (0.9 if mark in misquoted else 1) for mark, split in rows.items()}
     scores["\t"] = _regularity(rows["\t"])
     # Spaces count only beside numbers, and in full only between them.
     spaced = list(zip(*rows[" "][len(rows[" "]) // 2 :], strict=False))
@@ -170,7 +193,12 @@ def looks_delimited(lines: list[str], like: Reading) -> bool:
     return _regularity(rows) > 0.7 and (delimiter == "\t" or any(numeric))
 
 
-def _split(lines: list[str], delimiter: str, quoted: bool, strict: bool = True) -> "csv._reader":  # type: ignore[name-defined]
+def _has_blank_row(columns: list[list[str]]) -> bool:
+    unfilled = (row for row, cell in enumerate(columns[-1]) if not cell or cell.isspace())
+    return any(all(not column[row].strip() for column in columns) for row in unfilled)
+
+
+def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = True) -> "csv._reader":  # type: ignore[name-defined]
     csv.field_size_limit(2**31 - 1)
     return csv.reader(
         (line.strip().replace("\t", " ") + "\n" for line in lines) if delimiter == " " else lines,

@@ -67,7 +67,7 @@ def _usual(values: list[int]) -> int:
 def _header_end(records: list[Record], known: set[str], certain: bool) -> int:
     """The number of records up to and with the header, or 0 if there is none."""
     rows = [cells for _, cells in records]
-    extents = [max((i for i, cell in enumerate(cells, 1) if cell.strip()), default=1) for cells in rows]
+    extents = [next((i for i in range(len(cells), 0, -1) if cells[i - 1].strip()), 1) for cells in rows]
     usual = _usual(extents)
     top = next((i for i, extent in enumerate(extents[:MAX_TITLE_ROWS]) if extent >= usual), 0)
     # The first full row is the likeliest. Else the header is short of a field, or a title as wide is above it.

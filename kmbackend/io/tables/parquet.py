@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.errors import InputError
+from kmbackend.io.arrow import as_matrix, as_numpy
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File, NoRowsError, quoted
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
@@ -43,7 +44,7 @@ class ParquetTable(Table):
             return parquet.read([self._head.schema.names[column]]).column(0).to_pylist()
 
     def numbers(self, columns: list[int]) -> Any:
-        types = {self._head.column(column).to_numpy(zero_copy_only=False).dtype for column in columns}
+        types = {as_numpy(self._head.column(column)).dtype for column in columns}
         if any(dtype.kind not in "biuf" for dtype in types):
             return super().numbers(columns)
         single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in types)
@@ -52,7 +53,7 @@ class ParquetTable(Table):
     def vectors(self, column: int) -> Any:
         head = self._head.column(column)
         if hasattr(head, "value_lengths") and head[0].is_valid and len(head[0]):
-            dtype = head.flatten().to_numpy(zero_copy_only=False).dtype
+            dtype = as_numpy(head.flatten()).dtype
             if dtype.kind in "iuf":
                 return self._shards([column], len(head[0]), dtype, lists=True)
         return super().vectors(column)
@@ -86,12 +87,12 @@ class _Numbers:
 
     def _block(self, batch: Any, first_row: int) -> np.ndarray:
         if self.lists:
-            lists = batch.column(0)
-            if (odd := np.flatnonzero(lists.value_lengths().to_numpy(zero_copy_only=False) != self.width)).size:
-                raise self._error(first_row + odd[0], 0, f"the vector does not have {self.width:,} values")
-            block = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, self.width)
+            block = as_matrix(batch.column(0), self.width)
+            if block is None:
+                odd = np.argmax(as_numpy(batch.column(0).value_lengths()) != self.width)
+                raise self._error(first_row + int(odd), 0, f"the vector does not have {self.width:,} values")
         else:
-            block = np.array([values.to_numpy(zero_copy_only=False) for values in batch.columns], self.dtype).T
+            block = np.array(list(map(as_numpy, batch.columns)), self.dtype).T
         if not np.isfinite(block).all():
             row, column = np.argwhere(~np.isfinite(block))[0]
             raise self._error(first_row + row, 0 if self.lists else column, "a value is missing or not finite")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading, class_array
 from kmbackend.io.file import listed, quoted
 from kmbackend.io.numbers import is_count, is_number
-from kmbackend.io.tables.cells import MISSING, cell_text, is_numeric_column, name_key
+from kmbackend.io.tables.cells import MISSING, are_plain_numbers, cell_text, is_numeric_column, name_key
 from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, TEXT_NAMES, id_rank, is_id_name
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table, list_items
 from kmbackend.io.text import count_words
@@ -20,6 +21,8 @@ PROSE_WORDS = 4
 MANY_NUMBERS = 10
 """With this many columns of numbers, a table is about them even if it also holds prose."""
 MAX_DOUBTS = 4
+VOTERS = 50
+"""A column holds numbers when half of this many filled cells do."""
 
 _CODE = re.compile(r"0\d+|\d{16,}")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
@@ -33,32 +36,40 @@ class Column:
     name: str
     """As the file gives it: empty if it does not."""
     holds: Literal["numbers", "vectors", "prose", "words", "nothing"]
-    unique: bool
-    repetitive: bool
+    sample: Sequence[Any]
+
+    @cached_property
+    def cells(self) -> list[str]:
+        return [cell_text(cell).strip() for cell in self.sample]
+
+    @property
+    def unique(self) -> bool:
+        return all(self.cells) and len(set(self.cells)) == len(self.cells) > 0
+
+    @property
+    def repetitive(self) -> bool:
+        return len(set(self.cells)) < 0.7 * len(self.cells)
 
 
 def describe(table: Table, index: int) -> Column:
     name, sample = table.given_names[index], table.sample(index)
     first = next((cell for cell in sample if cell is not None), None)
     if isinstance(first, list | np.ndarray) and len(first) and is_numeric_column(map(cell_text, first[:8])):
-        return Column(index, name, "vectors", unique=False, repetitive=False)
-    cells = [cell_text(cell).strip() for cell in sample]
-    filled = [cell for cell in cells if cell.lower() not in MISSING]
-    unique = all(cells) and len(set(cells)) == len(cells)
-    column = Column(index, name, "words", unique, repetitive=len(set(cells)) < 0.7 * len(cells))
-    if not filled:
-        return replace(column, holds="nothing")
-    if _is_printed_vector(filled[0]):
-        return replace(column, holds="vectors")
-    if is_numeric_column(filled[:50]):
-        # 007 and 9007199254740993 are codes: as numbers they would lose digits.
-        whole = not isinstance(first, float) and not any("." in cell or "," in cell for cell in cells)
-        is_code = unique and whole and any(map(_CODE.fullmatch, cells))
-        return column if is_code else replace(column, holds="numbers")
-    if isinstance(first, list):
-        return column
-    is_prose = name_key(name) in TEXT_NAMES or count_words(" ".join(filled)) >= PROSE_WORDS * len(filled)
-    return replace(column, holds="prose") if is_prose else column
+        return Column(index, name, "vectors", sample=())
+    column = Column(index, name, "words", sample)
+    if not are_plain_numbers(sample[: VOTERS // 2]):
+        filled = [cell for cell in column.cells if cell.lower() not in MISSING]
+        if not filled:
+            return replace(column, holds="nothing")
+        if _is_printed_vector(filled[0]):
+            return replace(column, holds="vectors")
+        if not is_numeric_column(filled[:VOTERS]):
+            is_prose = name_key(name) in TEXT_NAMES or count_words(" ".join(filled)) >= PROSE_WORDS * len(filled)
+            return replace(column, holds="prose") if is_prose and not isinstance(first, list) else column
+    # 007 and 9007199254740993 are codes: as numbers they would lose digits.
+    whole = not isinstance(first, float) and not any("." in cell or "," in cell for cell in map(cell_text, sample))
+    is_code = whole and column.unique and any(map(_CODE.fullmatch, column.cells))
+    return column if is_code else replace(column, holds="numbers")
 
 
 def _is_printed_vector(cell: str) -> bool:

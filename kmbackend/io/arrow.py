@@ -1,0 +1,140 @@
+"""Large, regular text files through pyarrow's threaded parsers, if it is installed.
+
+This only saves time. Whatever is unusual gives None, and the plain reader then reads the file or names the fault.
+"""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from kmbackend.io.file import File
+
+LEAST_BYTES = 4 << 20  # a smaller file is read before pyarrow has loaded
+BLOCK_BYTES = 1 << 20
+BLOCK_BYTES_A_COLUMN = 1 << 14  # each column of each block is a task, which must be worth starting
+
+
+def content(file: File, skip: int = 0) -> Any:
+    """The text after `skip` lines, as a buffer of UTF-8; None if pyarrow is missing or would not pay."""
+    if file.stored_size < LEAST_BYTES or not find_spec("pyarrow"):
+        return None
+    import pyarrow as pa
+
+    # The buffer is pyarrow's own, since its threads cannot release one of Python's once Python is exiting.
+    if file.mappable and file.codec == "utf-8-sig":
+        with file.open(), pa.memory_map(str(file.location)) as mapped:
+            data = mapped.read_buffer()
+    else:
+        sink = pa.BufferOutputStream()
+        for _, lines in file.blocks():
+            sink.write("".join(lines).encode(errors="surrogatepass"))
+        data = sink.getvalue()
+    head = re.match(rb"(?:\xef\xbb\xbf)?(?:[^\r\n]*+(?>\r\n?|\n)){%d}" % skip, memoryview(data))
+    return head and data[head.end() :]
+
+
+def _places(data: Any, character: str) -> np.ndarray:
+    """Where an ASCII character is in a buffer."""
+    codes, starts = np.frombuffer(data, np.uint8), range(0, len(data) + 1, BLOCK_BYTES)
+    return np.concatenate([at + np.flatnonzero(codes[at : at + BLOCK_BYTES] == ord(character)) for at in starts])
+
+
+def read_columns(
+    data: Any, width: int, numeric: Collection[int], delimiter: str, decimal: str = ".", quoted: bool = False
+) -> tuple[np.ndarray, dict[int, list[str]]] | None:
+    """The `numeric` columns as a finite float64 matrix, in the order given, and each other column's cells.
+
+    Empty lines are skipped.
+    """
+    if data is None or not delimiter.isascii() or delimiter == decimal:
+        return None
+    import pyarrow as pa
+    from pyarrow import csv
+
+    quotes = _places(data, '"') if quoted else np.empty(0, int)
+    if not _enclose_fields(np.frombuffer(data, np.uint8), quotes, delimiter):
+        return None
+    names, others = list(map(str, range(width))), sorted(set(range(width)).difference(numeric))
+    types = dict.fromkeys(names, pa.float64()) | {names[column]: pa.string() for column in others}
+    try:
+        table = csv.read_csv(
+            data,
+            csv.ReadOptions(
+                column_names=names, block_size=min(max(BLOCK_BYTES, BLOCK_BYTES_A_COLUMN * width), 1 << 26)
+            ),
+            csv.ParseOptions(delimiter=delimiter, quote_char=quoted and '"', newlines_in_values=len(quotes) > 0),
+            csv.ConvertOptions(column_types=types, null_values=[], decimal_point=decimal),
+        )
+    except pa.ArrowInvalid:
+        return None
+    matrix, at = np.empty((len(table), len(numeric))), 0
+    for batch in filter(len, table.select(list(numeric)).to_batches() if numeric else ()):
+        block = np.asarray(batch.to_tensor(row_major=False))
+        if not np.isfinite(block).all():
+            return None
+        matrix[at : at + len(block)] = block
+        at += len(block)
+    cells = {column: table.column(column).to_pylist() for column in others}
+    if len(quotes) and len(_places(data, "\r")):
+        cells = {at: [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells[at]] for at in cells}
+    return (matrix, cells) if len(table) else None
+
+
+def _enclose_fields(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> bool:
+    """Whether each quote opens a field, closes one, or is doubled within one. Parsers differ on any other."""
+    opening, closing = quotes[::2], quotes[1::2]
+    beside = np.concatenate([codes[opening[opening > 0] - 1], codes[closing[closing < len(codes) - 1] + 1]])
+    return len(opening) == len(closing) and bool(np.isin(beside, list(f'{delimiter}"\r\n'.encode())).all())
+
+
+def read_records(data: Any, first: dict[str, Any]) -> dict[str, Any] | None:
+    """The columns of JSON Lines whose records are all like the `first`: lists, and matrices for its arrays."""
+    if data is None:
+        return None
+    import pyarrow as pa
+    from pyarrow import json
+
+    types = {
+        str: pa.string(),
+        int: pa.int64(),
+        float: pa.float64(),
+        bool: pa.bool_(),
+        np.ndarray: pa.list_(pa.float64()),
+    }
+    with suppress(KeyError, pa.ArrowException, UnicodeError):
+        schema = pa.schema({key: types[type(value)] for key, value in first.items()})
+        options = json.ParseOptions(schema, unexpected_field_behavior="error")
+        table = json.read_json(pa.BufferReader(data), json.ReadOptions(block_size=BLOCK_BYTES), options)
+        if len(table) == len(_places(data[:-1], "\n")) + 1:
+            columns = {
+                key: _stacked(table[key].chunks, len(value))
+                if isinstance(value, np.ndarray)
+                else table[key].to_pylist()
+                for key, value in first.items()
+            }
+            return None if any(column is None for column in columns.values()) else columns
+    return None
+
+
+def _stacked(chunks: list[Any], width: int) -> np.ndarray | None:
+    blocks = [block for chunk in chunks if (block := as_matrix(chunk, width)) is not None and np.isfinite(block).all()]
+    return np.concatenate(blocks) if len(blocks) == len(chunks) else None
+
+
+def as_matrix(lists: Any, width: int) -> np.ndarray | None:
+    """An array of lists of numbers as a row for each; None unless every list has `width` items."""
+    if lists.null_count or (as_numpy(lists.value_lengths()) != width).any():
+        return None
+    return as_numpy(lists.flatten()).reshape(-1, width)
+
+
+def as_numpy(array: Any) -> np.ndarray:
+    """An array's values, with NaN for a missing number. pyarrow's own `to_numpy` would first import pandas."""
+    from pyarrow.types import is_floating, is_integer
+
+    plain = (is_floating(array.type) or is_integer(array.type)) and not array.null_count
+    return np.from_dlpack(array) if plain else array.to_numpy(zero_copy_only=False)

@@ -1,0 +1,120 @@
+"""pyarrow's parsers only save time: the plain readers are the oracle, for results and for errors."""
+
+import gzip
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+
+from kmbackend.errors import InputError
+from kmbackend.io import arrow, read
+
+NOISE = [
+    '"',
+    '""',
+    ' "',
+    '" ',
+    ",",
+    ";",
+    "\t",
+    " ",
+    "\n",
+    "\r",
+    "\r\n",
+    "\n\n",
+    ",,",
+    "é",
+    "#",
+    "+",
+    "e",
+    "x",
+    "nan",
+    "\0",
+]
+X = np.random.default_rng(0).normal(size=(30, 3)) * [1, 1e-9, 1e17]
+
+
+def lines(template, header=""):
+    return header + "".join(template.format(*row, i=i, c="ab"[i % 2]) + "\n" for i, row in enumerate(X.tolist()))
+
+
+FILES = {
+    "numbers.csv": lines("{},{},{}"),
+    "table.csv": lines('"r""{i}",{},{},{}, {c}', "Title\n\nid,x,y,z,label\n"),
+    "european.csv": lines("r{i};{};{};{}", "sep=;\nid;x;y;z\n").replace(".", ","),
+    "table.tsv": lines('"r{i}\t{}\t{}', "id\tx\ty\n"),
+    "text.csv": lines('{i}," one, ""two""\n{c}", three {c}', "id,title,body\n"),
+    "lone.csv": lines('"some words, {i}"', "text\n"),
+    "numbers.txt": lines("{} {} {}"),
+    "words.vec": lines("w{i} {:.4f} {:.4g} {:.4g} ", "30 3\n"),
+    "records.jsonl": "".join(
+        json.dumps({"id": i, "label": "2020-01-0" + "12"[i % 2], "v": row}) + "\n" for i, row in enumerate(X.tolist())
+    ),
+}
+
+
+@pytest.fixture
+def both(monkeypatch):
+    """What the plain reader and pyarrow make of a file, and whether pyarrow gave any rows."""
+    served = []
+    for name in "read_columns", "read_records":
+        parse = getattr(arrow, name)
+        monkeypatch.setattr(arrow, name, lambda *args, parse=parse: served.append(parse(*args)) or served[-1])
+    monkeypatch.setattr(arrow, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(arrow, "BLOCK_BYTES_A_COLUMN", 1)
+
+    def outcome(path, least, options):
+        monkeypatch.setattr(arrow, "LEAST_BYTES", least)
+        served.clear()
+        try:
+            data = read(path, **options)
+        except InputError as error:
+            return str(error)
+        rows = data.rows if data.kind == "text" else (data.rows.dtype, data.rows.tolist())
+        return rows, list(data.ids), np.asarray(data.classes).tolist(), data.description
+
+    return lambda path, **options: (outcome(path, math.inf, options), outcome(path, 0, options), any(served))
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("form", ["plain", "windows", "gzip", "utf-16"])
+def test_regular_files_go_through_pyarrow(both, write, name, form):
+    text = FILES[name]
+    content = {
+        "plain": text,
+        "windows": "\ufeff" + text.replace("\n", "\r\n"),
+        "gzip": gzip.compress(text.encode()),
+        "utf-16": text.encode("utf-16"),
+    }[form]
+    plain, fast, served = both(write(name, content), encoding="utf-16" if form == "utf-16" else None)
+    assert served
+    assert fast == plain
+    assert len(plain[1]) == len(X)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_damaged_file_means_the_same_to_both(both, write, name):
+    rng, text = random.Random(0), FILES[name]
+    for _ in range(60):
+        at = rng.choice([rng.randrange(len(text)), text.index("\n", rng.randrange(len(text))) + rng.randrange(2)])
+        damaged = text[:at] + rng.choice(NOISE) + text[at + rng.randrange(2) :]
+        plain, fast, _ = both(write(name, damaged))
+        assert fast == plain, damaged
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_bytes_that_are_not_utf8_are_named_past_the_sample(both, write, name):
+    text = FILES[name].replace("30 3\n", "")
+    last = text[text.rindex("\n", 0, -1 if name != "text.csv" else -15) + 1 :].encode()
+    plain, fast, _ = both(write(name, text.encode() + last * 2000 + last[:2] + b"\xe9" + last[2:]))
+    assert "--encoding" in fast
+    assert fast == plain
+
+
+def test_without_pyarrow_large_files_are_still_read(both, write, monkeypatch):
+    monkeypatch.setattr(arrow, "find_spec", lambda name: None)
+    plain, fast, served = both(write("t.csv", FILES["numbers.csv"]))
+    assert not served
+    assert plain[0][1] == fast[0][1] == X.tolist()
