@@ -9,12 +9,14 @@ from typing import Any, TextIO
 import numpy as np
 
 from kmbackend.errors import InputError
-from kmbackend.io import Dataset
+from kmbackend.io import Dataset, Numbered
 from kmbackend.prediction import Assignment
 from kmbackend.report.wording import excerpt
 
 BATCH = 1 << 16  # rows held as Python objects at a time
 TEXT_LENGTH = 300
+_FLOAT = "%.9g"
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 # A spreadsheet takes a cell that starts with one of these signs for a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"['\s]*[-+=@]|'*[\t\r]")
@@ -49,20 +51,14 @@ def write_labels(
 
     Return how many ids needed an apostrophe.
     """
-    writer, guarded = csv.writer(file, lineterminator="\n"), 0
-    quoting = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)  # the only way to protect a bare CR
-    shown: dict[str, Callable[[Any], str]] = {"id": guard_id, "class": guard, "text": guard}
+    guarded = 0
     for number, batch in enumerate(_batches(dataset, assignment, metric)):
         if number == 0:
-            writer.writerow(batch)
-        batch["id"] = list(map(clean, batch["id"]))
-        cells = {
-            name: list(map(shown[name], map(clean, values))) if name in shown else _numbers(values)
-            for name, values in batch.items()
-        }
-        guarded += sum(map(str.__ne__, batch["id"], cells["id"]))
-        bare_return = any("\r" in "".join(cells[name]) for name in shown if name in cells)
-        (quoting if bare_return else writer).writerows(zip(*cells.values(), strict=True))
+            file.write(",".join(batch) + "\n")
+        texts = {name: list(map(clean, values)) for name, values in batch.items() if isinstance(values, list)}
+        safe = {name: _guarded(values, guard_id if name == "id" else guard) for name, values in texts.items()}
+        guarded += sum(map(str.__ne__, texts.get("id", ()), safe.get("id", ())))
+        file.write(_lines([_quoted(safe[name]) if name in safe else values for name, values in batch.items()]))
     return guarded
 
 
@@ -80,6 +76,7 @@ def write_labels_parquet(dataset: Dataset, assignment: Assignment, metric: str, 
     import pyarrow.parquet as pq
 
     def table(batch: dict[str, Any]) -> Any:
+        batch["id"] = list(map(str, batch["id"]))
         return pa.table({name: pa.array(values, from_pandas=True) for name, values in batch.items()})
 
     tables = map(table, _batches(dataset, assignment, metric))
@@ -103,7 +100,8 @@ def per_row(assignment: Assignment, metric: str) -> dict[str, np.ndarray]:
 def _batches(dataset: Dataset, assignment: Assignment, metric: str) -> Iterator[dict[str, Any]]:
     for first in range(0, len(dataset), BATCH):
         part = slice(first, first + BATCH)
-        batch: dict[str, Any] = {"id": list(dataset.ids[part])}
+        ids = dataset.ids[part]
+        batch: dict[str, Any] = {"id": ids.numbers if isinstance(ids, Numbered) else list(ids)}
         batch |= {name: values[part] for name, values in per_row(assignment, metric).items()}
         if dataset.classes is not None:
             batch["class"] = list(map(str, dataset.classes[part].tolist()))
@@ -112,7 +110,25 @@ def _batches(dataset: Dataset, assignment: Assignment, metric: str) -> Iterator[
         yield batch
 
 
-def _numbers(values: np.ndarray) -> list[Any]:
-    if values.dtype.kind != "f":
-        return list(values.tolist())
-    return [f"{value:.9g}" if value == value else "" for value in values.tolist()]
+def _guarded(texts: list[str], guarding: Callable[[str], str]) -> list[str]:
+    return list(map(guarding, texts)) if any(map(_FORMULA.match, texts)) else texts
+
+
+def _quoted(texts: list[str]) -> list[str]:
+    if not _NEEDS_QUOTES.search("".join(texts)):
+        return texts
+    return ['"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text for text in texts]
+
+
+def _lines(columns: list[Any]) -> str:
+    """CSV from columns of numbers and of ready cells. One formatting call is thrice as fast as the csv module."""
+    cells: list[Any] = [None] * (len(columns) * len(columns[0]))
+    formats = ["%s"] * len(columns)
+    for at, values in enumerate(columns):
+        if isinstance(values, np.ndarray):
+            if np.isnan(values).any():
+                values = [_FLOAT % value if value == value else "" for value in values.tolist()]
+            else:
+                formats[at], values = _FLOAT if values.dtype.kind == "f" else "%d", values.tolist()
+        cells[at :: len(columns)] = values
+    return ((",".join(formats) + "\n") * len(columns[0])) % tuple(cells)

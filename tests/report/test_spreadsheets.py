@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kmbackend.io import Dataset
+from kmbackend.io import Dataset, Numbered
 from kmbackend.prediction import Assignment
 from kmbackend.report import spreadsheets
 from kmbackend.report.spreadsheets import guard, guard_id, unguard_id, write_labels, write_labels_parquet
@@ -80,3 +80,20 @@ def test_parquet_keeps_every_id_exact(tmp_path, monkeypatch):
     table = parquet.read_table(tmp_path / "labels.parquet").to_pydict()
     assert table["id"] == ["007", "=1+1", "9007199254740993"]
     assert table["distance"] == [0, None, 2 / 3]
+
+
+def test_numbered_rows_are_written_as_the_csv_module_would(tmp_path, monkeypatch):
+    monkeypatch.setattr(spreadsheets, "BATCH", 3)
+    classes, distance = ["100%", "%s", 'a "b"', "c,\nd", "e"], np.array([0, 1e-7, 1 / 3, 2e12, np.nan])
+    labels = np.array([0, 1, 2, 0, -1], np.int32)
+    given = (
+        Dataset(None, "vectors", Numbered(range(5)), np.array(classes)),
+        Assignment(labels, distance, labels, distance),
+    )
+    write_labels(*given, "euclidean", found := io.StringIO())
+    numbers = ["0", "1e-07", "0.333333333", "2e+12", ""]
+    rows = zip(range(5), labels, numbers, labels, numbers, classes, strict=True)
+    csv.writer(wanted := io.StringIO(), lineterminator="\n").writerows(rows)
+    assert found.getvalue() == "id,cluster,distance,runner_up,margin,class\n" + wanted.getvalue()
+    write_labels_parquet(*given, "euclidean", path := tmp_path / "labels.parquet")
+    assert pytest.importorskip("pyarrow.parquet").read_table(path)["id"].to_pylist() == list("01234")
