@@ -1,7 +1,8 @@
 """The clusters that labels stand for: their sizes and means. Every row counts once, whatever its weight in a fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.reference.tracker import mean_centres
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.budget import require
+from kmbackend.sources.source import MemorySource
 
 PIECE_ROWS = 1 << 20
+PIECE_BYTES = 40  # for each row and run
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +69,22 @@ def as_euclidean(rows: Rows) -> Rows:
     return rows.backend.load(rows.matrix, None, geometry, rows.start)
 
 
-def pieces(rows: Rows) -> Iterator[tuple[slice, np.ndarray | None]]:
-    """Runs of a block's rows, as a slice and as ids (None for all), so that per-row temporaries stay small."""
-    for part in spans(rows.n, 1, min(rows.backend.tile, PIECE_ROWS)):
-        yield part, None if part.stop - part.start == rows.n else np.arange(part.start, part.stop)
+def spare_bytes(source: Source) -> float:
+    """The memory for working on several pieces at once. Streamed rows have spent their budget."""
+    return min(source.backend.budget(), source.spare) if isinstance(source, MemorySource) else 0
+
+
+def sum_of_pieces(
+    function: Callable[[slice, np.ndarray | None], np.ndarray], rows: Rows, runs: int, clusters: int, spare: float
+) -> np.ndarray:
+    """Add up `function` of runs of a block's rows, given as a slice and as ids (None for all).
+
+    Pieces keep per-row temporaries small, and run on as many threads as `spare` bytes allow, with the same result.
+    """
+    size = min(rows.backend.tile, PIECE_ROWS)
+    most = int(spare // (PIECE_BYTES * runs * size + 16 * clusters * rows.d))
+
+    def of_piece(part: slice) -> np.ndarray:
+        return function(part, None if part.stop - part.start == rows.n else np.arange(part.start, part.stop))
+
+    return reduce(np.add, rows.backend.side_by_side(of_piece, list(spans(rows.n, 1, size)), max(most, 1)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.evaluation.clusters import Clusters, as_euclidean, pieces
+from kmbackend.evaluation.clusters import Clusters, as_euclidean, spare_bytes, sum_of_pieces
 from kmbackend.sources import ByRow, Source
 
 # Many means of sparse rows are sparse too, and comparing them as such is far less work.
@@ -17,23 +17,28 @@ def dispersion_scores(source: Source, partitions: list[Clusters]) -> list[dict[s
     """Both scores for each partition, from one pass over the rows."""
     means = np.concatenate([clusters.means for clusters in partitions])
     firsts = np.cumsum([0] + [clusters.k for clusters in partitions[:-1]]).tolist()
-    sums = sum(source.map(_distance_sums, means, firsts, ByRow([clusters.labels for clusters in partitions])))
+    labels = ByRow([clusters.labels for clusters in partitions])
+    sums = sum(source.map(_distance_sums, means, firsts, labels, spare_bytes(source)))
     return [
         _scores(source.backend, clusters, *own)
         for clusters, own in zip(partitions, np.split(sums, firsts[1:], axis=1), strict=True)
     ]
 
 
-def _distance_sums(rows: Rows, means: np.ndarray, firsts: list[int], partitions: list[np.ndarray]) -> np.ndarray:
+def _distance_sums(
+    rows: Rows, means: np.ndarray, firsts: list[int], partitions: list[np.ndarray], spare: float
+) -> np.ndarray:
     """For each of the stacked means, the sum of its rows' squared distances, and the sum of their distances."""
-    rows, centres, sums = as_euclidean(rows), rows.backend.asarray(means), np.zeros((2, len(means)))
-    for part, ids in pieces(rows):
+    rows, centres = as_euclidean(rows), rows.backend.asarray(means)
+
+    def sums(part: slice, ids: np.ndarray | None) -> np.ndarray:
         labels = np.stack([np.maximum(own[part], 0) + first for own, first in zip(partitions, firsts, strict=True)])
         squares = rows.backend.to_host(rows.costs(centres, labels, ids))
         for run, own in enumerate(partitions):
             squares[run, own[part] < 0] = 0
-        sums += [np.bincount(labels.ravel(), terms.ravel(), len(means)) for terms in (squares, np.sqrt(squares))]
-    return sums
+        return np.array([np.bincount(labels.ravel(), each.ravel(), len(means)) for each in (squares, np.sqrt(squares))])
+
+    return sum_of_pieces(sums, rows, len(partitions), len(means), spare)
 
 
 def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances: np.ndarray) -> dict[str, float]:

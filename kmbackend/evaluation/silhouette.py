@@ -1,6 +1,7 @@
 """The silhouette: how much nearer a row is, on average, to its own cluster than to the next one."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from kmbackend.backends.protocol import Array, Backend, Rows
 from kmbackend.backends.reference.arithmetic import spans
+from kmbackend.backends.reference.lone import LoneBackend
 from kmbackend.engine.randomness import stream
-from kmbackend.evaluation.clusters import Clusters, pieces
+from kmbackend.evaluation.clusters import Clusters, spare_bytes, sum_of_pieces
 from kmbackend.sources import ByRow, Source
 
 EXACT_ROWS = 4096
@@ -33,7 +35,8 @@ def silhouettes(source: Source, partitions: list[Clusters], seed: int, exact: bo
         probes = np.sort(random.choice(size, count, replace=False))
         labels = [clusters.labels if pool is None else clusters.labels[pool] for clusters in group]
         sample = {} if whole else {"silhouette_sample": count}
-        scores += [{"silhouette": value} | sample for value in _pairwise(source.gather(pool), probes, labels)]
+        values = _pairwise(source.gather(pool), probes, labels, spare_bytes(source))
+        scores += [{"silhouette": value} | sample for value in values]
     return scores
 
 
@@ -58,31 +61,38 @@ def _widths(total: np.ndarray, other: np.ndarray, size: np.ndarray) -> np.ndarra
 
 def _cosine(source: Source, partitions: list[Clusters]) -> list[float]:
     """A unit row's mean cosine distance to a cluster is one minus its product with the cluster's mean."""
-    labels = ByRow([clusters.labels for clusters in partitions])
-    sums = sum(source.map(_cosine_sums, [(clusters.means, clusters.sizes) for clusters in partitions], labels))
+    labels, known = ByRow([clusters.labels for clusters in partitions]), [(c.means, c.sizes) for c in partitions]
+    sums = sum(source.map(_cosine_sums, known, labels, spare_bytes(source)))
     return [float(total) / clusters.n for total, clusters in zip(np.asarray(sums), partitions, strict=True)]
 
 
-def _cosine_sums(rows: Rows, clusters: list[tuple[np.ndarray, np.ndarray]], partitions: list[np.ndarray]) -> np.ndarray:
-    backend, sums = rows.backend, np.zeros(len(partitions))
-    for run, ((means, sizes), labels) in enumerate(zip(clusters, partitions, strict=True)):
-        centres = backend.asarray(means)
-        for part, ids in pieces(rows):
-            own = backend.asarray(labels[part])
-            costs = backend.to_host(rows.costs(centres, rows.xp.stack([own, rows.nearest(centres, ids, own)]), ids))
-            costs[costs < ROUNDING] = 0
-            size = np.append(sizes, 0)[labels[part]]
-            sums[run] += _widths(costs[0] * size, costs[1], size).sum()
-    return sums
+def _cosine_sums(
+    rows: Rows, clusters: list[tuple[np.ndarray, np.ndarray]], partitions: list[np.ndarray], spare: float
+) -> np.ndarray:
+    return np.array([_cosine_sum(rows, *own, labels, spare) for own, labels in zip(clusters, partitions, strict=True)])
 
 
-def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray]) -> list[float | None]:
+def _cosine_sum(rows: Rows, means: np.ndarray, sizes: np.ndarray, labels: np.ndarray, spare: float) -> np.ndarray:
+    backend, centres = rows.backend, rows.backend.asarray(means)
+
+    def total(part: slice, ids: np.ndarray | None) -> np.ndarray:
+        own = backend.asarray(labels[part])
+        costs = backend.to_host(rows.costs(centres, rows.xp.stack([own, rows.nearest(centres, ids, own)]), ids))
+        costs[costs < ROUNDING] = 0
+        size = np.append(sizes, 0)[labels[part]]
+        return _widths(costs[0] * size, costs[1], size).sum()
+
+    return sum_of_pieces(total, rows, 2, len(means), spare)
+
+
+def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray], spare: float) -> list[float | None]:
     """The probes' mean silhouette within the pool, for several labellings of it. They share the distances."""
     backend, xp = pool.backend, pool.xp
     codes, sizes = zip(*(np.unique(p, return_inverse=True, return_counts=True)[1:] for p in partitions), strict=True)
     adders = [_adder(backend, labels, size) for labels, size in zip(codes, sizes, strict=True)]
     totals, others = np.empty((2, len(partitions), len(probes)))
-    for part in spans(len(probes), pool.n, 2 * backend.tile):
+
+    def compare(part: slice) -> None:
         distances = _summable_distances(pool, probes[part])
         for run, (labels, size, add) in enumerate(zip(codes, sizes, adders, strict=True)):
             sums, own = add(distances), backend.asarray(labels[probes[part], None])
@@ -90,6 +100,11 @@ def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray]) -> l
             is_own = own == backend.asarray(np.arange(len(size)))
             totals[run, part] = backend.to_host(xp.take_along_axis(sums, own, axis=1))[:, 0]
             others[run, part] = backend.to_host(xp.min(xp.where(is_own, xp.inf, means), axis=1))
+
+    parts = list(spans(len(probes), pool.n, backend.tile))
+    # BLAS's own threads would spin after each product, on the cores that the next distances need.
+    with LoneBackend() if len(parts) > 1 else nullcontext():
+        backend.side_by_side(compare, parts, max(1, int(spare // (32 * backend.tile))))
     return [
         float(_widths(total, other, size[labels[probes]]).mean()) if len(size) > 1 else None
         for total, other, labels, size in zip(totals, others, codes, sizes, strict=True)
@@ -98,8 +113,9 @@ def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray]) -> l
 
 def _summable_distances(pool: Rows, probes: np.ndarray) -> Array:
     """Distances without the last bits that a probe's sum would lose, so that any order adds to the same bytes."""
-    xp, costs = pool.xp, pool.between(probes)
-    distances = xp.sqrt(costs) if pool.geometry.metric == "euclidean" else costs
+    xp, distances = pool.xp, pool.between(probes)
+    if pool.geometry.metric == "euclidean":
+        distances = np.sqrt(distances, out=distances) if xp is np else xp.sqrt(distances)
     _, exponents = np.frexp(pool.backend.to_host(xp.max(distances, axis=1, keepdims=True)) * pool.n)
     constants = pool.backend.asarray(np.ldexp(1.0, exponents))
     distances += constants

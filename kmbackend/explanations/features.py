@@ -10,9 +10,11 @@ import numpy as np
 from kmbackend.backends.protocol import Rows
 from kmbackend.backends.reference import is_sparse
 from kmbackend.backends.reference.arithmetic import spans
+from kmbackend.evaluation.clusters import spare_bytes
 from kmbackend.sources import ByRow, Source
 
 TILE = 1 << 17  # values in a float64 copy of dense rows
+PIECE_VALUES, ROWS_A_CLUSTER, MOST_PIECES = 1 << 20, 128, 256
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,8 @@ def distinctive(
     """
     origin = source.stored(np.array([np.argmax(labels)]))
     origin = None if is_sparse(origin) else origin[0].astype(np.float64)
-    sums, squares = reduce(_add, source.map(_moments, ByRow(labels), len(sizes), origin))
+    most = max(1, int(spare_bytes(source) // (32 * TILE)))
+    sums, squares = reduce(_add, source.map(_moments, ByRow(labels), len(sizes), origin, most))
     total, n = np.asarray(sums.sum(axis=0)).ravel(), int(sizes.sum())
     if origin is not None:
         spread = np.sqrt(np.maximum(squares / n - (total / n) ** 2, 0))
@@ -75,21 +78,28 @@ def _add(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
     return first[0] + second[0], first[1] + second[1]
 
 
-def _moments(rows: Rows, labels: np.ndarray, k: int, origin: np.ndarray | None) -> tuple[Any, Any]:
+def _moments(rows: Rows, labels: np.ndarray, k: int, origin: np.ndarray | None, most: int) -> tuple[Any, Any]:
     """Each cluster's column sums; for dense rows also each column's sum of squares, both about `origin`."""
-    (clustered,) = np.nonzero(labels >= 0)
     if origin is None:
         from scipy.sparse import csr_array
 
+        (clustered,) = np.nonzero(labels >= 0)
         members = csr_array((np.ones(len(clustered)), (labels[clustered], clustered)), shape=(k, rows.n))
         return (members @ rows.matrix).sorted_indices(), 0.0
-    sums, squares = np.zeros((k, rows.d)), np.zeros(rows.d)
-    by_cluster = clustered[np.argsort(labels[clustered], kind="stable")]
-    for part in spans(len(by_cluster), rows.d, TILE):
-        ids = by_cluster[part]
-        tile = rows.matrix[ids] - origin
-        present, starts = np.unique(labels[ids], return_index=True)
-        for cluster, group in zip(present, np.split(tile, starts[1:]), strict=True):
-            sums[cluster] += group.sum(axis=0)
+    # The pieces do not depend on the threads, and their sums take little memory beside their rows.
+    size = max(PIECE_VALUES // rows.d, ROWS_A_CLUSTER * k, -(-rows.n // MOST_PIECES))
+    pieces = [(rows.matrix[part], labels[part], k, origin) for part in spans(rows.n, 1, size)]
+    return reduce(_add, rows.backend.side_by_side(lambda piece: _dense_moments(*piece), pieces, most))
+
+
+def _dense_moments(matrix: np.ndarray, labels: np.ndarray, k: int, origin: np.ndarray) -> tuple[Any, Any]:
+    sums, squares = np.zeros((k, len(origin))), np.zeros(len(origin))
+    # The narrowest type sorts in linear time.
+    order = np.argsort(labels.astype(np.min_scalar_type(-k)), kind="stable")[np.count_nonzero(labels < 0) :]
+    for part in spans(len(order), len(origin), TILE):
+        tile, owners = matrix.take(order[part], axis=0) - origin, labels[order[part]]
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        for cluster, group in zip(owners[starts], np.split(tile, starts[1:]), strict=False):
+            sums[cluster] += np.einsum("ij->j", group)
         squares += np.einsum("ij,ij->j", tile, tile)
     return sums, squares

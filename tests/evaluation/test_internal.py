@@ -195,3 +195,15 @@ def test_rows_on_disk_or_in_pieces_score_the_same(tmp_path, metric, monkeypatch)
 def test_many_sparse_clusters(backend):
     X, labels = sp.random_array((300, 800), density=0.01, random_state=0, format="csr"), np.arange(300) // 2
     assert internal_scores(X, labels) == pytest.approx(expected(X, labels), rel=1e-7)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_pieces_on_threads_give_the_same_bytes(metric, layout, monkeypatch):
+    monkeypatch.setattr("kmbackend.backends.devices.SMALL_WORK", 0)
+    monkeypatch.setattr("kmbackend.evaluation.clusters.PIECE_ROWS", 100)
+    X, labels = blobs(1500, 6, 5)
+    one, many = (internal_scores(layout(X), labels, metric, device="cpu", n_threads=n) for n in (1, 4))
+    assert one == many
+    assert many["silhouette"] == pytest.approx(metrics.silhouette_score(X, labels, metric=metric))
+    if metric != "cosine":
+        assert many["davies_bouldin"] == pytest.approx(metrics.davies_bouldin_score(X, labels))

@@ -58,3 +58,16 @@ def test_streamed_rows_give_the_same_explanation(layout, monkeypatch):
     X = layout(np.random.default_rng(0).integers(9, size=(300, 6)).astype(float))
     run = kmb.fit(X, 3, n_init=1, refine=False)
     assert explain(X, run, memory="2kB").clusters == explain(X, run).clusters
+
+
+def test_pieces_on_threads_give_the_same_means(monkeypatch):
+    monkeypatch.setattr("kmbackend.backends.devices.SMALL_WORK", 0)
+    monkeypatch.setattr("kmbackend.explanations.features.PIECE_VALUES", 1)
+    X = np.random.default_rng(0).normal(size=(3000, 4))
+    X[:500] = 0  # a whole piece of rows with no cluster
+    run = kmb.fit(X, 3, metric="cosine", n_init=1, refine=False)
+    one, many = (explain(X, run, n_threads=n).clusters for n in (1, 4))
+    assert one == many
+    for cluster in many:
+        means = {feature.column: feature.mean for feature in cluster.features}
+        assert means == pytest.approx(dict(enumerate(X[run.labels == cluster.cluster].mean(axis=0))))
