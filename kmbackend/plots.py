@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -13,23 +13,62 @@ if TYPE_CHECKING:
 Row = Mapping[str, Any]
 Variant = tuple[str, bool]  # a metric, and whether rows were scaled to unit length
 
+
+class Score(NamedTuple):
+    """What the terminal, the figure and the page call a score."""
+
+    title: str
+    meaning: str
+    hint: str = ""  # how to read its curve, if it has a panel of its own
+    short: str = ""
+
+    @property
+    def heading(self) -> str:
+        return self.short or self.title
+
+
+# In the order shown.
+SCORES = {
+    "objective": Score(
+        "Objective", "What k-means optimises: the rows' total cost, or similarity, at their centres.", "look for a bend"
+    ),
+    "precision": Score("Precision", "Of the pairs of rows that share a cluster, the part that share a class."),
+    "recall": Score("Recall", "Of the pairs of rows that share a class, the part that share a cluster."),
+    "f1": Score("F1", "The harmonic mean of precision and recall. 1 is a perfect match with the classes."),
+    "purity": Score("Purity", "The part of the rows that have their cluster's most common class."),
+    "nmi": Score("NMI", "Normalised mutual information between clusters and classes, from 0 to 1."),
+    "ari": Score("ARI", "Adjusted Rand index: 0 for chance agreement with the classes, 1 for a perfect match."),
+    "silhouette": Score(
+        "Silhouette",
+        "How much nearer rows are to their own cluster than to the next, from -1 to 1.",
+        "higher is better",
+    ),
+    "calinski_harabasz": Score(
+        "Calinski-Harabasz",
+        "Calinski-Harabasz: spread between clusters over spread within. Higher is better.",
+        "higher is better",
+        "CH",
+    ),
+    "davies_bouldin": Score(
+        "Davies-Bouldin",
+        "Davies-Bouldin: how much each cluster overlaps its closest rival. Lower is better.",
+        "lower is better",
+        "DB",
+    ),
+    "stability": Score(
+        "Stability", "How well separate restarts agree with each other. 1 is full agreement.", "higher is better"
+    ),
+}
+UNBOUNDED = ("objective", "calinski_harabasz", "davies_bouldin")
+
 INK, FAINT, GRID = "#1c2430", "#5d6877", "#e6e9ee"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # apart for colour-blind readers too
 EXTERNAL: dict[str, dict[str, Any]] = {
-    "precision": {"label": "Precision", "color": COLOURS[0], "marker": "^"},
-    "recall": {"label": "Recall", "color": COLOURS[1], "marker": "v"},
-    "f1": {"label": "F1", "color": INK, "marker": "o", "linewidth": 2.4},
-    "purity": {"label": "Purity", "color": COLOURS[2], "marker": "s", "linestyle": ":"},
+    "precision": {"color": COLOURS[0], "marker": "^"},
+    "recall": {"color": COLOURS[1], "marker": "v"},
+    "f1": {"color": INK, "marker": "o", "linewidth": 2.4},
+    "purity": {"color": COLOURS[2], "marker": "s", "linestyle": ":"},
 }
-INTERNAL = {
-    "objective": ("Objective", "look for a bend"),
-    "silhouette": ("Silhouette", "higher is better"),
-    "calinski_harabasz": ("Calinski-Harabasz", "higher is better"),
-    "davies_bouldin": ("Davies-Bouldin", "lower is better"),
-    "stability": ("Stability", "higher is better"),
-}
-BARS = {"precision": "Precision", "recall": "Recall", "f1": "F1", "purity": "Purity", "nmi": "NMI", "ari": "ARI"}
-BARS |= {"silhouette": "Silhouette", "stability": "Stability"}
 WIDTH = 11.0  # inches
 MAX_MARKERS = 30
 
@@ -126,7 +165,9 @@ def _draw_external(part: SubFigure, variants: dict[Variant, list[Row]], best: Ma
         rows, k = variants[variant], best.get(variant)
         ks = [row["k"] for row in rows]
         for name, style in EXTERNAL.items():
-            axes.plot(ks, _values(rows, name), markersize=4.5 * (len(ks) <= MAX_MARKERS), **style)
+            axes.plot(
+                ks, _values(rows, name), markersize=4.5 * (len(ks) <= MAX_MARKERS), label=SCORES[name].title, **style
+            )
         found = "".join(f": k = {k}, F1 {row['f1']:.3f}" for row in rows if row["k"] == k and _has([row], "f1"))
         _dress(axes, variant_name(*variant) + found)
         _k_axis(axes, ks, 15, k)
@@ -138,12 +179,12 @@ def _draw_external(part: SubFigure, variants: dict[Variant, list[Row]], best: Ma
 
 
 def _draw_internal(part: SubFigure, variants: dict[Variant, list[Row]], best: Mapping[Variant, int | None]) -> None:
-    names = [name for name in INTERNAL if any(_has(rows, name) for rows in variants.values())]
+    names = [name for name in SCORES if SCORES[name].hint and any(_has(rows, name) for rows in variants.values())]
     metrics, several = list(dict.fromkeys(metric for metric, _ in variants)), len(variants) > 1
     ks = sorted({row["k"] for rows in variants.values() for row in rows})
     agreed = next(iter(best.values())) if len(set(best.values())) == 1 else None
     for name, axes in zip(names, part.subplots(1, len(names), squeeze=False)[0], strict=True):
-        title, hint = INTERNAL[name]
+        title, hint = SCORES[name].title, SCORES[name].hint
         for (metric, normalize), rows in variants.items():
             values = _values(rows, name)
             if name == "objective" and several:  # each metric has its own unit
@@ -167,7 +208,7 @@ def _draw_internal(part: SubFigure, variants: dict[Variant, list[Row]], best: Ma
 
 
 def _draw_bars(axes: Axes, variant: Variant, row: Row) -> None:
-    shown = {label: row[name] for name, label in BARS.items() if _has([row], name)}
+    shown = {SCORES[name].title: row[name] for name in SCORES if name not in UNBOUNDED and _has([row], name)}
     bars = axes.barh(list(shown), list(shown.values()), height=0.6, color=COLOURS[0])
     axes.bar_label(bars, fmt="%.3f", padding=4, size=9, color=INK)
     _dress(axes, f"{variant_name(*variant)}: k = {row['k']}, objective {row['objective']:,.6g}")

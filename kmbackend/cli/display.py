@@ -3,9 +3,9 @@
 from kmbackend.cli.terminal import say, span, table, width
 from kmbackend.evaluation import Contingency
 from kmbackend.explanations import Cluster
-from kmbackend.plots import variant_name
+from kmbackend.plots import SCORES, variant_name
 from kmbackend.report import Findings
-from kmbackend.report.wording import SCORES, contrast, count, excerpt, number, percent, score
+from kmbackend.report.wording import contrast, count, excerpt, number, percent, score
 from kmbackend.results import SweepResult
 
 MAX_CLUSTERS = 30
@@ -97,8 +97,8 @@ def _show_scores(findings: Findings, sweep: SweepResult) -> None:
     digits = len(str(sweep.ks[-1]))
     ks = ["k".rjust(digits), *(f"{k:>{digits}}{'*' * (place in best)}" for place, k in enumerate(sweep.ks))]
     columns = {
-        name: [heading, *(score(name, row[name]) for row in rows)]
-        for name, (heading, _) in SCORES.items()
+        name: [SCORES[name].heading, *(score(name, row[name]) for row in rows)]
+        for name in SCORES
         if any(row.get(name) is not None for row in rows)
     }
     for name in FIRST_TO_GO:
@@ -114,7 +114,7 @@ def _show_comparison(findings: Findings) -> None:
     columns = [
         ["Setting", *(variant_name(run.metric, run.normalize) for run in runs)],
         ["k", *(str(run.k) for run in runs)],
-        *([SCORES[name][0], *(score(name, run.scores[name]) for run in runs)] for name in names),
+        *([SCORES[name].heading, *(score(name, run.scores[name]) for run in runs)] for name in names),
     ]
     table(columns, [runs.index(findings.run)])
 
@@ -127,5 +127,5 @@ def _show_choice(findings: Findings) -> None:
         say(", ".join(f"k={k}" for k in others), first="  also try   ")
     if findings.swept:
         favourites = findings.favourites(findings.chosen).items()
-        if alone := ", ".join(f"{SCORES[name][0]} {k}" for name, k in favourites if k):
+        if alone := ", ".join(f"{SCORES[name].heading} {k}" for name, k in favourites if k):
             say(alone, first="  by score   ")

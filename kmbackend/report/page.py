@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import kmbackend
 from kmbackend.explanations import Cluster
-from kmbackend.plots import variant_name
+from kmbackend.plots import SCORES, variant_name
 from kmbackend.report import wording
 from kmbackend.report.findings import Findings
 from kmbackend.report.projection import project
@@ -44,7 +44,7 @@ def render_page(findings: Findings, figure: bytes) -> str:
         legend=largest[:MAX_LEGEND],
         map=_map(findings, largest[:MAX_LEGEND]),
         heat=_heat(findings, largest),
-        scores={name: words for name, words in wording.SCORES.items() if any(r.get(name) is not None for r in rows)},
+        scores={name: words for name, words in SCORES.items() if any(r.get(name) is not None for r in rows)},
         options={f"--{name.replace('_', '-')}": _option(value) for name, value in findings.options.items()},
     )
 

@@ -5,22 +5,8 @@ import re
 from typing import Any
 
 from kmbackend.explanations import Feature
+from kmbackend.plots import UNBOUNDED
 
-# Each score's heading and meaning, in the order shown.
-SCORES = {
-    "objective": ("Objective", "What k-means optimises: the rows' total cost, or similarity, at their centres."),
-    "precision": ("Precision", "Of the pairs of rows that share a cluster, the part that share a class."),
-    "recall": ("Recall", "Of the pairs of rows that share a class, the part that share a cluster."),
-    "f1": ("F1", "The harmonic mean of precision and recall. 1 is a perfect match with the classes."),
-    "purity": ("Purity", "The part of the rows that have their cluster's most common class."),
-    "nmi": ("NMI", "Normalised mutual information between clusters and classes, from 0 to 1."),
-    "ari": ("ARI", "Adjusted Rand index: 0 for chance agreement with the classes, 1 for a perfect match."),
-    "silhouette": ("Silhouette", "How much nearer rows are to their own cluster than to the next, from -1 to 1."),
-    "calinski_harabasz": ("CH", "Calinski-Harabasz: spread between clusters over spread within. Higher is better."),
-    "davies_bouldin": ("DB", "Davies-Bouldin: how much each cluster overlaps its closest rival. Lower is better."),
-    "stability": ("Stability", "How well separate restarts agree with each other. 1 is full agreement."),
-}
-UNBOUNDED = ("objective", "calinski_harabasz", "davies_bouldin")
 # Control characters, line separators, marks that reorder the text after them, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
