@@ -84,25 +84,23 @@ def read_matrix_market(file: File) -> Dataset:
     from scipy.io import mminfo, mmread
 
     # SciPy's parser needs a last line end, and stops without a word at a decimal comma or other stray character.
-    data = file.bytes()
-    if file.codec != "utf-8-sig" or not data.isascii() or b"\r" in data or data[-2:].rstrip() + b"\n" != data[-2:]:
-        data = file.text().rstrip().encode() + b"\n"
+    data = file.text().rstrip().encode() + b"\n"
     with damage_named(file, "a Matrix Market file"):
         n, width, entries, layout, field, _ = mminfo(io.BytesIO(data))
         if (entries if layout == "coordinate" else n * width // 4) > len(data):
             raise file.error(f"the header gives {entries:,} entries, but the file has only {len(data):,} bytes")
         size_line = re.search(rb"^[ \t]*\d.*\n", data, re.MULTILINE)
         assert size_line, "mminfo has read it"
-        head, allowed = data[: size_line.end()], b"0123456789+-eE \t\n" + (b"" if field == "integer" else b".")
-        if stray := data.translate(None, allowed)[len(head.translate(None, allowed)) :]:
-            line = data.count(b"\n", 0, data.index(stray[:1], len(head))) + 1
+        head, body = data[: size_line.start()], data[size_line.end() :]
+        if stray := body.translate(None, b"0123456789+-eE \t\n" + (b"" if field == "integer" else b".")):
+            line = data.count(b"\n", 0, data.index(stray[:1], size_line.end())) + 1
             raise file.error(f"expected only finite {field} numbers, but found {chr(stray[0])!r}", line)
-        remarks, last = [], data[max(data.rfind(b"\n", 0, -1) + 1, len(head)) :]
+        remarks = []
         # Entries come in order, so a file that reaches the matrix's last cell has lost no tail: its count is stale.
-        if layout == "coordinate" and last.split()[:2] == [b"%d" % n, b"%d" % width]:
-            found = data.count(b"\n", len(head))
+        if layout == "coordinate" and body[body.rfind(b"\n", 0, -1) + 1 :].split()[:2] == [b"%d" % n, b"%d" % width]:
+            found = body.count(b"\n")
             if found < entries:
-                data = b"%s%d %d %d\n%s" % (head[: size_line.start()], n, width, found, data[len(head) :])
+                data = b"%s%d %d %d\n%s" % (head, n, width, found, body)
                 remarks.append(f"the header gives {entries:,} entries, but the file holds {found:,}")
         matrix = mmread(io.BytesIO(data))
     return _sparse(file, matrix, *remarks, first_column=1) if layout == "coordinate" else _dense(file, matrix)

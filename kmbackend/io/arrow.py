@@ -4,16 +4,20 @@ This only saves time. Whatever is unusual gives None, and the plain reader then 
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import wraps
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from kmbackend.io.file import File
 
+T = TypeVar("T")
+
 LEAST_BYTES = 4 << 20  # a smaller file is read before pyarrow has loaded
+KEPT_BYTES = 32 << 20
 BLOCK_BYTES = 1 << 20
 BLOCK_BYTES_A_COLUMN = 1 << 14  # each column of each block is a task, which must be worth starting
 
@@ -43,6 +47,22 @@ def _places(data: Any, character: str) -> np.ndarray:
     return np.concatenate([at + np.flatnonzero(codes[at : at + BLOCK_BYTES] == ord(character)) for at in starts])
 
 
+def _releasing(read: Callable[..., T]) -> Callable[..., T]:
+    """pyarrow would keep the memory of a large table that is gone, and the fit needs it."""
+
+    @wraps(read)
+    def releasing(data: Any, *layout: Any) -> T:
+        found = read(data, *layout)
+        if data is not None and len(data) > KEPT_BYTES:
+            from pyarrow import default_memory_pool
+
+            default_memory_pool().release_unused()
+        return found
+
+    return releasing
+
+
+@_releasing
 def read_columns(
     data: Any, width: int, numeric: Collection[int], delimiter: str, decimal: str = ".", quoted: bool = False
 ) -> tuple[np.ndarray, dict[int, list[str]]] | None:
@@ -91,6 +111,7 @@ def _enclose_fields(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> bo
     return len(opening) == len(closing) and bool(np.isin(beside, list(f'{delimiter}"\r\n'.encode())).all())
 
 
+@_releasing
 def read_records(data: Any, first: dict[str, Any]) -> dict[str, Any] | None:
     """The columns of JSON Lines whose records are all like the `first`: lists, and matrices for its arrays."""
     if data is None:
