@@ -18,7 +18,6 @@ from statistics import mean
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from scripts.benchmark.measuring import Result, Timer
 from scripts.benchmark.rows import GROWTH, TABLES, THREADS, Row
-from scripts.benchmark.task import STEPS
 
 HEADLINE = ("sweeps", "steps", "fits", "sparse", "manhattan", "predict", "small")
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
@@ -86,8 +85,8 @@ def growth(timer: Timer) -> None:
     heading("An iteration on a tenth of the rows, ms", "On all, ms", "Growth")
     for row in GROWTH:
         if (few := timer.time(replace(row, rows=row.rows // 10))) and (all_ := timer.time(row)):
-            times = (f"{1000 * found.seconds / STEPS:.3g}" for found in (few, all_))
-            line(row.name, *times, f"**{all_.seconds / few.seconds:.1f}**")
+            small, large = (1000 * found.seconds / found.iterations for found in (few, all_))
+            line(row.name, f"{small:.3g}", f"{large:.3g}", f"**{large / small:.1f}**")
 
 
 def compiling(timer: Timer) -> None:

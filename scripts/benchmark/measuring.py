@@ -20,7 +20,7 @@ from scripts.benchmark.task import Call, objectives
 ROOT = Path(__file__).parents[2]
 JOBS = {"kmb": commands, "read": reading, "internal": scoring, "external": scoring}
 HOPELESS = 1.3  # a peer is stopped once a call has taken this many times the fastest peer's,
-SLACK, COLD_SLACK = 0.1, 1.0  # plus these seconds; its first call gets more
+SLACK, COLD_SLACK, IMPORT_SLACK = 0.1, 1, 5  # plus these seconds: for a later call, a first one, or one that imports
 LEAST_SECONDS, MOST_SECONDS = 0.5, 8  # of calls; a call that takes longer is timed once
 MOST_SEEDS = 20
 
@@ -31,6 +31,7 @@ class Result:
     seconds: float
     objectives: list[float]  # for the seeds 0, 1, ...
     megabytes: float
+    iterations: int | None  # of the first fit, if it tells
 
 
 @dataclass(frozen=True)
@@ -69,10 +70,11 @@ class Timer:
             signal.signal(signal.SIGALRM, lambda *_: sys.exit("stopped"))
         if name == "kmbackend":
             call(0)
-        seconds, results, seeds = [], [], 1 if row.work == "steps" and name != "SuperKMeans" else MOST_SEEDS
+        seconds, results, seeds = [], [], self.repeats if row.work == "steps" else MOST_SEEDS
+        cold_slack = IMPORT_SLACK if row.work.split()[0] in JOBS else COLD_SLACK
         while sum(seconds[1:]) < LEAST_SECONDS or len(seconds) < self.repeats:
             if best < math.inf:
-                signal.setitimer(signal.ITIMER_REAL, HOPELESS * best + (SLACK if seconds else COLD_SLACK))
+                signal.setitimer(signal.ITIMER_REAL, HOPELESS * best + (SLACK if seconds else cold_slack))
             began = time.perf_counter()
             found = call(len(seconds))
             seconds.append(time.perf_counter() - began)
@@ -83,7 +85,9 @@ class Timer:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN if command else resource.RUSAGE_SELF)
         megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
         median = min(statistics.median(seconds), statistics.median(seconds[1:] or seconds))
-        return Result(name, median, objectives(row, results) if median < best else [], megabytes)
+        iterations = getattr(results[0][0], "n_iter_", None) if isinstance(results[0], list) else None
+        judged = objectives(row, results) if median < best else []
+        return Result(name, median, judged, megabytes, iterations and int(iterations))
 
 
 def contenders(row: Row, threads: int) -> dict[str, Callable[[], Call]]:

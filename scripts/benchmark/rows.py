@@ -94,8 +94,8 @@ TABLES = {
     "cli": [
         Row("kmb fit", "blobs:150:4:3.csv", (3,)),
         Row("kmb fit", "embeddings:100000:32.csv", (20,)),
-        Row("kmb fit", f"{BLOBS}.npy", (50,)),
-        Row("kmb fit", "minilm.parquet", (10,)),
+        Row("kmb fit", f"{BLOBS}.npy", (50,), likely="intelex"),
+        Row("kmb fit", "minilm.parquet", (10,), likely="intelex"),
         Row("kmb fit", "sports.npz", (7,), "cosine"),
         Row("kmb fit", "news.csv", (4,), "cosine"),
         Row("kmb sweep", "embeddings:1000:64.npy", ONE_TO_TEN),
@@ -139,5 +139,5 @@ THREADS = [
 GROWTH = [
     Row("steps", "embeddings:10000000:2", (8,), rows=10_000_000),
     Row("steps", "embeddings:300000:128", (64,), rows=300_000),
-    Row("steps", "documents:500000", (20,), "cosine", rows=500_000),
+    Row("steps", "documents:500000", (64,), "cosine", rows=500_000),
 ]
