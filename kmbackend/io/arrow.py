@@ -5,7 +5,6 @@ This only saves time. Whatever is unusual gives None, and the plain reader then 
 
 import re
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -109,41 +108,6 @@ def _enclose_fields(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> bo
     opening, closing = quotes[::2], quotes[1::2]
     beside = np.concatenate([codes[opening[opening > 0] - 1], codes[closing[closing < len(codes) - 1] + 1]])
     return len(opening) == len(closing) and bool(np.isin(beside, list(f'{delimiter}"\r\n'.encode())).all())
-
-
-@_releasing
-def read_records(data: Any, first: dict[str, Any]) -> dict[str, Any] | None:
-    """The columns of JSON Lines whose records are all like the `first`: lists, and matrices for its arrays."""
-    if data is None:
-        return None
-    import pyarrow as pa
-    from pyarrow import json
-
-    types = {
-        str: pa.string(),
-        int: pa.int64(),
-        float: pa.float64(),
-        bool: pa.bool_(),
-        np.ndarray: pa.list_(pa.float64()),
-    }
-    with suppress(KeyError, pa.ArrowException, UnicodeError):
-        schema = pa.schema({key: types[type(value)] for key, value in first.items()})
-        options = json.ParseOptions(schema, unexpected_field_behavior="error")
-        table = json.read_json(pa.BufferReader(data), json.ReadOptions(block_size=BLOCK_BYTES), options)
-        if len(table) == len(_places(data[:-1], "\n")) + 1:
-            columns = {
-                key: _stacked(table[key].chunks, len(value))
-                if isinstance(value, np.ndarray)
-                else table[key].to_pylist()
-                for key, value in first.items()
-            }
-            return None if any(column is None for column in columns.values()) else columns
-    return None
-
-
-def _stacked(chunks: list[Any], width: int) -> np.ndarray | None:
-    blocks = [block for chunk in chunks if (block := as_matrix(chunk, width)) is not None and np.isfinite(block).all()]
-    return np.concatenate(blocks) if len(blocks) == len(chunks) else None
 
 
 def as_matrix(lists: Any, width: int) -> np.ndarray | None:

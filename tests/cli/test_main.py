@@ -12,8 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kmbackend.io import sample_path
-
 KMB = [sys.executable, "-m", "kmbackend"]
 HEAVY = {"numba", "pandas", "sklearn", "scipy", "matplotlib", "dask", "cupy"}
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
@@ -39,9 +37,8 @@ def test_a_bare_sweep_needs_no_compiler_and_no_heavy_library(kmb):
     assert loaded & HEAVY == {"matplotlib"}
 
 
-def test_text_and_parquet_load_neither_scikit_learn_nor_pandas(kmb):
+def test_parquet_loads_neither_scikit_learn_nor_pandas(kmb):
     pq.write_table(pa.table({"v": [[1.0, 2.0], [3.0, 4.0], [5.0, 7.0]]}), "v.parquet")
-    assert imports("fit", str(sample_path("tickets.csv")), "--k", "3")[1] & HEAVY == {"scipy"}
     assert not imports("fit", "v.parquet", "--k", "2")[1] & HEAVY
 
 

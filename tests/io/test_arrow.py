@@ -1,7 +1,6 @@
 """pyarrow's parsers only save time: the plain readers are the oracle, for results and for errors."""
 
 import gzip
-import json
 import math
 import random
 
@@ -49,9 +48,6 @@ FILES = {
     "lone.csv": lines('"some words, {i}"', "text\n"),
     "numbers.txt": lines("{} {} {}"),
     "words.vec": lines("w{i} {:.4f} {:.4g} {:.4g} ", "30 3\n"),
-    "records.jsonl": "".join(
-        json.dumps({"id": i, "label": "2020-01-0" + "12"[i % 2], "v": row}) + "\n" for i, row in enumerate(X.tolist())
-    ),
 }
 
 
@@ -59,9 +55,8 @@ FILES = {
 def both(monkeypatch):
     """What the plain reader and pyarrow make of a file, and whether pyarrow gave any rows."""
     served = []
-    for name in "read_columns", "read_records":
-        parse = getattr(arrow, name)
-        monkeypatch.setattr(arrow, name, lambda *args, parse=parse: served.append(parse(*args)) or served[-1])
+    parse = arrow.read_columns
+    monkeypatch.setattr(arrow, "read_columns", lambda *args: served.append(parse(*args)) or served[-1])
     monkeypatch.setattr(arrow, "BLOCK_BYTES", 256)
     monkeypatch.setattr(arrow, "BLOCK_BYTES_A_COLUMN", 1)
 

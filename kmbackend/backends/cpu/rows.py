@@ -13,7 +13,7 @@ from kmbackend.backends.cpu.kernels.plan import MOVES
 from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.vectors import FACTS, METRICS, Stack
 from kmbackend.backends.cpu.scanner import Scanner, Screening
-from kmbackend.backends.cpu.sums import CACHED_BYTES, describe
+from kmbackend.backends.cpu.sums import describe
 from kmbackend.backends.cpu.tracker import CpuTracker
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Array, BlockTracker, Totals
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 SURVEY_VALUES = 1 << 17  # in an item of the survey, which is the same for any number of threads
 BLOCK_VALUES = 1024  # widened at once
+CACHED_BYTES = 400 << 10  # of centres that stay in the cache while rows pass
 TINY_NS = 60e3  # exact costs for all pairs beat setting up a screen
 
 

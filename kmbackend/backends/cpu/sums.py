@@ -7,8 +7,6 @@ import numpy as np
 from kmbackend.backends.cpu.kernels import update
 from kmbackend.backends.protocol import Totals
 
-CACHED_BYTES = 256 << 10  # of sums or centres, that stay in the cache while rows pass
-
 
 @dataclass
 class MarkedTotals(Totals):

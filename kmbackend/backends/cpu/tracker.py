@@ -10,7 +10,7 @@ from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.kernels.vectors import METRICS
 from kmbackend.backends.cpu.scanner import Scanner
-from kmbackend.backends.cpu.sums import CACHED_BYTES, MarkedTotals, describe
+from kmbackend.backends.cpu.sums import MarkedTotals, describe
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Array, BlockTracker, Centres, Step
 from kmbackend.backends.reference.tracker import UpdatingTracker
@@ -71,7 +71,7 @@ class CpuTracker(UpdatingTracker, BlockTracker):
         self._loop = loop.Loop(
             measure=measure.start if measure else 0, pack=pack.start, pack_items=screening.pack_items,
             pack_ns=screening.pack_ns, assign=assign.start, assign_items=items, pair_ns=screening.pair_ns,
-            accumulate=accumulate.start, move_items=min(runs, self.totals.sums.nbytes // CACHED_BYTES),
+            accumulate=accumulate.start,
             move_ns=rows.move_ns, means=means.start, mean_ns=50 + rows.d * 0.8,
             patience=screening.patience, doubt_cost=screening.doubt_cost, record=np.zeros(2, np.int64),
             travel=centres.travel, changed=changed, squares=squares, live=live, ending=ending, starved=starved,

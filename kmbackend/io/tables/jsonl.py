@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.io import arrow
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File
-from kmbackend.io.numbers import narrowed
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 
 _ARRAY_OF_RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[\[{"]')
@@ -20,8 +18,6 @@ _ARRAY_OF_RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[\[{"]')
 def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     """Each key is a column, and a nested key is named ``outer.inner``. A bare list or string is a row too."""
     is_array = _ARRAY_OF_RECORDS.match(file.bytes(256))
-    if not is_array and (regular := _Embeddings.of(file)):
-        return regular
     places, records = [], []
     for place, value in enumerate(_parse(file, file.text(), 1), 1) if is_array else _lines(file):
         places.append(place)
@@ -48,27 +44,6 @@ class _Records(Table):
 
     def sample(self, column: int) -> list[Any]:
         return [record.get(self._keys[column]) for record in self._records[:SAMPLE_ROWS]]
-
-
-class _Embeddings(Table):
-    """Flat records with a vector, one on every line. Parsing their numbers is what takes the time."""
-
-    @classmethod
-    def of(cls, file: File) -> "_Embeddings | None":
-        line = "".join(file.lines(1))
-        value = _parse(file, line.rstrip(), 1) if line.startswith("{") else {}
-        first = dict(_fields(value))
-        if list(first) != list(value) or not any(isinstance(cell, np.ndarray) for cell in first.values()):
-            return None
-        columns = arrow.read_records(arrow.content(file), first)
-        return cls(file, list(columns), list(columns.values())) if columns else None
-
-    def place(self, row: int) -> int:
-        return row + 1
-
-    def vectors(self, column: int) -> Any:
-        cells = self.cells(column)
-        return narrowed(cells) if isinstance(cells, np.ndarray) else super().vectors(column)
 
 
 def _is_whole_table(value: Any) -> bool:

@@ -23,7 +23,6 @@ class Loop(Struct):
     assign_items: int
     pair_ns: float
     accumulate: int
-    move_items: int  # at least so many keep the sums in the cache
     move_ns: float
     means: int
     mean_ns: float
@@ -62,7 +61,7 @@ def _assign(crew: Crew, loop: Loop, plan: Plan, history: History, threads: int) 
         loop.record[ALL_SCANNED] += tallies[SCANNED]
     loop.record[STRIKES] = loop.record[STRIKES] + 1 if loop.doubt_cost * doubts > max(scored, history.count) else 0
     moving = moves * loop.move_ns
-    share(crew, loop.accumulate, min(max(threads, loop.move_items), moves, 1 + int(moving / crew.share_ns / 2)), moving)
+    share(crew, loop.accumulate, min(threads, moves, 1 + int(moving / crew.share_ns / 2)), moving)
     return time + moving + stale * (loop.pack_ns + loop.mean_ns)
 
 
