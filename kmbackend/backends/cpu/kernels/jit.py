@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba import extending
-from numba.core import event
+from numba import extending, types
+from numba.core import cgutils, event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 _OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INNER: Any = _OPTIONS | {"no_cpython_wrapper": True}
 # Numba's cache notices edits to a kernel's own file only, so each kernel's name carries a digest of all their
 # sources, and of the reference's, whose constants they use.
 _SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[2].glob("reference/*.py")])
@@ -29,6 +30,19 @@ class _Cache(FunctionCache):
         """
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+
+class _Unpolished(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Each kernel that this code is linked into optimises it there."""
+
+
+class _InnerCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any):
+        super().__init__(typing, target, _Unpolished(target.codegen(), "inner"), *rest)
+
+
+_INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -72,12 +86,15 @@ def literal_intrinsic(function: Callable[..., Any]) -> Any:
 def by_type(versions: dict[type, Any]) -> Any:
     """A function that stands for one of several, by the class of its first argument, a `Struct`."""
 
-    def generic(*args: Any) -> Any:
-        raise TypeError("only kernels can call this")
+    @intrinsic
+    def generic(typing: Any, *args: Any) -> Any:
+        version = types.Dispatcher(versions[args[0].layout])
+        signature = typing.resolve_function_type(version, args, {})
 
-    @extending.overload(generic, strict=False, prefer_literal=False, jit_options=_INNER)
-    def _choose(*args: Any) -> Any:
-        return versions[args[0].layout].py_func
+        def build(context: Any, builder: Any, _: Any, packed: Any) -> Any:
+            return context.get_function(version, signature)(builder, cgutils.unpack_tuple(builder, packed[0]))
+
+        return signature.return_type(types.StarArgTuple.from_types(args)), build
 
     return generic
 

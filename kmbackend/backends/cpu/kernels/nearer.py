@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.dense import Dense, DenseScreen, open_panel, read_row, row_cost, score_slab
+from kmbackend.backends.cpu.kernels.dense import Dense, DenseScreen
 from kmbackend.backends.cpu.kernels.jit import kernel
+from kmbackend.backends.cpu.kernels.layouts import open_panel, read_row, row_cost, score_slab
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.kernels.screen import BASE, MARGIN, SLAB, SLACK, Packed, low_scores
 from kmbackend.backends.cpu.kernels.simd import bits, load, lowest_bit
