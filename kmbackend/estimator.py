@@ -109,6 +109,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def predict(self, X: Any) -> Any:
         """The index of each row's nearest centre."""
+        known = vars(self)
+        if "run_" in known and self.device in ("auto", "cpu") and "feature_names_in_" not in known:
+            run = self.run_
+            labels = prediction.predict_few(
+                X, known.get("cluster_centers_", run.stored_centers), run.metric, run.normalize
+            )
+            if labels is not None:
+                return labels
         return prediction.predict(*self._against_centres(X))
 
     def transform(self, X: Any) -> Any:

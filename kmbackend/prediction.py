@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from kmbackend.backends import devices
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.engine.lloyd import joined
 from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
 from kmbackend.options import Options
-from kmbackend.sources import Source, open_source
+from kmbackend.sources import Source, geometry_of, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
 from kmbackend.sources.opening import is_dask
 
@@ -44,6 +46,20 @@ def predict(X: Any, centres: Any, options: Options) -> Any:
         if any(labels is None for labels in blocks):
             source.check()
         return source.give_back(joined([(labels,) for labels in blocks])[0])
+
+
+def predict_few(X: Any, centres: Any, metric: str, normalize: bool) -> np.ndarray | None:
+    """`predict` on a CPU in microseconds, for a few rows in a process that keeps asking. None for any other case."""
+    if type(X) is type(centres) is np.ndarray and X.ndim == centres.ndim == 2 and devices.is_warm():
+        return _few_labels(metric, normalize)(X, centres)
+    return None
+
+
+@cache
+def _few_labels(metric: str, normalize: bool) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
+    from kmbackend.backends.cpu.few import few_labels
+
+    return partial(few_labels, geometry_of(Options(metric, normalize=normalize)))
 
 
 def transform(X: Any, centres: Any, options: Options) -> Any:

@@ -42,8 +42,13 @@ def cpu_backend(n_threads: int | None, work: float, fitting: bool = False) -> Ba
     """
     global _spent, _fits
     _spent, _fits = _spent + max(work, SMALL_WORK / 32), _fits + fitting
-    if _spent < SMALL_WORK and _fits < 2:
+    if not is_warm():
         return LoneBackend()
     from kmbackend.backends.cpu import CpuBackend
 
     return CpuBackend(n_threads)
+
+
+def is_warm() -> bool:
+    """Whether even small CPU jobs now go to the tuned back end."""
+    return _spent >= SMALL_WORK or _fits >= 2

@@ -63,6 +63,17 @@ class Backend(ABC):
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.device)
 
+    def draw(self, chances: Array, uniform: Array) -> Array:
+        """For each run, an index into its `chances` for each of its `uniform` numbers, which are below 1.
+
+        Where the chances are all zero, that is one past the last.
+        """
+        ends = self.xp.cumulative_sum(self.asarray(chances), axis=1)
+        marks = self.asarray(uniform) * ends[:, -1:]
+        return self.xp.stack(
+            [self.xp.searchsorted(ends[r, :], marks[r, :], side="right") for r in range(ends.shape[0])]
+        )
+
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         """`function` of each item, for independent parts of a job. Up to `most` may run at once, on threads."""
         return [function(item) for item in items]
@@ -117,6 +128,11 @@ class Rows(ABC):
         if self.geometry.metric == "cosine":
             return self.xp.where(self.scale == 0, 0.0, weights)
         return weights
+
+    @property
+    def uneven_weights(self) -> Array | None:
+        """The weights, unless all are sure to be 1."""
+        return self.weights if self.geometry.metric == "cosine" else self.sample_weight
 
     @abstractmethod
     def summary(self) -> Summary: ...
@@ -180,6 +196,19 @@ class Rows(ABC):
     @abstractmethod
     def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
         """Each row's unweighted cost at the centre that `labels` names, of shape (rows,) or (runs, rows)."""
+
+    def strip_costs(self, centres: Array, labels: Array | None, length: int) -> Array:
+        """The weighted `costs` of (runs, rows) labels, or at a lone centre, summed over strips of rows.
+
+        `length` is a power of two from 8 to 128. A strip is added as a row's terms are, the last with zeros to fill it.
+        """
+        xp, zeros = self.xp, self.backend.zeros
+        costs = self.costs(centres, zeros((1, self.n), xp.int32) if labels is None else labels)
+        if self.uneven_weights is not None:
+            costs *= self.weights
+        if self.n % length:
+            costs = xp.concat([costs, zeros((costs.shape[0], -self.n % length))], axis=1)
+        return xp.sum(xp.reshape(costs, (costs.shape[0], -1, length)), axis=2)
 
     @abstractmethod
     def accumulate(self, totals: "Totals", to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:

@@ -64,10 +64,9 @@ class Wave:
                 ending = stop != 0  # a run that was told to stop gets one last assignment
                 count, starved, shift = tracker.step(centres, live, ending, max(max_iter - passes, 1), least_shift)
                 moving, passes = live & ~(starved | ending), passes + count
-                n_iter += xp.astype(moving, xp.int64)
-                if count > 1:
-                    n_iter += xp.astype(live, xp.int64) * (count - 1)
-                stop = xp.where(moving & (n_iter >= max_iter), int(Stop.MAX_ITER), stop)
+                n_iter = xp.where(moving, n_iter + count, xp.where(live, n_iter + (count - 1), n_iter))
+                if passes >= max_iter:
+                    stop = xp.where(moving & (n_iter >= max_iter), int(Stop.MAX_ITER), stop)
                 stop = xp.where(moving & (shift <= least_shift), int(Stop.TOL), stop)
                 stop = xp.where(moving & (shift == 0), int(Stop.STABLE), stop)
                 live = starved | (moving & (shift > 0))
@@ -113,11 +112,7 @@ def joined(blocks: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
 
 
 def _objectives(block: BlockTracker, centres: Array) -> np.ndarray:
-    rows = block.rows
-    costs = rows.costs(centres, block.labels)
-    if rows.sample_weight is not None:
-        costs *= rows.sample_weight
-    return rows.backend.to_host(rows.xp.sum(costs, axis=1))
+    return block.backend.to_host(block.backend.xp.sum(block.rows.strip_costs(centres, block.labels, 128), axis=1))
 
 
 def _labels(block: BlockTracker, run: int) -> tuple[np.ndarray]:

@@ -10,8 +10,6 @@ from kmbackend.engine.lloyd import joined
 from kmbackend.engine.randomness import stream
 from kmbackend.sources import Source
 
-LONGEST_STRIP = 256
-
 
 @dataclass(frozen=True)
 class Pool:
@@ -32,7 +30,8 @@ def draw_pool(source: Source, seed: int, size: int) -> Pool:
         return Pool(rows, rows.weights, None)
     mean = source.summary.mean[None, :]
     mean = unit_rows(np, mean) if source.geometry.metric == "cosine" else mean
-    firsts, weights, costs = joined(source.map(_strips, mean, min(1 + source.n // (32 * size), LONGEST_STRIP)))
+    length = 2 ** min(max((source.n // size).bit_length() // 2, 3), 7)  # which balances the two looks
+    firsts, weights, costs = joined(source.map(_strips, mean, length))
     rate = costs.sum() / weights.sum() or 1.0
     totals = costs + rate * weights
     ends = np.cumsum(totals)
@@ -54,19 +53,19 @@ def draw_pool(source: Source, seed: int, size: int) -> Pool:
     return Pool(source.gather(ids[drawn]), asarray(weights[drawn] * copies), asarray(np.maximum(1 - 1 / copies, 0)))
 
 
-def _weighed(rows: Rows, mean: np.ndarray, ids: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The weights and the weighted costs of the block's rows, or of those among `ids`."""
-    backend, weights = rows.backend, rows.weights
-    if ids is not None:
-        ids = backend.asarray(ids[slice(*np.searchsorted(ids, [rows.start, rows.start + rows.n]))] - rows.start)
-        weights = rows.xp.take(weights, ids)
-    if weights.shape[0] == 0:
+def _weighed(rows: Rows, mean: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and the weighted costs of the block's rows among `ids`."""
+    backend, uneven = rows.backend, rows.uneven_weights
+    ids = ids[slice(*np.searchsorted(ids, [rows.start, rows.start + rows.n]))] - rows.start
+    if len(ids) == 0:
         return np.zeros(0), np.zeros(0)
-    costs = rows.costs(mean, backend.zeros(weights.shape[0], rows.xp.int32), ids)
-    costs *= weights
-    return backend.to_host(weights), backend.to_host(costs)
+    chosen = backend.asarray(ids)
+    weights = np.ones(len(ids)) if uneven is None else backend.to_host(rows.xp.take(uneven, chosen))
+    return weights, weights * backend.to_host(rows.costs(mean, backend.zeros(len(ids), rows.xp.int32), chosen))
 
 
 def _strips(rows: Rows, mean: np.ndarray, length: int) -> tuple[np.ndarray, ...]:
-    firsts = np.arange(0, rows.n, length)
-    return rows.start + firsts, *(np.add.reduceat(values, firsts) for values in _weighed(rows, mean))
+    """Each strip's first row, weight and weighted cost."""
+    host, firsts, uneven = rows.backend.to_host, np.arange(0, rows.n, length), rows.uneven_weights
+    weights = np.diff(firsts, append=float(rows.n)) if uneven is None else np.add.reduceat(host(uneven), firsts)
+    return rows.start + firsts, weights, host(rows.strip_costs(mean, None, length))[0]

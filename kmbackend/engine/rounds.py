@@ -26,14 +26,14 @@ def further_rows(
     borrowed = np.zeros(rows.n) if pool.borrowed is None else host(pool.borrowed)
     closest, chosen = left / np.where(weights > 0, weights, 1.0), first.tolist()
     while len(chosen) < k:
-        ends = np.cumsum(closest * weights)
-        if ends[-1] == 0:  # there are no more distinct rows, and Lloyd's loop will say so
+        chances = closest * weights
+        if (total := chances.sum()) == 0:  # there are no more distinct rows, and Lloyd's loop will say so
             break
         picks = max(1, min(len(chosen) // GROWTH, (k - len(chosen)) // 2, MOST_PICKS, MOST_PAIRS // (tries * rows.n)))
-        marks = np.minimum(rng.random(picks * tries) * ends[-1], np.nextafter(ends[-1], 0))
-        candidates = np.unique(np.searchsorted(ends, marks, side="right"))
+        drawn = host(rows.backend.draw(chances[None, :], rng.random((1, picks * tries)) * (1 - 2.0**-52)))
+        candidates = np.unique(np.where(drawn < rows.n, drawn, chosen[0]))  # a denormal total can round a mark up
         offers = _Offers(candidates, *rows.nearer(candidates, closest), closest, weights, borrowed)
-        chosen += offers.take_best(picks, (1 - STALE) * ends[-1])
+        chosen += offers.take_best(picks, (1 - STALE) * total)
     return np.resize(chosen, k)
 
 

@@ -55,13 +55,13 @@ def greedy_rows(pool: Pool, k: int, rngs: list[np.random.Generator]) -> Array:
     rows, xp, runs, tries = pool.rows, pool.rows.xp, len(rngs), trials(k)
     draws = rows.backend.asarray(np.stack([rng.random((min(k, ONE_BY_ONE), tries)) for rng in rngs]) * (1 - 2.0**-52))
     each = xp.arange(runs, device=rows.backend.device)
-    first = _draw(xp, xp.broadcast_to(pool.weights, (runs, rows.n)), draws[:, 0, :1])
+    first = rows.backend.draw(xp.broadcast_to(pool.weights, (runs, rows.n)), draws[:, 0, :1])
     if k == 1:
         return first
     chosen = [first[:, 0]]
     closest = rows.trials(first, pool.weights, rows.backend.zeros((runs, rows.n)) + xp.inf)[0][:, 0, :]
     for step in range(1, draws.shape[1]):
-        candidates = _draw(xp, closest, draws[:, step, :])
+        candidates = rows.backend.draw(closest, draws[:, step, :])
         # Where no cost is left there are no more distinct rows, and Lloyd's loop will say so.
         candidates = xp.where(candidates < rows.n, candidates, first)
         costs, left = rows.trials(candidates, pool.weights, closest)
@@ -75,11 +75,3 @@ def greedy_rows(pool: Pool, k: int, rngs: list[np.random.Generator]) -> Array:
         return ids
     begun = zip(host(ids), host(closest), rngs, strict=True)
     return rows.backend.asarray(np.stack([further_rows(pool, few, left, k, tries, rng) for few, left, rng in begun]))
-
-
-def _draw(xp: Array, chances: Array, uniform: Array) -> Array:
-    """Row indices in proportion to each run's chances; one past the last where they are all zero."""
-    ends = xp.cumulative_sum(chances, axis=1)
-    marks = uniform * ends[:, -1:]
-    found = [xp.searchsorted(ends[run, :], marks[run, :], side="right") for run in range(ends.shape[0])]
-    return found[0][None, :] if len(found) == 1 else xp.stack(found)

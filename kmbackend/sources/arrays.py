@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.protocol import Matrix
+from kmbackend.backends.protocol import Backend, Matrix
 from kmbackend.backends.reference import is_sparse
+from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.errors import InputError
 
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
 LARGEST = 1e140  # beyond this, sums of squares overflow float64
+COPY_VALUES = 1 << 21  # for a thread at a time
 TILE_ROWS, TILE_COLUMNS = 511, 128  # of a transposed copy; an odd height keeps columns in different cache sets
 
 
@@ -47,8 +49,11 @@ def as_table(X: Any) -> Any:
     return as_matrix(X)
 
 
-def as_matrix(X: Any, name: str = "X") -> Matrix:
-    """X in canonical form, on the device where it is. It is copied only if it must be, and never changed."""
+def as_matrix(X: Any, name: str = "X", backend: Backend | None = None) -> Matrix:
+    """X in canonical form, on the device where it is. It is copied only if it must be, and never changed.
+
+    A back end lends its threads to the copy.
+    """
     X = as_numbers(X, name)
     check_table(X, name)
     if hasattr(X, "tocsr"):
@@ -61,7 +66,11 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     if not isinstance(X, np.ndarray):
         return X.astype(dtype, order="C", copy=False)
     copy = np.empty(X.shape, dtype)
-    copy_rows(X, copy)
+    parts = list(spans(len(X), X.shape[1], COPY_VALUES))
+    if backend is None or len(parts) == 1:
+        copy_rows(X, copy)
+    else:
+        backend.side_by_side(lambda part: copy_rows(X[part], copy[part]), parts, len(parts))
     return copy
 
 
@@ -193,7 +202,7 @@ def _check_indices(X: Any, name: str) -> None:
     if (X.indptr[1:] < X.indptr[:-1]).any():
         raise InputError(f"{name} is a damaged sparse matrix: its indptr goes down")
     indices = X.indices[: X.nnz]
-    if indices.size and not (int(indices.min()) >= 0 and int(indices.max()) < size):
+    if indices.size and int(indices.view(f"u{indices.itemsize}").max()) >= size:  # negative ones wrap round
         raise InputError(f"{name} is a damaged sparse matrix: it has a {what} index outside its {size} {what}s")
 
 

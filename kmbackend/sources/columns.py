@@ -44,7 +44,7 @@ def narrow(matrix: Matrix, columns: np.ndarray | None) -> Matrix:
     else:
         places = xp.zeros(matrix.shape[1], dtype=xp.int32)
         places[xp.asarray(columns)] = xp.arange(len(columns), dtype=xp.int32)
-        indices = places[matrix.indices]
+        indices = places.take(matrix.indices)
     indptr = matrix.indptr.astype(xp.int32, copy=False) if matrix.nnz < 2**31 else matrix.indptr
     return type(matrix)((matrix.data, indices, indptr), shape=(matrix.shape[0], len(columns)))
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.dense import CpuDenseRows
+from kmbackend.backends.cpu.kernels import draws
 from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.sparse import CpuSparseRows
 from kmbackend.backends.cpu.threads import Threads
-from kmbackend.backends.protocol import Geometry, Matrix, Rows, T
+from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows, T
 from kmbackend.backends.reference import ReferenceBackend, is_sparse
 from kmbackend.errors import InputError
 
@@ -38,6 +39,13 @@ class CpuBackend(ReferenceBackend):
         if isinstance(shape, int):
             return np.zeros(shape, dtype)
         return aligned(shape, dtype or np.float64, np.zeros)
+
+    def draw(self, chances: Array, uniform: Array) -> Array:
+        (runs, n), out = chances.shape, np.empty(uniform.shape, np.int64)
+        chances, uniform = np.ascontiguousarray(chances), np.ascontiguousarray(uniform)
+        task = draws.Draws(chances=chances, n=n, uniform=uniform, count=out.shape[1], out=out)
+        self.threads.run(draws.draw, runs, 0.7 * chances.size, task)
+        return out
 
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         most = min(most, len(items), self.threads.count)

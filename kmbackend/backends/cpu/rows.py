@@ -1,10 +1,12 @@
 """The tuned operations that are the same for dense and sparse rows: sizing the work and calling the kernels."""
 
+import math
 from abc import abstractmethod
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from kmbackend.backends.cpu.kernels import exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
@@ -97,7 +99,7 @@ class CpuRows(ReferenceRows):
     @cached_property
     def surveyed(self) -> Summary:
         n, d, padded = self.n, self.d, self.struct.buffer
-        items = max(1, min(n * self.width // max(SURVEY_VALUES, 8 * d), 256, n))
+        items = max(1, min(n * self.width // max(SURVEY_VALUES, 24 * d), 256, n))
         shift, records = np.zeros(padded), np.zeros((items, FACTS + 2 * padded))
         shift[:d] = self.shift()
         task = exact.Survey(rows=-(-n // items), shift=shift, out=records)
@@ -168,14 +170,28 @@ class CpuRows(ReferenceRows):
         return self.stack_costs(self.stack(centres), np.asarray(labels), as_ids(ids))
 
     def stack_costs(self, stack: Stack, labels: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
-        count, out = labels.shape[-1], np.empty(labels.shape)
-        runs, labels = out.size // max(count, 1), np.ascontiguousarray(labels, np.int32)
         if labels.size and labels.max() >= stack.count:
             raise IndexError(f"a label names centre {labels.max()} of {stack.count}")
-        together = max(1, runs * CACHED_BYTES // stack.values.nbytes)
-        task = exact.Labelled(ids=ids, count=count, labels=labels, runs=runs, together=together, out=out)
+        count, out = labels.shape[-1], np.empty(labels.shape)
+        return self._costs_into(out, stack, ids, count, np.ascontiguousarray(labels, np.int32), count, 0)
+
+    def strip_costs(self, centres: Array, labels: Array | None, length: int) -> Array:
+        out, stride = np.empty((1 if labels is None else len(labels), -(-self.n // length))), self.n
+        if labels is not None:  # a tracker's are padded, and are read where they lie
+            stride = labels.strides[0] // labels.itemsize
+            labels = as_strided(labels, ((len(labels) - 1) * stride + self.n,), labels.strides[1:])
+        return self._costs_into(out, self.stack(centres), None, self.n, labels, stride, length)
+
+    def _costs_into(
+        self, out: np.ndarray, stack: Stack, ids: np.ndarray | None, count: int, labels: Array, stride: int, strip: int
+    ) -> np.ndarray:
+        runs = math.prod(out.shape[:-1])
+        together = max(1, min(runs, runs * CACHED_BYTES // stack.values.nbytes))
+        task = exact.Labelled(
+            ids=ids, count=count, labels=labels, runs=runs, stride=stride, together=together, strip=strip, out=out
+        )
         items = -(-count // exact.ROWS) * -(-runs // together)
-        self.backend.threads.run(exact.costs, items, out.size * self.row_ns, self.struct, stack, task)
+        self.backend.threads.run(exact.costs, items, runs * count * self.row_ns, self.struct, stack, task)
         return out
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
@@ -190,11 +206,17 @@ class CpuRows(ReferenceRows):
 
     def cluster_medians(self, labels: np.ndarray, first: int, clusters: np.ndarray, out: np.ndarray) -> None:
         """Overwrite `out[j]` with the median of the rows labelled `first + j`, for the listed j that have any."""
-        members = Members(ids=np.empty(self.n, np.int64), starts=np.zeros(len(out) + 2, np.int64))
-        medians.group(
-            medians.Grouping(labels=labels, weights=self.sample_weight, count=self.n, first=first, k=len(out)), members
-        )
-        self.member_medians(members, clusters, out)
+        k, threads, time = len(out), self.backend.threads, 2 * self.n
+        items, ids = threads.worth(time), np.empty(self.n, np.int64)
+        task = medians.Grouping(
+            labels=labels, weights=self.sample_weight, count=self.n, first=first, k=k, part=-(-self.n // items),
+            places=np.zeros((items, k), np.int64), ids=None,
+        )  # fmt: skip
+        threads.run(medians.group, items, time, task)
+        starts = np.concatenate([[0], np.cumsum(task.places.T)])
+        places = starts[:-1].reshape(k, items).T.copy()
+        threads.run(medians.group, items, time, task.replace(places=places, ids=ids))
+        self.member_medians(Members(ids=ids, starts=starts[::items].copy()), clusters, out)
 
     def member_medians(self, members: Members, clusters: np.ndarray, out: np.ndarray) -> None:
         for j in clusters:

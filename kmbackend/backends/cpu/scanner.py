@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import assign
+from kmbackend.backends.cpu.kernels import assign, copying
 from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.layouts import AnyScreen
 from kmbackend.backends.cpu.kernels.loop import ROW_NS, SPARE_PAIRS
@@ -97,7 +97,7 @@ class Scanner:
         limits = TILE_BYTES / self.screening.row_bytes, TILE_NS / self.row_ns(self.ks.sum())
         tile = min(*limits, max(count / (6 * self.rows.backend.threads.count), 256), 16384)
         labels = aligned(shape, np.int32)
-        labels.fill(-1)
+        self.copy_labels(None, 0, labels)
         return assign.State(
             ids=ids,
             barred=barred,
@@ -111,6 +111,11 @@ class Scanner:
             lower=np.empty(shape, np.float32),
             gap=aligned(shape, np.float32),
         )
+
+    def copy_labels(self, labels: np.ndarray | None, first: int, out: np.ndarray) -> np.ndarray:
+        task = copying.Labels(labels=labels, count=out.size, first=first, out=out)
+        self.rows.backend.threads.run(copying.copy_labels, -(-out.size // copying.ROWS), out.size / 2, task)
+        return out
 
     def job(self, plan: Plan, state: assign.State) -> tuple[Job, int]:
         """A pass, and its number of items."""

@@ -61,11 +61,12 @@ class CpuSparseRows(CpuRows, SparseRows):
 
     @cached_property
     def _pairs(self) -> sparse.Pairs:
-        columns = self.scaled.tocsc()
+        columns = self.matrix.tocsc()
+        values = columns.data * (np.float64(1) if self.scale is None else self.scale.take(columns.indices))
         return sparse.Pairs(
             starts=columns.indptr.astype(np.int64),
             rows=columns.indices.astype(np.int32, copy=False),
-            values=columns.data,
+            values=values,
             origin=None if self.geometry.metric == "cosine" else self.origin,
         )
 

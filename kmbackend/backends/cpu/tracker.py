@@ -113,6 +113,9 @@ class CpuTracker(UpdatingTracker, BlockTracker):
         self.totals.dirty[span] |= centres.travel[span] != before
         return shift
 
+    def run_labels(self, run: int) -> Array:
+        return self._scanner.copy_labels(self.labels[run], int(self.offsets[run]), np.empty(self.rows.n, np.int32))
+
     def medians(self, centres: Centres, run: int) -> Array:
         span, medians = centres.span(run), centres.of(run).copy()
         changed = np.flatnonzero(self.totals.dirty[span]).astype(np.int32)

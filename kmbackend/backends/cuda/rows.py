@@ -59,11 +59,6 @@ class KernelRows(ReferenceRows):
         self.kernels.threads("row_origins", self.n * self.team, *stored, self.n, True, scale)
         return scale
 
-    @property
-    def uneven_weights(self) -> Array | None:
-        """The weights, unless all are sure to be 1."""
-        return self.weights if self.geometry.metric == "cosine" else self.sample_weight
-
     def _scan(self, scale: Array | None) -> tuple[np.ndarray, Array]:
         """Each column's peak, on the host, and its sum (dense rows) or its count of stored values (sparse rows)."""
         sparse = self.kernels.variant.sparse

@@ -17,11 +17,12 @@ def spans(count: int, width: int, tile: int) -> Iterator[slice]:
 
 def row_sums(xp: Any, terms: Array) -> Array:
     """Sums over the last axis, in the order that the protocol fixes."""
-    parts = spans(terms.shape[-1], 1, SUM_COLUMNS)
-    total = xp.sum(terms[..., next(parts)], axis=-1)
-    for part in parts:
-        total = total + xp.sum(terms[..., part], axis=-1)
-    return total
+    *outer, count = terms.shape
+    whole = (count - 1) // SUM_COLUMNS * SUM_COLUMNS
+    if whole <= 0:
+        return xp.sum(terms, axis=-1)
+    parts = xp.sum(xp.reshape(terms[..., :whole], (*outer, whole // SUM_COLUMNS, SUM_COLUMNS)), axis=-1)
+    return xp.cumulative_sum(parts, axis=-1)[..., -1] + xp.sum(terms[..., whole:], axis=-1)
 
 
 def dense_costs(xp: Any, metric: str, rows: Array, centres: Array) -> Array:

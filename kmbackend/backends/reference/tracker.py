@@ -28,7 +28,8 @@ def mean_centres(xp: Any, metric: str, sums: Array, mass: Array, old: Array) -> 
         return xp.where(xp.any(new != 0, axis=1, keepdims=True), new, old)
     weight = limb_sum(mass)[:, None]
     # Dividing limb by limb makes the mean of identical rows exactly that row.
-    return xp.where(weight > 0, limb_sum(sums / xp.where(weight > 0, weight, 1.0)[:, :, None]), old)
+    new = limb_sum(sums / xp.where(weight > 0, weight, 1.0)[:, :, None])
+    return new if xp.all(weight > 0) else xp.where(weight > 0, new, old)
 
 
 class UpdatingTracker(Tracker):

@@ -75,7 +75,7 @@ def _work(crew: Crew, job: int) -> None:
 @inner
 def share(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
     """Do the items of the job with this `start`. `nanoseconds` is a rough time on one thread."""
-    board, helpers = crew.board, min(items, np.int64(min(nanoseconds / crew.share_ns, 1e6))) - 1
+    board, helpers = crew.board, min(items, int(min(nanoseconds / crew.share_ns, 1e6))) - 1
     board[SPAN] = 0
     swap(board, SPAN + 1, items)
     if items == 0 or peek(board, CANCELLED):

@@ -115,8 +115,15 @@ class DenseScreen(Struct):
 
 
 @inner
+def read_values(data: Bytes, dtype: int, first: int, count: int, scale: float, out: Doubles, ahead: int) -> None:
+    """`widen`, compiled once."""
+    widen(data, dtype, first, count, scale, out, ahead)
+
+
+@inline
 def _read(rows: Dense, i: int, count: int, buffer: Doubles, ahead: int) -> None:
-    widen(rows.data, rows.dtype, i * rows.d, count * rows.d, rows.scale[i] if given(rows.scale) else 1.0, buffer, ahead)
+    scale = rows.scale[i] if given(rows.scale) else 1.0
+    read_values(rows.data, rows.dtype, i * rows.d, count * rows.d, scale, buffer, ahead)
 
 
 @inline

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import kernel
+from kmbackend.backends.cpu.kernels.jit import inner, kernel
 from kmbackend.backends.cpu.kernels.layouts import AnyRows, eight_costs, read_rows, row_cost, row_square, survey_rows
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed
+from kmbackend.backends.cpu.kernels.simd import full, load, total
 from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
-from kmbackend.backends.cpu.kernels.vectors import FACTS, Stack, inverse_length, zeros
+from kmbackend.backends.cpu.kernels.vectors import COSINE, FACTS, Stack, inverse_length, zeros
 
 ROWS = 512  # in an item
 TOGETHER = 8  # rows that share each pass over a table of centres
@@ -45,26 +46,50 @@ def inverse_lengths(queue: Queue, rows: AnyRows, task: Survey) -> None:
 class Labelled(Struct):
     ids: Longs
     count: int
-    labels: Ints
+    labels: Ints  # None for 0 throughout
     runs: int
+    stride: int  # between the runs' labels
     together: int  # runs in an item
-    out: Doubles  # (runs, count)
+    strip: int  # rows whose weighted costs are summed; 0 for each row's own, unweighted
+    out: Doubles  # (runs, rows or strips)
+
+
+@inner
+def _add_strips(rows: AnyRows, task: Labelled, first: int, stop: int, costs: Doubles, out: Doubles) -> None:
+    for i in range(first, stop if given(rows.weights) else first):
+        costs[i - first] *= rows.weights[i]
+    for i in range(first, stop if rows.metric == COSINE else first):
+        costs[i - first] *= rows.scale[i] != 0
+    for i in range(stop - first, ROWS):
+        costs[i] = 0
+    for start in range(first, stop, task.strip):
+        partial = full(0, np.float64, 8)
+        for i in range(start - first, start - first + task.strip, 8):
+            partial += load(costs, i, 8)
+        out[start // task.strip] = total(partial)
 
 
 @kernel
 def costs(queue: Queue, rows: AnyRows, centres: Stack, task: Labelled) -> None:
     buffer, parts = zeros(rows.block * rows.buffer), (task.count + ROWS - 1) // ROWS
+    held = allocate(ROWS * task.together, np.float64)
     for item in claimed(queue.span):
-        end, some = min((item % parts + 1) * ROWS, task.count), item // parts * task.together
-        for first in range(item % parts * ROWS, end, rows.block):
+        start, some = item % parts * ROWS, item // parts * task.together
+        end, runs = min(start + ROWS, task.count), min(task.together, task.runs - some)
+        for first in range(start, end, rows.block):
             stop = min(first + rows.block, end)
             read_rows(rows, task.ids, first, stop, buffer)
-            for run in range(some, min(some + task.together, task.runs)):
-                labels, out = at(task.labels, run * task.count), at(task.out, run * task.count)
+            for run in range(some, some + runs):
+                out = at(held, (run - some) * ROWS - start) if task.strip else at(task.out, run * task.count)
                 for place in range(first, stop):
                     i, row = task.ids[place] if given(task.ids) else place, at(buffer, (place - first) * rows.pitch)
-                    out[place] = row_cost(rows, i, row, centres, np.int64(labels[place])) if labels[place] >= 0 else 0.0
+                    j = np.int64(task.labels[run * task.stride + place] if given(task.labels) else 0)
+                    out[place] = row_cost(rows, i, row, centres, j) if j >= 0 else 0.0
+        for run in range(runs if task.strip else 0):
+            out = at(task.out, (some + run) * ((task.count + task.strip - 1) // task.strip))
+            _add_strips(rows, task, start, end, at(held, run * ROWS), out)
     release(buffer)
+    release(held)
 
 
 class Tile(Struct):

@@ -41,22 +41,27 @@ class Grouping(Struct):
     count: int
     first: int
     k: int
+    part: int  # rows in an item
+    places: Longs  # (items, k): where each item's next row of each cluster goes
+    ids: Longs  # None to only count, into `places`
 
 
 @kernel
-def group(task: Grouping, members: Members) -> None:
-    """A counting sort of the rows that have weight. `members.starts` has k + 2 zeros to begin with."""
-    starts = members.starts
-    for i in range(task.count):
-        if not given(task.weights) or task.weights[i] > 0:
-            starts[task.labels[i] - task.first + 2] += 1
-    for j in range(task.k):
-        starts[j + 2] += starts[j + 1]
-    for i in range(task.count):
-        if not given(task.weights) or task.weights[i] > 0:
-            j = task.labels[i] - task.first + 1
-            members.ids[starts[j]] = i
-            starts[j] += 1
+def group(queue: Queue, task: Grouping) -> None:
+    """Either pass of a counting sort of the rows that have weight."""
+    places = allocate(task.k, np.int64)
+    for item in claimed(queue.span):
+        for j in range(task.k):
+            places[j] = task.places[item * task.k + j]
+        for i in range(item * task.part, min((item + 1) * task.part, task.count)):
+            if not given(task.weights) or task.weights[i] > 0:
+                j = task.labels[i] - task.first
+                if given(task.ids):
+                    task.ids[places[j]] = i
+                places[j] += 1
+        for j in range(task.k):
+            task.places[item * task.k + j] = places[j]
+    release(places)
 
 
 @inline

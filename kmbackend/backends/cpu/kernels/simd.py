@@ -175,8 +175,8 @@ def gather_four(_: Any, pointer: Any, indices: Any, stride: Any, lanes: Any) -> 
                 builder, a, b, (block + i % 4 + i // 4 * count for block in range(0, count, 4) for i in order)
             )
 
-        halves = [[mix(*columns[i : i + 2], order) for i in (0, 2)] for order in ((0, 4, 1, 5), (2, 6, 3, 7))]
-        fields = [mix(*pair, order) for pair in halves for order in ((0, 1, 4, 5), (2, 3, 6, 7))]
+        halves = [[mix(columns[i], columns[i + 1], order) for i in (0, 2)] for order in ((0, 4, 1, 5), (2, 6, 3, 7))]
+        fields = [mix(a, b, order) for a, b in halves for order in ((0, 1, 4, 5), (2, 3, 6, 7))]
         return context.make_tuple(builder, result, fields)
 
     return result(pointer, indices, types.int64, lanes), build

@@ -7,6 +7,7 @@ contiguity are checked here instead.
 import ctypes
 import math
 import struct
+from operator import itemgetter
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, get_type_hints
 
 import numpy as np
@@ -27,7 +28,8 @@ Doubles: TypeAlias = Annotated[Any, np.dtype(np.float64)]
 
 LINE = 64  # bytes in a cache line
 # Where NumPy's ABI keeps an array's data pointer. Reading it there is several times quicker than `.ctypes.data`.
-_DATA, _address = object.__basicsize__, ctypes.c_size_t.from_address
+_DATA = object.__basicsize__
+_DATA_POINTERS = ctypes.cast(_DATA, ctypes.POINTER(ctypes.c_int64))  # indexed by `id(array) // 8`
 _TEXT = bytes.__basicsize__ - 1  # and where a bytes object keeps its own
 _BYTE, _LONG = ir.IntType(8), ir.IntType(64)
 
@@ -39,9 +41,14 @@ class StructType(types.Type):
 
 
 class Struct:
-    """Subclasses declare fields by annotation. An instance is fixed once made, and keeps its arrays alive."""
+    """Subclasses declare fields by annotation. An instance is fixed once made, and keeps its arrays alive.
+
+    It also keeps whatever it is given as `kept`.
+    """
 
     fields: ClassVar[dict[str, Any]]
+    _arrays: ClassVar[list[tuple[str, np.dtype, int]]]  # each one's name, type and slot
+    _in_order: ClassVar[Any]
     _format: ClassVar[struct.Struct]
     _numba_type_: ClassVar[StructType]
 
@@ -49,20 +56,22 @@ class Struct:
         hints = get_type_hints(cls, include_extras=True)
         cls.fields = {name: getattr(hints[name], "__metadata__", [hints[name]])[0] for name in cls.__annotations__}
         cls._format = struct.Struct("".join("d" if kind is float else "q" for kind in cls.fields.values()))
-        cls._numba_type_ = StructType(cls)
+        cls._numba_type_, cls._in_order = StructType(cls), itemgetter(*cls.fields, "kept")
+        cls._arrays = [
+            (*field, place) for place, field in enumerate(cls.fields.items()) if isinstance(field[1], np.dtype)
+        ]
 
     def __init__(self, **values: Any):
-        slots = []
-        for name, kind in self.fields.items():
-            value = values[name]
-            if kind is int or kind is float:
-                slots.append(value)
-            elif value is None:
-                slots.append(0)
-            elif isinstance(value, np.ndarray) and value.dtype == kind and value.flags.c_contiguous:
-                slots.append(_address(id(value) + _DATA).value)
+        values.setdefault("kept", None)
+        *slots, _ = self._in_order(values)
+        for name, dtype, place in self._arrays:
+            value = slots[place]
+            if value is None:
+                slots[place] = 0
+            elif isinstance(value, np.ndarray) and value.dtype == dtype and value.flags.c_contiguous:
+                slots[place] = _DATA_POINTERS[id(value) // 8]
             else:
-                raise TypeError(f"{type(self).__name__}.{name} must be a contiguous array of {kind}")
+                raise TypeError(f"{type(self).__name__}.{name} must be a contiguous array of {dtype}")
         values["_slots"] = self._format.pack(*slots)
         self.__dict__ = values
 
@@ -72,11 +81,11 @@ class Struct:
         return id(vars(self)["_slots"]) + _TEXT
 
     def replace(self, **values: Any) -> Self:
-        return type(self)(**{name: getattr(self, name) for name in self.fields} | values)
+        return type(self)(**vars(self) | values)
 
 
 def address_of(array: np.ndarray) -> int:
-    return _address(id(array) + _DATA).value
+    return int(_DATA_POINTERS[id(array) // 8])
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, make: Any = np.empty) -> np.ndarray:
@@ -124,6 +133,18 @@ def _load_field(context: Any, builder: Any, kind: StructType, slots: Any, name: 
 def given(_: Any, pointer: Any) -> Any:
     """Whether an array field was not None."""
     return types.boolean(pointer), lambda context, builder, signature, args: cgutils.is_not_null(builder, args[0])
+
+
+@intrinsic
+def data_of(_: Any, array: Any, dtype: Any) -> Any:
+    """The data of the NumPy array with this `id`."""
+    result = types.CPointer(dtype.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place = builder.add(args[0], _LONG(_DATA))
+        return builder.load(builder.inttoptr(place, context.get_value_type(result).as_pointer()))
+
+    return result(types.int64, dtype), build
 
 
 @intrinsic

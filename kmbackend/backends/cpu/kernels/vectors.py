@@ -49,7 +49,7 @@ def _tail_sum(metric: int, x: Doubles, c: Doubles, first: int, stop: int, part: 
 @inner
 def _long_sum(metric: int, x: Doubles, c: Doubles, d: int) -> Any:
     result = 0.0
-    first = np.int64(0)
+    first: Any = np.int64(0)
     while first < d:
         stop = min(first + SUM_COLUMNS, d)
         partial = full(0, np.float64, 8)

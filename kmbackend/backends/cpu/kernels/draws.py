@@ -1,0 +1,35 @@
+"""Drawing rows by chance."""
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.jit import kernel
+from kmbackend.backends.cpu.kernels.queue import Queue, claimed
+from kmbackend.backends.cpu.kernels.structs import Doubles, Longs, Struct, allocate, at, release
+
+
+class Draws(Struct):
+    """See `Backend.draw`."""
+
+    chances: Doubles
+    n: int
+    uniform: Doubles
+    count: int
+    out: Longs
+
+
+@kernel
+def draw(queue: Queue, task: Draws) -> None:
+    """An item is a run."""
+    ends = allocate(task.n, np.float64)
+    for run in claimed(queue.span):
+        chances, whole = at(task.chances, run * task.n), 0.0
+        for i in range(task.n):
+            whole += chances[i]
+            ends[i] = whole
+        for place in range(run * task.count, (run + 1) * task.count):
+            low, high, mark = 0, task.n, task.uniform[place] * whole
+            while low < high:
+                middle = (low + high) // 2
+                low, high = (low, middle) if mark < ends[middle] else (middle + 1, high)
+            task.out[place] = low
+    release(ends)
