@@ -164,3 +164,30 @@ def test_trials_are_weighted_capped_costs(case):
     expected = np.minimum(case.reference.between(ids.ravel()).reshape(2, 3, 150) * weights, ceilings[:, None])
     np.testing.assert_array_equal(costs, expected)
     np.testing.assert_allclose(sums, expected.sum(axis=2), rtol=1e-13)
+
+
+def test_nearer_lists_exactly_the_pairs_under_their_ceilings(case):
+    costs = case.reference.between(case.ids)
+    ceilings = np.nextafter(costs[case.rng.integers(0, 70, 150), np.arange(150)], np.resize([0, np.inf], 150))
+    places, values = case.rows.nearer(case.ids, ceilings)
+    np.testing.assert_array_equal(places, np.flatnonzero(costs < ceilings))
+    np.testing.assert_array_equal(values, costs[costs < ceilings])
+
+
+@pytest.mark.parametrize("length", [8, 32, 128])
+def test_strip_costs_are_sums_of_weighted_costs(case, length):
+    labels = case.rng.integers(-1, 19, (3, 150), dtype=np.int32)
+    costs = np.where(labels < 0, 0, oracle.costs(case.X, case.centres, case.metric)[np.arange(150), labels]) * case.w
+    found = case.host(case.rows.strip_costs(case.centres, case.rows.backend.asarray(labels), length))
+    np.testing.assert_allclose(found, np.add.reduceat(costs, np.arange(0, 150, length), axis=1), rtol=1e-11)
+    np.testing.assert_allclose(
+        case.host(case.rows.strip_costs(case.centres[:1], None, length)).sum(),
+        oracle.costs(case.X, case.centres[:1], case.metric)[:, 0] @ case.w,
+    )
+    if case.rows.backend.name == "cpu":
+        np.testing.assert_array_equal(found, case.reference.strip_costs(case.centres, labels, length))
+
+
+def test_draws_go_by_chance(backend):
+    chances, uniform = np.array([[0.0, 1, 0, 3, 0], [0, 0, 0, 0, 0]]), np.tile([0, 0.24, 0.25, 1 - 2.0**-52], (2, 1))
+    np.testing.assert_array_equal(backend.to_host(backend.draw(chances, uniform)), [[1, 1, 3, 3], [5, 5, 5, 5]])

@@ -43,3 +43,19 @@ def test_the_pool_stands_for_the_input_and_holds_far_rows(backend):
     assert rows.max() == 300
     assert stands_for.sum() == pytest.approx(weights.sum(), rel=0.05)
     assert stands_for @ rows**2 == pytest.approx(weights @ X**2, rel=0.1)
+
+
+def test_rounds_cover_many_clusters_better_than_scikit_learn_s_greedy_seeding():
+    X = make_blobs(3000, 8, centers=120, random_state=0)[0]
+    ours = starts(X, 120, list(range(8)))
+    theirs = [kmeans_plusplus(X, 120, random_state=seed)[0] for seed in range(8)]
+    costs = [np.mean([oracle.costs(X, start).min(axis=1).sum() for start in side]) for side in (ours, theirs)]
+    assert costs[0] < costs[1]
+
+
+def test_rounds_reach_rows_on_every_scale_and_repeat_none_while_others_are_left(backend, layout):
+    X = np.repeat(8.0 ** np.arange(60), 3)[:, None]
+    for k in 60, 70:
+        (start,) = starts(layout(X), k, [0])
+        assert len(start) == k
+        assert set(start[:60, 0]) == set(X[:, 0])

@@ -60,7 +60,10 @@ class Threads:
             self.share(Job(kernel, *args), items, nanoseconds)
 
     def share(self, job: Job, items: int, nanoseconds: float) -> None:
-        self.lead(crew.lead, min(nanoseconds, items * THREAD_NS), nanoseconds, job.start, items, float(nanoseconds))
+        def post(team: Crew) -> None:  # which keeps the job alive for as long as it runs
+            crew.lead(team, job.start, items, float(nanoseconds))
+
+        self.lead(post, min(nanoseconds, items * THREAD_NS), nanoseconds)
 
     def lead(self, kernel: Any, shared_ns: float, longest_ns: float, *args: Any) -> Any:
         """`kernel(crew, *args)`, with the helpers that `shared_ns` of work deserves. It takes at most `longest_ns`."""

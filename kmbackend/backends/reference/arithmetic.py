@@ -51,10 +51,10 @@ def unit_rows(xp: Any, rows: Array) -> Array:
 
 
 def column_medians(xp: Any, values: Array, weights: Array | None) -> Array:
-    """The median of each column; with weights, as if rows were repeated."""
+    """The median of each column; with weights, as if rows were repeated. A zero is never negative."""
     if weights is None:
         ordered, count = xp.sort(values, axis=0, stable=False), values.shape[0]
-        return (ordered[(count - 1) // 2, :] + ordered[count // 2, :]) / 2
+        return (ordered[(count - 1) // 2, :] + ordered[count // 2, :]) / 2 + 0.0
     order = xp.argsort(values, axis=0, stable=True)
     ordered = xp.take_along_axis(values, order, axis=0)
     below = xp.cumulative_sum(xp.reshape(xp.take(weights, xp.reshape(order, (-1,))), order.shape), axis=0)
@@ -63,4 +63,4 @@ def column_medians(xp: Any, values: Array, weights: Array | None) -> Array:
         xp.take_along_axis(ordered, xp.count_nonzero(short, axis=0)[None, :], axis=0)[0, :]
         for short in (below < half * (1 - EVEN_SPLIT), below <= half * (1 + EVEN_SPLIT))
     )
-    return (low + high) / 2
+    return (low + high) / 2 + 0.0

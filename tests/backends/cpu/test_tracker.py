@@ -9,6 +9,8 @@ from kmbackend.backends.cpu.kernels.plan import DOUBTS
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Centres, Geometry
 from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.fitting import open_job
+from kmbackend.options import Options
 from tests import oracle
 
 GEOMETRIES = [
@@ -179,3 +181,31 @@ def test_one_pass_both_labels_rows_and_notices_a_bad_value(dtype, k, geometry, v
             np.testing.assert_array_equal(found[ids], reference.nearest(centres, ids))
         else:
             assert found is None
+
+
+@pytest.mark.parametrize("seed", range(70))
+def test_the_screen_misses_no_nearer_pair(seed, monkeypatch):
+    monkeypatch.setattr("kmbackend.backends.cpu.dense.NEARER_PAIRS", 1 + seed % 2 * 100)
+    rng, X, weights, geometry = draw(seed)
+    reference, ids = ReferenceBackend().load(X, weights, geometry), rng.integers(0, X.shape[0], 70)
+    ceilings = np.nextafter(np.sort(reference.between(ids), axis=0)[3], np.resize([0, np.inf], X.shape[0]))
+    found = CpuBackend(1).load(X, weights, geometry).nearer(ids, ceilings)
+    for ours, expected in zip(found, reference.nearer(ids, ceilings), strict=True):
+        np.testing.assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize("seed", range(70))
+def test_whole_fits_have_the_same_bytes_as_the_reference(seed, monkeypatch):
+    """Here iterations follow each other inside one kernel, and most of 40 centres are seeded in rounds."""
+    monkeypatch.setattr(threads, "THREAD_NS", 1)
+    monkeypatch.setattr(threads, "SHARE_NS", 1)
+    _, X, weights, geometry = draw(seed)
+    options = {"metric": geometry.metric, "center": geometry.center, "normalize": geometry.unit, "refine": False}
+    options |= {"n_init": 1 + seed % 3, "max_iter": [4, 25][seed % 2], "tol": [0, 0, 1e-2][seed % 3], "random_state": 0}
+    runs = []
+    for backend in CpuBackend(1 + seed % 4), ReferenceBackend():
+        monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, backend=backend: backend)
+        with open_job(X, [[6, 40][seed // 2 % 2]], Options(**options), weights) as job:
+            (restarts,) = job.solve().values()
+        runs.append((restarts.objectives, restarts.best.n_iter, restarts.best.stop, restarts.best.centres.tobytes()))
+    assert runs[0] == runs[1]

@@ -1,0 +1,66 @@
+import os
+import signal
+import threading
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import kmbackend as kmb
+from kmbackend.backends.cpu import CpuBackend, threads
+from kmbackend.backends.cpu.kernels.crew import GONE
+from kmbackend.backends.protocol import Geometry
+from tests import oracle
+
+X = np.random.default_rng(0).normal(size=(20_000, 16))
+
+
+def own_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("kmbackend")]
+
+
+@pytest.mark.parametrize("deaf", [threads.DEAF_NS, 0], ids=["led by the caller", "led from aside"])
+def test_many_more_threads_than_cores_change_no_byte_and_are_gone_afterwards(deaf, monkeypatch):
+    before = own_threads()
+    alone = kmb.sweep(X, [3, 30], n_init=2, max_iter=10, n_threads=1)
+    monkeypatch.setattr(threads, "THREAD_NS", 1)
+    monkeypatch.setattr(threads, "DEAF_NS", deaf)
+    crowded = kmb.sweep(X, [3, 30], n_init=2, max_iter=10, n_threads=24)
+    for k in 3, 30:
+        assert crowded[k].centers.tobytes() == alone[k].centers.tobytes()
+    assert set(own_threads()) <= set(before)
+
+
+def test_idle_helpers_leave_and_are_called_back():
+    with closing(CpuBackend(3)) as backend:
+        rows = backend.load(X, None, Geometry())
+        for _ in range(2):
+            np.testing.assert_array_equal(rows.nearest(X[:200])[:500], oracle.nearest(X[:500], X[:200]))
+            (team,) = backend.threads._teams.values()
+            give_up = time.monotonic() + 60
+            while team.board[GONE] < team.sent and time.monotonic() < give_up:
+                time.sleep(0.001)
+            assert team.board[GONE] == team.sent
+        assert team.sent >= 4
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_interrupt_ends_a_long_pass_before_all_its_items_are_done(count):
+    rows = np.random.default_rng(0).random((400_000, 8), np.float32)
+    with closing(CpuBackend(count)) as backend:
+        loaded = backend.load(rows, None, Geometry())
+        loaded.nearest(rows[:9])
+        (team,) = backend.threads._teams.values()
+        claimed = team.board[:2]
+
+        def interrupt():
+            while not 2 <= claimed[0] < claimed[1] - 50 < 100_000:  # past packing the centres
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        threading.Thread(target=interrupt, daemon=True).start()
+        with pytest.raises(KeyboardInterrupt):
+            loaded.nearest(rows[:200_000])
+        assert claimed[1] == 0
