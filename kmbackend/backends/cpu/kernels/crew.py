@@ -86,8 +86,12 @@ def share(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
     _work(crew, job)
     if helpers > 0:
         fetch_add(board, TURN, 1)
+        # On a busy machine a rest can take milliseconds, so first wait about as long as an item takes.
+        patience = 2 * nanoseconds / items + 1e5
         while peek(board, INSIDE):
-            rest()
+            patience -= 0.25
+            if patience < 0:
+                rest()
 
 
 @kernel
