@@ -42,10 +42,7 @@ def predict(X: Any, centres: Any, options: Options) -> Any:
     if is_dask(X):
         return _lazily(predict, X, centres, options, lambda dtype, k: np.empty(0, np.int32))
     with _open(X, centres, options) as (source, narrow):
-        blocks = source.map(_labels, narrow)
-        if any(labels is None for labels in blocks):
-            source.check()
-        return source.give_back(joined([(labels,) for labels in blocks])[0])
+        return _gathered(source, source.map(_labels, narrow))
 
 
 def predict_few(X: Any, centres: Any, metric: str, normalize: bool) -> np.ndarray | None:
@@ -67,8 +64,7 @@ def transform(X: Any, centres: Any, options: Options) -> Any:
     if is_dask(X):
         return _lazily(transform, X, centres, options, lambda dtype, k: np.empty((0, k), _distance_type(dtype)))
     with _open(X, centres, options) as (source, narrow):
-        blocks = source.checked_map(_distances, narrow, options.metric, _distance_type(source.dtype))
-        return source.give_back(joined(blocks)[0])
+        return _gathered(source, source.map(_distances, narrow, options.metric, _distance_type(source.dtype)))
 
 
 def objective(X: Any, centres: Any, options: Options, sample_weight: Any = None) -> float:
@@ -94,6 +90,13 @@ def _open(X: Any, centres: Any, options: Options, sample_weight: Any = None) -> 
     with open_source(X, options, sample_weight, centres=centres.shape[0], keep=keep) as source:
         _check_width(source.n_features, centres)
         yield source, _usable(source.narrow(centres), source.geometry.metric)
+
+
+def _gathered(source: Source, blocks: list[np.ndarray | None]) -> Any:
+    """The blocks' results as one. A block that has none holds a value that cannot be used, which the error names."""
+    if any(block is None for block in blocks):
+        source.check()
+    return source.give_back(joined([(block,) for block in blocks if block is not None])[0])
 
 
 def _columns_used(centres: Any) -> np.ndarray:
@@ -160,14 +163,17 @@ def _labels(rows: Rows, centres: np.ndarray) -> Any:
     return None if labels is None else rows.backend.to_host(labels)
 
 
-def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> tuple[np.ndarray, ...]:
-    if dtype == np.float32 and (lengths := rows.lengths(centres)) is not None:
-        return (rows.backend.to_host(1 - lengths if metric == "cosine-similarity" else lengths),)
+def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> np.ndarray | None:
+    with np.errstate(all="ignore"):
+        if dtype == np.float32 and (lengths := rows.lengths(centres)) is not None:
+            return rows.backend.to_host(1 - lengths if metric == "cosine-similarity" else lengths)
+        if not rows.within(LARGEST):
+            return None
     backend, out = rows.backend, np.empty((rows.n, len(centres)), dtype)
     for part in spans(rows.n, len(centres), max(TILE_DISTANCES, backend.tile)):
         ids = None if part == slice(0, rows.n) else np.arange(part.start, part.stop)
         out[part] = backend.to_host(_as_distance(rows.xp, rows.distances(centres, ids), metric))
-    return (out,)
+    return out
 
 
 def _weighted_cost(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -228,7 +228,8 @@ class Rows(ABC):
     def lengths(self, centres: Array) -> Array | None:
         """Float32 (rows, centres) distances, right to about six digits, if that is quicker than `distances`.
 
-        They are the costs' square roots for the Euclidean metric, and otherwise the costs.
+        They are the costs' square roots for the Euclidean metric, and otherwise the costs. A row with a NaN or
+        an infinity makes it None too.
         """
         return None
 

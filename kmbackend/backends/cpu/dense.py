@@ -6,12 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import dense, medians, nearer, trials
+from kmbackend.backends.cpu.kernels import coarse, dense, dense_screen, medians, nearer, trials
 from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
 from kmbackend.backends.cpu.kernels.structs import aligned
-from kmbackend.backends.cpu.kernels.tiles import DTYPES, FLOAT_DOT, FLOAT_L1, HAS_INT16, INT16_DOT, LANES, REGISTER
+from kmbackend.backends.cpu.kernels.tiles import (
+    FLOAT_DOT,
+    FLOAT_L1,
+    HAS_INT16,
+    HAS_VNNI,
+    INT16_DOT,
+    LANES,
+    REGISTER,
+)
+from kmbackend.backends.cpu.kernels.widening import DTYPES
 from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
 from kmbackend.backends.protocol import Array
@@ -23,6 +32,8 @@ INT16_CENTRES = 48  # for a single pass over float32, fewer do not pay for encod
 INT16_PASSES = 3  # and neither do fewer passes over short rows
 LONG_WORDS = 64  # shorter rows are quicker transposed
 LONG_CENTRES = 160  # and so are rows that meet more centres than this
+COARSE_CENTRES, COARSE_VALUES = 64, 12000  # int8 pays if the centres past the first so many have so many values
+COARSE_COLUMNS = 1 << 15  # with more, its sums could overflow
 DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 ABREAST_BYTES = 64 << 20  # the largest float64 copy that seeding makes of its sample
 TRIAL_VALUES = 1 << 15  # in an item
@@ -83,13 +94,12 @@ class CpuDenseRows(CpuRows, DenseRows):
         k, count = len(ids), np.zeros(1, np.int64)
         screening, every = self.screening(np.array([0, k]), lasting=True), np.arange(k, dtype=np.int32)
         screening.pack(self.take(ids))
-        args = self.struct, screening.screen, screening.centres, screening.packed
+        args = self.struct, screening.unranked(), screening.centres, screening.packed
         room, time = min(k, NEARER_PAIRS) * self.n, self.n * (4 + k * screening.pair_ns)
         while True:
             places, costs = np.empty(room, np.int64), np.empty(room)
             task = nearer.Pairs(
                 every=every,
-                panel=screening.panel,
                 ceilings=ceilings,
                 room=room,
                 count=count,
@@ -113,7 +123,7 @@ class CpuDenseRows(CpuRows, DenseRows):
         return DenseScreening(self, offsets, INT16_DOT if pays else FLOAT_DOT, lasting, on_trial=not pays)
 
     @cached_property
-    def _stored(self) -> dict[int, dense.DenseScreen]:
+    def _stored(self) -> dict[int, dense_screen.DenseScreen]:
         return {}
 
     def _middle(self) -> np.ndarray:
@@ -126,7 +136,7 @@ class CpuDenseRows(CpuRows, DenseRows):
         spread = np.sort(((probes - middle) ** 2).sum(axis=1))[PROBES // 2]
         return middle if ((mean - middle) ** 2).sum() > 16 * spread else mean
 
-    def encoded(self, mode: int, lasting: bool) -> dense.DenseScreen:
+    def encoded(self, mode: int, lasting: bool) -> dense_screen.DenseScreen:
         """The rows as words. They are kept if they will be used again and the budget allows."""
         if mode in self._stored:
             return self._stored[mode]
@@ -141,19 +151,20 @@ class CpuDenseRows(CpuRows, DenseRows):
         width, vector = ((d + 1) // 2, REGISTER) if mode == INT16_DOT else (d, 8)
         long, stride = mode == INT16_DOT and width >= LONG_WORDS, -(-width // vector) * vector
         rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
-        screen = dense.DenseScreen(
+        screen = dense_screen.DenseScreen(
             mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width,
             stride=stride, long=long, measures=None, raw=False, origin=origin, middle=middle, gain=gain,
-            rounding=rounding + 16 * EPSILON, row_rounding=error, floor=screen_floor(self),
+            rounding=rounding + 16 * EPSILON, row_rounding=error, floor=screen_floor(self), coarse=0,
+            panel=(2 * stride + 9 + -(-d // LANES)) * LANES,
         )  # fmt: skip
         if mode != INT16_DOT and middle is not None:
             words, whole = self.struct.data.view(np.float32), max(0, n - (stride - 1) // d)
             screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True)
         elif lasting and (copy := self.backend.cache(n * screen.row_stride + 8)) is not None:
-            measures = np.empty((n + 1, 3), np.float32) if mode == INT16_DOT else None
+            measures = np.empty((n, 4), np.float32) if mode == INT16_DOT else None
             screen = screen.replace(words=copy, stored=n, measures=measures)
             self.backend.threads.run(
-                dense.encode_rows, -(-n // dense.ENCODE_ROWS), 3 * n * self.row_ns, self.struct, screen
+                dense_screen.encode_rows, -(-n // dense_screen.ENCODE_ROWS), 3 * n * self.row_ns, self.struct, screen
             )
         else:
             return screen
@@ -177,7 +188,7 @@ class CpuDenseRows(CpuRows, DenseRows):
 
 class DenseScreening(Screening):
     rows: CpuDenseRows
-    screen: dense.DenseScreen
+    screen: dense_screen.DenseScreen
     partial = small_centres = True
 
     def __init__(self, rows: CpuDenseRows, offsets: np.ndarray, mode: int, lasting: bool, on_trial: bool = False):
@@ -185,13 +196,18 @@ class DenseScreening(Screening):
         if mode == INT16_DOT and lasting and not self.screen.stored and rows.matrix.dtype == np.float32:
             self.screen = rows.encoded(FLOAT_DOT, lasting)  # quicker than encoding a row again for each run
         clusters, width = int(offsets[-1]), self.screen.width
-        if self.screen.long and clusters > LONG_CENTRES * (len(offsets) - 1):
+        stride, k, least = self.screen.stride, clusters / (len(offsets) - 1), COARSE_CENTRES + COARSE_VALUES // rows.d
+        small = small_terms = None
+        if self.screen.long and HAS_VNNI and k >= least and rows.d <= COARSE_COLUMNS:
+            panel = self.screen.panel
+            self.screen = self.screen.replace(coarse=panel, panel=panel + coarse.room(stride))
+            small, small_terms = aligned((clusters, stride // 2), np.float32), np.empty((clusters, 4), np.float32)
+        elif self.screen.long and k > LONG_CENTRES:
             self.screen = self.screen.replace(long=False)
-        words, terms = aligned((clusters, self.screen.stride), np.float32), np.empty((clusters, 4), np.float32)
-        self.packed = Packed(words=words, starts=None, terms=terms)
-        self.panel = (
-            2 * max(rows.struct.buffer, self.screen.stride) + 5
-        ) * LANES + rows.d  # enough for its successor too
+        words, terms = aligned((clusters, stride), np.float32), np.empty((clusters, 4), np.float32)
+        self.packed = Packed(
+            words=words, starts=None, terms=terms, bytes=small, byte_terms=small_terms, credit=np.zeros(1, np.int64)
+        )
         self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
         self.row_rounding, self.pack_ns = self.screen.row_rounding, 4 * rows.row_ns
         self.patience = INT16_PASSES * rows.n if on_trial else math.inf
@@ -200,8 +216,11 @@ class DenseScreening(Screening):
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[None, Job]:
         self.centres = self.rows.stack(values)
         return None, Job(
-            dense.pack_centres, self.rows.struct, self.screen, self.centres, self.packed, Chosen(items=stale)
+            dense_screen.pack_centres, self.rows.struct, self.screen, self.centres, self.packed, Chosen(items=stale)
         )
+
+    def unranked(self) -> dense_screen.DenseScreen:
+        return self.screen.replace(coarse=0)
 
     def successor(self) -> Screening:
         """Go to int16 once the bounds prove weak; leave it if tight, distant clusters need more digits than it has."""

@@ -3,8 +3,8 @@
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.few import few_nearest
-from kmbackend.backends.cpu.kernels.tiles import DTYPES
 from kmbackend.backends.cpu.kernels.vectors import METRICS
+from kmbackend.backends.cpu.kernels.widening import DTYPES
 from kmbackend.backends.protocol import Geometry
 
 MOST_TERMS = 1 << 19  # rows times centres times columns, where a pair counts for some columns more

@@ -156,12 +156,12 @@ class CpuRows(ReferenceRows):
         screening.pack(centres)
         least = max(2.0**-30, screening.row_rounding * 2**17) ** (1 if self.geometry.metric == "manhattan" else 2)
         out = np.empty((self.n, k), np.float32)
-        task = lengths.Lengths(every=every, panel=screening.panel, least=least, out=out)
+        task = lengths.Lengths(every=every, least=least, out=out, unsound=np.zeros(1, np.int64))
         args = self.struct, screening.screen, screening.centres, screening.packed, task
         self.backend.threads.run(
             lengths.lengths, -(-self.n // lengths.ROWS), self.n * (k + 8) * (0.5 + screening.pair_ns), *args
         )
-        return task.out
+        return None if task.unsound[0] else out
 
     def screen(self, centres: Array, ids: Array) -> tuple[Array, Array | None]:
         return self.distances(centres, ids), None

@@ -41,7 +41,6 @@ class Screening(ABC):
     screen: AnyScreen
     packed: Packed
     centres: Stack
-    panel: int  # floats of working memory
     row_bytes: int
     row_rounding = 0.0  # the error of a row that is not in proportion to its distance from the screen's origin
     pair_ns: float  # the time to score a row against a centre
@@ -63,6 +62,10 @@ class Screening(ABC):
         if measure:
             threads.share(measure, k, k * self.pack_ns)
         threads.share(pack, k * self.pack_items, k * self.pack_ns)
+
+    def unranked(self) -> AnyScreen:
+        """The screen for uses that need good scores for more than each row's best centre."""
+        return self.screen
 
     def successor(self) -> "Screening":
         return self
@@ -104,7 +107,6 @@ class Scanner:
             count=count,
             stride=shape[1],
             tile=max(64, int(tile) // 64 * 64),
-            panel=self.screening.panel,
             labels=labels,
             earlier=np.empty(shape, np.int32),
             moved=np.empty((runs, shape[1] // 64), np.int64),
@@ -120,7 +122,14 @@ class Scanner:
     def job(self, plan: Plan, state: assign.State) -> tuple[Job, int]:
         """A pass, and its number of items."""
         screening, items = self.screening, -(-state.count // state.tile) * -(-plan.runs // plan.together)
-        args = self.rows.struct, screening.screen, screening.centres, screening.packed, plan, state
+        args = (
+            self.rows.struct,
+            screening.screen if state.barred is None else screening.unranked(),
+            screening.centres,
+            screening.packed,
+            plan,
+            state,
+        )
         return Job(assign.assign, *args), items
 
     def once(self, run: int, ids: np.ndarray | None, barred: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -79,7 +79,9 @@ class CpuSparseRows(CpuRows, SparseRows):
     @cached_property
     def encoded(self) -> sparse.SparseScreen:
         values, measures = np.empty(self.matrix.nnz, np.float32), np.empty(self.n, np.float32)
-        screen = sparse.SparseScreen(values=values, measures=measures, gain=screen_gain(self), floor=screen_floor(self))
+        screen = sparse.SparseScreen(
+            values=values, measures=measures, gain=screen_gain(self), floor=screen_floor(self), panel=(SLAB + 2) * LANES
+        )
         self.backend.threads.run(
             sparse.encode_rows, -(-self.n // sparse.ENCODE_ROWS), self.n * self.row_ns, self.struct, screen
         )
@@ -99,7 +101,6 @@ class SparseScreening(Screening):
     rows: CpuSparseRows
     screen: sparse.SparseScreen
     partial = small_centres = False
-    panel = (SLAB + 2) * LANES
 
     def __init__(self, rows: CpuSparseRows, offsets: np.ndarray, lasting: bool):
         self.rows, self.offsets, self.screen = rows, offsets.astype(np.int64), rows.encoded
@@ -108,7 +109,9 @@ class SparseScreening(Screening):
         self._run_of = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         sizes = [-(-rows.d * sparse.table_width.py_func(k) // 16) * 16 for k in np.diff(offsets).tolist()]
         words, terms = aligned((sum(sizes),), np.float32), np.empty((int(offsets[-1]), 4), np.float32)
-        self.packed = Packed(words=words, starts=np.cumsum([0, *sizes]), terms=terms)
+        self.packed = Packed(
+            words=words, starts=np.cumsum([0, *sizes]), terms=terms, bytes=None, byte_terms=None, credit=None
+        )
         self.row_bytes, self.pair_ns = 8 * rows.width, 0.05 + 0.05 * rows.width
         self.pack_items, self.pack_ns = -(-rows.d // sparse.PACK_TERMS), 0.4 * rows.d
 

@@ -209,3 +209,48 @@ def test_whole_fits_have_the_same_bytes_as_the_reference(seed, monkeypatch):
             (restarts,) = job.solve().values()
         runs.append((restarts.objectives, restarts.best.n_iter, restarts.best.stop, restarts.best.centres.tobytes()))
     assert runs[0] == runs[1]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("geometry", GEOMETRIES, ids=str)
+@pytest.mark.parametrize("row", [0, 4321])
+def test_quick_distances_notice_a_bad_value(row, geometry, value, layout):
+    X = blobs(np.random.default_rng(0), 9000, 25, 1.0).astype(np.float32)
+    centres = oracle.seen(X[:30], geometry.metric)
+    assert CpuBackend(1).load(layout(X), None, geometry).lengths(centres) is not None
+    X[row, 3] = value
+    with np.errstate(all="ignore"):
+        assert CpuBackend(1).load(layout(X), None, geometry).lengths(centres) is None
+
+
+@pytest.mark.parametrize("seed", range(56))
+def test_the_int8_stage_changes_no_label(seed):
+    rng = np.random.default_rng(seed)
+    geometry, d = GEOMETRIES[[0, 1, 3][seed % 3]], int(rng.choice([128, 150, 257]))
+    X = KINDS[list(KINDS)[seed % len(KINDS)]](rng, 700, d)
+    tuned = CpuBackend(1, cache_bytes=np.inf if seed % 5 else 0)
+    both = [backend.load(X, None, geometry) for backend in (tuned, ReferenceBackend())]
+    start = both[1].take(rng.choice(np.flatnonzero(both[1].weights), 200))
+    if seed % 3 == 0:
+        start[rng.choice(200, 3)] = np.array([[1e130], [0], [1e3 * np.abs(start).max()]])
+    grid, stacks = Grid.covering(both[1].summary(), None, X.itemsize > 4), [Centres.stack(tuned, [start]) for _ in both]
+    trackers, live = [rows.track(stacks[0].offsets, grid) for rows in both], np.ones(1, bool)
+    for _ in range(4):
+        for tracker, centres in zip(trackers, stacks, strict=True):
+            tracker.assign(centres, live)
+            tracker.update(centres, live)
+        np.testing.assert_array_equal(trackers[0].labels, trackers[1].labels)
+    barred = both[1].nearest(start)
+    np.testing.assert_array_equal(*(rows.nearest(start, barred=barred) for rows in both))
+
+
+@pytest.mark.parametrize("d", [128, 384])
+def test_the_int8_stage_survives_residues_that_all_point_one_way(d):
+    """Each row's own centre is lined up against what rounding to bytes leaves of the row."""
+    rng = np.random.default_rng(d)
+    whole, rest = rng.integers(-20, 21, (100, d)).astype(float), rng.choice([-0.45, 0.45], (100, d))
+    whole[:, 0], rest[:, 0] = 127, 0
+    X = np.concatenate([whole + rest, -whole - rest])
+    centres = np.concatenate([whole + 10 * rest, whole + rest + 9.01 * rest * rng.choice([-1, 1], (100, d))])
+    found = CpuBackend(1).load(X, None, Geometry()).nearest(centres)
+    np.testing.assert_array_equal(found, oracle.nearest(X, centres))

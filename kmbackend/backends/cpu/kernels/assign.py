@@ -31,10 +31,10 @@ from kmbackend.backends.cpu.kernels.screen import (
 from kmbackend.backends.cpu.kernels.simd import (
     absolute,
     bits,
+    fields,
     full,
     fused,
     gather,
-    gather_four,
     load,
     look_up,
     lowest_bit,
@@ -74,7 +74,6 @@ class State(Struct):
     count: int
     stride: int
     tile: int  # rows in an item; a multiple of 64
-    panel: int  # floats of working memory that `open_panel` and `score_slab` need
     labels: Ints
     earlier: Ints  # the label before this pass, where `moved` says so
     moved: Longs  # a bit for each row
@@ -101,7 +100,7 @@ def _scan(
     winner, k = full(chosen[0], np.int32, LANES), plan.offsets[run + 1] - plan.offsets[run]
     for first in range(0, count, SLAB):
         size, slab = min(SLAB, count - first), at(scores, first * LANES)
-        score_slab(rows, screen, ids, panel, packed, run, k, first, at(chosen, first), size, slab)
+        score_slab(rows, screen, ids, panel, packed, run, k, first, at(chosen, first), size, lanes, slab)
         for place in range(size):
             j = chosen[first + place]
             terms = at(packed.terms, 4 * j)
@@ -114,7 +113,7 @@ def _scan(
             winner = where(low < best, j, winner)
             best, second = minimum(low, best), minimum(maximum(low, best), second)
     store(view(lanes, np.int32), WINNER, winner)
-    own = gather_four(packed.terms, at(view(lanes, np.int32), WINNER), 4, LANES)
+    own = fields(packed.terms, at(view(lanes, np.int32), WINNER), LANES)
     high = best + own[PAD] - errors * own[SIZE] * 2
     base, slack = load(lanes, BASE, LANES), load(lanes, SLACK, LANES)
     store(lanes, THRESHOLD, high + slack * 2)
@@ -219,7 +218,7 @@ def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: I
     lower, gap = gather(at(state.lower, base), chosen, 1), gather(at(state.gap, base), chosen, 1)
     won = load(ints, WINNER, LANES) == labels
     store(ints, WINNER, labels)
-    meters = gather_four(plan.meters, at(ints, WINNER), 4, LANES)
+    meters = fields(plan.meters, at(ints, WINNER), LANES)
     drifted = lower - gap + meters[UP] + (lower + absolute(gap) + meters[UP]) * (2 * MARGIN)
     near = where(won, load(lanes, NEAR, LANES), drifted)
     others = where(won, load(lanes, OTHERS, LANES), load(lanes, RIVAL, LANES))
@@ -236,7 +235,7 @@ def _record(plan: Plan, state: State, base: int, places: Ints, size: int, lanes:
     """Keep the panel's labels and bounds; return how many labels changed."""
     winners, labels, moves = at(view(lanes, np.int32), WINNER), at(state.labels, base), 0
     changed = ~bits(gather(labels, load(places, 0, LANES), 1) == load(winners, 0, LANES)) & ((1 << size) - 1)
-    meters = gather_four(plan.meters, winners, 4, LANES)
+    meters = fields(plan.meters, winners, LANES)
     _remember(state, base, places, size, meters, load(lanes, NEAR, LANES), load(lanes, OTHERS, LANES), lanes)
     while changed:
         lane, changed, moves = lowest_bit(changed), changed & (changed - 1), moves + 1
@@ -251,7 +250,7 @@ def assign(
     queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, packed: Packed, plan: Plan, state: State
 ) -> None:
     """An item is a tile of rows, which stays in the cache while several runs visit it."""
-    ids, buffer, panel = allocate(BOTH, np.int32), zeros(rows.buffer), allocate(state.panel, np.float32)
+    ids, buffer, panel = allocate(BOTH, np.int32), zeros(rows.buffer), allocate(screen.panel, np.float32)
     lanes, scores = allocate(BARRED + LANES, np.float32), allocate((plan.largest + 8) * LANES, np.float32)
     todo, work = allocate(state.tile + BOTH, np.int32), (ids, buffer, panel, lanes, scores)
     tiles = (state.count + state.tile - 1) // state.tile

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.dense import read_values
 from kmbackend.backends.cpu.kernels.jit import kernel
 from kmbackend.backends.cpu.kernels.structs import allocate, at, data_of, release
 from kmbackend.backends.cpu.kernels.vectors import COSINE, combine, finish, inverse_length
+from kmbackend.backends.cpu.kernels.widening import read_values
 
 TAME = 1e130  # sums below this come from values that are far from overflowing
 UNIT = 1e-10

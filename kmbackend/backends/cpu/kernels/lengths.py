@@ -7,7 +7,7 @@ from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_pane
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed
 from kmbackend.backends.cpu.kernels.screen import BASE, BIAS, FACTOR, PAD, SIZE, SLAB, SLACK, Packed
 from kmbackend.backends.cpu.kernels.simd import fused, load, maximum, root, store, where
-from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Struct, allocate, at, release
+from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, Struct, allocate, at, given, release
 from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, Stack, zeros
 
@@ -17,15 +17,15 @@ KEPT = 1 / 8  # a result below this share of its terms has lost too many digits
 
 class Lengths(Struct):
     every: Ints  # 0, 1, 2, ...
-    panel: int  # floats of working memory that `open_panel` and `score_slab` need
     least: float  # a smaller cost is too near the rows' own rounding, or underflow
     out: Floats
+    unsound: Longs  # set if a row is not finite
 
 
 @kernel
 def lengths(queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, packed: Packed, task: Lengths) -> None:
     """See `Rows.lengths`."""
-    ids, buffer, panel = allocate(2 * LANES, np.int32), zeros(rows.buffer), allocate(task.panel, np.float32)
+    ids, buffer, panel = allocate(2 * LANES, np.int32), zeros(rows.buffer), allocate(screen.panel, np.float32)
     lanes, sums, k = allocate(4 * LANES, np.float32), allocate(SLAB * LANES, np.float32), centres.count
     unscale = np.float32(0.5 / screen.gain / screen.gain if rows.metric == COSINE else 1 / screen.gain)
     for item in claimed(queue.span):
@@ -36,7 +36,9 @@ def lengths(queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, pack
             base, slack, read = load(lanes, BASE, LANES), load(lanes, SLACK, LANES), -1
             for first in range(0, k, SLAB):
                 size = min(SLAB, k - first)
-                score_slab(rows, screen, ids, panel, packed, np.int64(0), k, first, at(task.every, first), size, sums)
+                score_slab(
+                    rows, screen, ids, panel, packed, np.int64(0), k, first, at(task.every, first), size, lanes, sums
+                )
                 for j in range(size):
                     terms = at(packed.terms, 4 * (first + j))
                     apart = base + (terms[BIAS] + terms[PAD] * np.float32(0.5))
@@ -57,6 +59,8 @@ def lengths(queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, pack
                                 read_row(rows, i, buffer, i)
                                 read = i
                             exact = row_cost(rows, i, buffer, centres, first + j)
+                            if not exact < np.inf or (given(rows.scale) and np.isnan(rows.scale[i])):
+                                task.unsound[0] = 1
                             out[j] = np.sqrt(exact) if rows.metric == EUCLIDEAN else exact
     release(ids)
     release(buffer)

@@ -20,7 +20,7 @@ from kmbackend.backends.cpu.kernels.simd import (
     where,
 )
 from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, release
-from kmbackend.backends.cpu.kernels.tiles import widen
+from kmbackend.backends.cpu.kernels.widening import widen
 from kmbackend.backends.reference.arithmetic import EVEN_SPLIT
 
 AHEAD = 12  # rows

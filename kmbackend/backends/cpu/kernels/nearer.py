@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.dense import Dense, DenseScreen
+from kmbackend.backends.cpu.kernels.dense import Dense
+from kmbackend.backends.cpu.kernels.dense_screen import DenseScreen
 from kmbackend.backends.cpu.kernels.jit import kernel
 from kmbackend.backends.cpu.kernels.layouts import open_panel, read_row, row_cost, score_slab
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
@@ -19,7 +20,6 @@ class Pairs(Struct):
     """See `Rows.nearer`. They come in any order; those past `room` are only counted."""
 
     every: Ints  # 0, 1, 2, ...
-    panel: int  # floats of working memory that `open_panel` and `score_slab` need
     ceilings: Doubles
     room: int
     count: Longs
@@ -29,7 +29,11 @@ class Pairs(Struct):
 
 @kernel
 def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packed: Packed, task: Pairs) -> None:
-    ids, panel, lanes = allocate(2 * LANES, np.int32), allocate(task.panel, np.float32), allocate(5 * LANES, np.float32)
+    ids, panel, lanes = (
+        allocate(2 * LANES, np.int32),
+        allocate(screen.panel, np.float32),
+        allocate(5 * LANES, np.float32),
+    )
     sums, limits, buffers = allocate(SLAB * LANES, np.float32), at(lanes, 4 * LANES), zeros(LANES * rows.buffer)
     places, costs, k = allocate(SLAB * LANES, np.int64), allocate(SLAB * LANES, np.float64), centres.count
     unit = screen.gain * (1 + 4 * MARGIN)
@@ -44,7 +48,9 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packe
             present, read = (1 << min(LANES, rows.n - start)) - 1, 0
             for first in range(0, k, SLAB):
                 size, found = min(SLAB, k - first), 0
-                score_slab(rows, screen, ids, panel, packed, np.int64(0), k, first, at(task.every, first), size, sums)
+                score_slab(
+                    rows, screen, ids, panel, packed, np.int64(0), k, first, at(task.every, first), size, lanes, sums
+                )
                 for j in range(first, first + size):
                     least = low_scores(at(sums, (j - first) * LANES), lanes, at(packed.terms, 4 * j))
                     least = least + load(lanes, BASE, LANES) - load(lanes, SLACK, LANES)

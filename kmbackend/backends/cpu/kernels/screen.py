@@ -35,6 +35,10 @@ class Packed(Struct):
     words: Floats
     starts: Longs  # where each run's table begins, for sparse rows
     terms: Floats  # (centres, 4)
+    # For the `coarse` stage:
+    bytes: Floats
+    byte_terms: Floats
+    credit: Longs  # how many more slabs it may be of no help with, before it sits out the pass
 
 
 class Chosen(Struct):

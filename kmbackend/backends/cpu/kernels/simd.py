@@ -153,33 +153,35 @@ def gather(_: Any, pointer: Any, indices: Any, stride: Any) -> Any:
 
 
 @literal_intrinsic
-def gather_four(_: Any, pointer: Any, indices: Any, stride: Any, lanes: Any) -> Any:
-    """`pointer[indices[:lanes] * stride + i]` for i from 0 to 3, as four vectors. It loads whole records."""
-    result = types.UniTuple(Vector(pointer.dtype, lanes.literal_value), 4)
+def fields(_: Any, pointer: Any, indices: Any, lanes: Any) -> Any:
+    """Four vectors, from the records of four floats that `indices[:lanes]` name; with None, from the first ones."""
+    count = lanes.literal_value
+    result = types.UniTuple(Vector(pointer.dtype, count), 4)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def record(lane: int) -> Any:
-            index = builder.sext(builder.load(builder.gep(args[1], [I64(lane)])), I64)
-            return read(builder, args[0], builder.mul(index, args[2]), ir.VectorType(ir.FloatType(), 4))
-
-        count, columns = lanes.literal_value, []
-        for first in range(4):
-            parts = [record(lane) for lane in range(first, count, 4)]
-            while len(parts) > 1:
-                pairs = zip(parts[::2], parts[1::2], strict=True)
-                parts = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
-            columns.append(parts[0])
+            index = I32(lane) if indices == types.none else builder.load(builder.gep(args[1], [I64(lane)]))
+            return read(
+                builder, args[0], builder.mul(builder.sext(index, I64), I64(4)), ir.VectorType(ir.FloatType(), 4)
+            )
 
         def mix(a: Any, b: Any, order: tuple[int, ...]) -> Any:
             return shuffle(
                 builder, a, b, (block + i % 4 + i // 4 * count for block in range(0, count, 4) for i in order)
             )
 
+        columns = []
+        for first in range(4):
+            parts = [record(lane) for lane in range(first, count, 4)]
+            while len(parts) > 1:
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+            columns.append(parts[0])
         halves = [[mix(columns[i], columns[i + 1], order) for i in (0, 2)] for order in ((0, 4, 1, 5), (2, 6, 3, 7))]
-        fields = [mix(a, b, order) for a, b in halves for order in ((0, 1, 4, 5), (2, 3, 6, 7))]
-        return context.make_tuple(builder, result, fields)
+        found = [mix(a, b, order) for a, b in halves for order in ((0, 1, 4, 5), (2, 3, 6, 7))]
+        return context.make_tuple(builder, result, found)
 
-    return result(pointer, indices, types.int64, lanes), build
+    return result(pointer, indices, lanes), build
 
 
 @intrinsic

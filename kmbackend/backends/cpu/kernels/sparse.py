@@ -69,6 +69,7 @@ class SparseScreen(Struct):
     measures: Floats  # each row's squared length, or L1 length for Manhattan
     gain: float
     floor: float
+    panel: int  # floats of working memory that `score_slab` needs
 
 
 @inline
@@ -301,7 +302,7 @@ def _walk(rows: Sparse, screen: SparseScreen, i: int, table: Floats, width: int,
 @inner
 def score_slab(
     rows: Sparse, screen: SparseScreen, ids: Ints, panel: Floats, packed: Packed, run: int, k: int, first: int,
-    chosen: Ints, count: int, sums: Floats,
+    chosen: Ints, count: int, lanes: Floats, sums: Floats,
 ) -> None:  # fmt: skip
     """The panel's sums with a run's centres from its `first` on."""
     table, width = at(packed.words, packed.starts[run] + first), table_width(k)

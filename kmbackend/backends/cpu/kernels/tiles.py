@@ -1,12 +1,12 @@
-"""The loops that are generated rather than written: widening a row, transposing rows, and the register tile."""
+"""The loops that are generated for the CPU at hand: transposing rows, and the register tiles."""
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 
+from kmbackend.backends.cpu.kernels.flow import plain_loop, switch_on
 from kmbackend.backends.cpu.kernels.jit import intrinsic
 from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, call, hint, maths, read, shuffle, write
 
@@ -21,94 +21,16 @@ def _features() -> set[str]:
 FEATURES = _features()
 AVX512 = "avx512bw" in FEATURES
 HAS_INT16 = AVX512 or "avx2" in FEATURES
+HAS_VNNI = ("avx512vnni" if AVX512 else "avxvnni") in FEATURES
 REGISTER = 16 if AVX512 else 8  # 32-bit lanes
 LANES = 2 * REGISTER  # rows in a panel
 GROUP = 8 if AVX512 else 5  # centres scored together
 LONG_GROUP = 6 if AVX512 else 3
 
 # What the 32-bit words of a panel hold, and how they are combined with a centre's.
-INT16_DOT, FLOAT_DOT, FLOAT_L1 = range(3)
-DTYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
+INT16_DOT, FLOAT_DOT, FLOAT_L1, INT8_DOT = range(4)
 
-_F32, _F64 = ir.FloatType(), ir.DoubleType()
-
-
-def _switch(builder: Any, value: Any, cases: dict[int, Any], build: Callable[[Any], None]) -> None:
-    done = builder.append_basic_block()
-    switch = builder.switch(value, done)
-    for number, case in cases.items():
-        block = builder.append_basic_block()
-        switch.add_case(value.type(number), block)
-        builder.position_at_end(block)
-        build(case)
-        builder.branch(done)
-    builder.position_at_end(done)
-
-
-def _loop(builder: Any, first: Any, stop: Any, step: int, state: list[Any], body: Callable[..., Any]) -> list[Any]:
-    """`for i in range(first, stop, step): state = body(i, state)`, which LLVM is told to leave as it is."""
-    before = builder.block
-    head, inside, after = (builder.append_basic_block() for _ in range(3))
-    builder.branch(head)
-    builder.position_at_end(head)
-    phis = [builder.phi(value.type) for value in (first, *state)]
-    builder.cbranch(builder.icmp_signed("<", phis[0], stop), inside, after)
-    builder.position_at_end(inside)
-    following = body(phis[0], phis[1:]) or []
-    for phi, old, new in zip(phis, (first, *state), (builder.add(phis[0], I64(step)), *following), strict=True):
-        phi.add_incoming(old, before)
-        phi.add_incoming(new, builder.block)
-    module = builder.module
-    hints = [module.add_metadata(["llvm.loop.unroll.disable"]), module.add_metadata(["llvm.loop.isvectorized", I32(1)])]
-    name = module.add_metadata([f"loop {len(module.metadata)}"])
-    name.operands = (name, *hints)  # a loop's identity is a node that refers to itself
-    builder.branch(head).set_metadata("llvm.loop", name)
-    builder.position_at_end(after)
-    return phis[1:]
-
-
-def _doubles(builder: Any, pointer: Any, index: Any, dtype: np.dtype, lanes: int) -> Any:
-    element = {"f4": _F32, "f8": _F64}.get(dtype.str[1:], ir.IntType(8 * dtype.itemsize))
-    values = read(builder, builder.bitcast(pointer, element.as_pointer()), index, ir.VectorType(element, lanes))
-    doubles = ir.VectorType(_F64, lanes)
-    if dtype == np.float16:
-        # By shifting bits, since a CPU without half-precision instructions would need a library call.
-        ints = ir.VectorType(I32, lanes)
-        word = builder.and_(builder.shl(builder.sext(values, ints), ints([13] * lanes)), ints([0x8FFFE000] * lanes))
-        special = builder.icmp_unsigned("==", builder.and_(word, ints([0xF800000] * lanes)), ints([0xF800000] * lanes))
-        word = builder.select(special, builder.or_(word, ints([0x7F800000] * lanes)), word)
-        single = builder.bitcast(word, ir.VectorType(_F32, lanes))
-        return builder.fmul(builder.fpext(single, doubles), doubles([2.0**112] * lanes))
-    if dtype.kind == "f":
-        return builder.fpext(values, doubles)
-    return (builder.sitofp if dtype.kind == "i" else builder.uitofp)(values, doubles)
-
-
-@intrinsic
-def widen(_: Any, data: Any, dtype: Any, first: Any, count: Any, scale: Any, out: Any, ahead: Any) -> Any:
-    """`out[:count] = data.view(DTYPES[dtype])[first:first + count] * scale`: the only code that knows the dtype.
-
-    As it goes, it prefetches what lies `ahead` bytes on.
-    """
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data, code, first, count, scale, out, ahead = args
-        whole, coming = builder.and_(count, I64(-8)), builder.gep(data, [ahead])
-
-        def convert(dtype: np.dtype) -> None:
-            for start, stop, lanes in ((I64(0), whole, 8), (whole, count, 1)):
-
-                def body(i: Any, _: Any, lanes: int = lanes) -> None:
-                    place = builder.add(first, i)
-                    hint(builder, coming, builder.mul(place, I64(dtype.itemsize)))
-                    values = _doubles(builder, data, place, dtype, lanes)
-                    write(builder, out, i, builder.fmul(values, broadcast(builder, scale, lanes)))
-
-                _loop(builder, start, stop, lanes, [], body)
-
-        _switch(builder, code, dict(enumerate(DTYPES)), convert)
-
-    return types.void(data, types.int64, types.int64, types.int64, types.float64, out, types.int64), build
+_F32 = ir.FloatType()
 
 
 # Three rounds of shuffles that transpose 8 x 8 words: which two vectors meet, and the lanes of the first result.
@@ -147,9 +69,9 @@ def transpose(_: Any, base: Any, starts: Any, words: Any, panel: Any) -> Any:
                 for i, column in enumerate(_transposed(builder, parts)):
                     write(builder, panel, builder.add(corner, I64(i * LANES)), column)
 
-            _loop(builder, I64(0), words, 8, [], body)
+            plain_loop(builder, I64(0), words, 8, [], body)
 
-        _loop(builder, I64(0), I64(LANES), REGISTER, [], half)
+        plain_loop(builder, I64(0), I64(LANES), REGISTER, [], half)
 
     return types.void(base, starts, types.int64, panel), build
 
@@ -189,13 +111,18 @@ def list_bits(_: Any, mask: Any, first: Any, out: Any) -> Any:
     return types.int64(types.int64, types.int64, out), build
 
 
-def _int16_step(builder: Any, sums: Any, rows: Any, centre: Any) -> Any:
+def int16_step(builder: Any, sums: Any, rows: Any, centre: Any) -> Any:
     ints, shorts = ir.VectorType(I32, REGISTER), ir.VectorType(ir.IntType(16), 2 * REGISTER)
-    if ("avx512vnni" if AVX512 else "avxvnni") in FEATURES:
+    if HAS_VNNI:
         operands = (builder.bitcast(value, ints) for value in (rows, centre))
         return call(builder, f"llvm.x86.avx512.vpdpwssd.{32 * REGISTER}", ints, sums, *operands)
     name = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
     return builder.add(sums, call(builder, name, ints, builder.bitcast(rows, shorts), builder.bitcast(centre, shorts)))
+
+
+def _int8_step(builder: Any, sums: Any, rows: Any, centre: Any) -> Any:
+    operands = (builder.bitcast(value, sums.type) for value in (rows, centre))
+    return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER}", sums.type, sums, *operands)
 
 
 _STEPS: dict[int, Callable[..., Any]] = {
@@ -203,12 +130,39 @@ _STEPS: dict[int, Callable[..., Any]] = {
     FLOAT_L1: lambda builder, sums, rows, centre: builder.fadd(
         sums, maths(builder, "fabs", builder.fsub(rows, centre))
     ),
-} | ({INT16_DOT: _int16_step} if HAS_INT16 else {})
+} | ({INT16_DOT: int16_step} if HAS_INT16 else {})
+_STEPS |= {INT8_DOT: _int8_step} if HAS_VNNI else {}
 
 
-def _chosen(builder: Any, centres: Any, stride: Any, chosen: Any, count: int) -> list[Any]:
+def chosen_rows(builder: Any, centres: Any, stride: Any, chosen: Any, count: int) -> list[Any]:
     indices = (builder.sext(builder.load(builder.gep(chosen, [I64(j)])), I64) for j in range(count))
     return [builder.gep(centres, [builder.mul(index, stride)]) for index in indices]
+
+
+def build_tile(builder: Any, kinds: list[int], args: Any, each_word: Callable[[Any], None]) -> None:
+    mode, panel, words, centres, stride, chosen, size, out = args
+    floats = ir.VectorType(_F32, REGISTER)
+
+    def variant(case: tuple[int, int]) -> None:
+        kind, count = case
+        starts, whole = chosen_rows(builder, centres, stride, chosen, count), kind in (INT16_DOT, INT8_DOT)
+
+        def body(word: Any, sums: list[Any]) -> list[Any]:
+            each_word(word)
+            first = builder.mul(word, I64(LANES))
+            halves = [read(builder, panel, builder.add(first, I64(half)), floats) for half in (0, REGISTER)]
+            following = []
+            for j, start in enumerate(starts):
+                centre = broadcast(builder, builder.load(builder.gep(start, [word])), REGISTER)
+                following += [_STEPS[kind](builder, sums[2 * j + h], halves[h], centre) for h in (0, 1)]
+            return following
+
+        zero = ir.Constant(ir.VectorType(I32, REGISTER) if whole else floats, None)
+        for i, sums in enumerate(plain_loop(builder, I64(0), words, 1, [zero] * (2 * count), body)):
+            write(builder, out, I64(i * REGISTER), builder.sitofp(sums, floats) if whole else sums)
+
+    cases = {kind * GROUP + count: (kind, count) for kind in kinds if kind in _STEPS for count in range(1, GROUP + 1)}
+    switch_on(builder, builder.add(builder.mul(mode, I64(GROUP)), size), cases, variant)
 
 
 @intrinsic
@@ -216,33 +170,12 @@ def tile(_: Any, mode: Any, panel: Any, words: Any, centres: Any, stride: Any, c
     """`out[j * LANES + lane]` = a row of the panel combined with centre `chosen[j]`, for `j < size <= GROUP`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        mode, panel, words, centres, stride, chosen, size, out = args
-        floats = ir.VectorType(_F32, REGISTER)
-
-        def variant(case: tuple[int, int]) -> None:
-            kind, count = case
-            starts = _chosen(builder, centres, stride, chosen, count)
-
-            def body(word: Any, sums: list[Any]) -> list[Any]:
-                first = builder.mul(word, I64(LANES))
-                halves = [read(builder, panel, builder.add(first, I64(half)), floats) for half in (0, REGISTER)]
-                following = []
-                for j, start in enumerate(starts):
-                    centre = broadcast(builder, builder.load(builder.gep(start, [word])), REGISTER)
-                    following += [_STEPS[kind](builder, sums[2 * j + h], halves[h], centre) for h in (0, 1)]
-                return following
-
-            zero = ir.Constant(ir.VectorType(I32, REGISTER) if kind == INT16_DOT else floats, None)
-            for i, sums in enumerate(_loop(builder, I64(0), words, 1, [zero] * (2 * count), body)):
-                write(builder, out, I64(i * REGISTER), builder.sitofp(sums, floats) if kind == INT16_DOT else sums)
-
-        cases = {kind * GROUP + count: (kind, count) for kind in _STEPS for count in range(1, GROUP + 1)}
-        _switch(builder, builder.add(builder.mul(mode, I64(GROUP)), size), cases, variant)
+        build_tile(builder, [INT16_DOT, FLOAT_DOT, FLOAT_L1], args, lambda word: None)
 
     return types.void(types.int64, panel, types.int64, centres, types.int64, chosen, types.int64, out), build
 
 
-def _four_totals(builder: Any, vectors: list[Any]) -> Any:
+def four_totals(builder: Any, vectors: list[Any]) -> Any:
     """The totals of four integer vectors, as one vector."""
     for _, low, shift in _ROUNDS[:2]:
         lanes = [block + lane % 8 + lane // 8 * REGISTER for block in range(0, REGISTER, 8) for lane in low]
@@ -268,7 +201,7 @@ def long_tile(_: Any, base: Any, starts: Any, centres: Any, stride: Any, chosen:
         floats, zero = ir.VectorType(_F32, REGISTER), ir.Constant(ir.VectorType(I32, REGISTER), None)
 
         def variant(count: int) -> None:
-            columns = _chosen(builder, centres, stride, chosen, count)
+            columns = chosen_rows(builder, centres, stride, chosen, count)
 
             def four_rows(lane: Any, _: Any) -> None:
                 places = (builder.add(lane, I64(first + i)) for first in (0, LANES) for i in range(4))
@@ -278,15 +211,15 @@ def long_tile(_: Any, base: Any, starts: Any, centres: Any, stride: Any, chosen:
                     for row in rows[4:]:
                         hint(builder, row, word)
                     xs, cs = ([read(builder, p, word, floats) for p in side] for side in (rows[:4], columns))
-                    return [_int16_step(builder, sums[4 * j + i], xs[i], cs[j]) for j in range(count) for i in range(4)]
+                    return [int16_step(builder, sums[4 * j + i], xs[i], cs[j]) for j in range(count) for i in range(4)]
 
-                sums = _loop(builder, I64(0), stride, REGISTER, [zero] * (4 * count), body)
+                sums = plain_loop(builder, I64(0), stride, REGISTER, [zero] * (4 * count), body)
                 for j in range(count):
-                    totals = builder.sitofp(_four_totals(builder, sums[4 * j : 4 * j + 4]), ir.VectorType(_F32, 4))
+                    totals = builder.sitofp(four_totals(builder, sums[4 * j : 4 * j + 4]), ir.VectorType(_F32, 4))
                     write(builder, out, builder.add(lane, I64(j * LANES)), totals)
 
-            _loop(builder, I64(0), I64(LANES), 4, [], four_rows)
+            plain_loop(builder, I64(0), I64(LANES), 4, [], four_rows)
 
-        _switch(builder, size, {count: count for count in range(1, LONG_GROUP + 1) if HAS_INT16}, variant)
+        switch_on(builder, size, {count: count for count in range(1, LONG_GROUP + 1) if HAS_INT16}, variant)
 
     return types.void(base, starts, centres, types.int64, chosen, types.int64, out), build

@@ -1,0 +1,107 @@
+"""An int8 stage before the int16 one, for long rows that meet many centres. It takes half the arithmetic.
+
+It works in int16's units. A vector q is `step * bytes + residue`, so the sum q.p lies within
+`|residue_q| |p| + (|q| + |residue_q|) |residue_p|` of what the bytes give. Pairs that could still be a row's best get
+their int16 sum. The others get the top of that range, which is as good for ruling them out, and only loosens bounds.
+"""
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels.byte_tiles import byte_tile, four_sums, to_bytes
+from kmbackend.backends.cpu.kernels.jit import inner
+from kmbackend.backends.cpu.kernels.queue import fetch_add
+from kmbackend.backends.cpu.kernels.screen import BIAS, FACTOR, PAD, ROW_ERROR, ROW_FACTOR, SIZE, SLAB, Packed
+from kmbackend.backends.cpu.kernels.simd import bits, full, fused, load, minimum, store
+from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, at, view
+from kmbackend.backends.cpu.kernels.tiles import GROUP, LANES, list_bits, transpose
+
+STEP, RESIDUE, LENGTH, OFFSET = range(4)  # a vector's terms; rows have no offset, and keep their threshold there
+# The stage's working memory, in floats: the rows' terms, where they start, whether this panel uses the stage, each
+# pair's `low`, the pairs to look at again, and the rows as bytes, both transposed and not.
+STARTS, IN_USE, LOWS = 4 * LANES, 6 * LANES, 7 * LANES
+PAIRS = LOWS + SLAB * LANES
+PANEL = PAIRS + (SLAB + 1) * LANES
+WASTEFUL = 1 / 8  # of the pairs; if more are looked at again, int16 alone is quicker
+
+
+def room(stride: int) -> int:
+    """The floats of working memory for rows of so many words."""
+    return PANEL + (stride + 16) * LANES
+
+
+@inner
+def coarsen(words: Floats, stride: int, measures: Floats, shift: int, out: Floats, terms: Floats, apart: int) -> None:
+    """Write an int16 vector as bytes, plus `shift`, and its terms, which lie `apart`."""
+    peak = measures[3] if measures[3] < 32768 else np.float32(32768)
+    multiplier, columns = int(np.float32(127 * 32768) / max(peak + 2, np.float32(128))), np.sqrt(np.float32(2 * stride))
+    step, squares = np.float32(32768) / np.float32(multiplier), to_bytes(words, stride, multiplier, shift, out)
+    # Residues were cut to 8 bits, and a sum of bytes rounds to float32.
+    terms[STEP * apart], terms[RESIDUE * apart] = (
+        step,
+        (np.sqrt(np.float32(squares)) + 2 * columns) * step * (1.001 / 256),
+    )
+    terms[LENGTH * apart] = min(np.sqrt(measures[2]) / measures[0] * 1.01 + columns, 46341.0)
+
+
+@inner
+def open_coarse(words: Floats, starts: Longs, stride: int, measures: Floats, work: Floats) -> None:
+    """Lay the panel's rows side by side as bytes."""
+    half, own = stride // 2, view(at(work, STARTS), np.int64)
+    rows = at(work, PANEL + (half + 8) * LANES)
+    for lane in range(LANES):
+        own[lane] = lane * half
+        coarsen(
+            at(words, starts[lane]),
+            stride,
+            at(measures, 4 * lane),
+            np.int64(128),
+            at(rows, lane * half),
+            at(work, lane),
+            np.int64(LANES),
+        )
+    transpose(rows, own, half, at(work, PANEL))
+    store(work, LENGTH * LANES, load(work, LENGTH * LANES, LANES) + load(work, RESIDUE * LANES, LANES))
+    store(work, OFFSET * LANES, full(np.inf, np.float32, LANES))
+
+
+@inner
+def score_coarse(
+    words: Floats, starts: Longs, stride: int, packed: Packed, chosen: Ints, count: int, fetching: bool, lanes: Floats,
+    work: Floats, sums: Floats,
+) -> None:  # fmt: skip
+    """As `score_slab`. If `fetching`, it prefetches the rows at `starts[LANES:]`."""
+    half, groups, done = stride // 2, (count + GROUP - 1) // GROUP, 0
+    for group in range(groups):
+        size, coming = (count - done) // (groups - group), at(starts, LANES * fetching + 4 * group % LANES)
+        byte_tile(at(work, PANEL), half, packed.bytes, at(chosen, done), size, at(sums, done * LANES), words, coming)
+        done += size
+    steps, residues, lengths = (
+        load(work, STEP * LANES, LANES),
+        load(work, RESIDUE * LANES, LANES),
+        load(work, LENGTH * LANES, LANES),
+    )
+    factors, errors, threshold = (
+        load(lanes, ROW_FACTOR, LANES),
+        load(lanes, ROW_ERROR, LANES),
+        load(work, OFFSET * LANES, LANES),
+    )
+    for place in range(count):
+        own, terms = at(packed.byte_terms, 4 * chosen[place]), at(packed.terms, 4 * chosen[place])
+        doubt = fused(residues, own[LENGTH], lengths * own[RESIDUE])
+        most = fused(load(sums, place * LANES, LANES) - own[OFFSET], steps * own[STEP], doubt)
+        factor = factors * terms[FACTOR]
+        low = fused(most, factor, fused(errors, -terms[SIZE], terms[BIAS]))
+        threshold = minimum(fused(doubt * factor, -2, low) + terms[PAD], threshold)
+        store(sums, place * LANES, most)
+        store(work, LOWS + place * LANES, low)
+    store(work, OFFSET * LANES, threshold)
+    pairs, found = view(at(work, PAIRS), np.int32), 0
+    for place in range(count):
+        possible = ~bits(threshold < load(work, LOWS + place * LANES, LANES))
+        for first in range(0, LANES, 16):
+            found += list_bits(possible >> first & 0xFFFF, place * LANES + first, at(pairs, found))
+    if found > WASTEFUL * SLAB * LANES:
+        fetch_add(packed.credit, 0, -1)
+    store(pairs, found, full(pairs[max(found - 1, 0)], np.int32, 4))
+    for first in range(0, found, 4):
+        four_sums(words, starts, packed.words, chosen, stride, at(pairs, first), sums)
