@@ -3,10 +3,11 @@
 This only saves time. Whatever is unusual gives None, and the plain reader then reads the file or names the fault.
 """
 
+import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection
-from functools import wraps
-from importlib.util import find_spec
+from functools import cache, wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,20 +17,21 @@ from kmbackend.io.file import File
 T = TypeVar("T")
 
 LEAST_BYTES = 4 << 20  # a smaller file is read before pyarrow has loaded
+LEAST_VERSION = 16  # as in the `parquet` extra; another package may have brought an older one
 KEPT_BYTES = 32 << 20
 BLOCK_BYTES = 1 << 20
 BLOCK_BYTES_A_COLUMN = 1 << 14  # each column of each block is a task, which must be worth starting
 
 
 def content(file: File, skip: int = 0) -> Any:
-    """The text after `skip` lines, as a buffer of UTF-8; None if pyarrow is missing or would not pay."""
-    if file.stored_size < LEAST_BYTES or not find_spec("pyarrow"):
+    """The text after `skip` lines, as a buffer of UTF-8; None if pyarrow is missing, too old or would not pay."""
+    if file.stored_size < LEAST_BYTES or _major_version() < LEAST_VERSION:
         return None
     import pyarrow as pa
 
     # The buffer is pyarrow's own, since its threads cannot release one of Python's once Python is exiting.
     if file.mappable and file.codec == "utf-8-sig":
-        with file.open(), pa.memory_map(str(file.location)) as mapped:
+        with file.open(), pa.memory_map(os.fsencode(file.location)) as mapped:
             data = mapped.read_buffer()
     else:
         sink = pa.BufferOutputStream()
@@ -38,6 +40,14 @@ def content(file: File, skip: int = 0) -> Any:
         data = sink.getvalue()
     head = re.match(rb"(?:\xef\xbb\xbf)?(?:[^\r\n]*+(?>\r\n?|\n)){%d}" % skip, memoryview(data))
     return head and data[head.end() :]
+
+
+@cache
+def _major_version() -> int:
+    """0 if pyarrow is missing. It is not imported, since one built for NumPy 1 prints a traceback and fails."""
+    from importlib.metadata import distributions
+
+    return next((int(found.version.partition(".")[0]) for found in distributions(name="pyarrow")), 0)
 
 
 def _places(data: Any, character: str) -> np.ndarray:
@@ -70,6 +80,8 @@ def read_columns(
     Empty lines are skipped.
     """
     if data is None or not delimiter.isascii() or delimiter == decimal:
+        return None
+    if bytes(data[:3]) == BOM_UTF8:  # past the start of a file that is text, which pyarrow would drop
         return None
     import pyarrow as pa
     from pyarrow import csv

@@ -2,7 +2,9 @@
 
 import gzip
 import math
+import os
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -108,8 +110,27 @@ def test_bytes_that_are_not_utf8_are_named_past_the_sample(both, write, name):
     assert fast == plain
 
 
-def test_without_pyarrow_large_files_are_still_read(both, write, monkeypatch):
-    monkeypatch.setattr(arrow, "find_spec", lambda name: None)
+@pytest.mark.parametrize("name", ["table.csv", "words.vec"])
+def test_a_byte_order_mark_after_the_header_is_text_to_both(both, write, name):
+    text = FILES[name].replace("30 3\n", "30 3\n\ufeff").replace('"r""0"', "\ufeffr0")
+    plain, fast, _ = both(write(name, text))
+    assert fast[1][0].startswith("\ufeff")
+    assert fast == plain
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_goes_through_pyarrow(both, write):
+    _, fast, served = both(write(os.fsdecode(b"caf\xe9.csv"), FILES["numbers.csv"]))
+    assert served
+    assert fast[0][1] == X.tolist()
+
+
+@pytest.mark.parametrize("installed", [None, "15.0.2"])
+def test_without_a_recent_pyarrow_large_files_are_still_read(both, write, monkeypatch, tmp_path, installed):
+    if installed:
+        write(f"pyarrow-{installed}.dist-info/METADATA", f"Name: pyarrow\nVersion: {installed}\n")
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *(p for p in sys.path if not p.endswith("-packages"))])
+    monkeypatch.setattr(arrow, "_major_version", arrow._major_version.__wrapped__)
     plain, fast, served = both(write("t.csv", FILES["numbers.csv"]))
     assert not served
     assert plain[0][1] == fast[0][1] == X.tolist()
