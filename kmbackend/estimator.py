@@ -112,10 +112,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         known = vars(self)
         if "run_" in known and self.device in ("auto", "cpu") and "feature_names_in_" not in known:
             run = self.run_
-            labels = prediction.predict_few(
-                X, known.get("cluster_centers_", run.stored_centers), run.metric, run.normalize
-            )
-            if labels is not None:
+            centres = known.get("cluster_centers_", run.stored_centers)
+            labels = prediction.predict_few(X, centres, run.metric, run.normalize, self.n_threads, self.memory)
+            if labels is not None and X.shape[1] == self.n_features_in_:
                 return labels
         return prediction.predict(*self._against_centres(X))
 

@@ -18,6 +18,8 @@ from kmbackend.sources import Source, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
 from kmbackend.sources.budget import require
 
+LIGHTEST = 1e-290
+
 
 @dataclass(frozen=True)
 class Job:
@@ -133,6 +135,8 @@ def _check_weight(source: Source, which: str = "") -> None:
     peak, weights = float(source.summary.column_peaks.max()), source.sample_weight
     if weights is not None and not 4 * peak * peak * source.d * float(weights.sum()) < 1e305:
         raise InputError("the weights times the squared distances would overflow; scale sample_weight or X down")
+    if weights is not None and weights.max() < LIGHTEST:
+        raise InputError(f"every weight {which}is below {LIGHTEST:g}, where sums underflow; scale sample_weight up")
     if source.summary.zero_rows and source.geometry.metric == "cosine" and not any(source.map(_has_weight)):
         raise InputError(f"every row {which}with any weight is all zero, and a zero row has no cosine")
 

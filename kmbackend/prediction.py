@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from kmbackend.options import Options
 from kmbackend.sources import Source, geometry_of, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
 from kmbackend.sources.opening import is_dask
+from kmbackend.sources.usable import check_lengths
 
 TILE_DISTANCES = 1 << 21  # held in float64 at once
 UNIT_TOLERANCE = 1e-9  # a centre this close to unit length is used as it is, so that a fit's labels come back
@@ -45,18 +46,22 @@ def predict(X: Any, centres: Any, options: Options) -> Any:
         return _gathered(source, source.map(_labels, narrow))
 
 
-def predict_few(X: Any, centres: Any, metric: str, normalize: bool) -> np.ndarray | None:
+def predict_few(
+    X: Any, centres: Any, metric: str, normalize: bool, n_threads: int | None = None, memory: int | str | None = None
+) -> np.ndarray | None:
     """`predict` on a CPU in microseconds, for a few rows in a process that keeps asking. None for any other case."""
     if type(X) is type(centres) is np.ndarray and X.ndim == centres.ndim == 2 and devices.is_warm():
-        return _few_labels(metric, normalize)(X, centres)
+        return _few_labels(metric, normalize, n_threads, memory)(X, centres)
     return None
 
 
-@cache
-def _few_labels(metric: str, normalize: bool) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
+@lru_cache(typed=True)
+def _few_labels(
+    metric: str, normalize: bool, n_threads: Any, memory: Any
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
     from kmbackend.backends.cpu.few import few_labels
 
-    return partial(few_labels, geometry_of(Options(metric, normalize=normalize)))
+    return partial(few_labels, geometry_of(Options(metric, normalize=normalize, n_threads=n_threads, memory=memory)))
 
 
 def transform(X: Any, centres: Any, options: Options) -> Any:
@@ -159,6 +164,7 @@ def _as_distance(xp: Any, costs: Array, metric: str) -> Array:
 
 def _labels(rows: Rows, centres: np.ndarray) -> Any:
     with np.errstate(all="ignore"):
+        check_lengths(rows)
         labels = rows.nearest_within(centres, LARGEST)
     return None if labels is None else rows.backend.to_host(labels)
 
@@ -167,6 +173,7 @@ def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> np.
     with np.errstate(all="ignore"):
         if dtype == np.float32 and (lengths := rows.lengths(centres)) is not None:
             return rows.backend.to_host(1 - lengths if metric == "cosine-similarity" else lengths)
+        check_lengths(rows)
         if not rows.within(LARGEST):
             return None
     backend, out = rows.backend, np.empty((rows.n, len(centres)), dtype)

@@ -1,5 +1,6 @@
 """Choosing the back end for a job."""
 
+import os
 import re
 
 from kmbackend.backends.protocol import Backend
@@ -11,6 +12,7 @@ SMALL_WORK = 1e8  # the reference is done before Numba has loaded
 FEW_ROWS = 400  # beyond these, a fit takes ever more iterations
 GPU_WORK = 2e10  # a GPU wins back the time to start it and to upload
 
+_COMPILING = os.environ.get("NUMBA_DISABLE_JIT", "") in ("", "0")
 _spent, _fits = 0.0, 0
 
 
@@ -51,4 +53,4 @@ def cpu_backend(n_threads: int | None, work: float, fitting: bool = False) -> Ba
 
 def is_warm() -> bool:
     """Whether even small CPU jobs now go to the tuned back end."""
-    return _spent >= SMALL_WORK or _fits >= 2
+    return _COMPILING and (_spent >= SMALL_WORK or _fits >= 2)

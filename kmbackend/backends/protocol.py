@@ -12,12 +12,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from kmbackend.backends.grid import Grid
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.summary import Summary
 
 Array: TypeAlias = Any  # of the back end's array library

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kmbackend.backends.grid import split
 from kmbackend.backends.protocol import Array, BlockTracker, Centres, Tracker
 from kmbackend.backends.reference.tracker import limb_sum
 from kmbackend.sources import Source
@@ -29,7 +30,8 @@ def _worst_served(block: BlockTracker, centres: Array, run: int, count: int) -> 
     rows = block.rows
     costs = rows.costs(centres, block.run_labels(run))
     noise = COSINE_NOISE if rows.geometry.metric == "cosine" else 0.0
-    costs = rows.backend.to_host(rows.xp.where((rows.weights > 0) & (costs > noise), costs, 0.0))
+    counted = sum(split(rows.weights, block.totals.grid.weights)) > 0  # a row far lighter than the rest adds no mass
+    costs = rows.backend.to_host(rows.xp.where(counted & (costs > noise), costs, 0.0))
     ids = _largest(costs, count)
     return rows.start + ids, costs[ids]
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.backends.reference.arithmetic import unit_rows
+from kmbackend.backends.summary import Summary
 from kmbackend.engine.lloyd import joined
 from kmbackend.engine.randomness import stream
 from kmbackend.sources import Source
@@ -28,7 +29,7 @@ def draw_pool(source: Source, seed: int, size: int) -> Pool:
     if size == source.n:
         rows = source.gather()
         return Pool(rows, rows.weights, None)
-    mean = source.summary.mean[None, :]
+    mean = _rounded_mean(source.summary)[None, :]
     mean = unit_rows(np, mean) if source.geometry.metric == "cosine" else mean
     length = 2 ** min(max((source.n // size).bit_length() // 2, 3), 7)  # which balances the two looks
     firsts, weights, costs = joined(source.map(_strips, mean, length))
@@ -51,6 +52,13 @@ def draw_pool(source: Source, seed: int, size: int) -> Pool:
     copies = times * step / importance[drawn]
     asarray = source.backend.asarray
     return Pool(source.gather(ids[drawn]), asarray(weights[drawn] * copies), asarray(np.maximum(1 - 1 / copies, 0)))
+
+
+def _rounded_mean(summary: Summary) -> np.ndarray:
+    """The mean without its last digits, which depend on the back end and the blocks."""
+    spread = np.sqrt(summary.scatter / summary.count / len(summary.mean))
+    step = 2.0 ** np.frexp(min(summary.column_peaks.max() * 2.0**-30, spread / 32))[1] if spread > 0 else 0.0
+    return np.rint(summary.mean / step) * step if step else summary.mean
 
 
 def _weighed(rows: Rows, mean: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -66,7 +66,7 @@ class _Offers:
         Savings only fall as centres are added, so a candidate that still leads when it is looked at again is the best.
         """
         taken: list[int] = []
-        while self.queue and len(taken) < count and enough > 0:
+        while self.queue and len(taken) < count and (enough > 0 or not taken):
             _, best = heapq.heappop(self.queue)
             span, row = slice(self.starts[best], self.starts[best + 1]), int(self.candidates[best])
             ids = self.ids[span]

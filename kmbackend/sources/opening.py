@@ -121,11 +121,8 @@ def _fits(table: Any, budget: float, room: int | None, request: Request) -> bool
 def _load(
     table: Any, weights: np.ndarray | None, backend: Backend, budget: float, request: Request, gpu: int | None
 ) -> MemorySource:
-    matrix, width, columns = (
-        table.load() if isinstance(table, Shards) else as_matrix(table, "X", backend),
-        table.shape[1],
-        None,
-    )
+    matrix = table.load() if isinstance(table, Shards) else as_matrix(table, "X", backend)
+    width, columns = table.shape[1], None
     if hasattr(matrix, "tocsr"):
         columns = kept_columns([used_columns(matrix)], width, request.keep)
         matrix = narrow(matrix, columns)

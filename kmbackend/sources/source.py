@@ -4,13 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from kmbackend.backends.grid import Grid
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows, Tracker
 from kmbackend.backends.reference import is_sparse
 from kmbackend.backends.reference.arithmetic import spans
@@ -18,6 +19,7 @@ from kmbackend.backends.summary import Summary
 from kmbackend.errors import InputError
 from kmbackend.sources.arrays import LARGEST, send_back, to_host
 from kmbackend.sources.spool import Spool
+from kmbackend.sources.usable import Unusable, check_lengths, if_usable
 
 T = TypeVar("T")
 
@@ -146,7 +148,7 @@ class Source(ABC):
 
     def checked_map(self, function: Callable[..., T], *args: Any) -> list[T]:
         """`check` and `map` in one pass."""
-        results = self.map(_if_usable, function, *args)
+        results = self.map(if_usable, function, *args)
         for found in results:
             if isinstance(found, Unusable):
                 row, column, value = found
@@ -209,38 +211,11 @@ class MemorySource(Source):
         return max(1, int(min(self.backend.budget(), self.spare) // self.rows.run_bytes(k, self.grid)))
 
 
-class Unusable(NamedTuple):
-    row: int
-    column: int
-    value: float
-
-
 def _summarise(rows: Rows) -> Summary:
     with np.errstate(all="ignore"):
+        check_lengths(rows)
         return rows.summary()
 
 
 def _nothing(rows: Rows) -> None:
-    return None
-
-
-def _if_usable(rows: Rows, function: Callable[..., Any], *args: Any) -> Any:
-    with np.errstate(all="ignore"):
-        found = None if rows.within(LARGEST) else _first_unusable(rows)
-    return found or function(rows, *args)
-
-
-def _first_unusable(rows: Rows) -> Unusable | None:
-    xp, matrix, sparse = rows.xp, rows.matrix, is_sparse(rows.matrix)
-    values, step = matrix.data if sparse else xp.reshape(matrix, (-1,)), rows.backend.tile
-    for first in range(0, values.shape[0], step):
-        part = rows.backend.to_host(values[first : min(first + step, values.shape[0])]).astype(np.float64)
-        bad = np.flatnonzero(~(np.abs(part) <= LARGEST))
-        if len(bad):
-            at = first + int(bad[0])
-            if sparse:
-                row, column = int(xp.sum(matrix.indptr <= at)) - 1, int(matrix.indices[at])
-            else:
-                row, column = divmod(at, rows.d)
-            return Unusable(rows.start + row, column, float(part[bad[0]]))
     return None

@@ -48,10 +48,7 @@ class CpuBackend(ReferenceBackend):
         return out
 
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
-        most = min(most, len(items), self.threads.count)
-        return (
-            self.threads.side_by_side(function, items, most) if most > 1 else super().side_by_side(function, items, 1)
-        )
+        return self.threads.side_by_side(function, items, most)
 
     def cache(self, words: int) -> np.ndarray | None:
         """Room for a screening copy, in memory or else in a file, if there is any."""

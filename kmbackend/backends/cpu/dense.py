@@ -1,7 +1,6 @@
 """Dense rows on the tuned CPU back end, and the choice of their screen."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from kmbackend.backends.cpu.kernels.tiles import (
 from kmbackend.backends.cpu.kernels.widening import DTYPES
 from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array
 from kmbackend.backends.reference.dense import DenseRows
 from kmbackend.backends.summary import Summary
@@ -92,7 +92,11 @@ class CpuDenseRows(CpuRows, DenseRows):
 
     def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         k, count = len(ids), np.zeros(1, np.int64)
-        screening, every = self.screening(np.array([0, k]), lasting=True), np.arange(k, dtype=np.int32)
+        # Encoding a long row again takes little beside scoring it, and spares the budget a copy of the sample.
+        screening, every = (
+            self.screening(np.array([0, k]), lasting=self.d < INT16_COLUMNS),
+            np.arange(k, dtype=np.int32),
+        )
         screening.pack(self.take(ids))
         args = self.struct, screening.unranked(), screening.centres, screening.packed
         room, time = min(k, NEARER_PAIRS) * self.n, self.n * (4 + k * screening.pair_ns)

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from kmbackend.backends.cpu.scanner import Scanner, Screening
 from kmbackend.backends.cpu.sums import describe
 from kmbackend.backends.cpu.tracker import CpuTracker
 from kmbackend.backends.grid import Grid
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array, BlockTracker, Totals
 from kmbackend.backends.reference.rows import ReferenceRows
 from kmbackend.backends.summary import Summary
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 SURVEY_VALUES = 1 << 17  # in an item of the survey, which is the same for any number of threads
 BLOCK_VALUES = 1024  # widened at once
 CACHED_BYTES = 400 << 10  # of centres that stay in the cache while rows pass
+LENGTH_TERMS = 4096  # a longer sum in float32 can lose its fifth digit
 TINY_NS = 60e3  # exact costs for all pairs beat setting up a screen
 
 
@@ -150,7 +151,7 @@ class CpuRows(ReferenceRows):
 
     def lengths(self, centres: Array) -> Array | None:
         k = len(centres)
-        if self.n * k * self.row_ns < 20 * TINY_NS:
+        if self.n * k * self.row_ns < 20 * TINY_NS or self.width > LENGTH_TERMS:
             return None
         screening, every = self.screening(np.array([0, k]), lasting=False, floats=True), np.arange(k, dtype=np.int32)
         screening.pack(centres)

@@ -1,6 +1,5 @@
 """CSR rows on the tuned CPU back end, and their screen."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from kmbackend.backends.cpu.kernels.vectors import Stack
 from kmbackend.backends.cpu.rows import CpuRows, as_ids
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
 from kmbackend.backends.grid import Grid
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array
 from kmbackend.backends.reference.sparse import CANCELLED, SparseRows
 from kmbackend.backends.summary import Summary

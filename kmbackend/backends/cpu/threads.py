@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +18,7 @@ T = TypeVar("T")
 
 SHARE_NS = 8e3  # the least work that is worth a share for a helper that is watching
 THREAD_NS = 150e3  # and that is worth waking one for
-DEAF_NS = 200e6  # the longest that a caller may stay in a kernel, where it cannot hear Ctrl-C
+DEAF_NS = 200e6  # the longest that the main thread may stay in a kernel, where it cannot hear Ctrl-C
 
 
 class _Team:
@@ -74,10 +75,12 @@ class Threads:
         board, threads = team.board, self.worth(shared_ns)
         board[HELD] = 1
         try:
-            while team.sent - board[GONE] < threads - 1:
-                self._helpers().submit(crew.follow, team.crew)
-                team.sent += 1
-            result = kernel(team.crew, *args) if longest_ns < DEAF_NS * threads else self._aside(team, kernel, args)
+            with suppress(RuntimeError):  # no thread can be had, as when Python is exiting: those at hand will do
+                while team.sent - board[GONE] < threads - 1:
+                    self._helpers().submit(crew.follow, team.crew)
+                    team.sent += 1
+            deaf = longest_ns > DEAF_NS * threads and caller == threading.main_thread().ident
+            result = self._aside(team, kernel, args) if deaf else kernel(team.crew, *args)
         finally:
             board[HELD] = 0
         if self._abandoned:
@@ -100,7 +103,9 @@ class Threads:
 
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         """`function` of each item, up to `most` at once. Their kernels share the threads among them."""
-        finished = []
+        most, finished = min(most, len(items), self.count), []
+        if most <= 1 or not threading.main_thread().is_alive():  # Python starts no pool once its main thread has ended
+            return [function(item) for item in items]
 
         def call(item: Any) -> T:
             result = function(item)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import array_api_compat.cupy
@@ -13,6 +13,7 @@ import numpy as np
 
 from kmbackend.backends.cuda.backend import KernelBackend
 from kmbackend.backends.cuda.module import OPTIONS, Variant
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.backends.reference import ReferenceBackend, is_sparse
 from kmbackend.errors import DeviceError

@@ -1,6 +1,5 @@
 """The operations on a block of rows, each a kernel or two. What is not here is the reference's."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +9,7 @@ from kmbackend.backends.cuda.module import METRICS, Kernels
 from kmbackend.backends.cuda.screen import Frame, Screen
 from kmbackend.backends.cuda.tracker import KernelTracker
 from kmbackend.backends.grid import Grid
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array, BlockTracker, Geometry, Matrix, Totals
 from kmbackend.backends.reference.dense import DenseRows
 from kmbackend.backends.reference.rows import ReferenceRows
@@ -185,7 +185,7 @@ class SparseKernelRows(KernelRows, SparseRows):
     team = 1
 
     @cached_property
-    def structure(self) -> tuple[Array, Array]:  # type: ignore[override]
+    def structure(self) -> tuple[Array, Array]:
         contiguous = self.backend.contiguous
         return contiguous(self.matrix.indices, np.int32), contiguous(self.matrix.indptr, np.int64)
 

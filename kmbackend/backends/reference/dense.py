@@ -1,10 +1,11 @@
 """The reference operations on dense rows."""
 
 from collections.abc import Iterator
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
 
 from kmbackend.backends.grid import Grid, split
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array, Matrix
 from kmbackend.backends.reference.arithmetic import column_medians, dense_costs, inverse_lengths, row_sums, spans
 from kmbackend.backends.reference.rows import ReferenceRows

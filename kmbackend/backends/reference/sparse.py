@@ -1,9 +1,9 @@
 """The reference operations on CSR rows, for `scipy.sparse` and `cupyx.scipy.sparse` alike."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 from kmbackend.backends.grid import Grid, split
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array, Matrix
 from kmbackend.backends.reference.arithmetic import (
     at_least_zero,

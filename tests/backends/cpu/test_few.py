@@ -47,6 +47,12 @@ def test_anything_odd_is_treated_as_in_a_large_call(metric):
         model.predict(X[:1])
 
 
+@pytest.mark.parametrize("setting", [{"n_threads": 0}, {"memory": "junk"}])
+def test_bad_settings_are_refused(setting):
+    with pytest.raises(InputError, match=next(iter(setting))):
+        kmb.KMeans(2).fit(np.eye(4)).set_params(**setting).predict(np.eye(4))
+
+
 def test_a_gpu_that_was_asked_for_is_not_passed_over():
     model = kmb.KMeans(2).fit(np.eye(4)).set_params(device="cuda:99")
     with pytest.raises(DeviceError):

@@ -17,8 +17,6 @@ from kmbackend.backends.cpu.kernels.plan import DOUBTS, DOWN, FRESH, IDLE, MOVES
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.kernels.screen import (
     BASE,
-    BIAS,
-    FACTOR,
     MARGIN,
     PAD,
     ROW_ERROR,
@@ -27,13 +25,13 @@ from kmbackend.backends.cpu.kernels.screen import (
     SLAB,
     SLACK,
     Packed,
+    low_scores,
 )
 from kmbackend.backends.cpu.kernels.simd import (
     absolute,
     bits,
     fields,
     full,
-    fused,
     gather,
     load,
     look_up,
@@ -94,7 +92,7 @@ def _scan(
     """Screen the panel's rows against `chosen[:count]`, leaving each centre's `low` in `scores`."""
     ids, buffer, panel, lanes, scores = work
     open_panel(rows, screen, ids, buffer, panel, lanes)
-    factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES) * -1
+    factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES)
     barred = load(view(lanes, np.int32), BARRED, LANES)
     best = second = full(FAR, np.float32, LANES)
     winner, k = full(chosen[0], np.int32, LANES), plan.offsets[run + 1] - plan.offsets[run]
@@ -103,10 +101,7 @@ def _scan(
         score_slab(rows, screen, ids, panel, packed, run, k, first, at(chosen, first), size, lanes, slab)
         for place in range(size):
             j = chosen[first + place]
-            terms = at(packed.terms, 4 * j)
-            low = fused(
-                load(slab, place * LANES, LANES) * factors, terms[FACTOR], fused(errors, terms[SIZE], terms[BIAS])
-            )
+            low = low_scores(load(slab, place * LANES, LANES), factors, errors, at(packed.terms, 4 * j))
             if given(state.barred):
                 low = where(barred == j, FAR, low)
             store(slab, place * LANES, low)
@@ -114,7 +109,7 @@ def _scan(
             best, second = minimum(low, best), minimum(maximum(low, best), second)
     store(view(lanes, np.int32), WINNER, winner)
     own = fields(packed.terms, at(view(lanes, np.int32), WINNER), LANES)
-    high = best + own[PAD] - errors * own[SIZE] * 2
+    high = best + own[PAD] + errors * own[SIZE] * 2
     base, slack = load(lanes, BASE, LANES), load(lanes, SLACK, LANES)
     store(lanes, THRESHOLD, high + slack * 2)
     near, others, rival = high + base + slack, second + base - slack, best + base - slack

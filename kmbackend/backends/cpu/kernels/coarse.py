@@ -10,7 +10,15 @@ import numpy as np
 from kmbackend.backends.cpu.kernels.byte_tiles import byte_tile, four_sums, to_bytes
 from kmbackend.backends.cpu.kernels.jit import inner
 from kmbackend.backends.cpu.kernels.queue import fetch_add
-from kmbackend.backends.cpu.kernels.screen import BIAS, FACTOR, PAD, ROW_ERROR, ROW_FACTOR, SIZE, SLAB, Packed
+from kmbackend.backends.cpu.kernels.screen import (
+    FACTOR,
+    PAD,
+    ROW_ERROR,
+    ROW_FACTOR,
+    SLAB,
+    Packed,
+    low_scores,
+)
 from kmbackend.backends.cpu.kernels.simd import bits, full, fused, load, minimum, store
 from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, at, view
 from kmbackend.backends.cpu.kernels.tiles import GROUP, LANES, list_bits, transpose
@@ -89,9 +97,8 @@ def score_coarse(
         own, terms = at(packed.byte_terms, 4 * chosen[place]), at(packed.terms, 4 * chosen[place])
         doubt = fused(residues, own[LENGTH], lengths * own[RESIDUE])
         most = fused(load(sums, place * LANES, LANES) - own[OFFSET], steps * own[STEP], doubt)
-        factor = factors * terms[FACTOR]
-        low = fused(most, factor, fused(errors, -terms[SIZE], terms[BIAS]))
-        threshold = minimum(fused(doubt * factor, -2, low) + terms[PAD], threshold)
+        low = low_scores(most, factors, errors, terms)
+        threshold = minimum(fused(doubt * factors, -2 * terms[FACTOR], low) + terms[PAD], threshold)
         store(sums, place * LANES, most)
         store(work, LOWS + place * LANES, low)
     store(work, OFFSET * LANES, threshold)

@@ -18,13 +18,10 @@ from kmbackend.backends.cpu.kernels.structs import Longs, Struct, address_of
 
 ARGUMENTS = 7  # the most that a kernel takes, with its queue
 # A board's slots. Those that helpers write have cache lines of their own.
-SPAN, INSIDE, SEATS, GONE = (
-    0,
-    8,
-    9,
-    10,
-)  # the queue's two; helpers in the job; places left in it; helpers that have left
-TURN, JOB, HELD, CANCELLED, SLOTS = 16, 17, 18, 19, 24  # TURN is odd while a job is open, and negative at the end
+SPAN = 0  # and the next: the queue's
+INSIDE, SEATS, GONE = 8, 9, 10  # helpers in the job; places left in it; helpers that have left for good
+TURN = 16  # odd while a job is open, and negative at the end
+JOB, HELD, CANCELLED, SLOTS = 17, 18, 19, 24
 LINGER = 2000  # looks at an idle board, after which a helper leaves unless it is HELD
 
 
@@ -69,6 +66,7 @@ def rest(_: Any) -> Any:
 
 @inner
 def _work(crew: Crew, job: int) -> None:
+    """A call of its own, so that what `_invoke` puts on the stack is freed in each turn of a loop."""
     _invoke(job, crew.queue)
 
 

@@ -22,7 +22,7 @@ def few_nearest(rows: int, dtype: int, n: int, d: int, centres: int, k: int, met
         read_values(data, dtype, i * d, d, np.float64(1), row, np.int64(0))
         if unit:
             square = combine(np.int64(COSINE), row, row, d)
-            plain &= 0 < square < TAME
+            plain &= 1 / TAME < square < TAME
             read_values(data, dtype, i * d, d, inverse_length(square), row, np.int64(0))
         least = np.inf
         for j in range(k):

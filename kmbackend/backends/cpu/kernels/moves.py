@@ -130,12 +130,8 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
     by_rows = shares > 1 and busy < 2 * shares and COPY_COST * shares * totals.clusters * size < all_moves * moves.width
     for item in claimed(queue.span):
         if by_rows:
-            sums, mass, low, high = (
-                zeros(totals.clusters * size),
-                zeros(totals.clusters * limbs),
-                np.int64(0),
-                totals.clusters,
-            )
+            sums, mass = zeros(totals.clusters * size), zeros(totals.clusters * limbs)
+            low, high = np.int64(0), totals.clusters
             word, stop = words * item // shares, words * (item + 1) // shares
         else:
             sums, mass, word, stop = totals.sums, totals.mass, np.int64(0), words

@@ -7,7 +7,7 @@ from kmbackend.backends.cpu.kernels.dense_screen import DenseScreen
 from kmbackend.backends.cpu.kernels.jit import kernel
 from kmbackend.backends.cpu.kernels.layouts import open_panel, read_row, row_cost, score_slab
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
-from kmbackend.backends.cpu.kernels.screen import BASE, MARGIN, SLAB, SLACK, Packed, low_scores
+from kmbackend.backends.cpu.kernels.screen import BASE, MARGIN, ROW_ERROR, ROW_FACTOR, SLAB, SLACK, Packed, low_scores
 from kmbackend.backends.cpu.kernels.simd import bits, load, lowest_bit
 from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, release
 from kmbackend.backends.cpu.kernels.tiles import LANES
@@ -45,6 +45,7 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packe
             for lane in range(LANES):
                 limits[lane] = task.ceilings[ids[lane]] * unit
             open_panel(rows, screen, ids, buffers, panel, lanes)
+            factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES)
             present, read = (1 << min(LANES, rows.n - start)) - 1, 0
             for first in range(0, k, SLAB):
                 size, found = min(SLAB, k - first), 0
@@ -52,7 +53,7 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packe
                     rows, screen, ids, panel, packed, np.int64(0), k, first, at(task.every, first), size, lanes, sums
                 )
                 for j in range(first, first + size):
-                    least = low_scores(at(sums, (j - first) * LANES), lanes, at(packed.terms, 4 * j))
+                    least = low_scores(load(sums, (j - first) * LANES, LANES), factors, errors, at(packed.terms, 4 * j))
                     least = least + load(lanes, BASE, LANES) - load(lanes, SLACK, LANES)
                     possible = present & ~(bits(load(limits, 0, LANES) <= least) & bits(least < np.inf))
                     while possible:

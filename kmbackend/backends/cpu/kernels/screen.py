@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.jit import inline, inner
-from kmbackend.backends.cpu.kernels.simd import fused, load
+from kmbackend.backends.cpu.kernels.simd import fused
 from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, Struct
 from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import MANHATTAN
@@ -57,7 +57,6 @@ def set_terms(terms: Floats, metric: int, factor: float, bias: float, doubt: flo
 
 
 @inline
-def low_scores(sums: Floats, lanes: Floats, terms: Floats) -> Any:
+def low_scores(sums: Any, factors: Any, errors: Any, terms: Floats) -> Any:
     """`low` for a panel and one centre."""
-    doubt = fused(load(lanes, ROW_ERROR, LANES), -terms[SIZE], terms[BIAS])
-    return fused(load(sums, 0, LANES) * load(lanes, ROW_FACTOR, LANES), terms[FACTOR], doubt)
+    return fused(sums * factors, terms[FACTOR], fused(errors, -terms[SIZE], terms[BIAS]))
