@@ -30,6 +30,7 @@ from kmbackend.backends.summary import Summary
 INT16_COLUMNS = 24  # fewer gain nothing from int16
 INT16_CENTRES = 48  # for a single pass over float32, fewer do not pay for encoding the rows
 INT16_PASSES = 3  # and neither do fewer passes over short rows
+SWITCH_NS = 300e3  # nor does less scoring than this, beside the time to set up another screen
 LONG_WORDS = 64  # shorter rows are quicker transposed
 LONG_CENTRES = 160  # and so are rows that meet more centres than this
 COARSE_CENTRES, COARSE_VALUES = 64, 12000  # int8 pays if the centres past the first so many have so many values
@@ -214,7 +215,7 @@ class DenseScreening(Screening):
         )
         self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
         self.row_rounding, self.pack_ns = self.screen.row_rounding, 4 * rows.row_ns
-        self.patience = INT16_PASSES * rows.n if on_trial else math.inf
+        self.patience = INT16_PASSES * rows.n + SWITCH_NS / (k * self.pair_ns) if on_trial else math.inf
         self.doubt_cost = DOUBT_COST if self.screen.mode == INT16_DOT else 0
 
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[None, Job]:

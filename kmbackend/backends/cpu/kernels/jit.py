@@ -4,14 +4,14 @@ import gc
 import hashlib
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba import extending, types
-from numba.core import cgutils, event
+from numba.core import cgutils, config, event
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -33,14 +33,25 @@ class _Cache(FunctionCache):
             return self._load_overload(signature, context)
 
 
-class _Unpolished(JITCodeLibrary):
+class _LinkedOnly(JITCodeLibrary):
+    """Code that runs only inside the kernels it is linked into. Finishing it only there saves seconds."""
+
     def _optimize_final_module(self) -> None:
-        """Each kernel that this code is linked into optimises it there."""
+        """Left to the kernels."""
+
+    def _finalize_final_module(self) -> None:
+        """Make no machine code, which kernels would then call in place of their own optimised copy."""
+        whole, self._final_module = self._final_module, self._final_module.clone()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+        self._final_module = whole
 
 
 class _InnerCompiler(Compiler):
     def __init__(self, typing: Any, target: Any, library: Any, *rest: Any):
-        super().__init__(typing, target, _Unpolished(target.codegen(), "inner"), *rest)
+        super().__init__(typing, target, _LinkedOnly(target.codegen(), "inner"), *rest)
 
 
 _INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
@@ -101,25 +112,30 @@ def by_type(versions: dict[type, Any]) -> Any:
 
 
 class _Compiling(event.Listener):
-    """Says once why there is a wait, and shortens it by a tenth by holding off the garbage collector."""
+    """Says once why there is a wait, and shortens it. Numba compiles one function at a time, so no other is affected.
 
-    announced, depth, collecting = False, 0, True
+    The kernels are vectorised by hand, and run no faster for LLVM's higher levels.
+    """
+
+    def __init__(self) -> None:
+        self._announced, self._depth, self._undo = False, 0, ExitStack()
 
     def on_start(self, started: Any) -> None:
-        if not self.depth and not started.data["dispatcher"].py_func.__module__.startswith(__package__):
-            return
-        if not self.announced:
-            self.announced = True
-            print("kmbackend: compiling kernels for this CPU; this takes a few seconds, once.", file=sys.stderr)
-        if not self.depth:
-            self.collecting = gc.isenabled()
-            gc.disable()
-        self.depth += 1
+        if not self._depth and started.data["dispatcher"].py_func.__module__.startswith(__package__):
+            if not self._announced:
+                print("kmbackend: compiling kernels for this CPU; this takes a few seconds, once.", file=sys.stderr)
+            level = vars(config)["OPT"]
+            self._announced, vars(config)["OPT"] = True, type(level)(1)
+            self._undo.callback(setattr, config, "OPT", level)
+            if gc.isenabled():
+                gc.disable()
+                self._undo.callback(gc.enable)
+        self._depth += 1
 
     def on_end(self, ended: Any) -> None:
-        if self.depth == 1 and self.collecting:
-            gc.enable()
-        self.depth = max(self.depth - 1, 0)
+        self._depth = max(self._depth - 1, 0)
+        if not self._depth:
+            self._undo.close()
 
 
 event.register("numba:compile", _Compiling())

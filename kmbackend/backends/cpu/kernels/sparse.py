@@ -280,22 +280,21 @@ def open_panel(rows: Sparse, screen: SparseScreen, ids: Ints, buffer: Doubles, p
 
 
 @inline
-def _step(manhattan: bool, y: float, c: Any, sums: Any) -> Any:
-    return sums + (absolute(y - c) - absolute(c)) if manhattan else fused(y, c, sums)
-
-
-@inline
 def _walk(rows: Sparse, screen: SparseScreen, i: int, table: Floats, width: int, zero: Any) -> Any:
     """A row's sums with as many centres as `zero` has lanes. Two chains of additions hide each other's latency."""
-    manhattan, columns, values = rows.metric == MANHATTAN, rows.columns, screen.values
-    place, stop = rows.starts[i], rows.starts[i + 1]
+    columns, values, place, stop = rows.columns, screen.values, rows.starts[i], rows.starts[i + 1]
     even = odd = zero
+    if rows.metric == MANHATTAN:
+        for entry in range(place, stop):
+            c = load(table, columns[entry] * width, zero)
+            even += absolute(values[entry] - c) - absolute(c)
+        return even
     while place + 2 <= stop:
-        even = _step(manhattan, values[place], load(table, columns[place] * width, zero), even)
-        odd = _step(manhattan, values[place + 1], load(table, columns[place + 1] * width, zero), odd)
+        even = fused(values[place], load(table, columns[place] * width, zero), even)
+        odd = fused(values[place + 1], load(table, columns[place + 1] * width, zero), odd)
         place += 2
     if place < stop:
-        even = _step(manhattan, values[place], load(table, columns[place] * width, zero), even)
+        even = fused(values[place], load(table, columns[place] * width, zero), even)
     return even + odd
 
 

@@ -68,7 +68,11 @@ class Struct:
             value = slots[place]
             if value is None:
                 slots[place] = 0
-            elif isinstance(value, np.ndarray) and value.dtype == dtype and value.flags.c_contiguous:
+            elif (
+                isinstance(value, np.ndarray)
+                and (value.dtype is dtype or value.dtype == dtype)
+                and value.flags.c_contiguous
+            ):
                 slots[place] = _DATA_POINTERS[id(value) // 8]
             else:
                 raise TypeError(f"{type(self).__name__}.{name} must be a contiguous array of {dtype}")
