@@ -105,7 +105,7 @@ def _gathered(source: Source, blocks: list[np.ndarray | None]) -> Any:
 
 
 def _columns_used(centres: Any) -> np.ndarray:
-    return np.flatnonzero(centres.any(axis=0)) if isinstance(centres, np.ndarray) else centres.indices
+    return np.flatnonzero((centres != 0).any(axis=0)) if isinstance(centres, np.ndarray) else centres.indices
 
 
 def _check_width(width: int, centres: Any) -> None:

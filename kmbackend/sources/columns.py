@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,22 +12,27 @@ from kmbackend.sources.arrays import to_host
 
 def used_columns(matrix: Matrix) -> np.ndarray:
     """The ascending columns in which a CSR matrix stores a value, on the host."""
-    xp = _library(matrix)
-    if _too_wide_for_a_table(matrix):
-        used = xp.unique(matrix.indices)
+    return _distinct(matrix.indices, matrix.shape[1])
+
+
+def _distinct(indices: Any, width: int) -> np.ndarray:
+    xp = _library(indices)
+    if _too_wide_for_a_table(indices, width):
+        used = xp.unique(indices)
     else:
-        seen = xp.zeros(matrix.shape[1], dtype=bool)
-        seen[matrix.indices] = True
+        seen = xp.zeros(width, dtype=bool)
+        seen[indices] = True
         (used,) = xp.nonzero(seen)
     return np.asarray(to_host(used), np.int64)
 
 
 def kept_columns(used: Iterable[np.ndarray], width: int, keep: np.ndarray | None) -> np.ndarray | None:
     """The columns that some block uses or `keep` names, and at least one. None stands for all."""
-    columns = reduce(np.union1d, used)
-    if keep is not None and len(columns) < width:
-        # Centres of another width are refused later, with both widths named.
-        columns = np.union1d(columns, keep[keep < width])
+    # Centres of another width are refused later, with both widths named.
+    columns = np.zeros(0, np.int64) if keep is None else _distinct(keep[keep < width], width)
+    parts = iter(used)
+    while len(columns) < width and (more := next(parts, None)) is not None:
+        columns = _distinct(np.concatenate([columns, more]), width) if len(columns) else more
     if len(columns) == 0:
         columns = np.zeros(1, np.int64)
     return None if len(columns) == width else columns
@@ -38,8 +42,8 @@ def narrow(matrix: Matrix, columns: np.ndarray | None) -> Matrix:
     """A CSR matrix on `columns`, which include all that it uses. Its values are not copied."""
     if columns is None:
         return matrix
-    xp = _library(matrix)
-    if _too_wide_for_a_table(matrix):
+    xp = _library(matrix.indices)
+    if _too_wide_for_a_table(matrix.indices, matrix.shape[1]):
         indices = xp.searchsorted(xp.asarray(columns), matrix.indices).astype(xp.int32)
     else:
         places = xp.zeros(matrix.shape[1], dtype=xp.int32)
@@ -49,9 +53,9 @@ def narrow(matrix: Matrix, columns: np.ndarray | None) -> Matrix:
     return type(matrix)((matrix.data, indices, indptr), shape=(matrix.shape[0], len(columns)))
 
 
-def _too_wide_for_a_table(matrix: Matrix) -> bool:
-    return bool(matrix.shape[1] > 4 * matrix.nnz)
+def _too_wide_for_a_table(indices: Any, width: int) -> bool:
+    return bool(width > 8 * indices.shape[0])
 
 
-def _library(matrix: Matrix) -> Any:
-    return sys.modules[type(matrix.indices).__module__.partition(".")[0]]
+def _library(array: Any) -> Any:
+    return sys.modules[type(array).__module__.partition(".")[0]]

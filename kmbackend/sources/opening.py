@@ -124,7 +124,7 @@ def _load(
     matrix = table.load() if isinstance(table, Shards) else as_matrix(table, "X", backend)
     width, columns = table.shape[1], None
     if hasattr(matrix, "tocsr"):
-        columns = kept_columns([used_columns(matrix)], width, request.keep)
+        columns = kept_columns(map(used_columns, [matrix]), width, request.keep)
         matrix = narrow(matrix, columns)
     spare = math.inf
     if backend.name == "cpu":

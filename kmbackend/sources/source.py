@@ -18,6 +18,7 @@ from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.summary import Summary
 from kmbackend.errors import InputError
 from kmbackend.sources.arrays import LARGEST, send_back, to_host
+from kmbackend.sources.columns import narrow
 from kmbackend.sources.spool import Spool
 from kmbackend.sources.usable import Unusable, check_lengths, if_usable
 
@@ -164,9 +165,8 @@ class Source(ABC):
 
     def narrow(self, centres: Any) -> np.ndarray:
         """Full-width centres, dense or CSR, as a dense array on the columns in use."""
-        if self.columns is not None and is_sparse(centres):
-            parts = (centres.data, np.searchsorted(self.columns, centres.indices), centres.indptr)
-            centres = type(centres)(parts, shape=(centres.shape[0], self.d))
+        if is_sparse(centres):
+            centres = narrow(centres, self.columns)
         elif self.columns is not None:
             centres = centres[:, self.columns]
         return np.ascontiguousarray(centres.toarray() if is_sparse(centres) else centres, np.float64)

@@ -90,6 +90,10 @@ TABLES = {
         Row("fit", "blobs:100000:2:1000", (3000,), likely="FAISS"),
         Row("fit", "blobs:1000000:32:4", (4,), likely="intelex"),
         Row("transform", "gpt2", (1000,)),
+        Row("predict", "documents:500000", (50,), rows=100_000),
+        Row("transform", "sports", (50,)),
+        Row("predict", "embeddings:10000:16", (100,), rows=1000),
+        Row("predict", "sports", (7,), rows=1),
     ],
     "cli": [
         Row("kmb fit", "blobs:150:4:3.csv", (3,)),

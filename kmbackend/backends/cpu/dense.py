@@ -55,6 +55,11 @@ class CpuDenseRows(CpuRows, DenseRows):
     def shift(self) -> np.ndarray:
         return self.matrix[0] * np.float64(1 if self.scale is None else self.scale[0])
 
+    @property
+    def _large(self) -> bool:
+        """Whether a few rows are much quicker to look at than all."""
+        return bool(self.n >= 256 * PROBES or (self.n >= 8 * PROBES and self.n * self.d >= 1 << 19))
+
     @cached_property
     def _probes(self) -> np.ndarray:
         return self.take(np.arange(PROBES) * (self.n // PROBES))
@@ -62,11 +67,11 @@ class CpuDenseRows(CpuRows, DenseRows):
     @cached_property
     def outline(self) -> Summary:
         """A few rows' summary, unless all have been surveyed."""
-        return self.surveyed if "surveyed" in vars(self) or self.n < 256 * PROBES else self._tile_summary(self._probes)
+        return self.surveyed if "surveyed" in vars(self) or not self._large else self._tile_summary(self._probes)
 
     def nearest_within(self, centres: Array, limit: float) -> Array | None:
         """A NaN or a huge value leaves its row with no finite bound, so the survey is needed only after that."""
-        if self.n < 256 * PROBES or not 0 < self.outline.column_peaks.max() < limit * 2.0**-130:
+        if not self._large or not 0 < self.outline.column_peaks.max() < limit * 2.0**-130:
             return super().nearest_within(centres, limit)
         labels, gaps = self.scan(centres, None, None)
         sound = gaps.min() > -np.inf and (self.scale is None or not np.isnan(self.scale.sum()))
@@ -134,7 +139,7 @@ class CpuDenseRows(CpuRows, DenseRows):
     def _middle(self) -> np.ndarray:
         """The mean, unless a few huge values have pulled it away from most rows, which would blunt the screen."""
         mean = self.outline.mean
-        if self.n < 256 * PROBES:
+        if not self._large:
             return mean
         probes = self._probes
         middle = np.sort(probes, axis=0)[PROBES // 2]

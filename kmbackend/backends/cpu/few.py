@@ -7,7 +7,7 @@ from kmbackend.backends.cpu.kernels.vectors import METRICS
 from kmbackend.backends.cpu.kernels.widening import DTYPES
 from kmbackend.backends.protocol import Geometry
 
-MOST_TERMS = 1 << 19  # rows times centres times columns, where a pair counts for some columns more
+MOST_TERMS = 1 << 21  # rows times centres times columns, where a pair counts for some columns more
 PAIR_TERMS = 32
 _CODES, _DOUBLE = {dtype: code for code, dtype in enumerate(DTYPES)}, np.dtype(np.float64)
 

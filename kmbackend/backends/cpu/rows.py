@@ -127,6 +127,9 @@ class CpuRows(ReferenceRows):
     def tile_of_costs(self, centres: Array, ids: Array | None, by_centre: bool) -> np.ndarray:
         stack, ids = self.stack(centres), as_ids(ids)
         k, count = stack.count, self.n if ids is None else len(ids)
+        if count * self.width <= 2 * self.d:  # so few values do not pay for laying the centres out anew
+            found = self.stack_costs(stack, np.repeat(np.arange(k, dtype=np.int32), count).reshape(k, count), ids)
+            return found if by_centre else np.ascontiguousarray(found.T)
         tables = eight_abreast(stack.values)
         out = np.empty((k, count) if by_centre else (count, k))
         strides = {"row_stride": 1, "centre_stride": count} if by_centre else {"row_stride": k, "centre_stride": 1}
@@ -140,7 +143,7 @@ class CpuRows(ReferenceRows):
 
     def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
         count = self.n if ids is None else len(ids)
-        if count * (len(centres) / 4 + 2) * self.row_ns < TINY_NS or count <= 2:
+        if count * (len(centres) / 4 + 2) * self.row_ns < TINY_NS or count * self.width <= 2 * self.d:
             return super().nearest(centres, ids, barred)
         return self.scan(centres, as_ids(ids), barred)[0]
 
@@ -151,7 +154,7 @@ class CpuRows(ReferenceRows):
 
     def lengths(self, centres: Array) -> Array | None:
         k = len(centres)
-        if self.n * k * self.row_ns < 20 * TINY_NS or self.width > LENGTH_TERMS:
+        if self.n * k * self.row_ns < 20 * TINY_NS or self.n * self.width <= 2 * self.d or self.width > LENGTH_TERMS:
             return None
         screening, every = self.screening(np.array([0, k]), lasting=False, floats=True), np.arange(k, dtype=np.int32)
         screening.pack(centres)
