@@ -3,6 +3,7 @@ import signal
 import threading
 import time
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -47,7 +48,11 @@ def test_idle_helpers_leave_and_are_called_back():
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("count", [1, 2])
-def test_an_interrupt_ends_a_long_pass_before_all_its_items_are_done(count):
+def test_an_interrupt_ends_a_long_pass_before_all_its_items_are_done(count, request):
+    # A job in the background of a shell starts with SIGINT ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     rows = np.random.default_rng(0).random((400_000, 8), np.float32)
     with closing(CpuBackend(count)) as backend:
         loaded = backend.load(rows, None, Geometry())
