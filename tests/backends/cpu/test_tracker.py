@@ -246,11 +246,13 @@ def test_the_int8_stage_changes_no_label(seed):
 
 @pytest.mark.parametrize("d", [128, 384])
 def test_the_int8_stage_survives_residues_that_all_point_one_way(d):
-    """Each row's own centre is lined up against what rounding to bytes leaves of the row."""
+    """As bytes, each row is far nearer one of two opposite centres. Its residue just tips it to the other."""
     rng = np.random.default_rng(d)
-    whole, rest = rng.integers(-20, 21, (100, d)).astype(float), rng.choice([-0.45, 0.45], (100, d))
-    whole[:, 0], rest[:, 0] = 127, 0
-    X = np.concatenate([whole + rest, -whole - rest])
-    centres = np.concatenate([whole + 10 * rest, whole + rest + 9.01 * rest * rng.choice([-1, 1], (100, d))])
+    signs = np.r_[0, rng.choice([-1.0, 1.0], d - 1)]
+    X = np.tile(0.45 * signs, (50, 1))
+    for row in X:
+        against = 1 + rng.permutation(d - 1)[: int(0.45 * d) - 2]
+        row[against], row[0] = row[against] - signs[against], 127
+    X, centres = np.concatenate([X, -X]), np.array([signs, -signs, *np.eye(d)[1 + np.arange(198) % 99] * 100])
     found = CpuBackend(1).load(X, None, Geometry()).nearest(centres)
     np.testing.assert_array_equal(found, oracle.nearest(X, centres))

@@ -5,14 +5,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
-from kmbackend.backends.cpu.kernels.layouts import (
-    AnyRows,
-    AnyScreen,
-    open_panel,
-    read_row,
-    row_cost,
-    score_slab,
-)
+from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_panel, read_row, row_cost, score_slab
 from kmbackend.backends.cpu.kernels.plan import DOUBTS, DOWN, FRESH, IDLE, MOVES, SCANNED, SLOW, UP, Plan
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.kernels.screen import (
@@ -43,17 +36,7 @@ from kmbackend.backends.cpu.kernels.simd import (
     store,
     where,
 )
-from kmbackend.backends.cpu.kernels.structs import (
-    Floats,
-    Ints,
-    Longs,
-    Struct,
-    allocate,
-    at,
-    given,
-    release,
-    view,
-)
+from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, Struct, allocate, at, given, release, view
 from kmbackend.backends.cpu.kernels.tiles import LANES, list_bits
 from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
 

@@ -10,15 +10,7 @@ import numpy as np
 from kmbackend.backends.cpu.kernels.byte_tiles import byte_tile, four_sums, to_bytes
 from kmbackend.backends.cpu.kernels.jit import inner
 from kmbackend.backends.cpu.kernels.queue import fetch_add
-from kmbackend.backends.cpu.kernels.screen import (
-    FACTOR,
-    PAD,
-    ROW_ERROR,
-    ROW_FACTOR,
-    SLAB,
-    Packed,
-    low_scores,
-)
+from kmbackend.backends.cpu.kernels.screen import FACTOR, PAD, ROW_ERROR, ROW_FACTOR, SLAB, Packed, low_scores
 from kmbackend.backends.cpu.kernels.simd import bits, full, fused, load, minimum, store
 from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, at, view
 from kmbackend.backends.cpu.kernels.tiles import GROUP, LANES, list_bits, transpose
@@ -44,10 +36,8 @@ def coarsen(words: Floats, stride: int, measures: Floats, shift: int, out: Float
     multiplier, columns = int(np.float32(127 * 32768) / max(peak + 2, np.float32(128))), np.sqrt(np.float32(2 * stride))
     step, squares = np.float32(32768) / np.float32(multiplier), to_bytes(words, stride, multiplier, shift, out)
     # Residues were cut to 8 bits, and a sum of bytes rounds to float32.
-    terms[STEP * apart], terms[RESIDUE * apart] = (
-        step,
-        (np.sqrt(np.float32(squares)) + 2 * columns) * step * (1.001 / 256),
-    )
+    terms[RESIDUE * apart] = (np.sqrt(np.float32(squares)) + 2 * columns) * step * (1.001 / 256)
+    terms[STEP * apart] = step
     terms[LENGTH * apart] = min(np.sqrt(measures[2]) / measures[0] * 1.01 + columns, 46341.0)
 
 
@@ -57,16 +47,8 @@ def open_coarse(words: Floats, starts: Longs, stride: int, measures: Floats, wor
     half, own = stride // 2, view(at(work, STARTS), np.int64)
     rows = at(work, PANEL + (half + 8) * LANES)
     for lane in range(LANES):
-        own[lane] = lane * half
-        coarsen(
-            at(words, starts[lane]),
-            stride,
-            at(measures, 4 * lane),
-            np.int64(128),
-            at(rows, lane * half),
-            at(work, lane),
-            np.int64(LANES),
-        )
+        row, out, own[lane] = at(words, starts[lane]), at(rows, lane * half), lane * half
+        coarsen(row, stride, at(measures, 4 * lane), np.int64(128), out, at(work, lane), np.int64(LANES))
     transpose(rows, own, half, at(work, PANEL))
     store(work, LENGTH * LANES, load(work, LENGTH * LANES, LANES) + load(work, RESIDUE * LANES, LANES))
     store(work, OFFSET * LANES, full(np.inf, np.float32, LANES))
@@ -83,16 +65,9 @@ def score_coarse(
         size, coming = (count - done) // (groups - group), at(starts, LANES * fetching + 4 * group % LANES)
         byte_tile(at(work, PANEL), half, packed.bytes, at(chosen, done), size, at(sums, done * LANES), words, coming)
         done += size
-    steps, residues, lengths = (
-        load(work, STEP * LANES, LANES),
-        load(work, RESIDUE * LANES, LANES),
-        load(work, LENGTH * LANES, LANES),
-    )
-    factors, errors, threshold = (
-        load(lanes, ROW_FACTOR, LANES),
-        load(lanes, ROW_ERROR, LANES),
-        load(work, OFFSET * LANES, LANES),
-    )
+    steps, residues = load(work, STEP * LANES, LANES), load(work, RESIDUE * LANES, LANES)
+    lengths, threshold = load(work, LENGTH * LANES, LANES), load(work, OFFSET * LANES, LANES)
+    factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES)
     for place in range(count):
         own, terms = at(packed.byte_terms, 4 * chosen[place]), at(packed.terms, 4 * chosen[place])
         doubt = fused(residues, own[LENGTH], lengths * own[RESIDUE])

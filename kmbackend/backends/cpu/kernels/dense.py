@@ -5,29 +5,8 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.jit import inline, inner
-from kmbackend.backends.cpu.kernels.simd import (
-    absolute,
-    bits,
-    full,
-    fused,
-    largest,
-    load,
-    maximum,
-    store,
-    total,
-    where,
-)
-from kmbackend.backends.cpu.kernels.structs import (
-    Bytes,
-    Doubles,
-    Longs,
-    Struct,
-    at,
-    given,
-    nothing,
-    release,
-    view,
-)
+from kmbackend.backends.cpu.kernels.simd import absolute, bits, full, fused, largest, load, maximum, store, total, where
+from kmbackend.backends.cpu.kernels.structs import Bytes, Doubles, Longs, Struct, at, given, nothing, release, view
 from kmbackend.backends.cpu.kernels.vectors import (
     COSINE,
     EUCLIDEAN,

@@ -59,14 +59,7 @@ from kmbackend.backends.cpu.kernels.tiles import (
     tile,
     transpose,
 )
-from kmbackend.backends.cpu.kernels.vectors import (
-    COSINE,
-    EUCLIDEAN,
-    MANHATTAN,
-    Stack,
-    combine,
-    zeros,
-)
+from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, Stack, combine, zeros
 
 ROUNDER = 1.5 * 2.0**23
 ENCODE_ROWS = 256

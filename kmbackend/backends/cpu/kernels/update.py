@@ -8,21 +8,8 @@ from kmbackend.backends.cpu.kernels.jit import inline, kernel
 from kmbackend.backends.cpu.kernels.queue import Queue, claimed
 from kmbackend.backends.cpu.kernels.screen import Chosen
 from kmbackend.backends.cpu.kernels.simd import absolute, full, load, store, total
-from kmbackend.backends.cpu.kernels.structs import (
-    Bytes,
-    Doubles,
-    Longs,
-    Struct,
-    allocate,
-    at,
-    release,
-)
-from kmbackend.backends.cpu.kernels.vectors import (
-    COSINE,
-    MANHATTAN,
-    combine,
-    inverse_length,
-)
+from kmbackend.backends.cpu.kernels.structs import Bytes, Doubles, Longs, Struct, allocate, at, release
+from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, combine, inverse_length
 from kmbackend.backends.reference.tracker import ROUND_UP
 
 

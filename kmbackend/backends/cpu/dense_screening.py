@@ -1,0 +1,121 @@
+"""The choice and the making of a screen for dense rows."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kmbackend.backends.cpu.kernels import coarse, dense_screen
+from kmbackend.backends.cpu.kernels.crew import Job
+from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
+from kmbackend.backends.cpu.kernels.structs import aligned
+from kmbackend.backends.cpu.kernels.tiles import (
+    FLOAT_DOT,
+    FLOAT_L1,
+    HAS_INT16,
+    HAS_VNNI,
+    INT16_DOT,
+    LANES,
+    REGISTER,
+)
+from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
+
+if TYPE_CHECKING:
+    from kmbackend.backends.cpu.dense import CpuDenseRows
+
+INT16_COLUMNS = 24  # fewer gain nothing from int16
+INT16_CENTRES = 48  # for a single pass over float32, fewer do not pay for encoding the rows
+INT16_PASSES = 3  # and neither do fewer passes over short rows
+SWITCH_NS = 300e3  # nor does less scoring than this, beside the time to set up another screen
+LONG_WORDS = 64  # shorter rows are quicker transposed
+LONG_CENTRES = 160  # and so are rows that meet more centres than this
+COARSE_CENTRES, COARSE_VALUES = 64, 12000  # int8 pays if the centres past the first so many have so many values
+COARSE_COLUMNS = 1 << 15  # with more, its sums could overflow
+DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
+
+
+def choose_screening(rows: "CpuDenseRows", offsets: np.ndarray, lasting: bool, floats: bool) -> Screening:
+    if rows.geometry.metric == "manhattan":
+        return DenseScreening(rows, offsets, FLOAT_L1, lasting)
+    # Float32 rows can be screened as they are, so encoding them has to pay for itrows.
+    wide = rows.d >= 2 * LONG_WORDS
+    pays = wide or offsets[-1] >= INT16_CENTRES or rows.matrix.dtype != np.float32 or INT16_DOT in rows.screens
+    if floats or not HAS_INT16 or rows.d < INT16_COLUMNS:
+        return DenseScreening(rows, offsets, FLOAT_DOT, lasting)
+    return DenseScreening(rows, offsets, INT16_DOT if pays else FLOAT_DOT, lasting, on_trial=not pays)
+
+
+def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.DenseScreen:
+    """The rows as words. They are kept if they will be used again and the budget allows."""
+    if mode in rows.screens:
+        return rows.screens[mode]
+    n, d, gain = rows.n, rows.d, screen_gain(rows)
+    origin, middle, error = aligned((rows.struct.buffer,), np.float64, np.zeros), None, 0.0
+    origin[:d] = rows.middle()
+    if rows.matrix.dtype == np.float32:  # such rows are moved in float32
+        middle = aligned(origin.shape, np.float32)
+        middle[:] = origin * gain
+        origin[:] = middle.astype(np.float64) / gain
+        error = rows.geometry.unit * 4 * EPSILON * gain * (math.sqrt(d) if mode == FLOAT_L1 else 1)
+    width, vector = ((d + 1) // 2, REGISTER) if mode == INT16_DOT else (d, 8)
+    long, stride = mode == INT16_DOT and width >= LONG_WORDS, -(-width // vector) * vector
+    rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
+    screen = dense_screen.DenseScreen(
+        mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width,
+        stride=stride, long=long, measures=None, raw=False, origin=origin, middle=middle, gain=gain,
+        rounding=rounding + 16 * EPSILON, row_rounding=error, floor=screen_floor(rows), coarse=0,
+        panel=(2 * stride + 9 + -(-d // LANES)) * LANES,
+    )  # fmt: skip
+    if mode != INT16_DOT and middle is not None:
+        words, whole = rows.struct.data.view(np.float32), max(0, n - (stride - 1) // d)
+        screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True)
+    elif lasting and (copy := rows.backend.cache(n * screen.row_stride + 8)) is not None:
+        measures = np.empty((n, 4), np.float32) if mode == INT16_DOT else None
+        screen = screen.replace(words=copy, stored=n, measures=measures)
+        rows.backend.threads.run(
+            dense_screen.encode_rows, -(-n // dense_screen.ENCODE_ROWS), 3 * n * rows.row_ns, rows.struct, screen
+        )
+    else:
+        return screen
+    return rows.screens.setdefault(mode, screen)
+
+
+class DenseScreening(Screening):
+    rows: "CpuDenseRows"
+    screen: dense_screen.DenseScreen
+    partial = small_centres = True
+
+    def __init__(self, rows: "CpuDenseRows", offsets: np.ndarray, mode: int, lasting: bool, on_trial: bool = False):
+        self.rows, self.offsets, self.screen = rows, offsets, _encoded(rows, mode, lasting)
+        if mode == INT16_DOT and lasting and not self.screen.stored and rows.matrix.dtype == np.float32:
+            self.screen = _encoded(rows, FLOAT_DOT, lasting)  # quicker than encoding a row again for each run
+        clusters, width = int(offsets[-1]), self.screen.width
+        stride, k, least = self.screen.stride, clusters / (len(offsets) - 1), COARSE_CENTRES + COARSE_VALUES // rows.d
+        small = small_terms = None
+        if self.screen.long and HAS_VNNI and k >= least and rows.d <= COARSE_COLUMNS:
+            panel = self.screen.panel
+            self.screen = self.screen.replace(coarse=panel, panel=panel + coarse.room(stride))
+            small, small_terms = aligned((clusters, stride // 2), np.float32), np.empty((clusters, 4), np.float32)
+        elif self.screen.long and k > LONG_CENTRES:
+            self.screen = self.screen.replace(long=False)
+        words, terms = aligned((clusters, stride), np.float32), np.empty((clusters, 4), np.float32)
+        self.packed = Packed(
+            words=words, starts=None, terms=terms, bytes=small, byte_terms=small_terms, credit=np.zeros(1, np.int64)
+        )
+        self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
+        self.row_rounding, self.pack_ns = self.screen.row_rounding, 4 * rows.row_ns
+        self.patience = INT16_PASSES * rows.n + SWITCH_NS / (k * self.pair_ns) if on_trial else math.inf
+        self.doubt_cost = DOUBT_COST if self.screen.mode == INT16_DOT else 0
+
+    def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[None, Job]:
+        self.centres = self.rows.stack(values)
+        return None, Job(
+            dense_screen.pack_centres, self.rows.struct, self.screen, self.centres, self.packed, Chosen(items=stale)
+        )
+
+    def unranked(self) -> dense_screen.DenseScreen:
+        return self.screen.replace(coarse=0)
+
+    def successor(self) -> Screening:
+        """Go to int16 once the bounds prove weak; leave it if tight, distant clusters need more digits than it has."""
+        return DenseScreening(self.rows, self.offsets, FLOAT_DOT if self.doubt_cost else INT16_DOT, lasting=True)
