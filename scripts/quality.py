@@ -16,6 +16,7 @@ import scipy.sparse as sp
 from public_data import CLUTO, SIPU, load
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans as Sklearn
+from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import normalized_mutual_info_score as nmi
 
 import kmbackend as kmb
@@ -116,6 +117,15 @@ def price(name: str, seed: int) -> Figures:
     }
 
 
+def starts(name: str, seed: int) -> Figures:
+    """Where plain Lloyd ends from our k-means++ start, in % above where it ends from scikit-learn's"""
+    name, k = name.split(":")
+    X, lloyd = load(name)[0], partial(kmb.KMeans, int(k), refine=False, random_state=seed)
+    theirs = lloyd(init=kmeans_plusplus(X.astype(np.float32), int(k), random_state=seed)[0]).fit(X)
+    excess = lloyd().fit(X).inertia_ / theirs.inertia_ - 1
+    return {"objective %": 100 * excess, "lower": excess < 0}
+
+
 def sweep_price(name: str, seed: int) -> Figures:
     """Seconds for a sweep of 10 restarts, and the mean change in the objective (%)"""
     ks, metric = (range(3, 22, 2), "cosine") if name == "sports" else (range(1, 11), "euclidean")
@@ -132,6 +142,7 @@ TABLES = {
     "topics": (topics, CLUTO, 5),
     "svd": (reduced_topics, CLUTO, 10),
     "fit": (price, ["minilm:10", "fashion:10", "multi:10", "multi:100", "gpt2:1000"], 1),
+    "starts": (starts, ["minilm:10", "fashion:10", "multi:10", "multi:100", "minilm:300", "birch1:100"], 12),
     "sweep": (sweep_price, ["words", "sports", "minilm"], 3),
 }
 
