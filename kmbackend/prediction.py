@@ -97,11 +97,11 @@ def _open(X: Any, centres: Any, options: Options, sample_weight: Any = None) -> 
         yield source, _usable(source.narrow(centres), source.geometry.metric)
 
 
-def _gathered(source: Source, blocks: list[np.ndarray | None]) -> Any:
+def _gathered(source: Source, blocks: list[Any]) -> Any:
     """The blocks' results as one. A block that has none holds a value that cannot be used, which the error names."""
     if any(block is None for block in blocks):
         source.check()
-    return source.give_back(joined([(block,) for block in blocks if block is not None])[0])
+    return source.give_back(joined([(block,) for block in blocks])[0])
 
 
 def _columns_used(centres: Any) -> np.ndarray:

@@ -168,19 +168,12 @@ class Rows(ABC):
         costs = xp.minimum(costs, ceilings[:, None, :])
         return costs, xp.sum(costs, axis=2)
 
+    @abstractmethod
     def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The entries of `between` that are below their row's ceiling: their flat places, ascending, and their values.
 
         Arguments and results are on the host.
         """
-        xp, backend, places, values = self.xp, self.backend, [], []
-        ids, ceilings, step = backend.asarray(ids), backend.asarray(ceilings), max(1, 8 * backend.tile // self.n)
-        for first in range(0, ids.shape[0], step):
-            costs = self.between(ids[first : min(first + step, ids.shape[0])])
-            below = xp.nonzero(xp.reshape(costs < ceilings, (-1,)))[0]
-            places.append(backend.to_host(below) + first * self.n)
-            values.append(backend.to_host(xp.take(xp.reshape(costs, (-1,)), below)))
-        return np.concatenate(places), np.concatenate(values)
 
     @abstractmethod
     def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
@@ -226,7 +219,7 @@ class Rows(ABC):
         return self.backend.budget()
 
     def lengths(self, centres: Array) -> Array | None:
-        """Float32 (rows, centres) distances, right to about six digits, if that is quicker than `distances`.
+        """Float32 (rows, centres) distances, right to about five digits, if that is quicker than `distances`.
 
         They are the costs' square roots for the Euclidean metric, and otherwise the costs. A row with a NaN or
         an infinity makes it None too.

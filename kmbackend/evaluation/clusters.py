@@ -12,7 +12,6 @@ from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.reference.tracker import mean_centres
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.budget import require
-from kmbackend.sources.source import MemorySource
 
 PIECE_ROWS = 1 << 20
 PIECE_BYTES = 40  # for each row and run
@@ -67,11 +66,6 @@ def as_euclidean(rows: Rows) -> Rows:
     if rows.geometry == geometry and rows.sample_weight is None:
         return rows
     return rows.backend.load(rows.matrix, None, geometry, rows.start)
-
-
-def spare_bytes(source: Source) -> float:
-    """The memory for working on several pieces at once. Streamed rows have spent their budget."""
-    return min(source.backend.budget(), source.spare) if isinstance(source, MemorySource) else 0
 
 
 def sum_of_pieces(

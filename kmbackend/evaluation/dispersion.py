@@ -6,7 +6,7 @@ import numpy as np
 
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.evaluation.clusters import Clusters, as_euclidean, spare_bytes, sum_of_pieces
+from kmbackend.evaluation.clusters import Clusters, as_euclidean, sum_of_pieces
 from kmbackend.sources import ByRow, Source
 
 # Many means of sparse rows are sparse too, and comparing them as such is far less work.
@@ -18,7 +18,7 @@ def dispersion_scores(source: Source, partitions: list[Clusters]) -> list[dict[s
     means = np.concatenate([clusters.means for clusters in partitions])
     firsts = np.cumsum([0] + [clusters.k for clusters in partitions[:-1]]).tolist()
     labels = ByRow([clusters.labels for clusters in partitions])
-    sums = sum(source.map(_distance_sums, means, firsts, labels, spare_bytes(source)))
+    sums = sum(source.map(_distance_sums, means, firsts, labels, source.working_bytes))
     return [
         _scores(source.backend, clusters, *own)
         for clusters, own in zip(partitions, np.split(sums, firsts[1:], axis=1), strict=True)

@@ -9,9 +9,9 @@ import numpy as np
 
 from kmbackend.backends.protocol import Array, Backend, Rows
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.backends.reference.lone import LoneBackend
+from kmbackend.backends.reference.lone import one_blas_thread
 from kmbackend.engine.randomness import stream
-from kmbackend.evaluation.clusters import Clusters, spare_bytes, sum_of_pieces
+from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
 from kmbackend.sources import ByRow, Source
 
 EXACT_ROWS = 4096
@@ -35,7 +35,7 @@ def silhouettes(source: Source, partitions: list[Clusters], seed: int, exact: bo
         probes = np.sort(random.choice(size, count, replace=False))
         labels = [clusters.labels if pool is None else clusters.labels[pool] for clusters in group]
         sample = {} if whole else {"silhouette_sample": count}
-        values = _pairwise(source.gather(pool), probes, labels, spare_bytes(source))
+        values = _pairwise(source.gather(pool), probes, labels, source.working_bytes)
         scores += [{"silhouette": value} | sample for value in values]
     return scores
 
@@ -62,7 +62,7 @@ def _widths(total: np.ndarray, other: np.ndarray, size: np.ndarray) -> np.ndarra
 def _cosine(source: Source, partitions: list[Clusters]) -> list[float]:
     """A unit row's mean cosine distance to a cluster is one minus its product with the cluster's mean."""
     labels, known = ByRow([clusters.labels for clusters in partitions]), [(c.means, c.sizes) for c in partitions]
-    sums = sum(source.map(_cosine_sums, known, labels, spare_bytes(source)))
+    sums = sum(source.map(_cosine_sums, known, labels, source.working_bytes))
     return [float(total) / clusters.n for total, clusters in zip(np.asarray(sums), partitions, strict=True)]
 
 
@@ -103,7 +103,7 @@ def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray], spar
 
     parts = list(spans(len(probes), pool.n, backend.tile))
     # BLAS's own threads would spin after each product, on the cores that the next distances need.
-    with LoneBackend() if len(parts) > 1 else nullcontext():
+    with one_blas_thread() if len(parts) > 1 else nullcontext():
         backend.side_by_side(compare, parts, max(1, int(spare // (32 * backend.tile))))
     return [
         float(_widths(total, other, size[labels[probes]]).mean()) if len(size) > 1 else None

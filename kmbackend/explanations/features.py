@@ -10,7 +10,6 @@ import numpy as np
 from kmbackend.backends.protocol import Rows
 from kmbackend.backends.reference import is_sparse
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.evaluation.clusters import spare_bytes
 from kmbackend.sources import ByRow, Source
 
 TILE = 1 << 17  # values in a float64 copy of dense rows
@@ -37,7 +36,7 @@ def distinctive(
     """
     origin = source.stored(np.array([np.argmax(labels)]))
     origin = None if is_sparse(origin) else origin[0].astype(np.float64)
-    most = max(1, int(spare_bytes(source) // (32 * TILE)))
+    most = max(1, int(source.working_bytes // (32 * TILE)))
     sums, squares = reduce(_add, source.map(_moments, ByRow(labels), len(sizes), origin, most))
     total, n = np.asarray(sums.sum(axis=0)).ravel(), int(sizes.sum())
     if origin is not None:

@@ -91,6 +91,11 @@ class Source(ABC):
         return 1
 
     @property
+    def working_bytes(self) -> float:
+        """The memory for doing several parts of a job at once. Rows in blocks have spent their budget."""
+        return 0
+
+    @property
     def device(self) -> str:
         """Where the passes over the rows run."""
         return self.backend.name
@@ -205,10 +210,14 @@ class MemorySource(Source):
     def wave_share(self, k: int) -> float:
         return self.rows.run_bytes(k, self.grid) / min(self.rows.wave_bytes(), self.spare)
 
+    @property
+    def working_bytes(self) -> float:
+        return min(self.backend.budget(), self.spare)
+
     def runs_at_once(self, k: int) -> int:
         if self.n * self.rows.width * k < THREAD_WORK:
             return 1
-        return max(1, int(min(self.backend.budget(), self.spare) // self.rows.run_bytes(k, self.grid)))
+        return max(1, int(self.working_bytes // self.rows.run_bytes(k, self.grid)))
 
 
 def _summarise(rows: Rows) -> Summary:

@@ -37,7 +37,7 @@ DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 def choose_screening(rows: "CpuDenseRows", offsets: np.ndarray, lasting: bool, floats: bool) -> Screening:
     if rows.geometry.metric == "manhattan":
         return DenseScreening(rows, offsets, FLOAT_L1, lasting)
-    # Float32 rows can be screened as they are, so encoding them has to pay for itrows.
+    # Float32 rows can be screened as they are, so encoding them has to pay for itself.
     wide = rows.d >= 2 * LONG_WORDS
     pays = wide or offsets[-1] >= INT16_CENTRES or rows.matrix.dtype != np.float32 or INT16_DOT in rows.screens
     if floats or not HAS_INT16 or rows.d < INT16_COLUMNS:

@@ -124,10 +124,14 @@ class CpuRows(ReferenceRows):
             return super().within(limit)
         return bool(self.surveyed.column_peaks.max() <= limit)
 
+    def _few(self, count: int) -> bool:
+        """Whether so many rows hold too few values to pay for laying the centres out anew."""
+        return bool(count * self.width <= 2 * self.d)
+
     def tile_of_costs(self, centres: Array, ids: Array | None, by_centre: bool) -> np.ndarray:
         stack, ids = self.stack(centres), as_ids(ids)
         k, count = stack.count, self.n if ids is None else len(ids)
-        if count * self.width <= 2 * self.d:  # so few values do not pay for laying the centres out anew
+        if self._few(count):
             found = self.stack_costs(stack, np.repeat(np.arange(k, dtype=np.int32), count).reshape(k, count), ids)
             return found if by_centre else np.ascontiguousarray(found.T)
         tables = eight_abreast(stack.values)
@@ -143,7 +147,7 @@ class CpuRows(ReferenceRows):
 
     def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
         count = self.n if ids is None else len(ids)
-        if count * (len(centres) / 4 + 2) * self.row_ns < TINY_NS or count * self.width <= 2 * self.d:
+        if count * (len(centres) / 4 + 2) * self.row_ns < TINY_NS or self._few(count):
             return super().nearest(centres, ids, barred)
         return self.scan(centres, as_ids(ids), barred)[0]
 
@@ -154,7 +158,7 @@ class CpuRows(ReferenceRows):
 
     def lengths(self, centres: Array) -> Array | None:
         k = len(centres)
-        if self.n * k * self.row_ns < 20 * TINY_NS or self.n * self.width <= 2 * self.d or self.width > LENGTH_TERMS:
+        if self.n * k * self.row_ns < 20 * TINY_NS or self._few(self.n) or self.width > LENGTH_TERMS:
             return None
         screening, every = self.screening(np.array([0, k]), lasting=False, floats=True), np.arange(k, dtype=np.int32)
         screening.pack(centres)

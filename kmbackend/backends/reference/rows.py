@@ -43,6 +43,16 @@ class ReferenceRows(Rows):
     def between(self, ids: Array) -> Array:
         return self.xp.concat([self.distances(self.take(few)).T for _, few in self.tiles(ids, self.d)])
 
+    def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        xp, backend, places, values = self.xp, self.backend, [], []
+        ceilings = backend.asarray(ceilings)
+        for part in spans(len(ids), self.n, 8 * backend.tile):
+            costs = self.between(backend.asarray(ids[part]))
+            below = xp.nonzero(xp.reshape(costs < ceilings, (-1,)))[0]
+            places.append(backend.to_host(below) + part.start * self.n)
+            values.append(backend.to_host(xp.take(xp.reshape(costs, (-1,)), below)))
+        return np.concatenate(places), np.concatenate(values)
+
     def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
         xp, centres = self.xp, self.backend.asarray(centres)
         barred = None if barred is None else self.backend.asarray(barred)

@@ -168,7 +168,7 @@ def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, st
         prefetch(state.labels, base + start + 256)
         prefetch(state.gap, base + start + 256)
         labels = load(state.labels, base + start, 16)
-        reach = look_up(table, labels, own) if few else gather(at(plan.reach, 1), labels, 1)
+        reach = look_up(table, labels, own) if few else gather(at(plan.reach, 1), labels)
         mask = ~bits(reach < load(state.gap, base + start, 16)) & ((1 << min(16, stop - start)) - 1)
         count += list_bits(mask, start, at(todo, count))
     return count
@@ -192,8 +192,8 @@ def _select(state: State, todo: Ints, work: Any) -> None:
 def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: Ints, lanes: Floats) -> int:
     """After a scan of only the fast centres, renew the bounds that hold. List the other rows, and return how many."""
     ints, chosen = view(lanes, np.int32), load(places, 0, LANES)
-    labels = gather(at(state.labels, base), chosen, 1)
-    lower, gap = gather(at(state.lower, base), chosen, 1), gather(at(state.gap, base), chosen, 1)
+    labels = gather(at(state.labels, base), chosen)
+    lower, gap = gather(at(state.lower, base), chosen), gather(at(state.gap, base), chosen)
     won = load(ints, WINNER, LANES) == labels
     store(ints, WINNER, labels)
     meters = fields(plan.meters, at(ints, WINNER), LANES)
@@ -212,7 +212,7 @@ def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: I
 def _record(plan: Plan, state: State, base: int, places: Ints, size: int, lanes: Floats) -> int:
     """Keep the panel's labels and bounds; return how many labels changed."""
     winners, labels, moves = at(view(lanes, np.int32), WINNER), at(state.labels, base), 0
-    changed = ~bits(gather(labels, load(places, 0, LANES), 1) == load(winners, 0, LANES)) & ((1 << size) - 1)
+    changed = ~bits(gather(labels, load(places, 0, LANES)) == load(winners, 0, LANES)) & ((1 << size) - 1)
     meters = fields(plan.meters, winners, LANES)
     _remember(state, base, places, size, meters, load(lanes, NEAR, LANES), load(lanes, OTHERS, LANES), lanes)
     while changed:

@@ -138,18 +138,18 @@ def full(_: Any, value: Any, dtype: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def gather(_: Any, pointer: Any, indices: Any, stride: Any) -> Any:
-    """`pointer[indices * stride]`."""
+def gather(_: Any, pointer: Any, indices: Any) -> Any:
+    """`pointer[indices]`."""
     result = Vector(pointer.dtype, indices.lanes)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.Constant(context.get_value_type(result), None)
         for lane in map(I32, range(result.lanes)):
-            index = builder.mul(builder.sext(builder.extract_element(args[1], lane), I64), args[2])
+            index = builder.sext(builder.extract_element(args[1], lane), I64)
             vector = builder.insert_element(vector, builder.load(builder.gep(args[0], [index])), lane)
         return vector
 
-    return result(pointer, indices, types.int64), build
+    return result(pointer, indices), build
 
 
 @literal_intrinsic
