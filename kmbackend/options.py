@@ -15,6 +15,8 @@ METRICS = ("euclidean", "manhattan", "cosine", "cosine-similarity")
 CENTERS = ("auto", "mean", "median")
 INITS = ("k-means++", "random")
 SELECTIONS = ("objective", "f1")
+MOST_RESTARTS = 100_000  # for each k
+MOST_KS = 10_000  # values of k in one sweep
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?")
 
 
@@ -50,6 +52,8 @@ class Options:
         check_count("max_iter", self.max_iter)
         if self.n_init != "auto":
             check_count("n_init", self.n_init)
+            if self.restarts > MOST_RESTARTS:
+                raise InputError(f"{self.restarts:,} restarts (n_init) are past the limit of {MOST_RESTARTS:,}")
         if self.n_threads is not None:
             check_count("n_threads", self.n_threads)
         if self.memory is not None:
@@ -99,6 +103,11 @@ def parse_size(size: Any) -> int:
 def check_count(name: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}")
+
+
+def check_number_of_ks(count: int) -> None:
+    if count > MOST_KS:
+        raise InputError(f"a sweep has a limit of {MOST_KS:,} values of k; try a narrower range, or a wider step")
 
 
 def _check_choice(name: str, value: Any, choices: tuple[Any, ...], other: str = "") -> None:

@@ -18,7 +18,7 @@ from kmbackend.evaluation.separation import Separation
 from kmbackend.evaluation.silhouette import silhouette_work
 from kmbackend.evaluation.stability import stability
 from kmbackend.fitting import Job, open_job
-from kmbackend.options import Options, check_count
+from kmbackend.options import Options, check_count, check_number_of_ks
 from kmbackend.results import Run, SweepResult
 from kmbackend.sources.arrays import as_table
 
@@ -87,7 +87,8 @@ def _options(**given: Any) -> Options:
 def _counts(ks: Any, n: int) -> list[int]:
     """The distinct values of k in ascending order, up to the first that is too many for the job to accept."""
     counts = set()
-    for k in ks if np.iterable(ks) and not isinstance(ks, str) else [ks]:
+    for seen, k in enumerate(ks if np.iterable(ks) and not isinstance(ks, str) else [ks], 1):
+        check_number_of_ks(seen)
         check_count("the number of clusters (k)", k)
         counts.add(int(k))
         if k > n:
