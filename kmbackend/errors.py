@@ -7,3 +7,15 @@ class InputError(ValueError):
 
 class DeviceError(RuntimeError):
     """The device or cluster that was asked for cannot do the work; the message says what is missing."""
+
+
+class CardError(DeviceError):
+    """A card that is there failed at its work, or ran out of memory. Under `device="auto"`, the CPU takes over."""
+
+    def __init__(self, cause: str, advice: str = ""):
+        super().__init__(cause, advice)
+        self.cause = cause
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.advice}" if self.advice else self.cause

@@ -17,6 +17,7 @@ from kmbackend.fitting import total_weight
 from kmbackend.options import Options
 from kmbackend.sources import Source, geometry_of, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
+from kmbackend.sources.fallback import cpu_fallback, fallback_notes
 from kmbackend.sources.opening import is_dask
 from kmbackend.sources.usable import check_lengths
 
@@ -36,8 +37,10 @@ class Assignment:
     runner_up: np.ndarray
     margin: np.ndarray  # how much farther the runner-up is
     device: str = "cpu"
+    notes: tuple[str, ...] = ()  # why a card gave way to the CPU, if it did
 
 
+@cpu_fallback
 def predict(X: Any, centres: Any, options: Options) -> Any:
     """The index of each row's nearest centre. `centres` is dense or CSR, with as many columns as X."""
     if is_dask(X):
@@ -64,6 +67,7 @@ def _few_labels(
     return partial(few_labels, geometry_of(Options(metric, normalize=normalize, n_threads=n_threads, memory=memory)))
 
 
+@cpu_fallback
 def transform(X: Any, centres: Any, options: Options) -> Any:
     """The distance from each row to each centre: float32 for float32 rows, else float64."""
     if is_dask(X):
@@ -72,6 +76,7 @@ def transform(X: Any, centres: Any, options: Options) -> Any:
         return _gathered(source, source.map(_distances, narrow, options.metric, _distance_type(source.dtype)))
 
 
+@cpu_fallback
 def objective(X: Any, centres: Any, options: Options, sample_weight: Any = None) -> float:
     """The weighted sum of the rows' costs at their nearest centres, or of their similarities."""
     with _open(X, centres, options, sample_weight) as (source, narrow):
@@ -81,11 +86,12 @@ def objective(X: Any, centres: Any, options: Options, sample_weight: Any = None)
         return float(costs.sum())
 
 
+@cpu_fallback
 def assign(X: Any, centres: Any, options: Options) -> Assignment:
     """Each row's nearest and second-nearest centre, and how far they are."""
     with _open(X, centres, options) as (source, narrow):
         labels, near, runner_up, margin = joined(source.checked_map(_two_nearest, narrow, options.metric))
-        return Assignment(labels, near, runner_up, margin, source.device)
+        return Assignment(labels, near, runner_up, margin, source.device, fallback_notes(options))
 
 
 @contextmanager

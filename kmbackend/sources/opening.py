@@ -25,6 +25,7 @@ from kmbackend.sources.arrays import (
 )
 from kmbackend.sources.budget import PASSING_BYTES, ROW_BYTES, budget_for, format_size, free_memory, screening_bytes
 from kmbackend.sources.columns import kept_columns, narrow, used_columns
+from kmbackend.sources.fallback import fallback_notes
 from kmbackend.sources.shards import Shards, Spread
 from kmbackend.sources.shelf import Limits, Segment, Shelf
 from kmbackend.sources.source import MemorySource, Source
@@ -59,6 +60,7 @@ def is_dask(X: Any) -> bool:
     return "dask" in sys.modules and hasattr(type(X), "__dask_graph__")
 
 
+@contextmanager
 def open_source(
     X: Any,
     options: Options,
@@ -67,7 +69,7 @@ def open_source(
     centres: float = 1,
     keep: np.ndarray | None = None,
     fitting: bool = False,
-) -> AbstractContextManager[Source]:
+) -> Iterator[Source]:
     """Check X and put it on a device.
 
     `centres` is how many centres the job will score at once, which helps to choose the device. `keep` names
@@ -75,6 +77,12 @@ def open_source(
     """
     work = centres * (MANHATTAN_WORK if options.metric == "manhattan" else 1)
     request = Request(options, geometry_of(options), sample_weight, work, keep, fitting)
+    with _open(X, request) as source:
+        source.notes += fallback_notes(options)
+        yield source
+
+
+def _open(X: Any, request: Request) -> AbstractContextManager[Source]:
     if isinstance(X, Spread):
         from kmbackend.sources.cluster import ClusterSource
 

@@ -16,7 +16,7 @@ from kmbackend.backends.cuda.module import OPTIONS, Variant
 from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.backends.reference import ReferenceBackend, is_sparse
-from kmbackend.errors import DeviceError
+from kmbackend.errors import CardError
 
 PIECE = 16 << 20  # bytes that go through pinned memory at a time
 COPIERS = 4  # one thread cannot fill pinned memory as fast as the card drains it
@@ -142,7 +142,7 @@ def _explain_memory(error: BaseException | None, index: int) -> None:
         or (isinstance(error, MemoryError) and "bad_alloc" in str(error))
         or (isinstance(error, refusals) and "out of memory" in str(error))
     ):
-        raise DeviceError(
-            f"cuda:{index} ran out of memory ({str(error).rstrip('.')}). Free some, lower k, pass X from the host so "
-            "that it can be streamed, or use device='cpu'"
+        raise CardError(
+            f"cuda:{index} ran out of memory ({str(error).rstrip('.')})",
+            "Free some, lower k, pass X from the host so that it can be streamed, or use device='cpu'",
         ) from None
