@@ -12,6 +12,7 @@ from kmbackend import prediction
 from kmbackend.fitting import open_job
 from kmbackend.options import Options
 from kmbackend.sources.arrays import as_table
+from kmbackend.sources.opening import is_dask
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -87,12 +88,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
         options = Options(**{name: value for name, value in vars(self).items() if name in Options.__annotations__})
+        frame = _frame(X)
         X = as_table(X)
         with open_job(X, [self.n_clusters], options, sample_weight) as job:
             (restarts,) = job.solve().values()
             run = job.record(restarts.best)
-        if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
-            validate_data(self, X, skip_check_array=True)
+        if frame is not None or hasattr(self, "feature_names_in_"):
+            validate_data(self, X if frame is None else frame, skip_check_array=True)
         self.n_features_in_ = job.source.n_features
         self.__dict__.pop("cluster_centers_", None)
         self.run_, self.labels_, self.inertia_, self.n_iter_ = run, run.labels, run.objective, run.n_iter
@@ -130,9 +132,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _against_centres(self, X: Any) -> tuple[Any, Any, Options]:
         if "run_" not in vars(self):
             check_is_fitted(self, "run_")
-        run, X = self.run_, as_table(X)
-        if hasattr(X, "columns") or hasattr(self, "feature_names_in_") or X.shape[1] != self.n_features_in_:
-            validate_data(self, X, skip_check_array=True, reset=False)
+        run = self.run_
+        frame = _frame(X)
+        X = as_table(X)
+        if frame is not None or hasattr(self, "feature_names_in_") or X.shape[1] != self.n_features_in_:
+            validate_data(self, X if frame is None else frame, skip_check_array=True, reset=False)
         options = Options(
             run.metric, normalize=run.normalize, device=self.device, n_threads=self.n_threads, memory=self.memory
         )
@@ -143,3 +147,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _frame(X: Any) -> Any:
+    """If X has named columns, a frame from which scikit-learn can read the names. It cannot read Dask's."""
+    if not hasattr(X, "columns"):
+        return None
+    return X._meta if is_dask(X) else X

@@ -2,7 +2,9 @@
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 import kmbackend as kmb
@@ -36,3 +38,17 @@ def test_errors():
         model.predict(da.from_array(X, (100, 4))).compute()
     with pytest.raises(kmb.InputError, match="must be 2-D"):
         model.fit(da.ones(10**13, chunks=10**10))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("fitted_on_dask", [False, True])
+def test_a_data_frame_has_its_column_names_checked(fitted_on_dask):
+    frame = pd.DataFrame(blobs(), columns=list("abcdefgh"))
+    lazy = dd.from_pandas(frame, npartitions=3)
+    model = kmb.KMeans(3, random_state=0).fit(lazy if fitted_on_dask else frame)
+    assert model.feature_names_in_.tolist() == list("abcdefgh")
+    np.testing.assert_array_equal(model.predict(lazy).compute(), model.predict(frame))
+    for method in (model.predict, model.transform, model.score):
+        for other in (lazy[list("hgfedcba")], frame[list("hgfedcba")], lazy.rename(columns={"a": "z"})):
+            with pytest.raises(ValueError, match="feature names should match"):
+                method(other)
