@@ -9,6 +9,7 @@ from typing import Any
 
 from kmbackend import io
 from kmbackend.backends import devices
+from kmbackend.backends.cores import usable_cores
 from kmbackend.cli.flags import Reading, Running
 from kmbackend.cli.terminal import note, progress
 from kmbackend.errors import InputError
@@ -27,18 +28,17 @@ def open_resources(running: Running) -> AbstractContextManager[Callable[[Any], A
 
 
 def read_input(files: list[Path], reading: Reading, running: Running, like: io.Reading | None = None) -> io.Dataset:
-    with progress("Reading"), _parsing_on(running.threads):
+    with progress("Reading"), _parsing_on(running.threads or usable_cores()):
         dataset = io.read([str(file) for file in files], like=like, memory=running.memory, **asdict(reading))
     note(dataset.description)
     return dataset
 
 
 @contextmanager
-def _parsing_on(threads: int | None) -> Iterator[None]:
+def _parsing_on(threads: int) -> Iterator[None]:
     """pyarrow, if a file needs it, takes its number of threads from the environment."""
     before = os.environ.get(THREADS)
-    if threads:
-        os.environ[THREADS] = str(threads)
+    os.environ[THREADS] = str(threads)
     try:
         yield
     finally:

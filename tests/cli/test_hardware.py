@@ -22,4 +22,5 @@ def test_a_gpu_that_is_not_there_is_an_error_and_no_fallback(kmb, blobs):
 
 def test_the_cores_are_those_that_a_fit_would_use(kmb, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # with it, the limit looks like one that Dask left
     assert kmb.json("devices")["devices"][0]["cores"] == 1
