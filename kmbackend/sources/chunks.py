@@ -15,8 +15,6 @@ from kmbackend.sources.opening import Request, open_local
 from kmbackend.sources.shards import Shard, Shards, Spread
 from kmbackend.sources.source import Source
 
-PERSISTED_SHARE = 0.5  # of the workers' memory; beyond it, Dask would soon spill the chunks
-
 
 @contextmanager
 def open_chunks(X: Any, request: Request) -> Iterator[Source]:
@@ -33,8 +31,9 @@ def _open(X: Any, request: Request) -> tuple[AbstractContextManager[Source], tup
         shards = _oversized(X, budget_for(request.options.memory, _size(X)) / 4) or _computed(X)
         return open_local(Shards(shards), request), tuple(map(len, shards))
     from kmbackend.sources.cluster import ClusterSource
+    from kmbackend.sources.crew import HELD_SHARE
 
-    if not held and (lazy := _oversized(X, PERSISTED_SHARE * _cluster_memory(client))):
+    if not held and (lazy := _oversized(X, HELD_SHARE * _cluster_memory(client))):
         return closing(ClusterSource.of_shards(Spread(Shards(lazy), client), request)), tuple(map(len, lazy))
     source = ClusterSource.of_array(X, client, request)
     return closing(source), source.counts
@@ -54,19 +53,19 @@ def _client(X: Any) -> tuple[Any, bool]:
     """The client to compute X with, if there is one, and whether X depends on data that its workers hold."""
     if "distributed" not in sys.modules:
         return None, False
-    from distributed import default_client, futures_of
+    from distributed import Client, futures_of
 
     if futures := futures_of(X):
         return futures[0].client, True
     try:
-        client = default_client()
+        client = Client.current()
     except ValueError:
         return None, False
     return None if client.asynchronous else client, False
 
 
 def _cluster_memory(client: Any) -> float:
-    from kmbackend.sources.crew import roster
+    from kmbackend.sources.roster import roster
 
     return sum(worker.memory_limit or math.inf for worker in roster(client))
 

@@ -15,8 +15,9 @@ from kmbackend.backends.protocol import Array, Centres, Matrix, Tracker
 from kmbackend.sources.arrays import as_weights, check_table, stored_values
 from kmbackend.sources.budget import budget_for
 from kmbackend.sources.columns import kept_columns
-from kmbackend.sources.crew import Crew, Group, roster
+from kmbackend.sources.crew import Crew, Group
 from kmbackend.sources.opening import Request
+from kmbackend.sources.roster import roster
 from kmbackend.sources.shards import Shards, Spread, stack
 from kmbackend.sources.source import ByRow, Source
 from kmbackend.sources.tracking import BlockedTracker, clusters_of, packed

@@ -2,36 +2,29 @@
 
 import asyncio
 import concurrent.futures
+import math
 import pkgutil
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from distributed import Future, KilledWorker, wait
+from distributed import Future, KilledWorker
 from distributed.client import ClosedClientError
 
 import kmbackend
 from kmbackend.errors import DeviceError
+from kmbackend.sources.roster import PATIENCE_SECONDS, POLL_SECONDS, Watch, Worker, ask, paused_error, roster
 from kmbackend.sources.shards import Shards
-from kmbackend.sources.worker import Call, Forgotten, Post, Refusal, serve
+from kmbackend.sources.worker import Call, ChunkKey, Forgotten, Moved, Post, Refusal, serve
 
-POLL_SECONDS = 0.5  # how often a wait looks whether its workers are alive
-PATIENCE_SECONDS = 30.0  # with no worker at all
+STALL_SECONDS = 5.0  # before a paused worker's pieces go to others; Dask also pauses one briefly to spill
 ATTEMPTS = 4  # at one call
 SLACK = 1.1  # a piece stays where it is until that worker has this much of its fair share
-
-
-@dataclass(frozen=True)
-class Worker:
-    address: str
-    host: str
-    threads: int
-    memory_limit: int | None
+HELD_SHARE = 0.5  # of a worker's memory; beyond it, Dask would soon spill the chunks
 
 
 @dataclass(eq=False)
@@ -40,31 +33,14 @@ class Group:
 
     worker: Worker
     places: list[int]  # among all pieces
-    post: Future
-
-
-def roster(client: Any) -> list[Worker]:
-    """The cluster's workers, after a wait if it has none."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := _ask(client.sync, client.scheduler.identity, n_workers=-1)["workers"]):
-        if time.monotonic() > deadline:
-            raise DeviceError(f"the Dask scheduler at {client.scheduler.address} has no workers; start `dask worker`")
-        time.sleep(POLL_SECONDS / 5)
-    return [Worker(name, info["host"], info["nthreads"], info["memory_limit"]) for name, info in sorted(found.items())]
-
-
-def _ask(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    try:
-        return method(*args, **kwargs)
-    except (OSError, ClosedClientError) as error:
-        raise DeviceError(f"the connection to the Dask scheduler was lost ({error})") from None
+    post: Future | None  # None if the worker left or paused before it got them
 
 
 class Crew:
     """A piece is the future of a chunk, or `Shards` that a worker is sent or reads for itself.
 
-    Tasks are pinned to their workers, so nothing moves between calls. When a worker is lost, its pieces are shared
-    among the others, Dask computes its chunks again, and the call is repeated for them alone.
+    Tasks are pinned to their workers, so nothing moves between calls. When a worker is lost or stays paused, its
+    pieces are shared among the others, Dask computes lost chunks again, and the call is repeated for them alone.
     """
 
     def __init__(self, client: Any, pieces: list[Any], sizes: list[int], send: bool = False):
@@ -76,7 +52,7 @@ class Crew:
 
     def _check_installed(self) -> None:
         roster(self.client)
-        found = _ask(self.client.run, pkgutil.resolve_name, "kmbackend:__version__", on_error="return")
+        found = ask(self.client.run, pkgutil.resolve_name, "kmbackend:__version__", on_error="return")
         for address, version in found.items():
             if version != kmbackend.__version__ and not isinstance(version, OSError):
                 raise DeviceError(f"the worker at {address} needs kmbackend {kmbackend.__version__}; it has: {version}")
@@ -93,8 +69,11 @@ class Crew:
             futures = {
                 group: self._submit(group.worker, serve, group.post, request(group, full))
                 for group, full in pending.items()
+                if group.post is not None
             }
-            results, pending = self._collect(futures), {}
+            results = {group: found for group, found in self._collect(futures).items() if not isinstance(found, Moved)}
+            lost = [group for group in pending if group not in results]
+            pending = {}
             for group, result in results.items():
                 if isinstance(result, Refusal):
                     raise result.error
@@ -102,18 +81,20 @@ class Crew:
                     pending[group] = True
                 else:
                     answers.append(result)
-            if lost := [group for group in futures if group not in results]:
+            if lost:
                 self.groups = [group for group in self.groups if group not in lost]
                 pending |= dict.fromkeys(
                     self._place(sorted(place for group in lost for place in group.places if self.sizes[place])), True
                 )
             if not pending:
                 return answers
-        raise DeviceError("Dask workers keep stopping, perhaps for lack of memory; see their logs, or lower `memory`")
+        raise DeviceError(
+            "Dask workers keep stopping or pausing, perhaps for lack of memory; see their logs, or lower `memory`"
+        )
 
     def _submit(self, worker: Worker, function: Callable[..., Any], *args: Any) -> Future:
         key = f"kmbackend-{function.__name__.lower()}-{uuid.uuid4().hex}"
-        return _ask(self.client.submit, function, *args, key=key, workers=[worker.address])
+        return ask(self.client.submit, function, *args, key=key, workers=[worker.address])
 
     def _collect(self, futures: dict[Group, Future]) -> dict[Group, Any]:
         """The results of the groups whose workers live to give them."""
@@ -121,13 +102,15 @@ class Crew:
         async def gather(wanted: list[Future]) -> Any:
             return await self.client.gather(wanted, asynchronous=True)
 
+        watch = Watch(self.client, STALL_SECONDS)
         while futures:
             # A plain gather has no time limit, and a task that is pinned to a lost worker would wait for ever.
             fetching = asyncio.run_coroutine_threadsafe(gather(list(futures.values())), self.client.loop.asyncio_loop)
             while not concurrent.futures.wait([fetching], POLL_SECONDS).done:
-                alive = _ask(self.client.nthreads)
-                if stranded := [future for group, future in futures.items() if group.worker.address not in alive]:
-                    _ask(self.client.cancel, stranded)
+                alive, stalled = watch.look()
+                usable = alive - stalled
+                if stranded := [future for group, future in futures.items() if group.worker.address not in usable]:
+                    ask(self.client.cancel, stranded)
             try:
                 return dict(zip(futures, fetching.result(), strict=True))
             except (CancelledError, KilledWorker):
@@ -137,10 +120,22 @@ class Crew:
         return {}
 
     def _place(self, places: list[int]) -> list[Group]:
-        """Share out these pieces evenly, leaving each chunk on the worker that has it if that one is not full."""
+        """New groups for these pieces. Chunks that would fill a worker stay in Dask's store, which spills them."""
         holders = self._holders(places)
         workers = {worker.address: worker for worker in roster(self.client)}
+        chosen = self._share_out(places, holders, workers)
+        streamed = bool(holders) and not self._fit(chosen, workers)
+        if streamed:
+            chosen, workers = self._leave(places)
         self.neighbours = Counter(worker.host for worker in workers.values())
+        groups = [self._group(workers[address], sorted(own), streamed) for address, own in chosen.items()]
+        self.groups += groups
+        return groups
+
+    def _share_out(
+        self, places: list[int], holders: dict[int, Any], workers: dict[str, Worker]
+    ) -> dict[str, list[int]]:
+        """Even shares of these pieces, with each chunk on the worker that has it if that one is not full."""
         fair = SLACK * sum(self.sizes) / sum(worker.threads for worker in workers.values())
         loads = dict.fromkeys(workers, 0.0)  # for each thread
         for group in self.groups:
@@ -161,31 +156,66 @@ class Crew:
                 homeless.append(place)
         for place in sorted(homeless, key=lambda place: -self.sizes[place]):
             give(place, min(loads, key=loads.__getitem__))
-        groups = [self._group(workers[address], sorted(own)) for address, own in chosen.items()]
-        self.groups += groups
-        return groups
+        return chosen
+
+    def _fit(self, chosen: dict[str, list[int]], workers: dict[str, Worker]) -> bool:
+        """Whether each worker can keep these chunks in memory, beside those that it has."""
+        nbytes = ask(self.client.nbytes, summary=False)
+        for address, places in chosen.items():
+            earlier = [place for group in self.groups if group.worker.address == address for place in group.places]
+            size = sum(nbytes.get(self.pieces[place].key, 0) for place in places + earlier)
+            if size > HELD_SHARE * (workers[address].memory_limit or math.inf):
+                return False
+        return True
+
+    def _leave(self, places: list[int]) -> tuple[dict[str, list[int]], dict[str, Worker]]:
+        """Each chunk for a worker that has it, once those take tasks; and the workers."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            holders = self._holders(places)
+            workers = {worker.address: worker for worker in roster(self.client)}
+            stranded = [place for place in places if workers.keys().isdisjoint(holders[place])]
+            if not stranded:
+                break
+            if time.monotonic() > deadline:
+                raise paused_error({address for place in stranded for address in holders[place]})
+            time.sleep(POLL_SECONDS)
+        chosen: dict[str, list[int]] = {}
+        for place in places:
+            home = min(workers.keys() & holders[place], key=lambda address: len(chosen.get(address, ())))
+            chosen.setdefault(home, []).append(place)
+        return chosen, workers
 
     def _holders(self, places: list[int]) -> dict[int, Any]:
         """The workers that have each of these chunks, once they are computed."""
         futures = {place: self.pieces[place] for place in places if isinstance(self.pieces[place], Future)}
+        watch = Watch(self.client, PATIENCE_SECONDS)
         while not all(future.done() for future in futures.values()):
-            roster(self.client)
-            with suppress(TimeoutError, CancelledError):
-                wait(list(futures.values()), timeout=POLL_SECONDS)
+            alive, stalled = watch.look()
+            if not alive:
+                roster(self.client)
+            elif alive == stalled or (stalled and any(ask(self.client.processing, list(stalled)).values())):
+                raise paused_error(stalled)  # Dask leaves a paused worker the tasks that it was given
+            _wait(futures.values())
         for place, future in futures.items():
             if _abandoned(future):
                 raise DeviceError(f"chunk {place} of X was lost with a Dask worker, and cannot be computed again")
             if future.status == "error":
                 future.result()
-        found = _ask(self.client.who_has, list(futures.values())) if futures else {}
+        found = ask(self.client.who_has, list(futures.values())) if futures else {}
         return {place: found.get(future.key, ()) for place, future in futures.items()}
 
-    def _group(self, worker: Worker, places: list[int]) -> Group:
+    def _group(self, worker: Worker, places: list[int], streamed: bool) -> Group:
         pieces = [self.pieces[place] for place in places]
         if isinstance(pieces[0], Future):
-            return Group(worker, places, self._submit(worker, Post, places, pieces))
+            chunks = [ChunkKey(piece.key) for piece in pieces] if streamed else pieces
+            return Group(worker, places, self._submit(worker, Post, places, chunks))
         post = Post(places, [Shards.of(piece.load()) for piece in pieces] if self.send else pieces)
-        return Group(worker, places, _ask(self.client.scatter, post, workers=[worker.address], hash=False))
+        try:
+            sent = self.client.scatter(post, workers=[worker.address], hash=False, timeout=STALL_SECONDS)
+        except (KeyError, OSError, ClosedClientError):  # if it was the scheduler that left, the next call says so
+            sent = None
+        return Group(worker, places, sent)
 
     def close(self) -> None:
         """Let go of the futures, so that the workers free their memory."""
@@ -194,3 +224,11 @@ class Crew:
 
 def _abandoned(future: Future) -> bool:
     return future.status == "cancelled" or (future.status == "error" and isinstance(future.exception(), KilledWorker))
+
+
+def _wait(futures: Collection[Future]) -> None:
+    """Until they are done, or for one poll. `distributed.wait` works only with the default client."""
+    deadline = time.monotonic() + POLL_SECONDS
+    for future in futures:
+        while not future.done() and time.monotonic() < deadline:
+            time.sleep(0.002)

@@ -3,11 +3,13 @@
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from distributed import get_worker
 
 from kmbackend.backends import devices
 from kmbackend.backends.grid import Grid
@@ -26,6 +28,17 @@ PAUSE_SHARE = 0.7  # of its memory limit, a little over which Dask pauses a work
 
 class Forgotten(Exception):
     """The worker lacks the state that a call relies on: ask again in full."""
+
+
+class Moved:
+    """The answer of a worker from which Dask has taken a chunk: find where the chunks are now."""
+
+
+class ChunkKey:
+    """A chunk that stays in the worker's own store, and is read from there on each pass."""
+
+    def __init__(self, key: Any):
+        self.key = key
 
 
 @dataclass(frozen=True)
@@ -90,6 +103,8 @@ class Account:
 
 def serve(post: "Post", call: Call) -> Any:
     """The one task of a call on one worker."""
+    if any(isinstance(piece, ChunkKey) and piece.key not in get_worker().data for piece in post.pieces):
+        return Moved()
     try:
         with post.lock:
             if call.briefing:
@@ -114,22 +129,19 @@ class Post:
     def __reduce__(self) -> tuple[Any, ...]:
         return Post, (self.places, self.pieces)
 
+    @cached_property
     def _tables(self) -> list[Shards]:
-        self.pieces = [
-            piece if isinstance(piece, Shards) else Shards([as_shard(piece, place)])
-            for place, piece in zip(self.places, self.pieces, strict=True)
-        ]
-        return self.pieces
+        return [_as_table(piece, place) for place, piece in zip(self.places, self.pieces, strict=True)]
 
     def survey(self) -> tuple[list[tuple[int, Shard]], np.ndarray]:
         """Each piece's place and outline, and the columns that the sparse ones use."""
-        tables, used = self._tables(), np.empty(0, np.int64)
+        tables, used = self._tables, np.empty(0, np.int64)
         for block in (block for table in tables if table.sparse for block in table.blocks()):
             used = np.union1d(used, used_columns(block))
         return [(place, outline(table, place)) for place, table in zip(self.places, tables, strict=True)], used
 
     def brief(self, briefing: Briefing) -> None:
-        pieces = zip(briefing.starts, self._tables(), briefing.weights, strict=True)
+        pieces = zip(briefing.starts, self._tables, briefing.weights, strict=True)
         segments = [Segment(start, Shards(t.parts, t.shape[1], briefing.dtype), w) for start, t, w in pieces if len(t)]
         if self._shelf or not segments:
             return
@@ -195,6 +207,22 @@ class Post:
         live = np.isin(np.arange(len(centres.offsets) - 1), step.runs)
         totals = account.ledger.assign(centres, backend.asarray(live))
         return backend.to_host(totals.sums), backend.to_host(totals.mass)
+
+
+def _as_table(piece: Any, place: int) -> Shards:
+    if isinstance(piece, Shards):
+        return piece
+    if isinstance(piece, ChunkKey):
+        read = partial(_read_chunk, get_worker().data, piece.key)
+        return Shards([replace(outline(read(), place), read=read)])
+    return Shards([as_shard(piece, place)])
+
+
+def _read_chunk(store: Any, key: Any) -> Any:
+    """A spilled chunk is read where it lies. Brought back into the store, it would push another out to the disk."""
+    with suppress(KeyError):
+        return getattr(store, "disk", store)[key]
+    return store[key]
 
 
 def _limits(briefing: Briefing) -> Limits:

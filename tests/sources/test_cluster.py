@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -14,13 +15,14 @@ import pandas as pd
 import psutil
 import pytest
 import scipy.sparse as sp
-from distributed import Client, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream, wait
+from distributed.core import Status
 
 import kmbackend as kmb
 from kmbackend import prediction
 from kmbackend.engine.lloyd import Wave
 from kmbackend.options import Options
-from kmbackend.sources import open_source
+from kmbackend.sources import crew, open_source
 from kmbackend.sources.connection import connect, local_cluster
 from kmbackend.sources.shards import Shard, Shards
 from tests.sources.cases import assert_same_run, blobs, chunked, pieces
@@ -175,7 +177,7 @@ def test_losing_the_scheduler_in_the_middle():
 
 
 def test_a_scheduler_without_workers(monkeypatch):
-    monkeypatch.setattr("kmbackend.sources.crew.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("kmbackend.sources.roster.PATIENCE_SECONDS", 0.1)
     refusal = pytest.raises(kmb.DeviceError, match="has no workers")
     with local_cluster(0) as empty, connect(empty.scheduler_address) as spread, refusal:
         kmb.fit(spread(blobs()), 2)
@@ -185,6 +187,146 @@ def test_a_scheduler_without_workers(monkeypatch):
 def test_bad_cluster_options(scheduler, workers):
     with pytest.raises(kmb.InputError, match="workers"), connect(scheduler, workers):
         pass
+
+
+def test_an_adaptive_cluster_is_asked_for_its_first_worker():
+    X = blobs()
+    with local_cluster(0) as own, Client(own):
+        own.adapt(minimum=0, maximum=1, interval="100ms", wait_count=50)
+        assert_same_run(kmb.fit(chunked(X), 3, **QUICK), kmb.fit(X, 3, **QUICK))
+
+
+def test_a_client_that_is_not_the_default(cluster):
+    X = blobs()
+    expected = kmb.fit(X, 3, **QUICK)
+    with Client(cluster, set_as_default=False) as own:
+        runs = [kmb.fit(own.persist(chunked(X)).map_blocks(_late, dtype=X.dtype), 3, **QUICK)]
+        with own.as_current():
+            runs.append(kmb.fit(chunked(X), 3, **QUICK))
+    for run in runs:
+        assert "the rows were on 2 Dask workers" in run.notes
+        assert_same_run(run, expected)
+
+
+def _late(chunk):
+    time.sleep(0.02)
+    return chunk
+
+
+@pytest.fixture
+def small_workers(monkeypatch):
+    """The client takes each worker to have less memory than its share of `blobs`."""
+    roster = crew.roster
+    monkeypatch.setattr(crew, "roster", lambda client: [replace(each, memory_limit=4000) for each in roster(client)])
+
+
+def test_spilled_chunks_are_read_where_they_lie(layout, small_workers):
+    X = layout(blobs())
+    spilling = {"distributed.worker.memory.target": 1e-9}
+    with dask.config.set(spilling), _threaded_cluster(memory_limit="1TB") as own, Client(own):
+        persisted = chunked(X).persist()
+        wait(persisted)
+        store = own.workers[0].data
+        spilled = set(store.disk)
+        assert len(spilled) >= 3
+        with open_source(persisted, Options()):
+            posts = [store[key] for key in list(store) if "kmbackend-post" in str(key)]
+            assert {type(piece).__name__ for post in posts for piece in post.pieces} == {"ChunkKey"}
+        assert_same_run(kmb.fit(persisted, 3, **QUICK), kmb.fit(X, 3, **QUICK))
+        assert spilled <= set(store.disk)
+
+
+def _threaded_cluster(**options):
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    addresses = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(n_workers=1, processes=False, protocol="tcp", scheduler_kwargs=quiet, **addresses, **options)
+
+
+def test_streamed_chunks_are_followed_when_dask_moves_them(client, small_workers):
+    X = blobs()
+    persisted = chunked(X).persist()
+    with open_source(persisted, Options()) as source, open_source(X, Options()) as local:
+        waves = [Wave(each, [X[:2], X[:5]]) for each in (source, local)]
+        for wave in waves:
+            wave.converge(2, 0)
+        group = source.crew.groups[0]
+        chunk = source.crew.pieces[max(group.places, key=source.counts.__getitem__)]
+        (other,) = client.nthreads().keys() - {group.worker.address}
+        client.submit(np.shape, chunk, workers=[other]).result()
+        client.run_on_scheduler(_drop_copy, group.worker.address, chunk.key)
+        for wave in waves:
+            wave.converge(2, 0)
+        assert group not in source.crew.groups
+        for run in range(2):
+            np.testing.assert_array_equal(waves[0].labels(run), waves[1].labels(run))
+
+
+async def _drop_copy(address, key, dask_scheduler):
+    await dask_scheduler.delete_worker_data(address, [key], "test")
+
+
+@pytest.fixture
+def pause(client, monkeypatch):
+    """Pauses the given number of workers until the test ends."""
+    monkeypatch.setattr("kmbackend.sources.crew.STALL_SECONDS", 0.2)
+    monkeypatch.setattr("kmbackend.sources.crew.POLL_SECONDS", 0.1)
+
+    def set_status(count, status):
+        addresses = sorted(client.nthreads())[:count]
+        client.run(lambda dask_worker: setattr(dask_worker, "status", status), workers=addresses)
+        while any(client.scheduler_info()["workers"][address]["status"] != status.name for address in addresses):
+            time.sleep(0.01)
+
+    yield lambda count: set_status(count, Status.paused)
+    set_status(2, Status.running)
+
+
+@pytest.mark.parametrize("sent", [False, True], ids=["chunks", "sent-rows"])
+@pytest.mark.parametrize("when", [0, 3], ids=["before", "during"])
+def test_a_paused_worker_is_left_out(cluster, pause, sent, when):
+    X = blobs()
+    calls = []
+
+    def progress(finished, total):
+        calls.append(finished)
+        if len(calls) == when:
+            pause(1)
+
+    if not when:
+        pause(1)
+    with connect(cluster.scheduler_address) as spread:
+        found = kmb.fit(spread(X) if sent else chunked(X), 6, progress=progress, **QUICK)
+    assert len(calls) > when + 1
+    assert_same_run(found, kmb.fit(X, 6, **QUICK))
+
+
+@pytest.mark.parametrize("paused", [1, 2])
+def test_a_paused_worker_that_is_needed_is_named(client, pause, small_workers, monkeypatch, paused):
+    for module in ("crew", "roster"):
+        monkeypatch.setattr(f"kmbackend.sources.{module}.PATIENCE_SECONDS", 0.2)
+    first = min(client.nthreads())
+    X = client.persist(chunked(blobs()).map_blocks(_late, dtype=np.float32), workers=[first])
+    wait(X)
+    pause(paused)
+    with pytest.raises(kmb.DeviceError, match=f"{first}.* stays paused"):
+        kmb.fit(X, 2)
+
+
+def test_a_worker_that_leaves_before_its_rows_arrive(cluster, client, monkeypatch):
+    X = blobs()
+    scatter = Client.scatter
+    restarted = []
+
+    def late_scatter(self, data, workers, **options):
+        if not restarted:
+            restarted.extend(workers)
+            self.restart_workers(workers)
+        return scatter(self, data, workers=workers, **options)
+
+    monkeypatch.setattr(Client, "scatter", late_scatter)
+    with connect(cluster.scheduler_address) as spread:
+        assert_same_run(kmb.fit(spread(X), 3, **QUICK), kmb.fit(X, 3, **QUICK))
+    assert restarted[0] not in client.nthreads()
 
 
 @pytest.mark.parametrize("sent", [False, True], ids=["chunks", "sent-rows"])
