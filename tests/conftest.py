@@ -27,21 +27,16 @@ def _cpu():
     return CpuBackend(2)
 
 
-def _emulated():
-    from tests.backends.cuda.emulation import emulated_backend
-
-    return emulated_backend()
-
-
 def _cuda():
     from kmbackend.backends.cuda import open_backend
 
     return open_backend(None)
 
 
-BACKENDS = {"reference": _reference, "cpu": _cpu, "emulated": _emulated, "cuda": _cuda}
+BACKENDS = {"reference": _reference, "cpu": _cpu, "cuda": _cuda}
 # A back end that is named here must work: a missing one fails, and cannot pass as a skip.
 UNDER_TEST = os.environ.get("KMB_TEST_BACKENDS", "reference,cpu").split(",")
+ON_THE_STAND_IN = "STAND_IN_PACKAGES" in os.environ  # set by tests/cupy_on_cpu/run
 
 
 @pytest.fixture(params=UNDER_TEST)
@@ -57,3 +52,44 @@ def backend(request, monkeypatch):
 def layout(request):
     """Turns a dense array into the layout under test."""
     return np.asarray if request.param == "dense" else lambda X: sp.csr_array(np.asarray(X))
+
+
+@pytest.fixture
+def cupy():
+    """CuPy, on a card or on the stand-in."""
+    if "cuda" not in UNDER_TEST:
+        pytest.skip("KMB_TEST_BACKENDS does not name cuda")
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def kernels(cupy):
+    """The CUDA back end."""
+    with _cuda() as backend:
+        yield backend
+
+
+@pytest.fixture
+def many():
+    """How many times more rows a test takes on a card, where races need blocks that run at once."""
+    return 1 if ON_THE_STAND_IN else 20
+
+
+@pytest.fixture
+def two_cards(cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs a second card")
+
+
+@pytest.fixture
+def stand_in(cupy):
+    """The stand-in driver: its `counters`, and `card_bytes.value`, which a test may set."""
+    if not ON_THE_STAND_IN:
+        pytest.skip("needs the stand-in driver of tests/cupy_on_cpu")
+    from stand_in import driver
+
+    before = driver.card_bytes.value
+    yield driver
+    driver.card_bytes.value = before

@@ -1,4 +1,4 @@
-"""The contract of a back end, against brute force. Inputs are small enough for emulated CUDA."""
+"""The contract of a back end, against brute force. Inputs are small enough for CUDA on the stand-in."""
 
 import numpy as np
 import pytest

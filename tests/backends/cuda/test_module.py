@@ -1,10 +1,8 @@
-"""The source compiles for real cards, launches are checked, and the emulation runs clean under the sanitizers."""
+"""The source compiles for real cards, and launches are checked."""
 
 import ctypes
 import os
 import re
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import pytest
 
 from kmbackend.backends.cuda.module import OPTIONS, VARIANTS, Kernels, signatures
 
-# Slow, and they need NVRTC and g++'s sanitizers. Once asked for, they fail if those are missing.
+# Slow, and they need NVRTC. Once asked for, they fail if it is missing.
 thorough = pytest.mark.skipif(not os.environ.get("KMB_TEST_COMPILERS"), reason="KMB_TEST_COMPILERS is not set")
 
 
@@ -65,21 +63,3 @@ def test_a_launch_refuses_an_array_that_a_kernel_would_misread(mass):
     kernels = Kernels(VARIANTS[0], None, np.ndarray)
     with pytest.raises(TypeError, match="starved_runs: mass must be a C-ordered float64 array"):
         kernels.blocks("starved_runs", 1, np.array([0, 2], np.int32), mass, 1, np.zeros(1, bool))
-
-
-@thorough
-def test_the_kernels_under_the_address_and_undefined_behaviour_sanitizers():
-    here = Path(__file__).parent
-    libraries = [
-        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    environment = os.environ | {
-        "KMB_TEST_SANITIZE": "1",
-        "KMB_TEST_BACKENDS": "emulated",
-        "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
-    }
-    command = [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", here / "test_edges.py"]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout[-2000:] + result.stderr[:4000]

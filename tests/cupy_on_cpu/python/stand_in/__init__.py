@@ -1,0 +1,1 @@
+"""The Python side of the stand-in: what must change in CuPy for it to run on the CPU."""
