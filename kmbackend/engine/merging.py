@@ -1,18 +1,15 @@
 """Ward's merging of clusters, from their centres and sizes alone. It runs on the host."""
 
-import threading
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.blas import one_blas_thread
 from kmbackend.backends.reference.arithmetic import spans
 
 MOST_MERGES = 256  # in one call
 NOISE = 0.05  # in the logarithm of each pair's price, so that a second try differs and rounding breaks no tie
 TILE = 1 << 20  # prices held at once
-
-_BLAS_LOCK = threading.Lock()
 
 
 def merged(centres: np.ndarray, sizes: np.ndarray, count: int, metric: str, rng: np.random.Generator) -> np.ndarray:
@@ -65,13 +62,5 @@ def _candidates(points: np.ndarray, sizes: np.ndarray, metric: str) -> np.ndarra
 
 
 def _products(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """On one thread, so that the bytes are always the same and no BLAS thread is left spinning on our cores."""
-    with _BLAS_LOCK, _blas().limit(limits=1):
+    with one_blas_thread():
         return one @ other.T
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.blas import one_blas_thread
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.backends.reference import is_sparse
 from kmbackend.backends.reference.arithmetic import spans, unit_rows
@@ -74,11 +75,8 @@ def truncated_svd(X: Any, n_components: int, **options: Any) -> np.ndarray:
 
 @contextmanager
 def _open(X: Any, options: Options, n_components: int) -> Iterator[Source]:
-    from threadpoolctl import threadpool_limits
-
     check_count("the number of SVD components", n_components)
-    # BLAS adds in another order on another number of threads, and a seed must fix the result.
-    with open_source(X, options, centres=n_components) as source, threadpool_limits(1, "blas"):
+    with open_source(X, options, centres=n_components) as source, one_blas_thread():
         source.check()
         yield source
 

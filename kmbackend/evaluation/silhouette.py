@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.blas import one_blas_thread
 from kmbackend.backends.protocol import Array, Backend, Rows
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.backends.reference.lone import one_blas_thread
 from kmbackend.engine.randomness import stream
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
 from kmbackend.sources import ByRow, Source

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.blas import one_blas_thread
 from kmbackend.errors import InputError
 from kmbackend.sources.budget import SMALL, require
 from kmbackend.sources.shards import Shard, Shards
@@ -88,12 +89,10 @@ def scaled(rows: Any, mean: np.ndarray | None, scale: np.ndarray) -> Any:
 
 def projected(rows: Any, components: np.ndarray) -> np.ndarray:
     """``rows @ components.T``, summed in float64."""
-    from threadpoolctl import threadpool_limits
-
     basis, dtype = np.ascontiguousarray(components.T, np.float64), _float_type(rows)
     require(rows.shape[0] * len(components) * dtype.itemsize, "the projection", "give fewer rows or a smaller --svd")
     result, at = np.empty((rows.shape[0], len(components)), dtype), 0
-    with threadpool_limits(1, "blas"):  # The same bytes on any number of cores.
+    with one_blas_thread():
         for block in _blocks(rows):
             result[at : at + block.shape[0]] = block @ basis
             at += block.shape[0]
