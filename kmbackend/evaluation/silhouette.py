@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import reduce
 from itertools import groupby
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ EXACT_ROWS = 4096
 POOL_ROWS, POOL_ROWS_A_CLUSTER = 1024, 16
 SAMPLED_PAIRS, FEWEST_PROBES = 1 << 20, 256
 ROUNDING = 2.0**-49  # one minus a unit row's product with itself can be this much
+TOLERANCE = 2.0**-24  # the most that rounding may move the larger of the two mean distances, as a share of it
 PRODUCT_CLUSTERS = 128  # up to here, a matrix product is the quickest way to add distances by cluster
 
 
@@ -85,42 +88,79 @@ def _cosine_sum(rows: Rows, means: np.ndarray, sizes: np.ndarray, labels: np.nda
     return sum_of_pieces(total, rows, 2, len(means), spare)
 
 
+class _Labelling:
+    """One partition of the pool."""
+
+    def __init__(self, backend: Backend, labels: np.ndarray):
+        _, self.labels, self.sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        self._xp = backend.xp
+        self._add = _adder(backend, self.labels, self.sizes)
+        self._labels = backend.asarray(self.labels)
+        self._sizes = backend.asarray(self.sizes, backend.xp.float64)
+        self._clusters = backend.asarray(np.arange(len(self.sizes)))
+
+    def measure(self, probes: Array, limbs: list[Array]) -> tuple[Array, Array]:
+        """Each probe's summed distance to its own cluster, and its mean distance to the next."""
+        xp = self._xp
+        sums = reduce(add, map(self._add, reversed(limbs)))
+        own = xp.take(self._labels, probes)[:, None]
+        others = xp.where(own == self._clusters, xp.inf, sums / self._sizes)
+        return xp.take_along_axis(sums, own, axis=1)[:, 0], xp.min(others, axis=1)
+
+
 def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray], spare: float) -> list[float | None]:
-    """The probes' mean silhouette within the pool, for several labellings of it. They share the distances."""
+    """The probes' mean silhouette within the pool, for several labellings of it. They share the distances.
+
+    One limb serves unless some row is so far away that the distances which count are lost beside it.
+    """
+    labellings = [_Labelling(pool.backend, labels) for labels in partitions]
+    sizes = np.array([each.sizes[each.labels[probes]] for each in labellings])
+    widths = np.zeros(sizes.shape)
+    doubtful = sizes > 1
+    limbs = 1
+    while len(places := np.flatnonzero(doubtful.any(axis=0))):
+        totals, others, errors = _measure(pool, probes[places], labellings, limbs, spare)
+        size = sizes[:, places]
+        with np.errstate(invalid="ignore"):  # a pool may hold only one cluster
+            widths[:, places] = np.where(doubtful[:, places], _widths(totals, others, size), widths[:, places])
+        doubtful[:, places] &= errors > TOLERANCE * np.maximum(totals / size, others)
+        limbs *= 2
+    return [float(own.mean()) if len(each.sizes) > 1 else None for own, each in zip(widths, labellings, strict=True)]
+
+
+def _measure(
+    pool: Rows, probes: np.ndarray, labellings: list[_Labelling], limbs: int, spare: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Both (labellings, probes) results of `measure`, and the most by which each probe's distances were rounded."""
     backend, xp = pool.backend, pool.xp
-    codes, sizes = zip(*(np.unique(p, return_inverse=True, return_counts=True)[1:] for p in partitions), strict=True)
-    adders = [_adder(backend, labels, size) for labels, size in zip(codes, sizes, strict=True)]
-    totals, others = np.empty((2, len(partitions), len(probes)))
+    ids = backend.asarray(probes)
 
-    def compare(part: slice) -> None:
-        distances = _summable_distances(pool, probes[part])
-        for run, (labels, size, add) in enumerate(zip(codes, sizes, adders, strict=True)):
-            sums, own = add(distances), backend.asarray(labels[probes[part], None])
-            means = sums / backend.asarray(size, xp.float64)
-            is_own = own == backend.asarray(np.arange(len(size)))
-            totals[run, part] = backend.to_host(xp.take_along_axis(sums, own, axis=1))[:, 0]
-            others[run, part] = backend.to_host(xp.min(xp.where(is_own, xp.inf, means), axis=1))
+    def compare(part: slice) -> Array:
+        distances = pool.between(ids[part])
+        if pool.geometry.metric == "euclidean":
+            distances = np.sqrt(distances, out=distances) if xp is np else xp.sqrt(distances)
+        pieces, errors = _split(xp, distances, limbs)
+        return xp.stack([errors, *(result for each in labellings for result in each.measure(ids[part], pieces))])
 
-    parts = list(spans(len(probes), pool.n, backend.tile))
-    # BLAS's own threads would spin after each product, on the cores that the next distances need.
+    parts = list(spans(len(probes), pool.n * limbs, backend.tile))
     with one_blas_thread() if len(parts) > 1 else nullcontext():
-        backend.side_by_side(compare, parts, max(1, int(spare // (32 * backend.tile))))
-    return [
-        float(_widths(total, other, size[labels[probes]]).mean()) if len(size) > 1 else None
-        for total, other, labels, size in zip(totals, others, codes, sizes, strict=True)
-    ]
+        tiles = backend.side_by_side(compare, parts, max(1, int(spare // (32 * backend.tile))))
+    found = backend.to_host(xp.concat(tiles, axis=1))
+    return found[1::2], found[2::2], found[0]
 
 
-def _summable_distances(pool: Rows, probes: np.ndarray) -> Array:
-    """Distances without the last bits that a probe's sum would lose, so that any order adds to the same bytes."""
-    xp, distances = pool.xp, pool.between(probes)
-    if pool.geometry.metric == "euclidean":
-        distances = np.sqrt(distances, out=distances) if xp is np else xp.sqrt(distances)
-    _, exponents = np.frexp(pool.backend.to_host(xp.max(distances, axis=1, keepdims=True)) * pool.n)
-    constants = pool.backend.asarray(np.ldexp(1.0, exponents))
-    distances += constants
-    distances -= constants
-    return distances
+def _split(xp: Any, rest: Array, count: int) -> tuple[list[Array], Array]:
+    """Distances as limbs, each so coarse that a probe's sum is exact in any order; and a bound on what is left over."""
+    limbs: list[Array] = []
+    while True:
+        peaks = xp.max(xp.abs(rest) if limbs else rest, axis=1, keepdims=True)
+        constants = peaks * (2.0 * rest.shape[1])
+        if len(limbs) == count - 1:
+            rest += constants
+            rest -= constants
+            return [*limbs, rest], constants[:, 0] * 2.0**-52
+        limbs.append((rest + constants) - constants)
+        rest -= limbs[-1]
 
 
 def _adder(backend: Backend, labels: np.ndarray, sizes: np.ndarray) -> Callable[[Array], Array]:
@@ -131,8 +171,8 @@ def _adder(backend: Backend, labels: np.ndarray, sizes: np.ndarray) -> Callable[
         return lambda tile: tile @ members
     order, ends = backend.asarray(np.argsort(labels)), backend.asarray(np.append(0, np.cumsum(sizes)))
 
-    def add(tile: Array) -> Array:
+    def add_sorted(tile: Array) -> Array:
         running = xp.take(xp.cumulative_sum(xp.take(tile, order, axis=1), axis=1, include_initial=True), ends, axis=1)
         return running[:, 1:] - running[:, :-1]
 
-    return add
+    return add_sorted
