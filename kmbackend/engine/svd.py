@@ -23,9 +23,6 @@ OVERSAMPLING = 20
 PASSES = 6
 TILE = 1 << 21  # dense values widened to float64 at a time
 SHIFT = 1e-13  # above the rounding of a Gram matrix, so that it has a Cholesky factor at any rank
-# The first component of term weights is what all documents share. With this weight on it, cosine clusters of CLUTO's
-# "sports" match its classes better, and those of the other collections no worse; see docs/scores.md.
-SHARED_WEIGHT = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +30,7 @@ class Projection:
     """Rows in the space of their leading right singular vectors."""
 
     rows: Any = field(repr=False)  # `X @ components.T`, at unit length under cosine; float64 if X is, else float32
-    components: np.ndarray = field(repr=False)  # (n_components, n_features) orthogonal float64 rows, on the host
+    components: np.ndarray = field(repr=False)  # (n_components, n_features) orthonormal float64 rows, on the host
     singular_values: np.ndarray
     metric: str
 
@@ -57,7 +54,7 @@ def svd(
     """Reduce X to `n_components` columns, or as many as it has rows or columns in use. X is not centred (as in LSA).
 
     `metric` is the one that the rows will be clustered by. Under cosine, rows are scaled to unit length before and
-    after, and if X has no negative value the first component has length 2 instead of 1.
+    after.
     """
     options = Options(metric, random_state=random_state, device=device, memory=memory)
     with _open(X, options, n_components) as source:
@@ -94,8 +91,6 @@ def _decompose(source: Source, wanted: int, seed: int) -> tuple[np.ndarray, np.n
     components = rotation.T[::-1][:wanted] @ basis.T
     peaks = np.take_along_axis(components, np.abs(components).argmax(axis=1, keepdims=True), axis=1)
     components *= np.sign(peaks)
-    if source.geometry.metric == "cosine" and not any(source.map(_has_negative)):
-        components[0] *= SHARED_WEIGHT
     return components, np.sqrt(np.maximum(squares[::-1][:wanted], 0))
 
 
@@ -106,10 +101,6 @@ def _spread(basis: np.ndarray) -> np.ndarray:
     gram = basis.T @ basis
     gram += np.eye(len(gram)) * (SHIFT * max(np.trace(gram), 1.0))
     return np.asarray(basis @ np.linalg.inv(np.linalg.cholesky(gram)).T)
-
-
-def _has_negative(rows: Rows) -> bool:
-    return any(bool(rows.xp.any((tile.data if is_sparse(tile) else tile) < 0)) for _, tile in _tiles(rows))
 
 
 def _tiles(rows: Rows) -> Iterator[tuple[slice, Any]]:

@@ -73,15 +73,15 @@ def test_bad_input_is_named(X, count, message):
         svd(X, count)
 
 
-@pytest.mark.parametrize(("shift", "first_length"), [(0, 2), (-0.5, 1)])
-def test_cosine_uses_unit_rows_and_stresses_what_term_weights_share(backend, layout, shift, first_length):
+@pytest.mark.parametrize("shift", [0, -0.5])
+def test_under_cosine_it_is_the_plain_svd_of_unit_rows(backend, layout, shift):
     random = np.random.default_rng(3)
     X = (random.random((60, 15)) + shift) * 10 ** random.uniform(-3, 3, (60, 1))
     X[7] = 0
     _, values, vectors = np.linalg.svd(oracle.seen(X, "cosine"))
     found = svd(layout(X), 4, "cosine")
     assert found.singular_values == pytest.approx(values[:4])
-    assert np.abs(found.components @ vectors[:4].T) == pytest.approx(np.diag([first_length, 1, 1, 1]), abs=1e-9)
+    assert np.abs(found.components @ vectors[:4].T) == pytest.approx(np.eye(4), abs=1e-9)
     assert found.rows == pytest.approx(oracle.seen(X @ found.components.T, "cosine"))
     assert np.array_equal(found.transform(layout(X)), found.rows)
 

@@ -1,0 +1,35 @@
+"""Models that version 0.2.0 (commit ea5aa06) wrote, each with two columns of the labels.csv from the same command:
+
+kmb fit data/tickets.csv --k 5
+kmb fit data/tickets.csv --k 5 --svd 8
+kmb fit data/words/* --k 4 --metric manhattan --scale
+kmb fit data/words/* --k 4 --metric cosine --svd 3
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kmbackend as kmb
+
+RELEASED = Path(__file__).with_name("released")
+DATA = Path(__file__).parents[1] / "data"
+TICKETS = [DATA / "tickets.csv"]
+WORDS = sorted((DATA / "words").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "files"), [("tickets", TICKETS), ("tickets-svd", TICKETS), ("words", WORDS), ("words-svd", WORDS)]
+)
+def test_a_released_model_predicts_what_it_did(name, files):
+    model = kmb.io.load_model(RELEASED / f"{name}.kmb")
+    labels, distances = np.loadtxt(RELEASED / f"{name}.csv", delimiter=",", skiprows=1, unpack=True)
+    found = kmb.apply_model(model, kmb.io.read(files, like=model.reading))
+    np.testing.assert_array_equal(found.labels, labels)
+    np.testing.assert_allclose(found.distance, distances, rtol=1e-5, atol=1e-7)
+
+
+def test_a_released_projection_keeps_its_doubled_first_component():
+    components = kmb.io.load_model(RELEASED / "tickets-svd.kmb").preprocessing.components
+    assert np.linalg.norm(components, axis=1) == pytest.approx([2] + [1] * 7)
