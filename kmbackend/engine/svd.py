@@ -18,6 +18,7 @@ from kmbackend.errors import InputError
 from kmbackend.options import Options, check_count
 from kmbackend.sources import Source, open_source
 from kmbackend.sources.budget import require
+from kmbackend.sources.fallback import cpu_fallback
 
 OVERSAMPLING = 20
 PASSES = 6
@@ -36,7 +37,11 @@ class Projection:
 
     def transform(self, X: Any, *, device: str = "auto") -> Any:
         """New rows in the same space."""
-        with _open(X, Options(self.metric, device=device), len(self.components)) as source:
+        return self._transform(X, Options(self.metric, device=device))
+
+    @cpu_fallback
+    def _transform(self, X: Any, options: Options) -> Any:
+        with _open(X, options, len(self.components)) as source:
             if source.n_features != (expected := self.components.shape[1]):
                 raise InputError(f"X has {source.n_features} features, but the projection is expecting {expected}")
             return _project(source, source.narrow(self.components))
@@ -56,18 +61,26 @@ def svd(
     `metric` is the one that the rows will be clustered by. Under cosine, rows are scaled to unit length before and
     after.
     """
-    options = Options(metric, random_state=random_state, device=device, memory=memory)
+    return _svd(X, n_components, Options(metric, random_state=random_state, device=device, memory=memory))
+
+
+@cpu_fallback
+def _svd(X: Any, n_components: int, options: Options) -> Projection:
     with _open(X, options, n_components) as source:
         components, values = _decompose(source, n_components, options.draw_seed())
-        return Projection(_project(source, components), _widen(components, source), values, metric)
+        return Projection(_project(source, components), _widen(components, source), values, options.metric)
 
 
 def truncated_svd(X: Any, n_components: int, **options: Any) -> np.ndarray:
     """Only the `components` of `svd`. `options` are those of a fit; the metric, seed, device and memory matter."""
     options.setdefault("random_state", 0)
-    settings = Options(**options)
-    with _open(X, settings, n_components) as source:
-        return _widen(_decompose(source, n_components, settings.draw_seed())[0], source)
+    return _components(X, n_components, Options(**options))
+
+
+@cpu_fallback
+def _components(X: Any, n_components: int, options: Options) -> np.ndarray:
+    with _open(X, options, n_components) as source:
+        return _widen(_decompose(source, n_components, options.draw_seed())[0], source)
 
 
 @contextmanager
