@@ -11,7 +11,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kmbackend import prediction
 from kmbackend.fitting import open_job
 from kmbackend.options import Options
+from kmbackend.results import Run
 from kmbackend.sources.arrays import as_table
+from kmbackend.sources.fallback import cpu_fallback
 from kmbackend.sources.opening import is_dask
 
 
@@ -90,12 +92,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         options = Options(**{name: value for name, value in vars(self).items() if name in Options.__annotations__})
         frame = _frame(X)
         X = as_table(X)
-        with open_job(X, [self.n_clusters], options, sample_weight) as job:
-            (restarts,) = job.solve().values()
-            run = job.record(restarts.best)
+        run = _fit(X, self.n_clusters, options, sample_weight)
         if frame is not None or hasattr(self, "feature_names_in_"):
             validate_data(self, X if frame is None else frame, skip_check_array=True)
-        self.n_features_in_ = job.source.n_features
+        self.n_features_in_ = run.stored_centers.shape[1]
         self.__dict__.pop("cluster_centers_", None)
         self.run_, self.labels_, self.inertia_, self.n_iter_ = run, run.labels, run.objective, run.n_iter
         self._n_features_out = run.k
@@ -147,6 +147,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+@cpu_fallback
+def _fit(X: Any, k: int, options: Options, sample_weight: Any) -> Run:
+    with open_job(X, [k], options, sample_weight) as job:
+        (restarts,) = job.solve().values()
+        return job.record(restarts.best)
 
 
 def _frame(X: Any) -> Any:

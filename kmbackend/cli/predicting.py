@@ -26,7 +26,8 @@ def predict(path: Path, files: list[Path], output: Output, reading: Reading, run
         with progress("Assigning"), about(dataset):
             prepared = model.preprocessing.apply(dataset)
             assignment = apply_model(model, spread(prepared.rows), **running.resources)
-    notes, labels = list(prepared.notes), assignment.labels
+    notes = [*prepared.notes, *assignment.notes]
+    labels = assignment.labels
     if unclustered := int((labels < 0).sum()):
         notes.append(f"{unclustered} of {len(labels)} rows are empty or hold only unknown terms, and got the label -1")
     scores = {} if dataset.classes is None else external_scores(dataset.classes, labels)
