@@ -11,6 +11,7 @@ Array arguments may be on the host or on the device; array results are on the de
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
@@ -81,6 +82,21 @@ class Backend(ABC):
     def room(self) -> int | None:
         """The free bytes of a device that has its own memory."""
         return None
+
+    def copy_bytes(self, table: Any, medians: bool) -> int:
+        """On such a device, the most that forms of a table's values take which the work cannot do without.
+
+        That is beyond the stored values. `medians` says whether a tracker will find those of this one block.
+        """
+        return 0
+
+    def row_bytes(self, medians: bool) -> int:
+        """On such a device, the most that a loaded row takes besides its values, with one run."""
+        return 0
+
+    def active(self) -> AbstractContextManager[Any]:
+        """A context for this thread's work on the device, in which the device's failures are CardErrors."""
+        return nullcontext()
 
     def stage(self, matrix: Matrix) -> Matrix:
         """Start a host block on its way to the device, for `load`. It is called from a background thread."""
