@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.probes import least_telling
 from kmbackend.backends.summary import Summary
 
-MAX_LIMBS = 8
+LEAST_EXPONENT, EXPONENTS = -1022, 2046  # of normal float64 numbers
 # Bits kept below the smallest row or column, for float64 input and for narrower types.
 WIDE_BITS, NARROW_BITS = 56, 28
 
@@ -32,24 +33,26 @@ class Grid:
 
     @classmethod
     def covering(cls, summary: Summary, weights: np.ndarray | None, wide: bool) -> "Grid":
-        """The grid with the fewest limbs that resolves every row, column and positive weight."""
+        """The grid with the fewest limbs that resolves every row, column and positive weight, and the probes."""
         peaks = summary.column_peaks[summary.column_peaks > 0]
         top, bottom = (peaks.max(), min(peaks.min(), summary.least_row_peak)) if len(peaks) else (1.0, 1.0)
+        bottom = least_telling(summary.probes, bottom)
         heavy, light = (1.0, 1.0) if weights is None else (weights.max(), weights[weights > 0].min())
         values, masses = _steps(top * heavy, summary.count), _steps(heavy, summary.count)
         precision = 2.0 ** -(WIDE_BITS if wide else NARROW_BITS)
-        too_coarse = values > bottom * light * precision
+        finest = 2.0**LEAST_EXPONENT
+        too_coarse = values > max(bottom * light * precision, finest)
         if weights is not None:
-            too_coarse |= masses > light * precision
-        limbs = min(1 + int(too_coarse.sum()), MAX_LIMBS)
+            too_coarse |= masses > max(light * precision, finest)
+        limbs = 1 + int(too_coarse.sum())
         return cls(values[:limbs] * (1.5 * 2.0**52), masses[:limbs] * (1.5 * 2.0**52))
 
 
 def _steps(largest: float, count: int) -> np.ndarray:
-    """The spacing of each limb for `count` terms of magnitude up to `largest`."""
+    """The spacing of each limb for `count` terms of magnitude up to `largest`, down to the finest there is."""
     gain = 51 - count.bit_length()
-    exponents = math.frexp(largest)[1] - gain * np.arange(1, MAX_LIMBS + 1)
-    return np.ldexp(1.0, np.maximum(exponents, -1022))
+    exponents = math.frexp(largest)[1] - gain * np.arange(1, EXPONENTS // gain + 2)
+    return np.ldexp(1.0, np.maximum(exponents, LEAST_EXPONENT))
 
 
 def split(terms: Any, constants: np.ndarray) -> Iterator[Any]:

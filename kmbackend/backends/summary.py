@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kmbackend.backends.probes import Probe
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -15,6 +17,7 @@ class Summary:
     column_peaks: np.ndarray  # each column's largest magnitude; not finite if a value is not
     least_row_peak: float  # the smallest of the non-zero rows' largest magnitudes; infinite if there is none
     zero_rows: int
+    probes: tuple[Probe, ...] = ()  # added by the source, which knows where the block lies
 
     def __add__(self, other: "Summary") -> "Summary":
         count = self.count + other.count
@@ -27,4 +30,5 @@ class Summary:
             np.maximum(self.column_peaks, other.column_peaks),
             min(self.least_row_peak, other.least_row_peak),
             self.zero_rows + other.zero_rows,
+            self.probes + other.probes,
         )
