@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.protocol import Geometry
 from kmbackend.backends.reference.arithmetic import unit_rows
 from kmbackend.engine.lloyd import Solution, Stop, Wave
 from kmbackend.engine.randomness import stream
+from kmbackend.engine.refine import refining_bytes
 from kmbackend.engine.restarts import Progress, Restarts, search, waves
 from kmbackend.errors import InputError
-from kmbackend.options import Options, check_count
+from kmbackend.options import Options, check_count, parse_size
 from kmbackend.results import Run
 from kmbackend.sources import Source, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
-from kmbackend.sources.budget import require
+from kmbackend.sources.budget import SMALL, format_size, require
 
 LIGHTEST = 1e-290
 
@@ -48,14 +50,16 @@ class Job:
     def _label_all(self, solutions: dict[int, Solution]) -> Iterator[tuple[int, Solution]]:
         """The sample's solutions with every row labelled. Their centres stay where they are."""
         for runs in waves(self.source, [(k, 0) for k in solutions]):
-            wave = Wave(self.source, [solutions[k].centres for k, _ in runs])
+            wave = Wave(self.source, [self.source.narrow(solutions[k].centres) for k, _ in runs])
             wave.tracker.assign(wave.centres, wave.backend.asarray(np.ones(len(runs), bool)))
             for run, ((k, _), objective) in enumerate(zip(runs, wave.objectives(), strict=True)):
-                yield k, replace(wave.solution(run, objective), n_iter=solutions[k].n_iter, stop=solutions[k].stop)
+                found = wave.solution(run, objective).kept(self.source)
+                yield k, replace(found, n_iter=solutions[k].n_iter, stop=solutions[k].stop)
+            wave.release()
 
     def record(self, solution: Solution) -> Run:
         """A solution as users see it, without scores."""
-        source, options, k = self.source, self.options, len(solution.centres)
+        source, options, k = self.source, self.options, solution.k
         objective = solution.objective
         if options.metric == "cosine-similarity":
             objective = total_weight(solution.labels, source.sample_weight) - objective
@@ -67,7 +71,7 @@ class Job:
         if source.geometry.metric == "cosine" and (zero := source.summary.zero_rows):
             notes.append(f"{zero} of {source.n} rows are all zero, have no direction, and got the label -1")
         if solution.stop == Stop.FEW_DISTINCT_ROWS:
-            notes.append(f"k={k}: there are fewer than {k} distinct rows{fitted}, so some clusters are empty")
+            notes.append(_few_distinct_note(k, source.geometry, fitted))
         if solution.stop == Stop.MAX_ITER:
             notes.append(f"k={k}: stopped at the limit of {options.max_iter} iterations before converging")
         return Run(
@@ -76,7 +80,7 @@ class Job:
             center=source.geometry.center,
             normalize=bool(options.normalize),
             labels=source.give_back(solution.labels),
-            stored_centers=_widen(solution.centres, source),
+            stored_centers=solution.centres,
             objective=objective,
             n_iter=solution.n_iter,
             stop=solution.stop.name.lower(),
@@ -84,6 +88,15 @@ class Job:
             gpu=source.gpu,
             notes=tuple(notes),
         )
+
+
+def _few_distinct_note(k: int, geometry: Geometry, fitted: str) -> str:
+    if not geometry.unit:
+        return f"k={k}: there are fewer than {k} distinct rows{fitted}, so some clusters are empty"
+    return (
+        f"k={k}: the rows{fitted} point in fewer than {k} distinct directions, so some clusters are empty; "
+        "a column or an offset far larger than the rest, such as a time stamp, makes all rows point the same way"
+    )
 
 
 def total_weight(labels: np.ndarray, weights: np.ndarray | None) -> float:
@@ -111,9 +124,8 @@ def open_job(
             raise InputError(f"k={max(ks)} is more clusters than there are rows (n_samples={source.n})")
         if given is not None and given.shape[1] != source.n_features:
             raise InputError(f"the starting centres have {given.shape[1]} columns, but X has {source.n_features}")
-        # The centres, their sums, and working copies.
-        require(32 * max(ks) * source.d, f"k={max(ks)} on {source.d} columns", "lower k, or reduce the columns first")
         _check_weight(source)
+        _check_memory(source, max(ks), options)
         seed = options.draw_seed()
         sample = _draw_sample(source, options.sample, seed)
         yield Job(source, ks, options, seed, None if given is None else source.narrow(given), sample)
@@ -129,6 +141,21 @@ def _draw_sample(source: Source, size: int | None, seed: int) -> np.ndarray | No
         return None
     ids = np.sort(stream(seed, "sample").choice(count, size, replace=False, shuffle=False))
     return ids if weighted is None else weighted[ids]
+
+
+def _check_memory(source: Source, k: int, options: Options) -> None:
+    """Refuse a k whose centres cannot be held. A run's centres are dense, on the columns in use."""
+    working = refining_bytes(source, k) if options.refines and k > 1 else source.centre_bytes(k)
+    size = working + 8 * k * source.d  # the starts, or the best centres so far
+    what, advice = f"k={k} on {source.d} columns", "lower k, or reduce the columns first"
+    if size > SMALL and options.memory is not None:
+        budget, total = parse_size(options.memory), size + source.row_bytes
+        if total > budget:
+            raise InputError(
+                f"{what} needs about {format_size(total)} of memory, of which {format_size(size)} is for centres, "
+                f"and the budget is {format_size(budget)}; raise memory, {advice}"
+            )
+    require(size, what, advice)
 
 
 def _check_weight(source: Source, which: str = "") -> None:
@@ -159,15 +186,3 @@ def _given_centres(options: Options, ks: list[int]) -> np.ndarray:
         if len(zero := np.flatnonzero(~centres.any(axis=1))):
             raise InputError(f"row {zero[0]} of init is all zero, and a zero centre has no cosine")
     return centres
-
-
-def _widen(centres: np.ndarray, source: Source) -> Any:
-    if source.columns is None:
-        return centres
-    from scipy.sparse import csr_array
-
-    k, d = centres.shape
-    stored = centres != 0
-    ends = np.concatenate([[0], np.cumsum(np.count_nonzero(stored, axis=1))])
-    columns = np.broadcast_to(source.columns, (k, d))[stored]
-    return csr_array((centres[stored], columns, ends), shape=(k, source.n_features))

@@ -108,7 +108,8 @@ def test_a_sweep_goes_on_past_the_distinct_rows(backend, layout, metric):
     assert found.best_k == found.choose("auto").best_k == 3
     assert found[5].contingency.shape == (3, 5)
     assert found[5].scores["calinski_harabasz"] == np.inf
-    assert any("fewer than 5 distinct rows" in note for note in found.notes)
+    distinct = "directions" if metric.startswith("cosine") else "rows"
+    assert any(f"fewer than 5 distinct {distinct}" in note for note in found.notes)
 
 
 def test_any_collection_of_ks_and_progress():

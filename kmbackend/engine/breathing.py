@@ -6,7 +6,7 @@ The idea is Fritzke's breathing k-means. Here a breath doubles the centres, and 
 import numpy as np
 
 from kmbackend.backends.protocol import Array, BlockTracker
-from kmbackend.backends.reference.arithmetic import unit_rows
+from kmbackend.backends.reference.arithmetic import spans, unit_rows
 from kmbackend.engine.lloyd import Stop, Wave, joined
 from kmbackend.engine.merging import MOST_MERGES, merged
 from kmbackend.engine.seeding import TIE
@@ -23,6 +23,13 @@ SMALL_GAIN = 1e-3  # of an average cluster's cost: a breath that gains less has 
 PATIENCE = 2  # failures in a row
 LARGE_GAIN, DISCOUNT = 0.01, 0.25  # a breath that gains this share of the objective is charged at this rate
 CENTRE_VALUES = 1 << 25  # centres with more values than this do not breathe, which would take gigabytes
+TILE = 1 << 17  # values in a temporary array on the host
+RELEASED_VALUES = 1 << 18  # with more, the run gives up its memory during a breath, and starts afresh after it
+
+
+def added_centres(k: int, d: int) -> int:
+    """The most centres that a breath adds."""
+    return 0 if k * d > CENTRE_VALUES else min(max(k, LEAST_ADDED), MOST_MERGES)
 
 
 def breathe(wave: Wave, passes: float, tol: float, rng: np.random.Generator) -> float:
@@ -31,7 +38,7 @@ def breathe(wave: Wave, passes: float, tol: float, rng: np.random.Generator) -> 
     A pass scores every row against k centres. The wave is left with the best centres, but may need a new assignment.
     """
     k, d = wave.centres.values.shape
-    if k * d > CENTRE_VALUES:
+    if not added_centres(k, d):
         return 0.0
     search = _Search(wave, tol, rng)
     first, failures = search.objective, 0
@@ -57,7 +64,11 @@ class _Search:
     def attempt(self) -> float:
         """Take one breath from the best centres, and return the passes that it took."""
         self._passes = 0.0
-        self.wave.tracker.place(self.wave.centres, 0, self._breath())
+        if self._best.size > RELEASED_VALUES:
+            self.wave.release()
+            self.wave.start([self._breath()])
+        else:
+            self.wave.tracker.place(self.wave.centres, 0, self._breath())
         self._descend()
         return self._passes
 
@@ -67,18 +78,28 @@ class _Search:
 
     def _breath(self) -> np.ndarray:
         """The best centres after a breath in and out."""
-        source, host, metric = self.source, self.source.backend.to_host, self.source.geometry.metric
-        ids = self._costly_rows(min(max(self.k, LEAST_ADDED), MOST_MERGES))
-        added = OFFSET * host(source.gather(ids).take(np.arange(len(ids))))
-        added += (1 - OFFSET) * self._best[self._labels[ids]]
-        full = Wave(source, [np.concatenate([self._best, unit_rows(np, added) if metric == "cosine" else added])])
+        source, metric = self.source, self.source.geometry.metric
+        ids = self._costly_rows(added_centres(self.k, source.d))
+        full = Wave(source, [np.concatenate([self._best, self._towards(ids)])])
         self._iterate(full, HELD)
-        centres = merged(host(full.centres.values), full.sizes(), len(ids), metric, self.rng)
+        centres, sizes = source.backend.to_host(full.centres.values), full.sizes()
+        full.release()
+        centres = merged(centres, sizes, len(ids), metric, self.rng)
         if metric == "cosine":
-            centres = unit_rows(np, centres)
+            _normalise(centres)
             cancelled = ~centres.any(axis=1)
             centres[cancelled] = self._best[cancelled]
         return centres
+
+    def _towards(self, ids: np.ndarray) -> np.ndarray:
+        """For each of these rows, a new centre on the way to it from its own."""
+        source = self.source
+        added = OFFSET * source.backend.to_host(source.gather(ids).take(np.arange(len(ids))))
+        for part in spans(len(ids), source.d, TILE):
+            added[part] += (1 - OFFSET) * self._best[self._labels[ids[part]]]
+        if source.geometry.metric == "cosine":
+            _normalise(added)
+        return added
 
     def _costly_rows(self, count: int) -> np.ndarray:
         """Up to so many rows drawn by cost, at even steps through the clusters so that each gets its share."""
@@ -107,6 +128,11 @@ class _Search:
         wave.converge(max_iter, self.tol)
         # The last assignment and the look at its costs or sizes count too.
         self._passes += (wave.n_iter[0] + 2) * wave.centres.values.shape[0] / self.k
+
+
+def _normalise(centres: np.ndarray) -> None:
+    for part in spans(len(centres), centres.shape[1], TILE):
+        centres[part] = unit_rows(np, centres[part])
 
 
 def _costs(block: BlockTracker, centres: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -18,17 +18,24 @@ def coreset(source: Source, solution: Solution, rng: np.random.Generator) -> Sou
 
     Half of the draws go by cost and half equally to the clusters, so neither a far row nor a small cluster is missed.
     """
-    k, most = len(solution.centres), source.n * MOST_SHARE
+    k = solution.k
+    if (size := coreset_size(source, k)) is None:
+        return None
+    rates = size / 2 / solution.objective, size / 2 / k / solution.masses
+    key = int(rng.integers(1 << 62))
+    centres = source.narrow(solution.centres)
+    return source.subset(*joined(source.map(_drawn, centres, ByRow(solution.labels), *rates, key)))
+
+
+def coreset_size(source: Source, k: int) -> int | None:
+    """About how many rows a coreset would have; None if there would be none."""
+    most = source.n * MOST_SHARE
     if most <= LEAST_ROWS:
         return None
     probe = np.linspace(0, source.n - 1, 64, dtype=np.int64)
     width = 1 + stored_values(source.stored(probe)) // len(probe)
     size = min(max(LEAST_ROWS, k * (2 * LEAST_PER_CLUSTER + PER_COLUMN * source.d)), MOST_VALUES // width)
-    if not LEAST_PER_CLUSTER * k <= size < most:
-        return None
-    rates = size / 2 / solution.objective, size / 2 / k / solution.masses
-    key = int(rng.integers(1 << 62))
-    return source.subset(*joined(source.map(_drawn, solution.centres, ByRow(solution.labels), *rates, key)))
+    return size if LEAST_PER_CLUSTER * k <= size < most else None
 
 
 def _drawn(

@@ -4,6 +4,7 @@ import numpy as np
 
 from kmbackend.backends.grid import split
 from kmbackend.backends.protocol import Array, BlockTracker, Centres, Tracker
+from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.reference.tracker import limb_sum
 from kmbackend.sources import Source
 
@@ -19,10 +20,13 @@ def refill(source: Source, tracker: Tracker, centres: Centres, run: int) -> bool
     ids = ids[_largest(costs, len(empty))]
     if len(ids) == 0:
         return False
-    values = np.array(source.backend.to_host(centres.of(run)))
     ascending, order = np.unique(ids, return_inverse=True)
-    values[empty[: len(ids)]] = source.backend.to_host(source.gather(ascending).take(order))
-    tracker.place(centres, span.start, values)
+    host, rows, empty = source.backend.to_host, source.gather(ascending), empty[: len(ids)]
+    for part in spans(span.stop - span.start, source.d, source.backend.tile):
+        if (here := (empty >= part.start) & (empty < part.stop)).any():
+            values = np.array(host(centres.of(run)[part, ...]))
+            values[empty[here] - part.start] = host(rows.take(order[here]))
+            tracker.place(centres, span.start + part.start, values)
     return True
 
 

@@ -1,12 +1,13 @@
 """Lloyd's algorithm, for a wave of runs at once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, BlockTracker, Centres
+from kmbackend.backends.protocol import Array, BlockTracker, Centres, Matrix
+from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.reference.tracker import limb_sum, mean_centres
 from kmbackend.engine.empty import refill
 from kmbackend.sources import Source
@@ -24,15 +25,24 @@ class Stop(IntEnum):
 
 @dataclass(frozen=True)
 class Solution:
-    """A finished run, on the host. Its centres have only the source's columns in use."""
+    """A finished run, on the host. Its centres and means are as `Source.widen` stores them."""
 
-    centres: np.ndarray
+    centres: Matrix
     labels: np.ndarray
     objective: float
     n_iter: int
     stop: Stop
     masses: np.ndarray  # each cluster's weight
-    means: np.ndarray | None = None  # of the labelled clusters, never renormalised; None if weighted or not kept
+    means: Matrix | None = None  # of the labelled clusters, never renormalised; None if weighted or not kept
+
+    @property
+    def k(self) -> int:
+        return len(self.masses)
+
+    def kept(self, source: Source) -> "Solution":
+        """The same, to be held until the job ends."""
+        means = None if self.means is None else source.keep_centres(self.means)
+        return replace(self, centres=source.keep_centres(self.centres), means=means)
 
 
 class Wave:
@@ -40,11 +50,19 @@ class Wave:
 
     def __init__(self, source: Source, starts: list[Array]):
         self.source, self.backend = source, source.backend
+        self.start(starts)
+
+    def start(self, starts: list[Array]) -> None:
+        """Begin a run at each set of centres."""
         self.centres = Centres.stack(self.backend, starts)
-        self.tracker = source.track(self.centres.offsets)
+        self.tracker = self.source.track(self.centres.offsets)
         self.size = len(starts)
         self.n_iter = np.zeros(self.size, np.int64)
         self.stop = np.zeros(self.size, np.int64)
+
+    def release(self) -> None:
+        """Give up the runs' memory, until the next `start`."""
+        del self.centres, self.tracker
 
     def converge(self, max_iter: int, tol: float, report: Callable[[int], None] | None = None) -> None:
         """Iterate until every run stops, with each row labelled by its nearest centre.
@@ -93,17 +111,19 @@ class Wave:
         host, totals = self.backend.to_host, self.tracker.totals
         if self.source.geometry.metric != "cosine":
             return host(limb_sum(totals.mass))
-        sums = host(limb_sum(totals.sums))
-        return np.sqrt(np.einsum("kd,kd->k", sums, sums))
+        parts = spans(totals.sums.shape[0], self.source.d, self.backend.tile)
+        tiles = (host(limb_sum(totals.sums[part, ...])) for part in parts)
+        return np.sqrt(np.concatenate([np.einsum("kd,kd->k", sums, sums) for sums in tiles]))
 
     def solution(self, run: int, objective: float) -> Solution:
         source, host, totals, span = self.source, self.backend.to_host, self.tracker.totals, self.centres.span(run)
         centres, means, stop = self.centres.of(run), None, Stop(self.stop[run])
         sums, mass = totals.sums[span, ...], totals.mass[span, ...]
-        if source.geometry.center == "mean" and source.sample_weight is None:
-            means = host(mean_centres(self.backend.xp, "euclidean", sums, mass, centres))
+        # The means of sparse rows at hand are quicker to find again than to store.
+        if source.geometry.center == "mean" and source.sample_weight is None and not (source.sparse and source.at_hand):
+            means = source.widen(host(mean_centres(self.backend.xp, "euclidean", sums, mass, centres)))
         labels, n_iter, masses = source.keep(self.labels(run)), int(self.n_iter[run]), np.array(host(limb_sum(mass)))
-        return Solution(np.array(host(centres)), labels, float(objective), n_iter, stop, masses, means)
+        return Solution(source.widen(host(centres)), labels, float(objective), n_iter, stop, masses, means)
 
 
 def joined(blocks: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:

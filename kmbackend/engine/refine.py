@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmbackend.engine.breathing import SMALL_GAIN, breathe
-from kmbackend.engine.coreset import coreset
+from kmbackend.engine.breathing import SMALL_GAIN, added_centres, breathe
+from kmbackend.engine.coreset import coreset, coreset_size
 from kmbackend.engine.lloyd import Solution, Stop, Wave
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.row_moves import anneal, settle
 from kmbackend.engine.seeding import TIE
 from kmbackend.options import Options
 from kmbackend.sources import Source
+from kmbackend.sources.budget import totals_bytes
 
 PASSES = 110  # for breathing after a single run; restarts have already searched, so it is divided by their number
 SETTLED = 2e-5  # rows move until a step offers this share of an average cluster's cost, times the restarts
@@ -25,17 +26,17 @@ ROUND_PAIRS = 1 << 23  # rows times centres, over all the further rounds
 
 def refine(source: Source, start: Solution, options: Options, seed: int) -> Solution:
     """A solution with a lower objective than `start`, or `start` itself. A run that was cut short is left as it is."""
-    k = len(start.centres)
+    k = start.k
     if k == 1 or start.objective == 0 or start.stop not in (Stop.STABLE, Stop.TOL):
         return start
     rng, passes = stream(seed, "refine", k), PASSES / options.restarts
     if sample := coreset(source, start, rng):
-        wave = Wave(sample, [start.centres])
+        wave = Wave(sample, [source.narrow(start.centres)])
         if breathe(wave, passes, options.tol, rng) * k < SMALL_GAIN:
             return start
         wave = Wave(source, [wave.centres.values])
         return _rows_moved(_lower(start, wave, options), wave, options, rng)
-    wave, best = Wave(source.nearby(), [start.centres]), start
+    wave, best = Wave(source.nearby(), [source.narrow(start.centres)]), start
     for _ in range(min(1 + ROUND_PAIRS // (source.n * k), MOST_ROUNDS)):
         if breathe(wave, passes, options.tol, rng) > 0:
             best = _lower(best, wave, options)
@@ -45,17 +46,25 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
     return best
 
 
+def refining_bytes(source: Source, k: int) -> int:
+    """The most that the centres and sums of `refine` take."""
+    held, limbs = k + added_centres(k, source.d), source.grid.limbs
+    at_hand = totals_bytes(held, source.d, limbs + 1)
+    breath = at_hand if source.at_hand or coreset_size(source, k) else source.centre_bytes(held)
+    return max(breath, source.centre_bytes(k))
+
+
 def _rows_moved(best: Solution, wave: Wave, options: Options, rng: np.random.Generator) -> Solution:
     """Anneal; if that gains nothing, make just the moves that do."""
     if wave.source.geometry.metric == "manhattan":  # no formula gives the gain of a row's move
         return best
-    enough = SETTLED * options.restarts * best.objective / len(best.centres)
+    enough = SETTLED * options.restarts * best.objective / best.k
     wave.converge(0, 0)
     if anneal(wave, rng):
         settle(wave, rng, enough)
         if (annealed := _lower(best, wave, options)) is not best:
             return annealed
-        wave.tracker.place(wave.centres, 0, best.centres)
+        wave.tracker.place(wave.centres, 0, wave.source.narrow(best.centres))
         wave.converge(0, 0)
     return _lower(best, wave, options) if settle(wave, rng, enough) else best
 

@@ -1,6 +1,6 @@
 """The runs of a job: every restart of every k, in waves that fit in memory, keeping the best of each k."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -17,6 +17,7 @@ from kmbackend.sources import Source
 
 Progress = Callable[[int, int], None]  # runs finished, runs in all
 WITNESS_ROWS = 5000
+WITNESS_RUNS = 10  # only the first restarts are compared, as the pairs grow with the square
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Restarts:
 
     best: Solution
     objectives: list[float]
-    witnesses: list[np.ndarray]  # each restart's labels on one sample of rows; none if there was one restart
+    witnesses: list[np.ndarray]  # the first restarts' labels on one sample of rows; none if there was one restart
 
 
 def search(
@@ -43,7 +44,7 @@ def search(
     Refinement starts from the lowest objective of each k whatever the merit, and its result is one more candidate.
     """
     # One cluster has one answer, whatever the start.
-    plans = {k: [(k, restart) for restart in range(options.restarts if k > 1 else 1)] for k in ks}
+    plans = {k: range(options.restarts if k > 1 else 1) for k in ks}
     standings = {k: _Standings(merit) for k in ks}
     seeder = None if given is not None else Seeder(source, options.init, seed)
     witnesses = _witness_rows(source.n, seed) if options.restarts > 1 else None
@@ -56,27 +57,36 @@ def search(
             progress(max(sum(finished.copy().values()) - len(ks) * options.refines, 0), total)
 
     def run_all(some: list[int]) -> None:
-        for runs in waves(source, [run for k in some for run in plans[k]]):
+        for runs in waves(source, ((k, restart) for k in some for restart in plans[k])):
             wave = Wave(source, _starts(seeder, runs) if seeder else [given])
             wave.converge(options.max_iter, options.tol, partial(report, runs[0]))
             objectives = wave.objectives().tolist()
             for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
                 standings[k].enter(wave, {run: objectives[run] for run in group})
             if witnesses is not None:
-                for (k, _), labels in zip(runs, wave.labels_at(witnesses), strict=True):
-                    standings[k].witnesses.append(labels.copy())
+                for (k, restart), labels in zip(runs, wave.labels_at(witnesses), strict=True):
+                    if restart < WITNESS_RUNS:
+                        standings[k].witnesses.append(labels.copy())
             report(runs[0], len(runs))
             del wave  # before the next one takes its memory
+            for k, restart in runs:
+                if source.shares_passes and restart == plans[k][-1]:
+                    standings[k].put_away(source)
 
-    def improve(k: int) -> None:
-        standings[k].offer(refine(source, standings[k].lowest, options, seed))
-        report(k, 1)
+    def finish(k: int) -> None:
+        if not source.shares_passes:
+            run_all([k])
+        if options.refines:
+            standings[k].offer(refine(source, standings[k].lowest, options, seed))
+            report(k, 1)
+        standings[k].lowest = standings[k].chosen  # the other has served its purpose
+        standings[k].put_away(source)
 
     report(None, 0)
-    longest_first, most = sorted(ks, reverse=True), source.runs_at_once(max(ks))
-    source.backend.side_by_side(run_all, [ks] if source.shares_passes else [[k] for k in longest_first], most)
-    if options.refines:
-        source.backend.side_by_side(improve, longest_first, most)
+    if source.shares_passes:
+        run_all(ks)
+    threaded = options.refines or not source.shares_passes
+    source.backend.side_by_side(finish, sorted(ks, reverse=True), source.runs_at_once(max(ks)) if threaded else 1)
     return {k: Restarts(each.chosen, each.objectives, each.witnesses) for k, each in standings.items()}
 
 
@@ -91,6 +101,7 @@ class _Standings:
         self.objectives: list[float] = []
         self.witnesses: list[np.ndarray] = []
         self._least, self._rank = np.inf, (np.inf, np.inf)
+        self._kept: list[Solution] = []
 
     def enter(self, wave: Wave, objectives: dict[int, float]) -> None:
         """Take in some of a wave's runs. Only the winners are copied from the device."""
@@ -110,6 +121,16 @@ class _Standings:
         if self._leads(lambda: solution.labels, solution.objective):
             self.chosen = solution
 
+    def put_away(self, source: Source) -> None:
+        """Make way for the other values of k."""
+        same = self.lowest is self.chosen
+        self.chosen = self._keep(self.chosen, source)
+        self.lowest = self.chosen if same else self._keep(self.lowest, source)
+        self._kept = [self.chosen, self.lowest]
+
+    def _keep(self, solution: Solution, source: Source) -> Solution:
+        return solution if any(solution is kept for kept in self._kept) else solution.kept(source)
+
     def _leads(self, labels: Callable[[], np.ndarray], objective: float) -> bool:
         """Whether this beats all before it; if so, it is now the one to beat."""
         lack = -self.merit(labels()) if self.merit else 0.0
@@ -119,7 +140,7 @@ class _Standings:
         return leads
 
 
-def waves(source: Source, plan: list[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
+def waves(source: Source, plan: Iterable[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
     """The planned (k, restart) runs, in groups that fit in memory together."""
     wave: list[tuple[int, int]] = []
     filled = 0.0

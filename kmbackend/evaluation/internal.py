@@ -1,5 +1,6 @@
 """Scores that need no classes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from kmbackend.options import Options
 from kmbackend.sources import Source, open_source
 
 INTERNAL_SCORES = ("calinski_harabasz", "davies_bouldin", "silhouette")
+MEANS_BYTES = 32 << 20
 
 
 def internal_scores(
@@ -55,11 +57,38 @@ def score_partitions(
 ) -> list[dict[str, Any]]:
     """The internal scores of several partitions of one source, which share passes over it."""
     scores = {clusters: dict.fromkeys(INTERNAL_SCORES) for clusters in partitions}
-    if defined := [clusters for clusters in partitions if 1 < clusters.k < clusters.n]:
-        for found in dispersion_scores(source, defined), silhouettes(source, defined, seed, exact):
-            for clusters, values in zip(defined, found, strict=True):
-                scores[clusters].update(values)
+    defined = [clusters for clusters in partitions if 1 < clusters.k < clusters.n]
+    by_means = source.geometry.metric == "cosine"  # other silhouettes share the distances between rows instead
+
+    def note(some: list[Clusters], found: list[dict[str, Any]]) -> None:
+        for clusters, values in zip(some, found, strict=True):
+            scores[clusters].update(values)
+
+    for batch in _batches(source, defined):
+        loaded = [clusters.loaded() for clusters in batch]
+        note(batch, dispersion_scores(source, loaded))
+        if by_means:
+            note(batch, silhouettes(source, loaded, seed, exact))
+        del loaded  # before the next batch takes its memory
+    if not by_means:
+        note(defined, silhouettes(source, defined, seed, exact))
     return list(scores.values())
+
+
+def _batches(source: Source, partitions: list[Clusters]) -> Iterator[list[Clusters]]:
+    """The partitions, in groups whose dense means fit in memory together."""
+    most = min(MEANS_BYTES, source.spare / 4) / (8 * source.d)
+    batch: list[Clusters] = []
+    count = 0
+    for clusters in partitions:
+        if batch and count + clusters.k > most:
+            yield batch
+            batch = []
+            count = 0
+        batch.append(clusters)
+        count += clusters.k
+    if batch:
+        yield batch
 
 
 def _is_zero(rows: Rows) -> np.ndarray:

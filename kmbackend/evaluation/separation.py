@@ -39,6 +39,7 @@ class Separation:
         labels, shares = clusters.labels[self.ids], clusters.sizes / clusters.n
         if not 1 < clusters.k < clusters.n or labels.max() < 0:
             return -math.inf
+        clusters = clusters.loaded()
         backend, marks = self.source.backend, np.argsort(-clusters.sizes, kind="stable")[:LANDMARKS]
         means, rows = (
             backend.to_host(points.distances(clusters.means[marks]))

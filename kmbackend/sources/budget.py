@@ -15,6 +15,7 @@ LARGEST_BLOCK = 256 << 20
 ROW_BYTES = 16  # what a loaded block keeps for each row
 TRACKED_BYTES = 12  # what its tracker keeps for each row and run
 PASSING_BYTES = 24  # what a pass takes for each row and run of the block that it is on
+BLOCKED_COPIES = 4  # of a run's totals, at the least, when the rows are in blocks
 
 
 def format_size(count: float) -> str:

@@ -53,6 +53,22 @@ def narrow(matrix: Matrix, columns: np.ndarray | None) -> Matrix:
     return type(matrix)((matrix.data, indices, indptr), shape=(matrix.shape[0], len(columns)))
 
 
+def widen(centres: np.ndarray, columns: np.ndarray | None, width: int) -> Matrix:
+    """A copy of dense rows on `columns`, at the full width: CSR, unless a dense array is no larger."""
+    from scipy.sparse import csr_array
+
+    k, d = centres.shape
+    places = np.flatnonzero(centres != 0)
+    if columns is None and 3 * len(places) >= 2 * k * d:
+        return centres.copy()
+    index_type = np.int32 if max(width, len(places)) < 2**31 else np.int64
+    values = centres.take(places)
+    starts = np.searchsorted(places, np.arange(k + 1) * d)
+    places -= np.repeat(np.arange(k) * d, np.diff(starts))
+    indices = places if columns is None else columns.take(places)
+    return csr_array((values, indices.astype(index_type), starts.astype(index_type)), shape=(k, width))
+
+
 def _too_wide_for_a_table(indices: Any, width: int) -> bool:
     return bool(width > 8 * indices.shape[0])
 

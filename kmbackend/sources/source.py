@@ -18,7 +18,9 @@ from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.summary import Summary
 from kmbackend.errors import InputError
 from kmbackend.sources.arrays import LARGEST, send_back, to_host
-from kmbackend.sources.columns import narrow
+from kmbackend.sources.budget import BLOCKED_COPIES, totals_bytes
+from kmbackend.sources.columns import narrow, widen
+from kmbackend.sources.keeping import Keeper
 from kmbackend.sources.spool import Spool
 from kmbackend.sources.usable import Unusable, check_lengths, if_usable
 
@@ -26,6 +28,8 @@ T = TypeVar("T")
 
 THREAD_WORK = 4e6  # values times centres; smaller runs spend their time in Python, where threads only take turns
 KEPT_ARRAYS = 16  # a per-row result stays in memory if this many like it would fit in what is spare
+KEPT_CENTRES = 128 << 20  # the most bytes of finished centres that stay in memory, even with no budget
+SPARSE_COPIES = 16  # bytes for each stored value: its screening copy, and the rows by column
 
 
 class ByRow:
@@ -66,6 +70,7 @@ class Source(ABC):
     chunks: tuple[int, ...] | None = None  # the row chunks, if the input is a Dask array
     spare: float = math.inf  # the bytes that a caller may hold in gathered rows or per-row arrays
     shares_passes = True  # see `Rows.shares_passes`
+    at_hand = False  # whether the rows are one loaded block, so that a pass reads and sends nothing
     notes: tuple[str, ...] = ()  # what the user should know about where the rows are
 
     @abstractmethod
@@ -74,6 +79,10 @@ class Source(ABC):
 
         It must be a module-level function that changes nothing and returns host data. See also `ByRow`.
         """
+
+    def fold(self, function: Callable[..., T], *args: Any) -> T:
+        """The sum of what `map` would return. Streamed rows never hold it all."""
+        return reduce(add, self.map(function, *args))
 
     @abstractmethod
     def stored(self, ids: np.ndarray) -> Matrix:
@@ -85,6 +94,15 @@ class Source(ABC):
     @abstractmethod
     def wave_share(self, k: int) -> float:
         """The share of a wave's memory that one run of `k` clusters takes."""
+
+    def centre_bytes(self, k: int) -> int:
+        """The least memory that the centres and sums of one run take, in all their forms."""
+        return BLOCKED_COPIES * totals_bytes(k, self.d, self.grid.limbs)
+
+    @property
+    def row_bytes(self) -> float:
+        """What the rows take of the budget."""
+        return 0
 
     def runs_at_once(self, k: int) -> int:
         """How many separate runs of `k` clusters are worth having on threads of their own."""
@@ -126,10 +144,20 @@ class Source(ABC):
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         """A per-row result that will be held for long: as it is, or in a temporary file if memory is tight."""
-        if KEPT_ARRAYS * array.nbytes <= self.spare or not (spool := Spool.open(array.nbytes)):
-            return array
-        with closing(spool):
-            return np.asarray(spool.put(np.ascontiguousarray(array)))
+        kept: np.ndarray = self._row_keeper.keep(array, self.spare / KEPT_ARRAYS)
+        return kept
+
+    def keep_centres(self, centres: Matrix) -> Matrix:
+        """The same for what `widen` returns."""
+        return self._centre_keeper.keep(centres)
+
+    @cached_property
+    def _row_keeper(self) -> Keeper:
+        return Keeper(self.spare)
+
+    @cached_property
+    def _centre_keeper(self) -> Keeper:
+        return Keeper(min(self.spare / 4, KEPT_CENTRES if self.sparse else math.inf))
 
     def give_back(self, array: np.ndarray) -> Any:
         """A per-row result in the library that the input came in."""
@@ -176,9 +204,15 @@ class Source(ABC):
             centres = centres[:, self.columns]
         return np.ascontiguousarray(centres.toarray() if is_sparse(centres) else centres, np.float64)
 
+    def widen(self, centres: np.ndarray) -> Matrix:
+        """The reverse of `narrow`, as a copy. Means of sparse rows have no more non-zeros than the rows."""
+        return widen(centres, self.columns, self.n_features) if self.sparse else np.array(centres)
+
 
 class MemorySource(Source):
     """Rows that fit on their device: one block."""
+
+    at_hand = True
 
     def __init__(
         self,
@@ -209,6 +243,13 @@ class MemorySource(Source):
 
     def wave_share(self, k: int) -> float:
         return self.rows.run_bytes(k, self.grid) / min(self.rows.wave_bytes(), self.spare)
+
+    def centre_bytes(self, k: int) -> int:
+        return totals_bytes(k, self.d, self.grid.limbs + 1)
+
+    @property
+    def row_bytes(self) -> float:
+        return self.rows.matrix.nnz * (self.dtype.itemsize + 4 + SPARSE_COPIES) if self.sparse else 0
 
     @property
     def working_bytes(self) -> float:

@@ -4,9 +4,11 @@ import mmap
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -22,6 +24,7 @@ class Spool:
     def __init__(self, folder: str, size: int):
         self.folder, self._end = folder, 0
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (see close)
+        weakref.finalize(self, _close, self._file)
         self._file.truncate(size)
         self._map = mmap.mmap(self._file.fileno(), size)
 
@@ -33,6 +36,10 @@ class Spool:
                 return cls(folder, size + ALIGNMENT)
         return None
 
+    @property
+    def free(self) -> int:
+        return len(self._map) - self._end
+
     def put(self, matrix: Matrix) -> Matrix:
         """A C-ordered array or a CSR matrix, copied to the file."""
         if not isinstance(matrix, np.ndarray):
@@ -40,7 +47,7 @@ class Spool:
             copy = type(matrix)(matrix.shape, dtype=matrix.dtype)
             copy.data, copy.indices, copy.indptr = parts  # the constructor would copy views of a larger buffer
             return copy
-        fits = self._end + ALIGNMENT + matrix.nbytes <= len(self._map)
+        fits = ALIGNMENT + matrix.nbytes <= self.free
         return self.join([matrix], matrix.shape, matrix.dtype) if fits else matrix
 
     def join(self, parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -73,8 +80,12 @@ class Spool:
 
     def close(self) -> None:
         """Take no more arrays. Those already there stay valid."""
-        with suppress(OSError):  # of a write that has already been reported
-            self._file.close()
+        _close(self._file)
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # of a write that has already been reported
+        file.close()
 
 
 def _on_disk(folder: str) -> bool:

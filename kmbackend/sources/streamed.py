@@ -1,6 +1,8 @@
 """Rows that do not fit on their device: many blocks in one process."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from kmbackend.backends.protocol import Array, Centres, Matrix, Tracker
 from kmbackend.sources.shards import stack
 from kmbackend.sources.shelf import Shelf
-from kmbackend.sources.source import Source
+from kmbackend.sources.source import Source, cut_arguments
 from kmbackend.sources.tracking import BlockedTracker, Ledger, clusters_of, packed
 
 T = TypeVar("T")
@@ -24,6 +26,13 @@ class StreamedSource(Source):
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
         return [result for _, result in self.shelf.map(function, *args)]
 
+    def fold(self, function: Callable[..., T], *args: Any) -> T:
+        results = (
+            function(self.shelf.rows(index), *cut_arguments(args, block.start, block.n))
+            for index, block in enumerate(self.shelf.blocks)
+        )
+        return reduce(add, results)
+
     def stored(self, ids: np.ndarray) -> Matrix:
         return stack([rows for _, rows in self.shelf.stored(ids)])
 
@@ -32,6 +41,10 @@ class StreamedSource(Source):
 
     def wave_share(self, k: int) -> float:
         return self._footprint.share(k, self.d, self.grid.limbs)
+
+    @property
+    def row_bytes(self) -> float:
+        return self.shelf.budget - self.shelf.wave if self.backend.room() is None else 0
 
     def close(self) -> None:
         self.shelf.close()

@@ -7,7 +7,7 @@ import numpy as np
 
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Array, Backend, BlockTracker, Centres, Geometry, Rows, Totals, Tracker
-from kmbackend.backends.reference.arithmetic import row_sums, unit_rows
+from kmbackend.backends.reference.arithmetic import row_sums, spans, unit_rows
 
 # The odometer rounds up by this factor, so that it covers its own rounding and any move changes it.
 ROUND_UP = 1.0 + 2.0**-40
@@ -65,14 +65,20 @@ class UpdatingTracker(Tracker):
 
     def place(self, centres: Centres, first: int, values: Array) -> Array:
         xp, values = self.backend.xp, self.backend.asarray(values)
-        span = slice(first, first + values.shape[0])
+        parts = spans(values.shape[0], values.shape[1], self.backend.tile)
+        squares = [self._place_tile(centres, first + part.start, values[part, ...]) for part in parts]
+        return xp.sum(squares[0] if len(squares) == 1 else xp.concat(squares))
+
+    def _place_tile(self, centres: Centres, first: int, values: Array) -> Array:
+        """Overwrite a few centres, and return the squared shift of each."""
+        xp, span = self.backend.xp, slice(first, first + values.shape[0])
         step = values - centres.values[span, ...]
         squares = row_sums(xp, step * step)
         lengths = row_sums(xp, xp.abs(step)) if self.geometry.metric == "manhattan" else xp.sqrt(squares)
         travel = centres.travel[span]
         centres.travel[span] = xp.where(lengths > 0, (travel + lengths) * ROUND_UP, travel)
         centres.values[span, ...] = values
-        return xp.sum(squares)
+        return squares
 
 
 class ReferenceTracker(UpdatingTracker, BlockTracker):

@@ -1,0 +1,37 @@
+"""Finished results, which pile up as a sweep goes on: in memory up to a limit, and then in temporary files."""
+
+import threading
+import weakref
+
+import numpy as np
+
+from kmbackend.backends.protocol import Matrix
+from kmbackend.sources.spool import ALIGNMENT, Spool
+
+FILE_BYTES = 64 << 20  # small results share a file, since each file takes a descriptor for as long as it is mapped
+
+
+class Keeper:
+    """Holds host arrays and CSR matrices. What it returns outlives it."""
+
+    def __init__(self, room: float):
+        self._room = room
+        self._held: dict[int, int] = {}  # the bytes of each result that is in memory and still in use
+        self._spool: Spool | None = None
+        self._lock = threading.Lock()
+
+    def keep(self, matrix: Matrix, largest: float = np.inf) -> Matrix:
+        """The matrix itself if there is room and it has at most `largest` bytes; else a copy in a file, if possible."""
+        parts = [matrix] if isinstance(matrix, np.ndarray) else [matrix.data, matrix.indices, matrix.indptr]
+        size = sum(part.nbytes + 2 * ALIGNMENT for part in parts)
+        with self._lock:
+            if size <= min(largest, self._room - sum(self._held.copy().values())) or not (spool := self._file(size)):
+                self._held[id(matrix)] = size
+                weakref.finalize(matrix, self._held.pop, id(matrix), None)
+                return matrix
+            return spool.put(np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix)
+
+    def _file(self, size: int) -> Spool | None:
+        if self._spool is None or self._spool.free < size:
+            self._spool = Spool.open(max(size, FILE_BYTES))
+        return self._spool
