@@ -21,6 +21,7 @@ from kmbackend.fitting import Job, open_job
 from kmbackend.options import Options, check_count, check_number_of_ks
 from kmbackend.results import Run, SweepResult
 from kmbackend.sources.arrays import as_table
+from kmbackend.sources.fallback import cpu_fallback
 
 
 def sweep(
@@ -43,10 +44,16 @@ def sweep(
     """
     X, settings = as_table(X), _options(metric=metric, n_init=n_init, random_state=random_state, **options)
     classes = _classes(y, settings)
-    tried = _counts(ks, X.shape[0])
+    return _sweep(X, _counts(ks, X.shape[0]), classes, settings, sample_weight, progress)
+
+
+@cpu_fallback
+def _sweep(
+    X: Any, tried: list[int], classes: Groups | None, options: Options, sample_weight: Any, progress: Progress | None
+) -> SweepResult:
     # Choosing among several k needs the objective of one cluster to measure gains from.
-    fitted = tried if len(tried) == 1 or settings.centres_given else sorted({1, *tried})
-    with open_job(X, fitted, settings, sample_weight, silhouette_work(X.shape[0], metric)) as job:
+    fitted = tried if len(tried) == 1 or options.centres_given else sorted({1, *tried})
+    with open_job(X, fitted, options, sample_weight, silhouette_work(X.shape[0], options.metric)) as job:
         source = job.source
         if classes is not None and len(classes.codes) != source.n:
             raise InputError(f"there are {len(classes.codes)} classes in y, but X has {source.n} rows")

@@ -98,8 +98,9 @@ def test_weightless_rows_are_labelled_but_move_nothing(fit, metric):
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_fewer_distinct_rows_than_clusters(fit, layout, metric):
+    distinct = "directions" if metric.startswith("cosine") else "rows"
     rows = np.repeat([[0.1, 0.7], [0.9, 0.3], [-0.4, 0.2]], 5, axis=0)
-    with pytest.warns(UserWarning, match="fewer than 5 distinct rows"):
+    with pytest.warns(UserWarning, match=f"fewer than 5 distinct {distinct}"):
         model, labels, objective = fit(rows, 5, metric=metric)
     assert (model.n_iter_, len(set(labels))) == (0, 3)
     assert objective <= (1e-14 if metric == "cosine" else 0)

@@ -9,10 +9,11 @@ from kmbackend.backends.protocol import Rows
 from kmbackend.errors import InputError
 from kmbackend.evaluation.clusters import Clusters
 from kmbackend.evaluation.dispersion import dispersion_scores
-from kmbackend.evaluation.labels import encode
+from kmbackend.evaluation.labels import Groups, encode
 from kmbackend.evaluation.silhouette import silhouette_work, silhouettes
 from kmbackend.options import Options
 from kmbackend.sources import Source, open_source
+from kmbackend.sources.fallback import cpu_fallback
 
 INTERNAL_SCORES = ("calinski_harabasz", "davies_bouldin", "silhouette")
 MEANS_BYTES = 32 << 20
@@ -41,8 +42,12 @@ def internal_scores(
     options = Options(
         metric, normalize=normalize, random_state=random_state, device=device, n_threads=n_threads, memory=memory
     )
-    groups = encode(labels)
-    work = len(groups) + (len(groups.codes) if exact else silhouette_work(len(groups.codes), metric))
+    return _internal_scores(X, encode(labels), exact, options)
+
+
+@cpu_fallback
+def _internal_scores(X: Any, groups: Groups, exact: bool, options: Options) -> dict[str, Any]:
+    work = len(groups) + (len(groups.codes) if exact else silhouette_work(len(groups.codes), options.metric))
     with open_source(X, options, centres=work) as source:
         if len(groups.codes) != source.n:
             raise InputError(f"there are {len(groups.codes)} labels, but X has {source.n} rows")
