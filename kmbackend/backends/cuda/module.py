@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from kmbackend.backends.reference.arithmetic import EVEN_SPLIT, SUM_COLUMNS
 from kmbackend.backends.reference.sparse import CANCELLED
 from kmbackend.backends.reference.tracker import ROUND_UP
 
-FILES = ("common", "sums", "costs", "scan", "frame", "tiles", "nearest", "moves", "update", "medians")
 OPTIONS = ("--std=c++17", "--fmad=false")
 METRICS = ("euclidean", "manhattan", "cosine")  # in the order of the kernels' enum
 
@@ -21,6 +20,12 @@ TILE = 128  # rows that a block screens at a time
 PANEL = 64  # centres that it screens them against
 CHUNK = 1024  # rows whose moves a block sorts at a time
 MOST_BLOCKS = 1 << 15  # kernels with more work than this loop over it
+ACTIVE_ROWS, DOUBTFUL_ROWS, COUNTS = 2, 3, 5  # places in the kernels' `counts`, and its length
+
+STEP_COLUMNS = 32  # of a row, in one step of the tensor screen
+MOST_STEPS = 12  # that a warp's registers hold
+STAGE_STEPS = 32  # of a strip of centres, in one stage of shared memory
+WIDE_STEPS, WIDE_STRIPS = 2, 8  # for longer rows, the registers go to sums
 
 CONSTANTS = {
     "TILE": TILE,
@@ -32,7 +37,14 @@ CONSTANTS = {
     "ROUND_UP": ROUND_UP,
 }
 NULL = np.uintp(0)
-C_TYPES = {"bool": np.bool_, "int": np.int32, "int64": np.int64, "float": np.float32, "double": np.float64}
+C_TYPES = {
+    "bool": np.bool_,
+    "int": np.int32,
+    "unsigned": np.uint32,
+    "int64": np.int64,
+    "float": np.float32,
+    "double": np.float64,
+}
 
 
 @dataclass(frozen=True)
@@ -42,9 +54,49 @@ class Variant:
     value: str  # the C type of stored values
     sparse: bool
 
+    files: ClassVar[str] = "common verdicts sums costs scan frame tiles nearest moves update medians"
+
+    def macros(self) -> dict[str, Any]:
+        return {"T": self.value, "SPARSE": int(self.sparse), **CONSTANTS}
+
     def source(self) -> str:
-        macros = {"T": self.value, "SPARSE": int(self.sparse), **CONSTANTS}
-        return "".join(f"#define {name} {value}\n" for name, value in macros.items()) + _text()
+        return "".join(f"#define {name} {value}\n" for name, value in self.macros().items()) + _text(self.files)
+
+
+@dataclass(frozen=True)
+class TensorVariant(Variant):
+    """One compilation of the tensor screen, which keeps rows in registers and so is built for their width."""
+
+    steps: int  # in a chunk of a row
+    wide: bool  # whether a row has several chunks
+
+    files: ClassVar[str] = "common verdicts mma halves tensor_screen"
+
+    @classmethod
+    def for_width(cls, value: str, d: int) -> "TensorVariant":
+        steps = -(-d // STEP_COLUMNS)
+        return cls(value, False, WIDE_STEPS, True) if steps > MOST_STEPS else cls(value, False, steps, False)
+
+    @property
+    def chunk_columns(self) -> int:
+        return self.steps * STEP_COLUMNS
+
+    def chunks(self, d: int) -> int:
+        return -(-d // self.chunk_columns)
+
+    @property
+    def abreast(self) -> int:
+        """The strips of 8 centres that are summed at the same time."""
+        return WIDE_STRIPS if self.wide else 2
+
+    @property
+    def strips(self) -> int:
+        """The strips in a stage."""
+        return self.abreast if self.wide else STAGE_STEPS // self.steps // self.abreast * self.abreast
+
+    def macros(self) -> dict[str, Any]:
+        shape = {"STEPS": self.steps, "WIDE": int(self.wide), "STRIPS": self.strips, "ABREAST": self.abreast}
+        return super().macros() | shape
 
 
 VARIANTS = [Variant(value, sparse) for value in ("float", "double") for sparse in (False, True)]
@@ -64,20 +116,19 @@ class Signature:
 
 
 @cache
-def _text() -> str:
+def _text(names: str) -> str:
     folder = files(__package__) / "kernels"
-    return "".join(f'#line 1 "{name}.cu"\n' + (folder / f"{name}.cu").read_text("utf-8") for name in FILES)
+    return "".join(f'#line 1 "{name}.cu"\n' + (folder / f"{name}.cu").read_text("utf-8") for name in names.split())
 
 
 @cache
 def signatures(variant: Variant) -> dict[str, Signature]:
     """Each kernel's block size and parameters, read from its declaration."""
-    groups = dict(re.findall(r"^#define (\w+) (const .*)$", _text(), re.MULTILINE))
+    text = _text(variant.files)
+    groups = dict(re.findall(r"^#define (\w+) (const .*)$", text, re.MULTILINE))
     types = C_TYPES | {"T": C_TYPES[variant.value]}
     found = {}
-    for threads, name, declared in re.findall(
-        r"^KERNEL\((\d+), \d+\) (\w+)\((.*?)\)", _text(), re.MULTILINE | re.DOTALL
-    ):
+    for threads, name, declared in re.findall(r"^KERNEL\((\d+), \d+\) (\w+)\((.*?)\)", text, re.MULTILINE | re.DOTALL):
         expanded = ",".join(groups.get(part.strip(), part) for part in declared.split(","))
         parts = (part.split()[-2:] for part in expanded.split(","))
         parameters = (Parameter(label, np.dtype(types[kind.rstrip("*")]), kind.endswith("*")) for kind, label in parts)

@@ -7,6 +7,7 @@ import numpy as np
 from kmbackend.backends.cuda.medians import SortedColumns
 from kmbackend.backends.cuda.module import METRICS, Kernels
 from kmbackend.backends.cuda.screen import Frame, Screen
+from kmbackend.backends.cuda.tensor import HalfRows
 from kmbackend.backends.cuda.tracker import KernelTracker
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.lazy import cached_property
@@ -81,6 +82,10 @@ class KernelRows(ReferenceRows):
         return Frame(self, float(self.columns[0].max()))
 
     @cached_property
+    def halves(self) -> HalfRows | None:
+        return HalfRows.if_room(self)
+
+    @cached_property
     def sorted_columns(self) -> SortedColumns:
         return SortedColumns(self)
 
@@ -144,7 +149,10 @@ class KernelRows(ReferenceRows):
 
     def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
         ids, count = self._chosen(ids)
-        screen = Screen(self, np.array([0, centres.shape[0]]), count)
+        offsets = np.array([0, centres.shape[0]])
+        screen = Screen(self, offsets, count)
+        if barred is None:
+            screen.use_tensor_cores(offsets)
         screen.nearest(centres, self.xp.ones(1, dtype=bool), ids, self._per_row(barred, count))
         return screen.found[0]
 
@@ -172,9 +180,9 @@ class KernelRows(ReferenceRows):
 
     def run_bytes(self, k: int, grid: Grid) -> int:
         # For each row: a label, a key, a verdict, a rival, and at the end a cost. For each coordinate: the centre, its
-        # start, its successor, its float32 copy, and limbs of sums or of the weights on both sides of a median.
+        # start, its successor, its float32 and float16 copies, and limbs of sums or of the weights beside a median.
         limbs = grid.limbs * (2 if self.geometry.center == "median" else 1)
-        return 24 * self.n + k * self.d * (28 + 8 * limbs)
+        return 24 * self.n + k * self.d * (30 + 8 * limbs)
 
 
 class DenseKernelRows(KernelRows, DenseRows):

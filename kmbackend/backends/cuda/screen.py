@@ -1,11 +1,12 @@
-"""The float32 screen that proves most labels, and the exact check of the rest (see kernels/nearest.cu)."""
+"""The screens that prove most labels, and the exact check of the rest (see kernels/nearest.cu)."""
 
 import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.cuda.module import PANEL
+from kmbackend.backends.cuda.module import ACTIVE_ROWS, COUNTS, DOUBTFUL_ROWS, PANEL
+from kmbackend.backends.cuda.tensor import TensorScreen, worth_it
 from kmbackend.backends.protocol import Array
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ MOST_ZOOM_BITS = {"float": 120, "double": 500}
 
 
 class Frame:
-    """How the screen sees the rows (see kernels/frame.cu). No copy is made: rows are framed as they are read."""
+    """How the screen sees the rows (see kernels/verdicts.cu). No copy is made: rows are framed as they are read."""
 
     def __init__(self, rows: "KernelRows", peak: float):
         xp, variant, n = rows.xp, rows.kernels.variant, rows.n
@@ -47,6 +48,7 @@ class Screen:
     seen: Array = None
     reach: Array = None
     odometers: Array = None
+    tensor: TensorScreen | None = None
 
     def __init__(self, rows: "KernelRows", offsets: np.ndarray, count: int):
         backend, empty = rows.backend, rows.xp.empty
@@ -57,8 +59,16 @@ class Screen:
         self.panels, self.bias = empty(padded * rows.frame.depth, dtype=np.float32), empty(padded, dtype=np.float32)
         self.sizes, self.blurs = empty(self.clusters, dtype=np.float32), empty(self.clusters)
         self.lineup, self.live_runs = empty(self.clusters, dtype=np.int32), empty(self.runs, dtype=np.int32)
-        self.run_blurs, self.counts = empty(self.runs, dtype=np.float32), empty(3, dtype=np.int32)
+        self.lifts = empty(self.clusters, dtype=np.float32)
+        self.run_bounds = empty((self.runs, 4), dtype=np.float32)
+        self.counts = empty(COUNTS, dtype=np.int32)
         self.found, self.rivals = (empty((self.runs, count), dtype=np.int32) for _ in range(2))
+
+    def use_tensor_cores(self, offsets: np.ndarray) -> None:
+        """Screen in float16 first, if that pays and there is room. Such a screen cannot pass over a centre."""
+        rows = self.rows
+        if worth_it(rows, self.count * self.clusters, lasting=self.keys is not None) and rows.halves:
+            self.tensor = TensorScreen(rows.halves, rows, offsets, self.count)
 
     def remember(self) -> None:
         """Keep each row's lead from now on, so that later passes can skip it."""
@@ -90,18 +100,35 @@ class Screen:
     def _pack(self, centres: Array, travel: Array | None, live: Array) -> None:
         rows, kernels, frame = self.rows, self.rows.kernels, self.rows.frame
         view = (rows.metric, frame.shift, frame.zoom)
-        gauges = (travel is None, self.sizes, self.blurs)
+        gauges = (travel is None, self.sizes, self.lifts, self.blurs)
         kernels.blocks("gauge_centres", self.clusters, centres, rows.d, *view, self.run_of, live, *gauges)
         wound = (travel, frame.zoom, self.seen, self.reach, self.odometers)
-        plan = (self.run_blurs, self.live_runs, self.lineup, self.counts)
-        kernels.blocks("plan_pass", self.runs, self.offsets, live, self.blurs, *wound, *plan)
+        plan = (self.run_bounds, self.live_runs, self.lineup, self.counts)
+        kernels.blocks("plan_pass", self.runs, self.offsets, live, self.sizes, self.blurs, *wound, *plan)
         packing = (self.sizes, self.lineup, self.counts, self.panels, self.bias)
         kernels.threads("pack_centres", len(self.panels) // 4, centres, rows.d, frame.depth, *view, *packing)
+        if self.tensor:
+            self.tensor.pack(self, centres, live)
+
+    def slots(self, listed: Array | None, tally: int) -> tuple:
+        """What the kernels declare as PASS: the `listed` slots, as many as that place in `counts` says, or else all."""
+        return self.offsets, self.live_runs, self.counts, listed, self.counts[tally:], self.count
+
+    @property
+    def verdicts(self) -> tuple:
+        """What the kernels declare as VERDICTS."""
+        return self.odometers, self.found, self.rivals, self.keys
 
     def _label(self, exact: tuple[Array, Array | None], ids: Array | None, barred: Array | None) -> None:
-        kernels, frame = self.rows.kernels, self.rows.frame
-        work = (*self.rows.arguments, self.offsets, self.live_runs, self.counts, self.active, self.count)
+        rows, frame = self.rows, self.rows.frame
+        due = unproved = self.slots(self.active, ACTIVE_ROWS)
+        if self.tensor:
+            self.tensor.label(self, ids)
+            unproved = self.slots(self.tensor.doubtful, DOUBTFUL_ROWS)
         view = (frame.shift, frame.zoom, frame.sizes, frame.slips, frame.depth)
-        centres = (self.panels, self.bias, self.run_blurs, self.odometers)
-        kernels.threads("screen", self.count, *work, ids, barred, *view, *centres, self.found, self.rivals, self.keys)
-        kernels.threads("settle", self.count * self.runs, *work, *exact, ids, barred, self.rivals, self.found)
+        centres = (self.panels, self.bias, self.run_bounds)
+        rows.kernels.threads(
+            "screen", self.count, *rows.arguments, *unproved, ids, barred, *view, *centres, *self.verdicts
+        )
+        doubts = (ids, barred, self.rivals, self.found)
+        rows.kernels.threads("settle", self.count * self.runs, *rows.arguments, *due, *exact, *doubts)

@@ -22,6 +22,7 @@ class KernelTracker(BlockTracker):
         self.stride, self.kernels, self.constants = rows.backend.stride, rows.kernels, rows.constants(grid)
         self.screen = Screen(rows, offsets, rows.n)
         self.screen.remember()
+        self.screen.use_tensor_cores(offsets)
         d = rows.d if rows.geometry.center == "mean" else 0
         self.totals = Totals.zeros(rows.backend, grid, self.screen.clusters, d)
         self.labels = rows.xp.full((self.screen.runs, rows.n), -1, dtype=np.int32)

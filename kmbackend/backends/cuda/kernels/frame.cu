@@ -1,10 +1,4 @@
-// The screen's float32 view of rows and centres: moved by `shift`, and multiplied by `zoom`, a power of two that keeps
-// squares far from overflow and underflow. A *length* is a distance in this frame that obeys the triangle inequality:
-// the L1 distance for Manhattan, and otherwise the Euclidean one, which for unit vectors is sqrt(2 * cosine cost).
-
-// A stored value in the frame. `gain` is the zoom times the row's scale, and `shift` is already zoomed.
-INLINE float framed(float value, float gain, float shift) { return fmaf(value, gain, -shift); }
-INLINE float framed(double value, double gain, double shift) { return (float)(value * gain - shift); }
+// Measuring rows and centres in the screens' frame (see verdicts.cu), and planning a pass.
 
 // For each row, what the summary needs: its peak, and its stored values' squared distance from `mean`. And what the
 // screen needs: its `size` in the frame (the L1 norm, or the squared L2 norm), and its `slip`, the length by which
@@ -39,67 +33,85 @@ KERNEL(256, 4) gauge_rows(ROWS, int64 n, const double* mean, const T* shift, dou
   }
 }
 
-INLINE double framed_centre(const double* centre, const T* shift, double zoom, int j) {
-  return centre[j] * zoom - (SPARSE ? 0.0 : widen(shift[j]));
-}
-
 // A block for each centre. Its `size` is that of a row. Its `blur` is the absolute error of any length to it: float32
 // flushing, underflow of the exact cost and, for cosine, that cost's rounding and how far the centre is from unit
 // length. A centre that could overflow float32 has an infinite blur, which leaves its run to exact arithmetic.
 // With `lift`, a short centre is made a unit one by a further coordinate, in which every row is zero; that is only
-// sound for a lone pass, as no odometer covers that coordinate.
+// sound for a lone pass, as no odometer covers that coordinate. Its square goes in `lifts`.
 KERNEL(256, 4) gauge_centres(const double* centres, int d, int metric, const T* shift, double zoom, const int* run_of,
-                             const bool* live, bool lift, float* sizes, double* blurs) {
+                             const bool* live, bool lift, float* sizes, float* lifts, double* blurs) {
   if (!live[run_of[blockIdx.x]]) return;
   const double* centre = centres + (int64)blockIdx.x * d;
   double size = block_sum([&](int j) {
     return difference_cost(metric, framed_centre(centre, shift, zoom, j));
   }, d);
-  double blur = 0x1p-44 + 0x1p-500 * zoom;
+  double blur = 0x1p-44 + 0x1p-500 * zoom, lifted = 0;
   if (metric == COSINE) {
     const double squares = block_sum([&](int j) { return centre[j] * centre[j]; }, d);
-    const double lifted = lift && squares < 1.0 ? 1.0 - squares : 0.0;
+    lifted = lift && squares < 1.0 ? 1.0 - squares : 0.0;
     size += lifted * zoom * zoom;
     blur += zoom * sqrt(fabs(1.0 - squares) - lifted + (d + 64.0) * 0x1p-49 * (1.0 + squares));
   }
-  if (threadIdx.x == 0) sizes[blockIdx.x] = (float)size, blurs[blockIdx.x] = size < 0x1p120 ? blur : INF;
+  if (threadIdx.x != 0) return;
+  sizes[blockIdx.x] = (float)size;
+  lifts[blockIdx.x] = (float)(lifted * zoom * zoom);
+  blurs[blockIdx.x] = size < 0x1p120 ? blur : INF;
 }
 
-// The `counts` of a pass, which stay on the device.
-enum { LIVE_RUNS, LIVE_CENTRES, ACTIVE_ROWS };
+// By a block of 256 threads, which all get the result.
+INLINE double block_max(double value) {
+  __shared__ double parts[8];
+  value = lanes_max<32>(value);
+  if (lane_index() == 0) parts[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = lanes_max<8>(parts[threadIdx.x % 8]);
+  __syncthreads();
+  return value;
+}
 
-// A warp for each run. Lists the live runs and, end to end, their centres. With `travel`, it also winds each centre's
+// A block for each run. Lists the live runs and, end to end, their centres. With `travel`, it also winds each centre's
 // odometer, in lengths: the centre's own travel, plus the longest step of any centre of its run in each pass so far.
 // A row's lead over its runner-up cannot shrink by more than its centre's odometer grows.
-KERNEL(32, 1) plan_pass(const int* offsets, const bool* live, const double* blurs, const double* travel, double zoom,
-                        double* seen, double* reach, float* odometers, float* run_blurs, int* live_runs, int* lineup,
-                        int* counts) {
-  const int run = blockIdx.x, lane = threadIdx.x, first = offsets[run], end = offsets[run + 1];
-  double runs_before = 0, centres_before = 0;
-  for (int other = lane; other < run; other += 32) {
-    if (live[other]) runs_before += 1, centres_before += offsets[other + 1] - offsets[other];
+KERNEL(256, 1) plan_pass(const int* offsets, const bool* live, const float* sizes, const double* blurs,
+                         const double* travel, double zoom, double* seen, double* reach, float* odometers,
+                         float* run_bounds, int* live_runs, int* lineup, int* counts) {
+  const int run = blockIdx.x, first = offsets[run], end = offsets[run + 1];
+  double runs_before = 0, centres_before = 0, strips_before = 0;
+  for (int other = lane_index(); other < run; other += 32) {
+    if (!live[other]) continue;
+    const int k = offsets[other + 1] - offsets[other];
+    runs_before += 1;
+    centres_before += k;
+    strips_before += (k + 7) / 8;
   }
   const int place = (int)lanes_sum<32>(runs_before), start = (int)lanes_sum<32>(centres_before);
-  if (run == gridDim.x - 1 && lane == 0) {
+  const int first_strip = (int)lanes_sum<32>(strips_before);
+  if (run == gridDim.x - 1 && threadIdx.x == 0) {
+    const int k = live[run] ? end - first : 0;
     counts[LIVE_RUNS] = place + live[run];
-    counts[LIVE_CENTRES] = start + (live[run] ? end - first : 0);
-    counts[ACTIVE_ROWS] = 0;
+    counts[LIVE_CENTRES] = start + k;
+    counts[LIVE_STRIPS] = first_strip + (k + 7) / 8;
+    counts[ACTIVE_ROWS] = counts[DOUBTFUL_ROWS] = 0;
   }
   if (!live[run]) return;
-  double blur = 0, step = 0;
+  double blur = 0, size = 0, step = 0;
   const double before = travel ? reach[run] : 0.0;
-  for (int j = first + lane; j < end; j += 32) {
+  for (int j = first + threadIdx.x; j < end; j += 256) {
     lineup[start + j - first] = j;
     blur = larger(blur, blurs[j]);
+    size = larger(size, sizes[j]);
     if (travel) step = larger(step, travel[j] - seen[j]), seen[j] = travel[j];
   }
-  blur = lanes_max<32>(blur);
-  const double after = (before + lanes_max<32>(step) * zoom + 2 * blur) * (1 + 0x1p-40);
-  __syncwarp();
-  if (lane == 0) live_runs[place] = run, run_blurs[run] = (float)(blur * 1.001);
+  blur = block_max(blur);
+  const float radius = (float)(sqrt(block_max(size) + 0x1p-126) * 1.001);
+  const double after = (before + block_max(step) * zoom + 2 * blur) * (1 + 0x1p-40);
+  if (threadIdx.x == 0) {
+    live_runs[place] = run;
+    ((RunBounds*)run_bounds)[run] = {(float)(blur * 1.001), radius, 0.0f, first_strip};
+  }
   if (!travel) return;
-  if (lane == 0) reach[run] = after;
-  for (int j = first + lane; j < end; j += 32) odometers[j] = (float)(travel[j] * zoom + after);
+  if (threadIdx.x == 0) reach[run] = after;
+  for (int j = first + threadIdx.x; j < end; j += 256) odometers[j] = (float)(travel[j] * zoom + after);
 }
 
 // The lined-up centres in the frame, as panels[panel][column][PANEL] with zeros for padding, and the `bias` that is

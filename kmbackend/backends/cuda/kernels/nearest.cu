@@ -1,16 +1,7 @@
 // Nearest centres for all live runs in one pass: skip the rows that cannot have changed, screen the rest in float32,
 // and settle in float64 what the screen cannot prove.
-//
-// A pass covers `count` slots. It takes those listed in `active` if that is given, and slot s stands for row ids[s] if
-// `ids` is given. Its results are found[run][slot].
 
-#define PASS const int* offsets, const int* live_runs, const int* counts, const int* active, int64 count
-
-// In `found`: the row needs exact costs at every centre. Below it, CONTEST - j: only at centre j and at its rival.
-enum { OPEN = -2, CONTEST = -3 };
-
-// Lists the rows whose lead may be used up in any live run (Hamerly's test). A key is the lead that a row had when it
-// was last screened, plus its centre's odometer at that time.
+// Lists the rows whose lead may be used up in any live run (Hamerly's test).
 KERNEL(256, 1) sift_rows(const int* live_runs, int* counts, int64 count, const int* labels, const float* keys,
                          const float* odometers, int* active) {
   __shared__ int listed, start;
@@ -34,34 +25,21 @@ KERNEL(256, 1) sift_rows(const int* live_runs, int* counts, int64 count, const i
   }
 }
 
-// A row's three lowest scores in one run, and the centres of the first two.
-struct Podium {
-  float first, second, third;
-  int winner, rival;
-
-  INLINE void clear() { first = second = third = INF, winner = rival = 0; }
-  INLINE void offer(float score, int centre) {
-    const int displaced = score < first ? winner : centre;
-    third = fminf(third, fmaxf(second, score));
-    rival = score < second ? displaced : rival;
-    second = fminf(second, fmaxf(first, score));
-    winner = score < first ? centre : winner;
-    first = fminf(first, score);
-  }
-};
-
 // What a score proves about a length D, for a row of size X with m terms, where g = 1.125 (m + 32) 2^-24.
 //
 // The sum of m products, the centre's rounding and the last additions are off by at most g (3 X + D^2) in all, since
-// the centre is no longer than sqrt(X) + D. For L1 they are off by at most g (X + D). The bounds are wider by another
-// g D, for their own rounding and that of exact costs, and by the row's slip. Every test on them fails for a NaN.
+// the centre is no longer than sqrt(X) + D. For centres no longer than C, g C (C + 2 sqrt(X)) and the rounding of X
+// hold too. For L1 they are off by at most g (X + D). The bounds are wider by another g D, for their own rounding and
+// that of exact costs, and by the row's slip. Every test on them fails for a NaN.
 struct Bounds {
   bool l1;
   float size, spread, give, slip;
 
-  INLINE Bounds(bool l1, float size, float slip, float terms) : l1(l1), size(size) {
+  INLINE Bounds(bool l1, float size, float slip, float terms, float radius) : l1(l1), size(size) {
     const float g = (terms + 32) * (1.125f * 0x1p-24f);
-    spread = (l1 ? g : 3 * g) * size, give = 2 * g, this->slip = g < 0.1f ? slip : INF;
+    spread = l1 ? g * size : fminf(3 * g * size, g * radius * (radius + 2 * sqrtf(size)) + 0x1p-22f * size);
+    give = 2 * g;
+    this->slip = g < 0.1f ? slip : INF;
   }
   INLINE float lower(float score) const {
     return (l1 ? score - spread : sqrtf(fmaxf((size + score) - spread, 0.0f))) * (1 - give) - slip;
@@ -72,17 +50,18 @@ struct Bounds {
 };
 
 // Scores never leave shared memory: after each panel, a thread reads its row's scores run by run.
-// `keys` and `barred` (a centre that each slot passes over, when there is one run) are optional.
+// `barred` is optional: a centre that each slot passes over, when there is one run.
 KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* shift, double zoom, const float* sizes,
-                      const float* slips, int depth, const float* panels, const float* bias, const float* run_blurs,
-                      const float* odometers, int* found, int* rivals, float* keys) {
+                      const float* slips, int depth, const float* panels, const float* bias, const float* run_bounds,
+                      VERDICTS) {
   __shared__ float4 memory[PANEL * TILE / 4];
   __shared__ Tile tile;
   float* scores = (float*)memory;
   const Rows rows = THESE_ROWS;
+  const Verdicts verdicts = THESE_VERDICTS;
   const bool l1 = metric == MANHATTAN;
   const int me = threadIdx.x, centres = counts[LIVE_CENTRES];
-  const int64 listed = active ? counts[ACTIVE_ROWS] : count;
+  const int64 listed = active ? *actives : count;
   for (int64 top = (int64)blockIdx.x * TILE; centres && top < listed; top += thread_count()) {
     const int64 entry = lesser(top + me, listed - 1);
     const int slot = active ? active[entry] : (int)entry, row = ids ? ids[slot] : slot;
@@ -106,7 +85,7 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* sh
         scores[(barred[slot] - first) * TILE + me] = INF;
       }
       // Long sparse centres add rounding to exact costs, which counts as more terms.
-      const Bounds bounds(l1, sizes[row], slips[row], (float)(tile.lengths[me] + d / 4096));
+      const float terms = (float)(tile.lengths[me] + d / 4096), size = sizes[row], slip = slips[row];
       const bool unlabelled = rows.unlabelled(row);
       for (int j = 0; j < width;) {
         const int run = live_runs[place], start = offsets[run], k = offsets[run + 1] - start;
@@ -114,15 +93,11 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* sh
 #pragma unroll 4
         for (; j < end; j++) podium.offer(scores[j * TILE + me], taken++);
         if (taken < k) break;
-        const int64 at = run * count + slot;
-        const int winner = start + podium.winner;
-        const float farthest = bounds.upper(podium.first) + 2 * run_blurs[run];
-        const float lead = bounds.lower(podium.second) - farthest;
-        if (unlabelled) found[at] = -1;
-        else if (lead > 0) found[at] = winner;
-        else if (bounds.lower(podium.third) > farthest) found[at] = CONTEST - winner, rivals[at] = start + podium.rival;
-        else found[at] = OPEN;
-        if (keys) keys[at] = unlabelled ? INF : lead > 0 ? lead + odometers[winner] * (1 - 0x1p-21f) : -INF;
+        const RunBounds centres = ((const RunBounds*)run_bounds)[run];
+        const Bounds bounds(l1, size, slip, terms, centres.radius);
+        const float farthest = bounds.upper(podium.first) + 2 * centres.blur;
+        const float lead = bounds.lower(podium.second) - farthest, third_lead = bounds.lower(podium.third) - farthest;
+        verdicts.record(run * count + slot, start, k, podium, lead, third_lead, unlabelled);
         podium.clear();
         place++, taken = 0;
       }
@@ -135,7 +110,7 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* sh
 KERNEL(256, 4) settle(ROWS, PASS, CENTRES, const int* ids, const int* barred, const int* rivals, int* found) {
   const Rows rows = THESE_ROWS;
   const int runs = counts[LIVE_RUNS], team = lane_index() / TEAM;
-  const int64 listed = active ? counts[ACTIVE_ROWS] : count, chunks = (listed + 31) / 32;
+  const int64 listed = active ? *actives : count, chunks = (listed + 31) / 32;
   for (int64 warp = thread_index() / 32; warp < chunks * runs; warp += thread_count() / 32) {
     const Task task(warp, chunks, runs);
     const int run = live_runs[task.run];

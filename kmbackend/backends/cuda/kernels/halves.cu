@@ -1,0 +1,111 @@
+// Float16 copies of dense rows and centres, with the length by which rounding moved each one.
+//
+// A row is `chunks` chunks of STEPS steps of 32 columns, filled up with zeros. Centres go by *stages*: one chunk of
+// STRIPS strips, as [strip][step][lane], which is how lanes read them.
+
+#define STAGE (STRIPS * STEPS * 32)  // its Halves
+
+// The column at place i of the given eight. A product is the same under any order of its terms, and in this one, four
+// lanes that fill a step read neighbouring columns.
+INLINE int half_column(int eight, int i) { return eight / 4 * 32 + 4 * i + eight % 4; }
+
+// The power of two, on top of the frame's zoom, that brings a row of the largest squared length to under 2^14.
+INLINE float half_gain(float largest_size) {
+  const int exponent = (__float_as_int(largest_size) >> 23 & 0xff) - 127;
+  return __int_as_float((127 + 13 - (exponent >> 1)) << 23);
+}
+
+// The nearest float16 that is finite, and is normal or zero.
+INLINE float rounded_to_half(float value) {
+  const float size = fminf(fabsf(value), 65504.0f);
+  const int bits = size < 0x1p-14f ? 0 : (__float_as_int(size) + 0x1000) & ~0x1fff;
+  return copysignf(__int_as_float(bits), value);
+}
+
+INLINE unsigned half_bits(float rounded) {
+  const unsigned bits = __float_as_int(rounded);
+  return (bits >> 16 & 0x8000) | (rounded == 0 ? 0 : ((bits & 0x7fffffff) >> 13) - (112 << 10));
+}
+
+// Rounds eight values, and adds to the squared length of the result and of its error. A NaN stays in the error.
+template <class Value>
+INLINE Halves round_eight(const Value (&values)[8], double& size, double& error) {
+  Halves halves = {};
+#pragma unroll
+  for (int i = 0; i < 8; i++) {
+    const float rounded = rounded_to_half((float)values[i]);
+    const double wide = rounded, lost = values[i] - (Value)rounded;
+    size = fma(wide, wide, size);
+    error = fma(lost, lost, error);
+    halves.pairs[i / 2] |= half_bits(rounded) << i % 2 * 16;
+  }
+  return halves;
+}
+
+// Never too low, even after float32 has flushed the smallest errors.
+INLINE float error_length(double squared) { return (float)(sqrt(squared) * 1.001 + 0x1p-60); }
+
+// Four lanes for each row. The errors are those on top of the frame's own.
+KERNEL(256, 4) halve_rows(ROWS, int64 n, const T* shift, double zoom, const float* largest_size, int chunks,
+                          unsigned* halves, float* sizes, float* errors) {
+  const Rows rows = THESE_ROWS;
+  const float gain = half_gain(*largest_size);
+  const int eights = chunks * STEPS * 4;
+  for (int64 first = thread_index() / 32 * 8; first < n; first += thread_count() / 4) {
+    const int64 wanted = first + lane_index() / 4, row = lesser(wanted, n - 1);
+    const T framing = (T)(rows.factor(row) * zoom);
+    double size = 0, error = 0;
+    for (int eight = threadIdx.x % 4; eight < eights; eight += 4) {
+      float x[8];
+#pragma unroll
+      for (int i = 0; i < 8; i++) {
+        const int column = half_column(eight, i);
+        x[i] = column < d ? framed(values[row * d + column], framing, shift[column]) * gain : 0.0f;
+      }
+      const Halves rounded = round_eight(x, size, error);
+      if (wanted < n) ((Halves*)halves)[row * eights + eight] = rounded;
+    }
+    size = lanes_sum<4>(size);
+    error = lanes_sum<4>(error);
+    if (wanted < n && threadIdx.x % 4 == 0) {
+      sizes[row] = (float)size;
+      errors[row] = error_length(error);
+    }
+  }
+}
+
+// A warp for each centre of a live run. Sums start from the `bias`, which is minus half the centre's squared length
+// with its lift, and minus infinity for padding. The padding's values are left as they are, so `stages` must start
+// out finite.
+KERNEL(256, 4) halve_centres(const double* centres, const float* lifts, int clusters, int d, const T* shift,
+                             double zoom, const float* largest_size, int chunks, const int* offsets, const int* run_of,
+                             const bool* live, float* run_bounds, unsigned* stages, float* bias) {
+  const double gain = half_gain(*largest_size);
+  for (int64 cluster = thread_index() / 32; cluster < clusters; cluster += thread_count() / 32) {
+    const int run = run_of[cluster];
+    if (!live[run]) continue;
+    RunBounds& bounds = ((RunBounds*)run_bounds)[run];
+    const int place = 8 * bounds.first_strip + (int)cluster - offsets[run], strip = place / 8;
+    double size = 0, error = 0;
+    for (int eight = lane_index(); eight < chunks * STEPS * 4; eight += 32) {
+      double c[8];
+#pragma unroll
+      for (int i = 0; i < 8; i++) {
+        const int column = half_column(eight, i);
+        c[i] = column < d ? framed_centre(centres + cluster * d, shift, zoom, column) * gain : 0.0;
+      }
+      const int step = eight / 4;
+      const int64 stage = (int64)(strip / STRIPS) * chunks + step / STEPS;
+      const int within = (strip % STRIPS * STEPS + step % STEPS) * 32 + place % 8 * 4 + eight % 4;
+      ((Halves*)stages)[stage * STAGE + within] = round_eight(c, size, error);
+    }
+    size = lanes_sum<32>(size);
+    error = lanes_sum<32>(error);
+    if (lane_index() == 0) {
+      bias[place] = (float)(-(size + lifts[cluster] * gain * gain) / 2);
+      atomicMax((int*)&bounds.half_error, __float_as_int(error_length(error)) & 0x7fffffff);
+    } else if (cluster + 1 == offsets[run + 1] && place % 8 + lane_index() < 8) {
+      bias[place + lane_index()] = -INF;
+    }
+  }
+}

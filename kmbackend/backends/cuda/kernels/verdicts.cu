@@ -1,0 +1,77 @@
+// What the screens share: the frame in which they see rows and centres, the plan of a pass, and their verdicts.
+//
+// In the *frame*, points are moved by `shift` and multiplied by `zoom`, a power of two that keeps squares far from
+// overflow and underflow. A *length* is a distance in this frame that obeys the triangle inequality: the L1 distance
+// for Manhattan, and otherwise the Euclidean one, which for unit vectors is sqrt(2 * cosine cost).
+
+// A stored value in the frame. `gain` is the zoom times the row's scale, and `shift` is already zoomed.
+INLINE float framed(float value, float gain, float shift) { return fmaf(value, gain, -shift); }
+INLINE float framed(double value, double gain, double shift) { return (float)(value * gain - shift); }
+
+INLINE double framed_centre(const double* centre, const T* shift, double zoom, int j) {
+  return centre[j] * zoom - (SPARSE ? 0.0 : widen(shift[j]));
+}
+
+// A pass covers `count` slots, or if `active` is given, the first `*actives` of those that it lists. Slot s stands
+// for row ids[s] if `ids` is given. Its results are found[run][slot].
+#define PASS const int* offsets, const int* live_runs, const int* counts, const int* active, const int* actives, int64 count
+
+// The `counts` of a pass, which stay on the device. A *strip* is 8 centres of one run, the last filled up with padding.
+enum { LIVE_RUNS, LIVE_CENTRES, ACTIVE_ROWS, DOUBTFUL_ROWS, LIVE_STRIPS };
+
+// Bounds on all the centres of a run, as lengths.
+struct alignas(16) RunBounds {
+  float blur;        // see gauge_centres
+  float radius;      // from the frame's origin
+  float half_error;  // of rounding to float16, in the tensor screen's own units
+  int first_strip;   // among those of the live runs
+};
+
+// In `found`: the row needs exact costs at every centre. Below it, CONTEST - j: only at centre j and at its rival.
+enum { OPEN = -2, CONTEST = -3 };
+
+// A row's three lowest scores in one run, and the centres of the first two.
+struct Podium {
+  float first, second, third;
+  int winner, rival;
+
+  INLINE void clear() { first = second = third = INF, winner = rival = 0; }
+  INLINE void offer(float score, int centre) {
+    const int displaced = score < first ? winner : centre;
+    third = fminf(third, fmaxf(second, score));
+    rival = score < second ? displaced : rival;
+    second = fminf(second, fmaxf(first, score));
+    winner = score < first ? centre : winner;
+    first = fminf(first, score);
+  }
+};
+
+// Where a screen leaves its results. `keys` is optional: a key is the lead that a row had when it was last screened,
+// plus its centre's odometer at that time.
+#define VERDICTS const float* odometers, int* found, int* rivals, float* keys
+#define THESE_VERDICTS {odometers, found, rivals, keys}
+
+struct Verdicts {
+  const float* odometers;
+  int *found, *rivals;
+  float* keys;
+
+  // The leads are lower bounds on how much farther the second and third centres are than the first; a NaN proves
+  // nothing. Returns the number of exact costs that the row still needs, of its run's `k`.
+  INLINE int record(int64 at, int start, int k, const Podium& podium, float lead, float third_lead,
+                    bool unlabelled) const {
+    const int winner = start + podium.winner;
+    if (keys) keys[at] = unlabelled ? INF : lead > 0 ? lead + odometers[winner] * (1 - 0x1p-21f) : -INF;
+    if (unlabelled || lead > 0) {
+      found[at] = unlabelled ? -1 : winner;
+      return 0;
+    }
+    if (third_lead > 0) {
+      found[at] = CONTEST - winner;
+      rivals[at] = start + podium.rival;
+      return 2;
+    }
+    found[at] = OPEN;
+    return k;
+  }
+};

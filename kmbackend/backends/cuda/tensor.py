@@ -1,0 +1,106 @@
+"""The float16 screen on tensor cores, which goes ahead of the float32 one (see kernels/tensor_screen.cu)."""
+
+import os
+import weakref
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, Kernels, TensorVariant
+from kmbackend.backends.protocol import Array, Backend
+
+if TYPE_CHECKING:
+    from kmbackend.backends.cuda.rows import KernelRows
+    from kmbackend.backends.cuda.screen import Screen
+
+SWITCH = "KMB_TENSOR_CORES"
+OLDEST_CARD = 75  # compute capability
+FEWEST_COLUMNS = 16  # shorter rows would be mostly padding, and their centres lie too close for float16
+FEWEST_PRODUCTS = 1 << 28  # in a pass; for less, the float32 screen is done in the time of the extra launches
+FEWEST_LONE_CENTRES = 128  # for fewer, a single pass does not repay the copy
+
+
+def worth_it(rows: "KernelRows", pairs: int, lasting: bool) -> bool:
+    """Whether a screen of so many pairs of a row and a centre should start on tensor cores."""
+    if rows.kernels.variant.sparse or rows.geometry.metric == "manhattan" or rows.d < FEWEST_COLUMNS:
+        return False
+    if pairs * rows.d < FEWEST_PRODUCTS or not (lasting or pairs >= FEWEST_LONE_CENTRES * rows.n):
+        return False
+    return os.environ.get(SWITCH) != "0" and int(rows.floats.device.compute_capability) >= OLDEST_CARD
+
+
+class HalfRows:
+    """A float16 copy of the rows in their frame, with each one's squared length and rounding error."""
+
+    def __init__(self, rows: "KernelRows", variant: TensorVariant):
+        xp, frame = rows.xp, rows.frame
+        self.variant = variant
+        self.kernels = Kernels(variant, rows.kernels.function, rows.kernels.array_type)
+        self.chunks = variant.chunks(rows.d)
+        self.largest_size = xp.max(frame.sizes, keepdims=True)
+        self.pairs = xp.empty((rows.n, self.chunks * variant.chunk_columns // 2), dtype=np.uint32)
+        self.sizes = xp.empty(rows.n, dtype=np.float32)
+        self.errors = xp.empty(rows.n, dtype=np.float32)
+        view = (frame.shift, frame.zoom, self.largest_size, self.chunks)
+        self.kernels.threads("halve_rows", 4 * rows.n, *rows.arguments, rows.n, *view, *self.arrays)
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        return self.pairs, self.sizes, self.errors
+
+    @classmethod
+    def if_room(cls, rows: "KernelRows") -> "HalfRows | None":
+        """The copy only saves time, so it is made only from the back end's spare bytes."""
+        variant = TensorVariant.for_width(rows.kernels.variant.value, rows.d)
+        size = rows.n * (2 * variant.chunks(rows.d) * variant.chunk_columns + 8)
+        if size > rows.backend.cache_bytes:
+            return None
+        copy = cls(rows, variant)
+        _change_spare(rows.backend, -size)
+        weakref.finalize(copy, _change_spare, rows.backend, size)
+        return copy
+
+
+def _change_spare(backend: Backend, size: int) -> None:
+    backend.cache_bytes += size
+
+
+class TensorScreen:
+    """Gives a screen's verdicts in float16, and lists the rows that are worth a look in float32."""
+
+    def __init__(self, halves: HalfRows, rows: "KernelRows", offsets: np.ndarray, count: int):
+        self.halves = halves
+        variant = halves.variant
+        strips = int(np.sum(-(-np.diff(offsets) // 8)))
+        padded = 8 * variant.strips * -(-strips // variant.strips)
+        self.stages = rows.backend.zeros(padded * halves.pairs.shape[1], np.uint32)
+        self.bias = rows.backend.zeros(padded, np.float32)
+        self.doubtful = rows.xp.empty(count, dtype=np.int32)
+
+    def pack(self, screen: "Screen", centres: Array, live: Array) -> None:
+        halves, rows = self.halves, screen.rows
+        source = (centres, screen.lifts, screen.clusters, rows.d)
+        view = (rows.frame.shift, rows.frame.zoom, halves.largest_size, halves.chunks)
+        runs = (screen.offsets, screen.run_of, live, screen.run_bounds)
+        halves.kernels.threads("halve_centres", 32 * screen.clusters, *source, *view, *runs, self.stages, self.bias)
+
+    def label(self, screen: "Screen", ids: Array | None) -> None:
+        halves, rows = self.halves, screen.rows
+        scale = rows.scale if rows.geometry.metric == "cosine" else None
+        halves.kernels.threads(
+            "tensor_screen",
+            screen.count,
+            *screen.slots(screen.active, ACTIVE_ROWS),
+            ids,
+            scale,
+            rows.frame.slips,
+            halves.largest_size,
+            halves.chunks,
+            *halves.arrays,
+            self.stages,
+            self.bias,
+            screen.run_bounds,
+            *screen.verdicts,
+            self.doubtful,
+            screen.counts[DOUBTFUL_ROWS:],
+        )

@@ -1,0 +1,161 @@
+"""With the float16 screen ahead, labels are still those of float64, and that screen proves most of them."""
+
+import numpy as np
+import pytest
+
+from kmbackend.backends.cuda import tensor
+from kmbackend.backends.cuda.module import DOUBTFUL_ROWS, Kernels
+from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.reference import ReferenceBackend
+from tests import oracle
+from tests.backends.cuda.test_screen import DISTORTIONS
+from tests.backends.cuda.test_tracker import Twins, blobs
+
+EUCLIDEAN, COSINE = Geometry("euclidean"), Geometry("cosine", unit=True)
+by_metric = pytest.mark.parametrize("geometry", [EUCLIDEAN, COSINE], ids=lambda geometry: geometry.metric)
+
+
+@pytest.fixture(autouse=True)
+def _at_any_size(monkeypatch):
+    monkeypatch.setattr(tensor, "FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(tensor, "FEWEST_LONE_CENTRES", 0)
+
+
+def float16_verdicts(rows, centres):
+    """A row that the float16 screen could not prove is left with a label below -1."""
+    launch = Kernels.blocks
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            Kernels, "blocks", lambda self, name, *rest: name in ("screen", "settle") or launch(self, name, *rest)
+        )
+        return rows.backend.to_host(rows.nearest(centres))
+
+
+def assert_exact(backend, X, centres, geometry):
+    """Also before the later stages, which could hide a wrong proof. Returns the share of rows proved in float16."""
+    rows = backend.load(X, None, geometry)
+    expected = ReferenceBackend().load(X, None, geometry).nearest(centres)
+    np.testing.assert_array_equal(backend.to_host(rows.nearest(centres)), expected)
+    assert vars(rows)["halves"] is not None
+    verdicts = float16_verdicts(rows, centres)
+    proved = verdicts >= -1
+    np.testing.assert_array_equal(verdicts[proved], expected[proved])
+    return proved.mean()
+
+
+@by_metric
+@pytest.mark.parametrize(("d", "k"), [(16, 1), (17, 2), (32, 9), (29, 515), (31, 1030), (96, 83), (300, 19), (449, 67)])
+def test_ragged_shapes_are_right_and_mostly_proved(kernels, geometry, d, k, many):
+    rng = np.random.default_rng(k)
+    X = rng.normal(size=(67 * many, d)).astype(np.float32)
+    X[3] = 0
+    centres = oracle.seen(rng.normal(size=(k, d)), geometry.metric)
+    assert assert_exact(kernels, X, centres, geometry) > 0.85
+
+
+@by_metric
+@pytest.mark.parametrize("distortion", DISTORTIONS)
+def test_awkward_magnitudes(kernels, geometry, distortion, many):
+    dtype, distort = DISTORTIONS[distortion]
+    X = distort(np.random.default_rng(0).normal(size=(70 * many, 20))).astype(dtype)
+    centres = ReferenceBackend().load(X, None, geometry).take(np.linspace(0, len(X) - 1, 6).astype(int))
+    assert_exact(kernels, X, centres, geometry)
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1e-25), (1e4, 1), (0, 1e20)])
+def test_offsets_and_values_beyond_float16_are_still_proved(kernels, offset, scale, many):
+    X = ((np.random.default_rng(1).normal(size=(128 * many, 24)) + offset) * scale).astype(np.float32)
+    assert assert_exact(kernels, X, X[:24].astype(float).reshape(2, 12, 24).mean(axis=0), EUCLIDEAN) > 0.9
+
+
+@by_metric
+@pytest.mark.parametrize("length", [0, 1e-3, 0.7, 3, 1e30, 1e100])
+def test_centres_of_any_length(kernels, geometry, length, many):
+    rng = np.random.default_rng(1)
+    centres = oracle.seen(rng.normal(size=(7, 19)), "cosine")
+    centres[::2] *= length
+    assert_exact(kernels, rng.normal(size=(50 * many, 19)).astype(np.float32), centres, geometry)
+
+
+@pytest.mark.parametrize("radius", [0.01, 1, 30])
+@pytest.mark.parametrize("d", [16, 449])
+def test_rows_at_every_distance_from_a_border(kernels, d, radius, many):
+    """Rounding flips the nearest ones. Short centres test the rows' error, and long ones their own."""
+    rng = np.random.default_rng(d)
+    centres = rng.normal(size=(2, d)) * radius
+    across = (centres[0] - centres[1]) / np.linalg.norm(centres[0] - centres[1])
+    X = rng.normal(size=(192 * many, d))
+    X += (centres.mean(axis=0) @ across - X @ across + rng.choice([-1, 1], len(X)) * np.logspace(-7, 1, len(X)))[
+        :, None
+    ] * across
+    assert 0 < assert_exact(kernels, X.astype(np.float32), centres, EUCLIDEAN) < 0.8
+
+
+@pytest.mark.parametrize("rounded", ["rows", "centres"])
+def test_rounding_that_all_points_one_way(kernels, rounded):
+    """Every coordinate loses almost half a unit in its last place, which takes the error close to its bound."""
+    ones, lost = np.ones(32), 2.0**-11 * 0.99
+    if rounded == "rows":
+        row, centres = ones + lost, np.stack([ones * 0.5, ones * (1.5 + 2.0**-10 * 0.8)])
+        centres[1] = np.where(np.arange(32) < 26, 1.5 + 2.0**-10, 1.5)
+    else:
+        row, centres = ones * 0.25, np.stack([ones + lost, 0.5 - ones - 2.0**-11 * (np.arange(32) < 26)])
+    X = np.stack([row, -row]).astype(np.float32)
+    assert oracle.nearest(X[:1], centres) != oracle.nearest(
+        X[:1].astype(np.float16), centres.astype(np.float16).astype(float)
+    )
+    assert_exact(kernels, X, centres, EUCLIDEAN)
+
+
+def test_equal_centres_go_to_the_lowest_index(kernels, many):
+    rng = np.random.default_rng(2)
+    X = rng.integers(-2, 3, (40 * many, 16)).astype(np.float32)
+    assert assert_exact(kernels, X, np.tile(X[:20].astype(float), (30, 1)), EUCLIDEAN) == 0
+
+
+def test_chosen_rows(kernels, many):
+    X = blobs(300 * many, 20)
+    ids = np.random.default_rng(3).integers(len(X), size=270 * many)
+    labels = kernels.load(X, None, EUCLIDEAN).nearest(X[:11], ids)
+    np.testing.assert_array_equal(kernels.to_host(labels), oracle.nearest(X[ids], X[:11].astype(float)))
+
+
+@by_metric
+@pytest.mark.parametrize("d", [18, 390])
+def test_stacked_runs_stop_and_resume(kernels, geometry, d, monkeypatch, many):
+    monkeypatch.setattr("kmbackend.backends.cuda.module.MOST_BLOCKS", many)  # so that every kernel has to loop
+    twins = Twins(kernels, blobs(260 * many, d), geometry, [70, 1, 2, 8, 9, 3] if d > 100 else [250, *[1, 8, 9] * 3])
+    assert twins.tracker.screen.tensor
+    rng = np.random.default_rng(0)
+    for share in (1, 0.3, 0, 0.6):
+        twins.step(rng.random(len(twins.all)) < share)
+
+
+def test_leads_from_float16_let_rows_be_skipped(kernels, many):
+    twins = Twins(kernels, blobs(300 * many, 16), EUCLIDEAN, [40, 5])
+    for _ in range(6):
+        twins.step(np.array([False, True]))
+    assert twins.screened < 200 * many
+
+
+def test_rows_that_defeat_float16_go_to_float32(kernels, many):
+    X = blobs(100 * many, 16)
+    X[0] *= 1e5
+    twins = Twins(kernels, X, EUCLIDEAN, [len(X) // many])
+    twins.tracker.place(twins.centres, 0, X[:1])
+    twins.tracker.assign(twins.centres, kernels.asarray(twins.all))
+    assert twins.host(twins.tracker.screen.counts)[DOUBTFUL_ROWS] > len(X) / 2
+    np.testing.assert_array_equal(
+        twins.host(twins.tracker.labels)[0], oracle.nearest(X, twins.host(twins.centres.values))
+    )
+
+
+@pytest.mark.parametrize("obstacle", ["switched off", "no room"])
+def test_without_the_copy(kernels, obstacle, monkeypatch):
+    if obstacle == "no room":
+        kernels.cache_bytes = 1000
+    else:
+        monkeypatch.setenv("KMB_TENSOR_CORES", "0")
+    twins = Twins(kernels, blobs(50, 16), EUCLIDEAN, [3])
+    assert twins.tracker.screen.tensor is None
+    twins.step()
