@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ import numpy as np
 
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.lazy import cached_property
+from kmbackend.backends.probes import probe_ids, take_probes
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows, Tracker
 from kmbackend.backends.reference import is_sparse
 from kmbackend.backends.reference.arithmetic import spans
@@ -171,7 +173,7 @@ class Source(ABC):
     def summary(self) -> Summary:
         """The result of one scan, which also does the work of `check`."""
         with np.errstate(all="ignore"):
-            summary: Summary = reduce(add, self.map(_summarise))
+            summary: Summary = reduce(add, self.map(_summarise, probe_ids(self.n, self.n_features), self.sparse))
         if not summary.column_peaks.max() <= LARGEST:
             self.check()
         return summary
@@ -261,10 +263,10 @@ class MemorySource(Source):
         return max(1, int(self.working_bytes // self.rows.run_bytes(k, self.grid)))
 
 
-def _summarise(rows: Rows) -> Summary:
+def _summarise(rows: Rows, probes: np.ndarray, sparse: bool) -> Summary:
     with np.errstate(all="ignore"):
         check_lengths(rows)
-        return rows.summary()
+        return replace(rows.summary(), probes=take_probes(rows, probes, sparse))
 
 
 def _nothing(rows: Rows) -> None:
