@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.lazy import cached_property
 from kmbackend.errors import InputError
 from kmbackend.evaluation.choice import Choice, choose
 from kmbackend.evaluation.contingency import Contingency

@@ -6,10 +6,10 @@ total and within-cluster scatter. A uniform box just reaches that bound. Groups 
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Geometry, Rows
 from kmbackend.engine.randomness import stream
 from kmbackend.evaluation.clusters import Clusters, as_euclidean
