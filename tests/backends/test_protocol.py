@@ -127,13 +127,29 @@ def test_a_tracker_matches_the_reference_at_every_step(case):
         np.testing.assert_allclose(states[0][3], states[1][3], rtol=1e-12)
 
 
-def test_contested_rows_include_every_close_call(case):
+def test_rivals_include_every_close_call(case):
     centres = Centres.stack(case.rows.backend, [case.centres])
     tracker = case.rows.track(centres.offsets, case.grid)
     tracker.assign(centres, case.rows.backend.asarray(np.array([True])))
-    costs = np.sort(oracle.costs(case.X, case.centres, case.metric), axis=1)
-    close = np.flatnonzero((costs[:, 1] < 1.2 * costs[:, 0]) & (case.host(tracker.labels)[0] >= 0))
-    assert set(close) <= set(case.host(tracker.contested(0, 1.2)))
+    ids, rivals, own_costs, rival_costs = map(case.host, tracker.rivals(centres, 0, 1.2))
+    costs = oracle.costs(case.X, case.centres, case.metric)
+    ordered = np.sort(costs, axis=1)
+    close = np.flatnonzero((ordered[:, 1] < 1.2 * ordered[:, 0]) & (case.host(tracker.labels)[0] >= 0))
+    assert len(close)
+    assert set(close) <= set(ids)
+    assert (rivals != case.host(tracker.labels)[0, ids]).all()
+    np.testing.assert_allclose(own_costs, ordered[ids, 0], rtol=1e-11, atol=1e-13)
+    np.testing.assert_allclose(rival_costs, ordered[ids, 1], rtol=1e-11, atol=1e-13)
+    np.testing.assert_allclose(rival_costs, costs[ids, rivals], rtol=1e-11, atol=1e-13)
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES[:4], ids=str)
+def test_sparse_rows_with_no_stored_value(backend, geometry):
+    centres = np.eye(2, 3)
+    rows = backend.load(sp.csr_array((4, 3)), None, geometry)
+    np.testing.assert_array_equal(backend.to_host(rows.distances(centres)), np.ones((4, 2)))
+    between = backend.to_host(rows.between(np.array([1])))
+    np.testing.assert_array_equal(between, np.full((1, 4), geometry.metric == "cosine"))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, -1e200])

@@ -36,6 +36,18 @@ class SparseRows(ReferenceRows):
     def _row_sums(self, matrix: Matrix, terms: Array) -> Array:
         return self._like(matrix, terms) @ self.xp.ones(self.d)
 
+    def _dots(self, matrix: Matrix, others: Array) -> Array:
+        """`matrix @ others.T`, with each product rounded before it is added.
+
+        On Arm, SciPy fuses multiply-adds, which is harmless only if a factor is 1. So it is left just the adding.
+        """
+        xp = self.xp
+        count = len(matrix.data)
+        places = xp.arange(count, dtype=matrix.indices.dtype)
+        adder = type(matrix)((xp.ones(count), places, matrix.indptr), shape=(matrix.shape[0], count))
+        columns = xp.astype(matrix.indices, xp.int64)
+        return xp.stack([adder @ (other[columns] * matrix.data) for other in others], axis=1)
+
     def _spread(self, matrix: Matrix, per_row: Array) -> Array:
         """A value of each row, repeated for each of its non-zeros."""
         return per_row[matrix.tocoo(copy=False).row]
@@ -81,7 +93,7 @@ class SparseRows(ReferenceRows):
         xp, centres = self.xp, self.backend.asarray(centres)
         rows = self.scaled if ids is None else self.scaled[self.backend.asarray(ids)]
         if self.geometry.metric == "cosine":
-            return at_least_zero(xp, 1.0 - rows @ centres.T)
+            return at_least_zero(xp, 1.0 - self._dots(rows, centres))
         origin, same = self._from_origin(centres), xp.zeros(rows.shape[0], dtype=xp.int32)
         return xp.stack([self._costs(rows, centres, origin, same + j) for j in range(centres.shape[0])], axis=1)
 
@@ -116,7 +128,7 @@ class SparseRows(ReferenceRows):
         """Both rows' costs from the origin, corrected at the columns that they share."""
         xp, metric, rows, others = self.xp, self.geometry.metric, self.scaled, self.take(ids)
         if metric == "euclidean":
-            shared = -2.0 * (rows @ others.T).T
+            shared = -2.0 * self._dots(rows, others).T
         else:
             x, pairs = rows.data, (other[rows.indices] for other in others)
             shared = xp.stack([self._row_sums(rows, xp.abs(x - c) - xp.abs(x) - xp.abs(c)) for c in pairs])
