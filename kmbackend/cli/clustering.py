@@ -18,7 +18,7 @@ from kmbackend.cli.terminal import note, print_json, progress
 from kmbackend.errors import InputError
 from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.evaluation.choice import CHOOSABLE
-from kmbackend.options import INITS, Options
+from kmbackend.options import INITS, Options, check_number_of_ks
 from kmbackend.plots import variant_name
 from kmbackend.report import Findings, write_results
 from kmbackend.report.folder import PARQUET, RESULTS, check_targets
@@ -122,6 +122,7 @@ def _timed(seconds: dict[str, float], step: str) -> Iterator[None]:
 
 def _check_options(request: Request) -> None:
     """Whatever can be refused before a large file is read."""
+    check_number_of_ks(sum(map(len, request.ks or ())))
     for metric in request.clustering.metric or ["euclidean"]:
         Options(**request.settings(metric, False))
     if request.rule not in (None, "auto", *CHOOSABLE):

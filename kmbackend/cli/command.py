@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import traceback
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import wraps
@@ -51,7 +52,9 @@ def command(app: typer.Typer) -> Callable[[Callable[..., None]], Callable[..., N
             except (InputError, DeviceError) as error:
                 _fail(str(error))
             except MemoryError as error:
-                _fail(f"there is not enough memory ({error or 'no size given'}); try --memory, --sample or a lower k")
+                traceback.clear_frames(error.__traceback__)  # they hold what filled the memory
+                cause = f" ({error})" if str(error) else ""
+                _fail(f"there is not enough memory{cause}; try --memory, --sample or a lower k")
 
         run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}

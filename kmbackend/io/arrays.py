@@ -13,6 +13,7 @@ import numpy as np
 from kmbackend.errors import InputError
 from kmbackend.io.dataset import Dataset, numbered
 from kmbackend.io.file import File, NoRowsError, listed
+from kmbackend.io.limits import check_size
 
 MAX_EMPTY_ROWS = 10_000_000
 """A sparse file spends no bytes on an empty row, so a tiny file could otherwise claim all memory."""
@@ -27,8 +28,10 @@ def damage_named(file: File, expected: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except MemoryError as error:
+        raise file.error("damaged, or larger than the memory that is free") from error
     except (
-        *(ValueError, TypeError, LookupError, OverflowError, MemoryError, RuntimeError, SyntaxError),
+        *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, SyntaxError),
         *(EOFError, OSError, TokenError, zipfile.BadZipFile),
     ) as error:
         raise file.error(f"damaged, or not {expected}: {error}") from error
@@ -52,6 +55,7 @@ def read_npz(file: File) -> Dataset:
 
     with damage_named(file, "a .npz file"), file.open() as stream:
         archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
+        check_size(sum(member.file_size for member in archive.zip.infolist()))
         if "format" in archive and "shape" in archive:
             stream.seek(0)
             matrix = load_npz(stream)

@@ -1,7 +1,6 @@
 """An input file: on disk or piped in, gzipped or not."""
 
 import codecs
-import gzip
 import io
 import os
 import sys
@@ -13,11 +12,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from kmbackend.errors import InputError
+from kmbackend.io import limits
 
 PathLike = str | os.PathLike[str]
 
 BLOCK_CHARACTERS = 1 << 20
 """Text is parsed in blocks of this size, which bounds both scratch memory and the wait after Ctrl-C."""
+
+BUFFER_BYTES = 1 << 16
 
 
 class NoRowsError(InputError):
@@ -39,6 +41,7 @@ class File:
             raise InputError(f"--encoding {encoding} is not a known text encoding") from None
         self._piped: bytes | None = None
         self._gzipped = False
+        self._measured = False
         with self._failures_named():
             if path == "-":
                 self._piped = sys.stdin.buffer.read()
@@ -66,17 +69,23 @@ class File:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """The content as a binary stream."""
-        with (
-            self._failures_named(),
-            self.location.open("rb") if self._piped is None else io.BytesIO(self._piped) as stream,
-        ):
-            yield gzip.GzipFile(fileobj=stream) if self._gzipped else stream
+        with self._failures_named(), self._open_stored() as stream:
+            if not self._gzipped:
+                yield stream
+                return
+            try:
+                yield io.BufferedReader(limits.WatchedGzip(stream, self.stored_size, self._measure), BUFFER_BYTES)
+            except MemoryError:
+                self._measure()  # a header may have asked for room for it all
+                raise
 
     @contextmanager
-    def open_text(self) -> Iterator[IO[str]]:
-        """The content as a text stream whose lines all end in a line feed."""
+    def open_text(self, long_lines: bool = False) -> Iterator[IO[str]]:
+        """The content as a text stream whose lines all end in a line feed. `long_lines` lifts the limit on them."""
         try:
             with self.open() as stream:
+                if not long_lines and (self._gzipped or self.stored_size > limits.LONGEST_LINE):
+                    stream = io.BufferedReader(limits.ShortLines(stream, self.codec), BUFFER_BYTES)
                 yield io.TextIOWrapper(stream, self.codec)
         except UnicodeError as error:
             cause = (
@@ -88,8 +97,8 @@ class File:
         with self.open() as stream:
             return stream.read(limit)
 
-    def text(self) -> str:
-        with self.open_text() as stream:
+    def text(self, long_lines: bool = False) -> str:
+        with self.open_text(long_lines) as stream:
             return stream.read()
 
     def lines(self, limit: int | None = None) -> list[str]:
@@ -104,10 +113,21 @@ class File:
                 yield number, lines
                 number += len(lines)
 
+    def _open_stored(self) -> IO[Any]:
+        return self.location.open("rb") if self._piped is None else io.BytesIO(self._piped)
+
+    def _measure(self) -> None:
+        if not self._measured:
+            with self._open_stored() as stream:
+                limits.measure_gzip(stream, self.stored_size)
+            self._measured = True
+
     @contextmanager
     def _failures_named(self) -> Iterator[None]:
         try:
             yield
+        except limits.PastLimit as error:
+            raise self.error(str(error)) from None
         except (OSError, EOFError, zlib.error) as error:
             raise self.error(f"cannot be read: {getattr(error, 'strerror', None) or error}") from error
 

@@ -10,6 +10,7 @@ from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File
 from kmbackend.io.numbers import is_count, is_number
 from kmbackend.io.tables.delimited import looks_delimited
+from kmbackend.io.tables.jsonl import is_array_of_records
 
 SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".psv"),
@@ -65,6 +66,8 @@ def detect(file: File, asked: Reading, like: Reading) -> str:
     earlier = like.format if like.suffix == file.suffix else None
     if marked := marked_format(file):
         return earlier if earlier and file.suffix in _BY_SUFFIX else marked
+    if is_array_of_records(file) and _JSON.match(file.bytes(256).decode("utf-8-sig", "replace")):
+        return "jsonl"
     found = _judge(file.lines(SAMPLE_LINES), file.suffix, asked, like)
     if found not in _SELF_EVIDENT:
         if earlier == "csv" or (like.format in _CONFUSABLE and (earlier or found != "csv")):

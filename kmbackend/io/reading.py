@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -136,6 +137,9 @@ def _read_files(files: list[File], asked: Reading, like: Reading) -> Iterator[tu
     for file in files:
         try:
             dataset = _read_file(file, asked, first or like)
+        except MemoryError as error:
+            traceback.clear_frames(error.__traceback__)  # they hold what filled the memory
+            raise MemoryError(f"reading {file.name}: {str(error) or 'its rows do not fit'}") from None
         except NoRowsError:
             if first is None and file is files[-1]:
                 raise

@@ -115,7 +115,8 @@ def serve(post: "Post", call: Call) -> Any:
     except (InputError, DeviceError) as error:
         return Refusal(error)
     except MemoryError as error:
-        return Refusal(DeviceError(f"a Dask worker or its card ran out of memory ({error}); lower `memory` or k"))
+        cause = f" ({error})" if str(error) else ""
+        return Refusal(DeviceError(f"a Dask worker ran out of memory{cause}; lower `memory` or k"))
 
 
 class Post:

@@ -148,7 +148,7 @@ def test_users_text_stays_text(kmb):
     [
         ("sweep missing.npy", "missing.npy"),
         ("sweep nan.npy", "nan.npy"),
-        ("sweep x.npy --k 1:999999999999", "60 rows of x.npy"),
+        ("sweep x.npy --k 1:9999", "60 rows of x.npy"),
         ("sweep x.npy --metric chebyshev", "--metric"),
         ("sweep x.npy --restarts 0", "--restarts"),
         ("sweep x.npy --tol nan", "tol"),
@@ -218,3 +218,31 @@ def test_the_bbc_articles_fall_into_their_topics(kmb, datasets):
     }
     assert "film" in terms["entertainment"]
     assert "election" in terms["politics"]
+
+
+@pytest.mark.parametrize(
+    ("options", "limit"),
+    [
+        (["--k", "1:" + "9" * 18], "10,000"),
+        (["--k", "1:6000,7000:13000"], "10,000"),
+        (["--restarts", 10**9], "100,000"),
+    ],
+)
+def test_limits_are_checked_before_a_file_is_opened(kmb, options, limit):
+    assert f"limit of {limit}" in kmb.error("sweep", "absent.npy", *options)
+
+
+@pytest.mark.parametrize(
+    ("step", "cause", "shown"),
+    [
+        ("cli.clustering.sweep", "", "memory; try"),
+        ("cli.clustering.sweep", "8 GB for the sums", "memory (8 GB for the sums); try"),
+        ("io.reading._read_file", "", "memory (reading x.npy: its rows do not fit); try"),
+    ],
+)
+def test_running_out_of_memory_gives_the_cause_if_there_is_one(kmb, blobs, monkeypatch, step, cause, shown):
+    def fail(*args, **options):
+        raise MemoryError(cause)
+
+    monkeypatch.setattr(f"kmbackend.{step}", fail)
+    assert shown in kmb.error("sweep", "x.npy")

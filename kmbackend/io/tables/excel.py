@@ -1,7 +1,11 @@
 """Excel and OpenDocument spreadsheets."""
 
+import zipfile
+from contextlib import suppress
+
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File, listed, quoted
+from kmbackend.io.limits import check_size
 from kmbackend.io.tables.cells import cell_text, name_key
 from kmbackend.io.tables.layout import find_layout
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
@@ -13,6 +17,9 @@ def open_excel(file: File, asked: Reading, like: Reading) -> Table:
 
     try:
         with file.open() as stream:
+            with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(stream) as archive:
+                check_size(sum(member.file_size for member in archive.infolist()), file.stored_size)
+            stream.seek(0)
             book = CalamineWorkbook.from_filelike(stream)
         names = [name for name in book.sheet_names if name_key(name) == name_key(asked.sheet or name)]
         if not names:

@@ -17,9 +17,9 @@ _ARRAY_OF_RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[\[{"]')
 
 def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     """Each key is a column, and a nested key is named ``outer.inner``. A bare list or string is a row too."""
-    is_array = _ARRAY_OF_RECORDS.match(file.bytes(256))
+    is_array = is_array_of_records(file)
     places, records = [], []
-    for place, value in enumerate(_parse(file, file.text(), 1), 1) if is_array else _lines(file):
+    for place, value in enumerate(_parse(file, file.text(long_lines=True), 1), 1) if is_array else _lines(file):
         places.append(place)
         records.append(dict(_fields(value if isinstance(value, dict) else {"value": value})))
     if len(records) == 1 and not like.columns and _is_whole_table(value):
@@ -30,6 +30,11 @@ def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     table = _Records(file, names, records, places)
     table.unit = "record" if is_array else "line"
     return table
+
+
+def is_array_of_records(file: File) -> bool:
+    """Whether the file is one JSON array, which programs write on a single line of any length."""
+    return _ARRAY_OF_RECORDS.match(file.bytes(256)) is not None
 
 
 class _Records(Table):

@@ -1,6 +1,6 @@
 """Parquet, through pyarrow, which is an optional dependency."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +12,13 @@ from kmbackend.errors import InputError
 from kmbackend.io.arrow import as_matrix, as_numpy
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File, NoRowsError, quoted
+from kmbackend.io.limits import check_size
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 from kmbackend.sources.shards import Shard, Shards
 
 _BATCH_VALUES = 1 << 20
+_LABEL_BYTES = 4
+_CELL_BYTES = 8  # the least that a value takes in a list
 
 
 class ParquetTable(Table):
@@ -28,6 +31,9 @@ class ParquetTable(Table):
             self._sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
             if not any(self._sizes):
                 raise NoRowsError(f"{file.name}: there are no rows")
+            check_size(_LABEL_BYTES * sum(self._sizes), what=f"one column of its {sum(self._sizes):,} rows is")
+            for chunk in _chunks(parquet, [next(group for group, size in enumerate(self._sizes) if size)]):
+                check_size(chunk.total_uncompressed_size, what=f"a part of column {quoted(chunk.path_in_schema)} is")
             self._head = next(parquet.iter_batches(SAMPLE_ROWS))
             index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", ())
         super().__init__(file, self._head.schema.names)
@@ -40,8 +46,16 @@ class ParquetTable(Table):
         return self._head.column(column).to_pylist()
 
     def cells(self, column: int) -> list[Any]:
+        name = self._head.schema.names[column]
         with _opened(self.file) as parquet:
-            return parquet.read([self._head.schema.names[column]]).column(0).to_pylist()
+            own = (
+                chunk
+                for chunk in _chunks(parquet, range(len(self._sizes)))
+                if chunk.path_in_schema == name or chunk.path_in_schema.startswith(f"{name}.")
+            )
+            size = sum(max(chunk.total_uncompressed_size, _CELL_BYTES * chunk.num_values) for chunk in own)
+            check_size(size, what=f"column {quoted(name)} is")
+            return parquet.read([name]).column(0).to_pylist()
 
     def numbers(self, columns: list[int]) -> Any:
         types = {as_numpy(self._head.column(column)).dtype for column in columns}
@@ -78,8 +92,10 @@ class _Numbers:
     lists: bool
 
     def read(self, group: int, first_row: int, size: int) -> np.ndarray:
-        matrix, at = np.empty((size, self.width), self.dtype), 0
         with _opened(self.file) as parquet:
+            check_size(size * self.width * self.dtype.itemsize, what=f"row group {group + 1} is")
+            matrix = np.empty((size, self.width), self.dtype)
+            at = 0
             for batch in parquet.iter_batches(_BATCH_VALUES // self.width + 1, [group], self.names):
                 matrix[at : at + len(batch)] = self._block(batch.select(self.names), first_row + at)
                 at += len(batch)
@@ -102,6 +118,12 @@ class _Numbers:
         return InputError(f"{self.file.name}, row {row + 1}, column {quoted(self.names[column])}: {cause}")
 
 
+def _chunks(parquet: Any, groups: Iterable[int]) -> Iterator[Any]:
+    """What the file states about each column of these row groups."""
+    for group in map(parquet.metadata.row_group, groups):
+        yield from map(group.column, range(group.num_columns))
+
+
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
     try:
@@ -113,5 +135,7 @@ def _opened(file: File) -> Iterator[Any]:
             source = str(file.location) if file.mappable else stream
             with pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as parquet:
                 yield parquet
+    except MemoryError:  # pyarrow's is also an ArrowException
+        raise
     except (pyarrow.ArrowException, KeyError) as error:
         raise file.error(f"damaged, or not a Parquet file: {error}") from error
