@@ -94,6 +94,10 @@ class Backend(ABC):
         """On such a device, the most that a loaded row takes besides its values, with one run."""
         return 0
 
+    def tracker_bytes(self, d: int) -> int:
+        """On such a device, what a block of this width and its tracker take however few their rows and runs."""
+        return 0
+
     def active(self) -> AbstractContextManager[Any]:
         """A context for this thread's work on the device, in which the device's failures are CardErrors."""
         return nullcontext()
