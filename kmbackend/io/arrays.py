@@ -54,7 +54,7 @@ def read_npz(file: File) -> Dataset:
     from scipy.sparse import load_npz
 
     with damage_named(file, "a .npz file"), file.open() as stream:
-        archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
+        archive: Any = np.lib.npyio.NpzFile(stream, allow_pickle=False)
         check_size(sum(member.file_size for member in archive.zip.infolist()))
         if "format" in archive and "shape" in archive:
             stream.seek(0)

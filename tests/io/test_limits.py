@@ -75,7 +75,7 @@ def test_a_json_array_may_be_one_long_line(write, short_lines, name):
     ("name", "head"),
     [
         ("x.csv", b"a,b\n"),
-        ("x.tsv", b"a\n"),
+        ("x.tsv", b"a\tb\n"),
         ("x.fvecs", b""),
         ("x.bin", b"1 1\n"),
         ("x.mtx", b""),
@@ -95,11 +95,11 @@ def test_a_gzip_of_40_gb_is_refused_by_its_rate(write, monkeypatch, name, head):
     monkeypatch.setattr(limits, "JUDGED_BYTES", 8_000_000)
     monkeypatch.setattr(limits, "free_memory", lambda: 10**12)
     with pytest.raises(InputError, match=r"about \d\d(\.\d)? GB when decompressed, past the limit of .* 100 times the"):
-        read(write(f"{name}.gz", gzip.compress(head) + huge_gzip()))
+        read(write(f"{name}.gz", gzip.compress(head) + huge_gzip(b"\t" if name == "x.tsv" else b",")))
 
 
-def huge_gzip():
-    return gzip.compress(b"1,2\n" * 1_000_000) * 10_000
+def huge_gzip(delimiter=b","):
+    return gzip.compress(b"1%s2\n" % delimiter * 1_000_000) * 10_000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
