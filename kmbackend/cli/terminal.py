@@ -6,7 +6,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import typer
@@ -32,7 +32,8 @@ def say(text: str = "", first: str = "", **style: Any) -> None:
 
 def note(text: str, **style: Any) -> None:
     text = "\n".join(map(printable, text.split("\n")))
-    typer.echo(typer.style(text, **style or {"dim": True}), err=True)
+    with suppress(OSError):  # a job need not fail for a note that has nowhere to go
+        typer.echo(typer.style(text, **style or {"dim": True}), err=True)
 
 
 def print_json(record: Any) -> None:

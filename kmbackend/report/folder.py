@@ -8,6 +8,7 @@ from typing import TextIO
 
 from kmbackend.errors import InputError
 from kmbackend.io import Dataset, atomic, save_model
+from kmbackend.io.atomic import IN_USE
 from kmbackend.models import make_model
 from kmbackend.plots import sweep_figure
 from kmbackend.prediction import Assignment
@@ -53,12 +54,23 @@ def check_targets(targets: list[Path], inputs: Iterable[Path]) -> None:
         raise InputError(f"cannot write to {folder}: {nearest} is not a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"cannot write to {folder}: permission denied")
+    for target in targets:
+        _check_not_in_use(target)
     for source in filter(os.path.exists, inputs):
         for target in filter(os.path.exists, targets):
             if target.samefile(source) or source.resolve() in target.resolve().parents:
                 raise InputError(f"writing {target} would replace input from {source}; give --out another place")
     if any(target.suffix.lower() == ".parquet" for target in targets):
         spreadsheets.require_parquet()
+
+
+def _check_not_in_use(target: Path) -> None:
+    """On Windows, a file that is open elsewhere counts as writable, but cannot be opened for writing."""
+    if os.path.isfile(target) and os.access(target, os.W_OK):
+        try:
+            target.open("rb+").close()
+        except OSError as error:
+            raise InputError(f"cannot replace {target}: {error.strerror}; {IN_USE}") from None
 
 
 def guarded_note(guarded: int) -> list[str]:

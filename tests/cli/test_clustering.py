@@ -246,3 +246,18 @@ def test_running_out_of_memory_gives_the_cause_if_there_is_one(kmb, blobs, monke
 
     monkeypatch.setattr(f"kmbackend.{step}", fail)
     assert shown in kmb.error("sweep", "x.npy")
+
+
+def test_an_output_that_is_open_elsewhere_is_refused_before_the_work(kmb, blobs, monkeypatch):
+    Path("out").mkdir()
+    Path("out/scores.csv").write_text("earlier")
+    open_path = Path.open
+
+    def open_unless_locked(path, mode="r", *args, **options):
+        if path.name == "scores.csv" and mode != "r":
+            raise PermissionError(13, "Permission denied")
+        return open_path(path, mode, *args, **options)
+
+    monkeypatch.setattr(Path, "open", open_unless_locked)
+    (line,) = kmb.run("sweep", "x.npy", "--out", "out", status=2).stderr.splitlines()
+    assert "scores.csv: Permission denied; if it is open in another program" in line

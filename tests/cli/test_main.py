@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -71,7 +72,7 @@ def test_ctrl_c_ends_the_process_quietly_and_writes_nothing(kmb):
 @posix
 def test_ctrl_c_does_not_wait_for_a_thread_that_never_ends():
     script = (
-        "import os, signal, threading, kmbackend.cli as cli; cli._exit_soon_after_interrupt();"
+        "import os, signal, threading, kmbackend.cli as cli; cli.Stopper();"
         "threading.Thread(target=threading.Event().wait).start(); os.kill(os.getpid(), signal.SIGINT)"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode == 130
@@ -90,3 +91,59 @@ def test_a_terminal_gets_a_progress_bar_and_json_stays_alone_on_stdout(blobs):
     os.close(screen)
     assert b"Euclidean" in seen
     assert b"%" in seen
+
+
+def patched(setup, *arguments):
+    """`kmb`, after some lines of Python."""
+    return [sys.executable, "-c", f"{setup}\nimport kmbackend.cli\nkmbackend.cli.main()", *arguments]
+
+
+@posix
+@pytest.mark.parametrize(
+    ("name", "then"),
+    [
+        ("SIGTERM", "os.kill(os.getpid(), number); time.sleep(60)"),
+        ("SIGHUP", "os.kill(os.getpid(), number); time.sleep(60)"),
+        ("SIGTERM", "signal.pthread_sigmask(signal.SIG_BLOCK, [number]); os.kill(os.getpid(), number); time.sleep(60)"),
+    ],
+    ids=["SIGTERM", "SIGHUP", "cannot-unwind"],
+)
+def test_a_signal_while_writing_gives_one_line_and_leaves_nothing(blobs, name, then):
+    Path("out").mkdir()
+    Path("out/labels.csv").write_text("earlier")
+    setup = (
+        f"import os, signal, time, kmbackend.report.folder as folder\nnumber = signal.{name}\n"
+        f"signal.signal(number, signal.SIG_DFL)\ndef draw(*_): {then}\nfolder._draw = draw"
+    )
+    done = subprocess.run(patched(setup, "fit", "x.npy", "--k", "3", "--out", "out"), capture_output=True, text=True)
+    assert done.returncode == 128 + getattr(signal, name)
+    assert done.stderr.splitlines()[1:] == [f"Stopped by {name}"]
+    assert {path.name: path.read_text() for path in Path("out").iterdir()} == {"labels.csv": "earlier"}
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+@pytest.mark.parametrize("arguments", ["--help", "fit x.npy --k 3", "fit x.npy --k 3 --json", "predict out x.npy"])
+def test_a_full_or_closed_stdout_gives_one_line(kmb, blobs, arguments, redirection):
+    if "predict" in arguments:
+        kmb.run("fit", "x.npy", "--k", "3", "--out", "out")
+    done = subprocess.run(f"{shlex.join(KMB)} {arguments} {redirection}", shell=True, capture_output=True, text=True)
+    assert done.returncode == 2
+    (line,) = (line for line in done.stderr.splitlines() if not line.startswith("Read x.npy"))
+    assert line.startswith("Error: cannot write to standard output: ")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&- <&-"])
+def test_a_job_needs_no_stderr(blobs, redirection):
+    command = f"{shlex.join(KMB)} fit x.npy --k 3 --json {redirection}"
+    assert json.loads(subprocess.run(command, shell=True, capture_output=True, check=True).stdout)["best_k"] == 3
+
+
+def test_redirected_labels_are_utf_8_whatever_the_locale(kmb, blobs):
+    ids = [f"東京-Ω-é{row}" for row in range(60)]
+    Path("ids.txt").write_text("\n".join(ids), encoding="utf-8")
+    kmb.run("fit", "x.npy", "--k", "3", "--ids", "ids.txt", "--out", "out")
+    command = [*KMB, "predict", "out", "x.npy", "--ids", "ids.txt"]
+    done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert [line.split(",")[0] for line in done.stdout.decode("utf-8").splitlines()[1:]] == ids
