@@ -1,1 +1,5 @@
 """The Numba kernels. Only `dense` and `sparse` know how a row is stored; `layouts` picks between them."""
+
+from kmbackend.backends.cpu.kernels import internals
+
+internals.check()

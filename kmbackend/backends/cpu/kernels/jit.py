@@ -1,36 +1,25 @@
-"""How kernels are compiled: lazily, without the GIL or reference counts, cached on disk, and announced once."""
+"""How kernels are compiled: lazily, without the GIL or reference counts, cached on disk, and announced once.
 
-import gc
-import hashlib
+All of it belongs to these functions alone. Numba's settings, and other code that uses Numba, are left as they are.
+"""
+
+import copy
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import numba
 from numba import extending, types
-from numba.core import cgutils, config, event
-from numba.core.caching import FunctionCache
+from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
+
+from kmbackend.backends.cpu.kernels.cache import cache_for
+from kmbackend.backends.forking import LOADING
 
 _OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-# Numba's cache notices edits to a kernel's own file only, so each kernel's name carries a digest of all their
-# sources, and of the reference's, whose constants they use.
-_SOURCES = sorted([*Path(__file__).parent.glob("*.py"), *Path(__file__).parents[2].glob("reference/*.py")])
-_DIGEST = hashlib.sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest()
-
-
-class _Cache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba's own first imports everything that compiled code might need, which takes half a second.
-
-        These kernels need none of it.
-        """
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
 
 
 class _LinkedOnly(JITCodeLibrary):
@@ -49,9 +38,40 @@ class _LinkedOnly(JITCodeLibrary):
         self._final_module = whole
 
 
+def _light(codegen: Any) -> Any:
+    """A copy of the code generator that optimises less. Kernels are vectorised by hand, and gain nothing from more."""
+    light = copy.copy(codegen)
+    if hasattr(codegen, "_pass_builder"):  # older versions of Numba fix the level when they start
+        light._pass_builder = partial(codegen._pass_builder, opt=1)
+    return light
+
+
+@cache
+def _announce() -> None:
+    print("kmbackend: compiling kernels for this CPU; this takes a few seconds, once.", file=sys.stderr)
+
+
 class _InnerCompiler(Compiler):
     def __init__(self, typing: Any, target: Any, library: Any, *rest: Any):
-        super().__init__(typing, target, _LinkedOnly(target.codegen(), "inner"), *rest)
+        super().__init__(typing, target, _LinkedOnly(_light(target.codegen()), "inner"), *rest)
+
+
+class _KernelCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any):
+        _announce()
+        library = JITCodeLibrary(_light(target.codegen()), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *rest)
+
+
+class _Kernel(CPUDispatcher):
+    def __init__(self, function: Callable[..., Any]):
+        super().__init__(function, {}, _OPTIONS | {"nopython": True, "nogil": True}, _KernelCompiler)
+        self._cache = cache_for(function)
+
+    def compile(self, signature: Any) -> Any:
+        with LOADING:
+            return super().compile(signature)
 
 
 _INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
@@ -59,11 +79,7 @@ _INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _InnerCo
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls."""
-    function.__qualname__ += "_" + _DIGEST[:12]
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder for the cache is writable
-        dispatcher._cache = _Cache(function)
-    return dispatcher
+    return _Kernel(function)
 
 
 @cache
@@ -109,33 +125,3 @@ def by_type(versions: dict[type, Any]) -> Any:
         return signature.return_type(types.StarArgTuple.from_types(args)), build
 
     return generic
-
-
-class _Compiling(event.Listener):
-    """Says once why there is a wait, and shortens it. Numba compiles one function at a time, so no other is affected.
-
-    The kernels are vectorised by hand, and run no faster for LLVM's higher levels.
-    """
-
-    def __init__(self) -> None:
-        self._announced, self._depth, self._undo = False, 0, ExitStack()
-
-    def on_start(self, started: Any) -> None:
-        if not self._depth and started.data["dispatcher"].py_func.__module__.startswith(__package__):
-            if not self._announced:
-                print("kmbackend: compiling kernels for this CPU; this takes a few seconds, once.", file=sys.stderr)
-            level = vars(config)["OPT"]
-            self._announced, vars(config)["OPT"] = True, type(level)(1)
-            self._undo.callback(setattr, config, "OPT", level)
-            if gc.isenabled():
-                gc.disable()
-                self._undo.callback(gc.enable)
-        self._depth += 1
-
-    def on_end(self, ended: Any) -> None:
-        self._depth = max(self._depth - 1, 0)
-        if not self._depth:
-            self._undo.close()
-
-
-event.register("numba:compile", _Compiling())
