@@ -10,9 +10,9 @@ import numpy as np
 
 from kmbackend.backends.cores import usable_cores
 from kmbackend.backends.cpu.kernels import crew
-from kmbackend.backends.cpu.kernels.crew import CANCELLED, GONE, HELD, SLOTS, SPAN, TURN, Crew, Job
+from kmbackend.backends.cpu.kernels.crew import CANCELLED, FAILED, GONE, HELD, SLOTS, SPAN, TURN, Crew, Job
 from kmbackend.backends.cpu.kernels.queue import Queue
-from kmbackend.backends.cpu.kernels.structs import aligned
+from kmbackend.backends.cpu.kernels.structs import NO_MEMORY, aligned
 
 T = TypeVar("T")
 
@@ -85,6 +85,9 @@ class Threads:
             board[HELD] = 0
         if self._abandoned:
             raise CancelledError
+        if board[FAILED]:
+            board[FAILED] = board[CANCELLED] = 0
+            raise MemoryError(NO_MEMORY)
         return result
 
     def _aside(self, team: _Team, kernel: Any, args: tuple[Any, ...]) -> Any:

@@ -21,7 +21,7 @@ ARGUMENTS = 7  # the most that a kernel takes, with its queue
 SPAN = 0  # and the next: the queue's
 INSIDE, SEATS, GONE = 8, 9, 10  # helpers in the job; places left in it; helpers that have left for good
 TURN = 16  # odd while a job is open, and negative at the end
-JOB, HELD, CANCELLED, SLOTS = 17, 18, 19, 24
+JOB, HELD, CANCELLED, FAILED, SLOTS = 17, 18, 19, 20, 24
 LINGER = 2000  # looks at an idle board, after which a helper leaves unless it is HELD
 
 
@@ -42,16 +42,17 @@ class Job:
 
 @intrinsic
 def _invoke(_: Any, job: Any, queue: Any) -> Any:
-    """Call the addresses at `job` as Numba does: after places for a result and an error, which kernels do not use."""
+    """Call the addresses at `job` as Numba does: after places for a result and an error. True if it raised one."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         addresses = builder.inttoptr(args[0], I64.as_pointer())
         entry, *rest = (builder.load(builder.gep(addresses, [I64(i)])) for i in range(ARGUMENTS))
         places = [builder.ptrtoint(builder.alloca(I64), I64) for _ in range(2)]
         kind = ir.FunctionType(I32, [I64] * (2 + ARGUMENTS))
-        builder.call(builder.inttoptr(entry, kind.as_pointer()), [*places, args[1], *rest])
+        status = builder.call(builder.inttoptr(entry, kind.as_pointer()), [*places, args[1], *rest])
+        return builder.icmp_signed(">", status, I32(0))
 
-    return types.void(types.int64, types.int64), build
+    return types.boolean(types.int64, types.int64), build
 
 
 @intrinsic
@@ -67,7 +68,10 @@ def rest(_: Any) -> Any:
 @inner
 def _work(crew: Crew, job: int) -> None:
     """A call of its own, so that what `_invoke` puts on the stack is freed in each turn of a loop."""
-    _invoke(job, crew.queue)
+    if _invoke(job, crew.queue):  # a kernel's only error is to run out of memory
+        swap(crew.board, FAILED, 1)
+        swap(crew.board, CANCELLED, 1)
+        swap(crew.board, SPAN + 1, 0)
 
 
 @inner

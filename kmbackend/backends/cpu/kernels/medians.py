@@ -119,8 +119,9 @@ class Strips(Struct):
 def medians(queue: Queue, rows: Dense, members: Members, task: Strips) -> None:
     """An item is a cluster and a strip of columns."""
     strips, height = (rows.d + task.strip - 1) // task.strip, (task.most // STEP + 2) * STEP + 8
-    columns, piece = allocate(task.strip * height, np.float64), allocate(STRIP, np.float64)
-    weights = allocate(height, np.float64) if given(rows.weights) else rows.weights
+    piece = allocate((task.strip + given(rows.weights)) * height + STRIP, np.float64)
+    columns = at(piece, STRIP)
+    weights = at(columns, task.strip * height) if given(rows.weights) else rows.weights
     size = rows.row_bytes // rows.d
     for item in claimed(queue.span):
         j, first = task.clusters[item // strips], item % strips * task.strip
@@ -144,7 +145,4 @@ def medians(queue: Queue, rows: Dense, members: Members, task: Strips) -> None:
         for column in range(width if count else 0):
             slot = j * rows.d + first + column
             task.out[slot] = _median(at(columns, column * height), weights, count, whole, task.out[slot]) + 0.0
-    if given(weights):
-        release(weights)
-    release(columns)
     release(piece)

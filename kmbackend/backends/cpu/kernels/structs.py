@@ -17,6 +17,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import NativeValue, infer_getattr, lower_getattr_generic, models, register_model, unbox
 
+from kmbackend.backends.cpu.kernels.internals import ARRAY_DATA, BYTES_DATA
 from kmbackend.backends.cpu.kernels.jit import intrinsic
 
 # Each may also be None, for which `given` is false.
@@ -26,11 +27,10 @@ Longs: TypeAlias = Annotated[Any, np.dtype(np.int64)]
 Floats: TypeAlias = Annotated[Any, np.dtype(np.float32)]
 Doubles: TypeAlias = Annotated[Any, np.dtype(np.float64)]
 
+NO_MEMORY = "a kernel could not get its working memory"
 LINE = 64  # bytes in a cache line
-# Where NumPy's ABI keeps an array's data pointer. Reading it there is several times quicker than `.ctypes.data`.
-_DATA = object.__basicsize__
-_DATA_POINTERS = ctypes.cast(_DATA, ctypes.POINTER(ctypes.c_int64))  # indexed by `id(array) // 8`
-_TEXT = bytes.__basicsize__ - 1  # and where a bytes object keeps its own
+# Indexed by `id(array) // 8`. Reading the pointer there is several times quicker than `.ctypes.data`.
+_DATA_POINTERS = ctypes.cast(ARRAY_DATA, ctypes.POINTER(ctypes.c_int64))
 _BYTE, _LONG = ir.IntType(8), ir.IntType(64)
 
 
@@ -82,7 +82,7 @@ class Struct:
     @property
     def address(self) -> int:
         """What a kernel is given."""
-        return id(vars(self)["_slots"]) + _TEXT
+        return id(vars(self)["_slots"]) + BYTES_DATA
 
     def replace(self, **values: Any) -> Self:
         return type(self)(**vars(self) | values)
@@ -145,7 +145,7 @@ def data_of(_: Any, array: Any, dtype: Any) -> Any:
     result = types.CPointer(dtype.dtype)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        place = builder.add(args[0], _LONG(_DATA))
+        place = builder.add(args[0], _LONG(ARRAY_DATA))
         return builder.load(builder.inttoptr(place, context.get_value_type(result).as_pointer()))
 
     return result(types.int64, dtype), build
@@ -190,12 +190,18 @@ def _libc(builder: Any, name: str, returns: Any, argument: Any) -> Any:
 
 @intrinsic
 def allocate(_: Any, count: Any, dtype: Any) -> Any:
-    """Uninitialised working memory that starts on a cache line, with a spare line at its end. `release` frees it."""
+    """Uninitialised working memory that starts on a cache line, with a spare line at its end. `release` frees it.
+
+    If there is none, the kernel ends there with a MemoryError, and what it holds is not freed. So a
+    kernel takes memory that grows with the rows in one piece.
+    """
     result = types.CPointer(dtype.dtype)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         size = builder.add(builder.mul(args[0], _LONG(dtype.dtype.bitwidth // 8)), _LONG(2 * LINE))
         block = _libc(builder, "malloc", _BYTE.as_pointer(), size)
+        with builder.if_then(cgutils.is_null(builder, block), likely=False):
+            context.call_conv.return_user_exc(builder, MemoryError, (NO_MEMORY,))
         skip = builder.sub(_LONG(LINE), builder.and_(builder.ptrtoint(block, _LONG), _LONG(LINE - 1)))
         first = builder.gep(block, [skip])
         builder.store(builder.trunc(skip, _BYTE), builder.gep(first, [_LONG(-1)]))
