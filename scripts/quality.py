@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from public_data import CLUTO, SIPU, load
+from public_data import CLUTO, SIPU, TEXT, load
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans as Sklearn
 from sklearn.cluster import kmeans_plusplus
@@ -140,7 +140,7 @@ TABLES = {
     "clusters": (true_clusters, SIPU, 20),
     "objective": (objective, [*CLUTO, *SIPU, "pendigits", "words", "minilm", "fashion"], 3),
     "topics": (topics, CLUTO, 5),
-    "svd": (reduced_topics, CLUTO, 10),
+    "svd": (reduced_topics, [*CLUTO, *TEXT], 10),
     "fit": (price, ["minilm:10", "fashion:10", "multi:10", "multi:100", "gpt2:1000"], 1),
     "starts": (starts, ["minilm:10", "fashion:10", "multi:10", "multi:100", "minilm:300", "birch1:100"], 12),
     "sweep": (sweep_price, ["words", "sports", "minilm"], 3),
