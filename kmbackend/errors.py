@@ -17,5 +17,10 @@ class CardError(DeviceError):
         self.cause = cause
         self.advice = advice
 
+    @classmethod
+    def out_of_memory(cls, card: str, detail: str) -> "CardError":
+        advice = "Free some, lower k, pass X from the host so that it can be streamed, or use device='cpu'"
+        return cls(f"{card} ran out of memory ({detail})", advice)
+
     def __str__(self) -> str:
         return f"{self.cause}. {self.advice}" if self.advice else self.cause

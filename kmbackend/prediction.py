@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends import devices
+from kmbackend.backends.forking import LOADING
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.engine.lloyd import joined
@@ -16,7 +17,7 @@ from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
 from kmbackend.options import Options
 from kmbackend.sources import Source, geometry_of, open_source
-from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
+from kmbackend.sources.arrays import LARGEST, as_matrix, gpu_index, send_back, to_host
 from kmbackend.sources.fallback import cpu_fallback, fallback_notes
 from kmbackend.sources.opening import is_dask
 from kmbackend.sources.usable import check_lengths
@@ -62,7 +63,8 @@ def predict_few(
 def _few_labels(
     metric: str, normalize: bool, n_threads: Any, memory: Any
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
-    from kmbackend.backends.cpu.few import few_labels
+    with LOADING:
+        from kmbackend.backends.cpu.few import few_labels
 
     return partial(few_labels, geometry_of(Options(metric, normalize=normalize, n_threads=n_threads, memory=memory)))
 
@@ -137,9 +139,10 @@ def _lazily(function: Callable[..., Any], X: Any, centres: Any, options: Options
     _check_width(X.shape[1], centres)
     empty = like(X.dtype, centres.shape[0])
     # Dask's own threads take one chunk each.
-    task = _ChunkTask(function, centres, replace(options, n_threads=1), empty)
+    task = _ChunkTask(function, centres, replace(options, n_threads=1), empty, gpu_index(X._meta))
     shape = {"chunks": (X.chunks[0], empty.shape[1:])} if empty.ndim == 2 else {"drop_axis": 1}
-    return X.map_blocks(task, dtype=empty.dtype, meta=np.empty((0,) * empty.ndim, empty.dtype), **shape)
+    meta = send_back(np.empty((0,) * empty.ndim, empty.dtype), task.gpu)
+    return X.map_blocks(task, dtype=empty.dtype, meta=meta, **shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,14 +151,18 @@ class _ChunkTask:
     centres: Any
     options: Options
     empty: np.ndarray
+    gpu: int | None  # the card of the chunks that X declares
 
     def __call__(self, chunk: Any, block_id: tuple[int, ...] = (0,)) -> Any:
-        if chunk.shape[0] == 0:
-            return self.empty
         try:
-            return self.function(chunk, self.centres, self.options)
+            result = self.function(chunk, self.centres, self.options) if chunk.shape[0] else self.empty
         except InputError as error:
             raise InputError(f"in chunk {block_id[0]}: {error}") from None
+        # An array's chunks need not be what it declares, but ours are.
+        if self.gpu is None:
+            return to_host(result)
+        home = gpu_index(chunk)
+        return send_back(result, self.gpu if home is None else home) if gpu_index(result) is None else result
 
 
 def _distance_type(dtype: np.dtype) -> type:

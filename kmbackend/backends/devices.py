@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import cache
 
+from kmbackend.backends.forking import LOADING
 from kmbackend.backends.protocol import Backend
 from kmbackend.backends.reference.lone import LoneBackend
-from kmbackend.errors import DeviceError, InputError
+from kmbackend.errors import CardError, DeviceError, InputError
 
 # Work is counted as stored values times the centres of all runs.
 SMALL_WORK = 1e8  # the reference is done before Numba has loaded
@@ -30,8 +33,9 @@ def choose(
 
     try:
         return cuda.open_backend(int(match[1]) if match[1] else input_gpu)
-    except DeviceError:
-        if device != "auto":
+    except DeviceError as error:
+        # Having no card is no news. One that is there and fails is, so that goes on to `cpu_fallback`.
+        if device != "auto" or isinstance(error, CardError):
             raise
         return cpu_backend(n_threads, all_passes, fitting)
 
@@ -46,9 +50,15 @@ def cpu_backend(n_threads: int | None, work: float, fitting: bool = False) -> Ba
     _spent, _fits = _spent + max(work, SMALL_WORK / 32), _fits + fitting
     if not is_warm():
         return LoneBackend()
-    from kmbackend.backends.cpu import CpuBackend
+    return _tuned()(n_threads)
 
-    return CpuBackend(n_threads)
+
+@cache
+def _tuned() -> Callable[[int | None], Backend]:
+    with LOADING:
+        from kmbackend.backends.cpu import CpuBackend
+
+    return CpuBackend
 
 
 def is_warm() -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.protocol import Backend, Matrix
-from kmbackend.backends.reference import is_sparse
 from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.errors import InputError
 
@@ -207,12 +206,12 @@ def _check_indices(X: Any, name: str) -> None:
 
 
 def to_host(array: Any) -> Any:
-    """A host copy of an array or a CSR matrix on a GPU; anything else as it is."""
+    """A host copy of an array or a sparse matrix on a GPU; anything else as it is."""
     if gpu_index(array) is None:
         return array
     from kmbackend.backends import cuda
 
-    return (array if is_sparse(array) else cuda.adopt(array)).get()
+    return cuda.download(array)
 
 
 def send_back(array: np.ndarray, gpu: int | None) -> Any:

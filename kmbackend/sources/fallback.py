@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import traceback
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from kmbackend.errors import CardError
+from kmbackend.errors import CardError, InputError
 from kmbackend.options import Options
 
 P = ParamSpec("P")
@@ -42,13 +41,14 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
         def attempt(options: Options) -> T:
             try:
                 if place < len(args):
-                    return job(*args[:place], options, *args[place + 1 :], **kwargs)  # type: ignore[arg-type]
-                return job(*args, **kwargs | {"options": options})  # type: ignore[arg-type]
-            except CardError as error:
-                traceback.clear_frames(error.__traceback__)  # they hold the job's arrays
+                    result = job(*args[:place], options, *args[place + 1 :], **kwargs)  # type: ignore[arg-type]
+                else:
+                    result = job(*args, **kwargs | {"options": options})  # type: ignore[arg-type]
+            except (CardError, InputError, KeyboardInterrupt) as error:
+                _release_cards(error)
                 raise
-            finally:
-                _release_cards()
+            _release_cards(None)
+            return result
 
         options = args[place] if place < len(args) else kwargs["options"]
         if isinstance(options.random_state, np.random.RandomState | np.random.Generator):
@@ -67,6 +67,7 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
     return finish
 
 
-def _release_cards() -> None:
-    if memory := sys.modules.get("kmbackend.backends.cuda.memory"):
-        memory.release()
+def _release_cards(error: BaseException | None) -> None:
+    # It is not there if no card has been used, or if another thread is only now loading it.
+    if release := getattr(sys.modules.get("kmbackend.backends.cuda.memory"), "release", None):
+        release(error)

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from kmbackend.sources.budget import PASSING_BYTES, ROW_BYTES, budget_for, forma
 from kmbackend.sources.columns import kept_columns, narrow, used_columns
 from kmbackend.sources.fallback import fallback_notes
 from kmbackend.sources.shards import Shards, Spread
-from kmbackend.sources.shelf import Limits, Segment, Shelf
+from kmbackend.sources.shelf import Limits, Segment, Shelf, card_bytes, within_reach
 from kmbackend.sources.source import MemorySource, Source
 from kmbackend.sources.streamed import StreamedSource
 
@@ -45,6 +45,11 @@ class Request(NamedTuple):
     work: float  # for each stored value
     keep: np.ndarray | None
     fitting: bool
+
+    @property
+    def medians(self) -> bool:
+        """Whether the job will find medians."""
+        return self.fitting and self.geometry.center == "median"
 
 
 def geometry_of(options: Options) -> Geometry:
@@ -98,24 +103,41 @@ def _open(X: Any, request: Request) -> AbstractContextManager[Source]:
 def open_local(X: Any, request: Request) -> Iterator[Source]:
     """A source in this process."""
     options, gpu = request.options, gpu_index(X)
-    with _on_card(gpu):
-        table = X if isinstance(X, Shards) else as_numbers(X)
-        check_table(table)
-        weights, work = as_weights(request.sample_weight, table.shape[0]), stored_values(table) * request.work
-        with devices.choose(options.device, options.n_threads, work, gpu, request.fitting, table.shape[0]) as backend:
-            budget = math.inf if gpu is not None else budget_for(options.memory, stored_bytes(table))
-            if gpu is not None or _fits(table, budget, backend.room(), request):
-                yield _load(table, weights, backend, budget, request, gpu)
-            else:
-                with closing(_stream(Shards.of(table), weights, backend, budget, request)) as source:
-                    yield source
+    table = X if isinstance(X, Shards) else as_numbers(X)
+    check_table(table)
+    weights, work = as_weights(request.sample_weight, table.shape[0]), stored_values(table) * request.work
+    chosen = devices.choose(options.device, options.n_threads, work, gpu, request.fitting, table.shape[0])
+    with chosen as backend, backend.active():
+        if gpu is not None and not _stays(table, gpu, backend, request):
+            table = to_host(table)
+        budget = math.inf if gpu is not None else budget_for(options.memory, stored_bytes(table))
+        spare = _spare_on_card(table, backend, request)
+        if gpu_index(table) is not None or _fits(table, budget, spare, request):
+            yield _load(table, weights, backend, budget, spare, request, gpu)
+        else:
+            with closing(_stream(Shards.of(table), weights, backend, budget, request)) as source:
+                source.gpu = gpu
+                yield source
 
 
-def _fits(table: Any, budget: float, room: int | None, request: Request) -> bool:
-    """Whether host rows can be one block, given the host's budget and the free memory of a card, if there is one."""
+def _spare_on_card(table: Any, backend: Backend, request: Request) -> float | None:
+    """What the rows as one block would leave of their half of a card's free memory. None if there is no card."""
+    if (room := backend.room()) is None:
+        return None
+    return room / 2 - card_bytes(table, backend, request.medians) + (gpu_index(table) is not None) * stored_bytes(table)
+
+
+def _stays(table: Any, gpu: int, backend: Backend, request: Request) -> bool:
+    """Whether rows on a card are used where they lie. If not, they go by way of the host, and can be streamed."""
+    room = backend.room()
+    return room is not None and backend.device == gpu and backend.copy_bytes(table, request.medians) <= room / 2
+
+
+def _fits(table: Any, budget: float, spare: float | None, request: Request) -> bool:
+    """Whether host rows can be one block, given the host's budget and what they would leave on a card."""
     n = table.shape[0]
     size = stored_bytes(table) + (ROW_BYTES + PASSING_BYTES) * n
-    if room is not None and size > room / 2:
+    if spare is not None and spare < 0:
         return False
     if size + screening_bytes(table) <= 0.75 * budget or (hasattr(table, "tocsr") and request.options.memory is None):
         return True
@@ -123,35 +145,32 @@ def _fits(table: Any, budget: float, room: int | None, request: Request) -> bool
         return False
     # Such rows are read where they lie. One block gives up some sharing between runs, but needs no counting passes.
     cached = not is_mapped(table) or size < free_memory()
-    return room is not None or (request.geometry.center == "median" and cached and MEDIAN_ROW_BYTES * n <= budget)
+    return spare is not None or (request.geometry.center == "median" and cached and MEDIAN_ROW_BYTES * n <= budget)
 
 
 def _load(
-    table: Any, weights: np.ndarray | None, backend: Backend, budget: float, request: Request, gpu: int | None
+    table: Any,
+    weights: np.ndarray | None,
+    backend: Backend,
+    budget: float,
+    spare_on_card: float | None,
+    request: Request,
+    gpu: int | None,
 ) -> MemorySource:
-    matrix = table.load() if isinstance(table, Shards) else as_matrix(table, "X", backend)
+    matrix = within_reach(table, backend).load() if isinstance(table, Shards) else as_matrix(table, "X", backend)
     width, columns = table.shape[1], None
     if hasattr(matrix, "tocsr"):
         columns = kept_columns(map(used_columns, [matrix]), width, request.keep)
         matrix = narrow(matrix, columns)
-    spare = math.inf
-    if backend.name == "cpu":
-        matrix, spare = to_host(matrix), budget / 4
-        backend.cache_bytes = budget / 2
+    backend.cache_bytes = budget / 2 if spare_on_card is None else max(spare_on_card, 0)
+    spare = budget / 4 if spare_on_card is None else math.inf
     return MemorySource(backend.load(matrix, weights, request.geometry), weights, width, columns, gpu, spare)
-
-
-def _on_card(gpu: int | None) -> AbstractContextManager[Any]:
-    if gpu is None:
-        return nullcontext()
-    from kmbackend.backends import cuda
-
-    return cuda.current(gpu)
 
 
 def _stream(
     table: Shards, weights: np.ndarray | None, backend: Backend, budget: float, request: Request
 ) -> StreamedSource:
+    table = within_reach(table, backend)
     columns = kept_columns(map(used_columns, table.blocks()), table.shape[1], request.keep) if table.sparse else None
     free = free_memory()
     limits = Limits(budget if budget < math.inf else free / 2, free, request.fitting)

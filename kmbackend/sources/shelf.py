@@ -1,23 +1,28 @@
 """The blocks of one process, under a memory budget. Those that fit stay loaded; the rest are read on each pass."""
 
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
-from kmbackend.sources.arrays import gpu_index, to_host
-from kmbackend.sources.budget import LARGEST_BLOCK, ROW_BYTES, Footprint, screening_bytes
+from kmbackend.errors import CardError
+from kmbackend.sources.arrays import gpu_index, stored_bytes, to_host
+from kmbackend.sources.budget import LARGEST_BLOCK, ROW_BYTES, Footprint, format_size, screening_bytes
 from kmbackend.sources.columns import narrow
-from kmbackend.sources.shards import Shards
+from kmbackend.sources.shards import Shard, Shards
 from kmbackend.sources.source import cut_arguments
 from kmbackend.sources.spool import Spool
 
 T = TypeVar("T")
 
 OPEN_MAPS = 128  # each takes a file descriptor
+# A card with room only for smaller blocks, and more of them, would spend its time on launches.
+SMALL_BLOCK, MANY_BLOCKS = 1 << 20, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +67,7 @@ class Shelf:
         self.d = segments[0].table.shape[1] if columns is None else len(columns)
         self._room = room = backend.room()
         memory = limits.memory if room is None else min(limits.memory, room)
-        self.blocks = [block for segment in segments for block in _cut(segment, memory, room is None)]
+        self.blocks = [block for segment in segments for block in self._cut(segment, memory)]
         self._spool = self._open_spool(limits) if limits.revisited else None
         self.budget = budget = memory if room is None else room
         self._copies: Spool | None = None
@@ -74,6 +79,21 @@ class Shelf:
         self._reader = ThreadPoolExecutor(1, "kmbackend-reader")
         self._ahead: dict[int, Future[Matrix]] = {}
         self._passing: Block | None = None
+
+    def _cut(self, segment: Segment, memory: float) -> list[Block]:
+        whole, size = within_reach(segment.table, self.backend), min(memory / 16, LARGEST_BLOCK)
+        direct_size = 4 * size
+        if self._room is not None:
+            loaded, share = card_bytes(whole, self.backend), self._room / 16
+            if share < SMALL_BLOCK and loaded > MANY_BLOCKS * share:
+                raise CardError.out_of_memory(self.backend.name, f"{format_size(max(self._room, 1))} is free")
+            size = direct_size = min(size, share * whole.nbytes / loaded)
+        blocks, top = [], 0
+        for table in whole.cut(size, direct_size, most_rows=memory / 1024):
+            weights = None if segment.weights is None else segment.weights[top : top + len(table)]
+            blocks.append(Block(segment.start + top, table, weights))
+            top += len(table)
+        return blocks
 
     def _open_spool(self, limits: Limits) -> Spool | None:
         """A file for the blocks that would otherwise be decoded or converted on every pass."""
@@ -90,6 +110,8 @@ class Shelf:
             table, shard = block.table, block.table.parts[0]
             in_place = self._room is None and (table.direct or self._spool is not None)
             cost = ROW_BYTES * block.n + table.nbytes * ((not in_place) + table.sparse)  # sparse values are also scaled
+            if self._room is not None:
+                cost = card_bytes(table, self.backend) + self.backend.tracker_bytes(self.d)
             if in_place:
                 maps += table.direct and shard.storage == "mapped"
                 mapped -= table.nbytes if shard.paged or not table.direct else 0
@@ -100,8 +122,11 @@ class Shelf:
 
     def _allow_copies(self, budget: float, mapped: float) -> float:
         """Say where the back end may keep its screening copies of dense rows. Returns the memory that they take."""
+        wanted = self.blocks[-1].resident and self.geometry.metric != "manhattan"
+        if self._room is not None:
+            self.backend.cache_bytes = budget if wanted else 0
+            return self.backend.cache_bytes
         size = sum(screening_bytes(block.table) for block in self.blocks)
-        wanted = self._room is None and self.blocks[-1].resident and self.geometry.metric != "manhattan"
         self.backend.cache_bytes = size if wanted and size <= budget else 0
         # Twice the size leaves room for samples; a file takes disk only where it is written.
         if wanted and budget < size <= mapped and (spool := Spool.open(2 * size)):
@@ -141,9 +166,10 @@ class Shelf:
     def _fetch(self, block: Block) -> Matrix:
         matrix = block.spooled
         if matrix is None:
-            matrix = narrow(block.table.load(), self.columns)
+            with self.backend.active():  # the rows may be on its card
+                matrix = narrow(block.table.load(), self.columns)
             if gpu_index(matrix) is not None:
-                return matrix if self._room is not None else to_host(matrix)
+                return matrix
             if self._spool and not block.table.direct:
                 matrix = block.spooled = self._spool.put(matrix)
         return self.backend.stage(matrix)
@@ -176,11 +202,26 @@ class Shelf:
             spool.close()
 
 
-def _cut(segment: Segment, memory: float, on_host: bool) -> list[Block]:
-    size = min(memory / 16, LARGEST_BLOCK)
-    blocks, top = [], 0
-    for table in segment.table.cut(size, 4 * size if on_host else size, most_rows=memory / 1024):
-        weights = None if segment.weights is None else segment.weights[top : top + len(table)]
-        blocks.append(Block(segment.start + top, table, weights))
-        top += len(table)
-    return blocks
+def card_bytes(table: Any, backend: Backend, medians: bool = False) -> int:
+    """What a table takes on a card as one block. `medians` says that a tracker will find those of the block itself."""
+    return int(stored_bytes(table) + backend.copy_bytes(table, medians) + backend.row_bytes(medians) * table.shape[0])
+
+
+def within_reach(table: Shards, backend: Backend) -> Shards:
+    """The table with any rows that lie on a card other than the back end's read by way of the host."""
+    if "cupy" not in sys.modules:
+        return table
+
+    def reachable(shard: Shard) -> Shard:
+        if shard.storage == "encoded":
+            return replace(shard, read=partial(_read_for, backend.device, shard.read))
+        if shard.storage == "held" and gpu_index(shard.read()) not in (None, backend.device):
+            return replace(shard, read=Shard.holding(to_host(shard.read())).read)
+        return shard
+
+    return Shards(map(reachable, table.parts), table.shape[1], table.dtype)
+
+
+def _read_for(card: int | None, read: Callable[[], Any]) -> Any:
+    rows = read()
+    return rows if gpu_index(rows) in (None, card) else to_host(rows)

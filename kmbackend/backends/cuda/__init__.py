@@ -1,19 +1,20 @@
 """The CUDA back end. CuPy is imported only when one of these functions needs it."""
 
-from contextlib import AbstractContextManager, closing
+import warnings
+from contextlib import closing
 from typing import Any
 
 from kmbackend.backends.cuda.detection import driver_version, require_cupy, usable_card
 from kmbackend.backends.protocol import Backend
-from kmbackend.errors import DeviceError
+from kmbackend.errors import CardError, DeviceError
 
 
 def open_backend(index: int | None) -> Backend:
     """The back end on a card (by default CuPy's current one), or an error that says what is missing."""
     index = usable_card(index)
-    from kmbackend.backends.cuda.card import CudaBackend
+    from kmbackend.backends.cuda.backend import KernelBackend
 
-    return CudaBackend(index)
+    return KernelBackend(index)
 
 
 def open_reference(index: int | None) -> Backend:
@@ -24,29 +25,40 @@ def open_reference(index: int | None) -> Backend:
     return CupyBackend(index)
 
 
-def current(index: int) -> AbstractContextManager[None]:
-    """A context in which CuPy works on this card, and running out of its memory is a DeviceError."""
-    require_cupy()
-    from kmbackend.backends.cuda.card import working_on
-
-    return working_on(index)
-
-
 def adopt(array: Any) -> Any:
     """A CuPy view of any array on a CUDA device."""
     cupy = require_cupy()
     if isinstance(array, cupy.ndarray):
         return array
-    # PyTorch exports no tensor that records gradients.
-    return cupy.from_dlpack(array.detach() if hasattr(array, "detach") else array)
+    with cupy.cuda.Device(array.__dlpack_device__()[1]):
+        # PyTorch exports no tensor that records gradients.
+        return cupy.from_dlpack(array.detach() if hasattr(array, "detach") else array)
+
+
+def download(array: Any) -> Any:
+    """A host copy of any array, or of a CuPy sparse matrix, on a CUDA device."""
+    require_cupy()
+    from kmbackend.backends.cuda.card import from_card
+
+    return from_card(array if hasattr(array, "tocsr") else adopt(array))
 
 
 def upload(array: Any, index: int) -> Any:
-    """A CuPy copy of a host array on that card."""
-    with current(index):
-        from kmbackend.backends.cuda.card import to_card
+    """A result as a CuPy array on that card.
 
-        return to_card(array, index)
+    If the card cannot take it, a job on a card fails. The CPU's result stays on the host, with a warning.
+    """
+    cupy = require_cupy()
+    from kmbackend.backends.cuda import card, memory
+
+    try:
+        with card.explaining_failures(index), cupy.cuda.Device(index), memory.for_the_caller(array.nbytes):
+            return card.to_card(array, index)
+    except CardError as error:
+        if card.in_job.get():
+            raise
+        warnings.warn(f"{error.cause}, so a result stays on the host as a NumPy array", RuntimeWarning, stacklevel=2)
+        return array
 
 
 def describe() -> dict[str, Any]:

@@ -1,41 +1,93 @@
-"""The back end that runs the kernels, wherever their arrays live: on a card, or on the CPU in tests."""
+"""The back end that runs the kernels on a card."""
 
-from abc import abstractmethod
+import copy
+import weakref
+from functools import cache
 from typing import Any
 
+import cupy
 import numpy as np
 
-from kmbackend.backends.cuda.module import Kernels, Variant
-from kmbackend.backends.cuda.rows import DenseKernelRows, SparseKernelRows
+from kmbackend.backends.cuda.card import CupyBackend
+from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, Variant
+from kmbackend.backends.cuda.proof import prove
+from kmbackend.backends.cuda.rows import DenseKernelRows, KernelRows, SparseKernelRows
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
-from kmbackend.backends.reference import ReferenceBackend, is_sparse
-from kmbackend.errors import DeviceError
+from kmbackend.backends.reference import is_sparse
+from kmbackend.errors import CardError
 
 MOST_ROWS = 2**31 - 1  # row numbers are 32 bits wide; places in the matrix are 64
+ROW_BYTES = 64  # 36 kept, and the rest for one run or for the scan that comes before it
+ORDER_BYTES = 4  # for each value of a sorted column
+SORTING_BYTES = 48  # for each value while it is sorted: its key and place, and Thrust's copies of both
+SCALED_BYTES = 8  # the float64 copy of a sparse value, for the operations that have no kernel
+SMALL_ARRAYS = 32 * 512  # the pool rounds each up
+
+_proved: set[tuple[int, Variant, Geometry]] = set()
 
 
-class KernelBackend(ReferenceBackend):
-    """A subclass supplies the array library and `function`."""
-
+class KernelBackend(CupyBackend):
     stride = 4  # iterations queued between looks; those after a run's end cost only their launches
 
-    @abstractmethod
+    def __init__(self, index: int):
+        super().__init__(index)
+        self._loaded: weakref.WeakValueDictionary[int, KernelRows] = weakref.WeakValueDictionary()  # by their matrix
+
     def function(self, variant: Variant, name: str) -> Any:
         """A compiled kernel, to call with a grid, a block and a tuple of arguments."""
+        return _function(variant, name, self.device)
 
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
         if max(matrix.shape) > MOST_ROWS:
-            raise DeviceError(f"the GPU takes up to {MOST_ROWS:,} rows and columns at once; use device='cpu'")
-        placed = super().load(matrix, None, geometry).matrix
-        sparse = is_sparse(placed)
-        # Integers and float16 are held as the narrowest float that keeps their values.
-        dtype = np.promote_types(placed.dtype, np.float32)
-        kernels = Kernels(Variant("float" if dtype == np.float32 else "double", sparse), self.function, self.xp.ndarray)
-        values = self.contiguous(placed.data if sparse else placed, dtype)
-        return (SparseKernelRows if sparse else DenseKernelRows)(
+            raise CardError(f"the GPU takes up to {MOST_ROWS:,} rows and columns at once", "Use device='cpu'")
+        if (kind := (self.device, _variant(matrix), geometry)) not in _proved:
+            trial = copy.copy(self)
+            trial.cache_bytes = 0  # the job's own allowance stays whole
+            prove(trial._load, self.name, _float_type(matrix.dtype), is_sparse(matrix), geometry)
+            _proved.add(kind)
+        return self._load(matrix, weights, geometry, start)
+
+    def _load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
+        placed, sparse = self.placed(matrix), is_sparse(matrix)
+        # Rows that are loaded again, for another metric, share their widened copy.
+        same = self._loaded.get(id(placed))
+        values = same.floats if same else self.contiguous(placed.data if sparse else placed, _float_type(placed.dtype))
+        kernels = Kernels(_variant(placed), self.function, cupy.ndarray)
+        rows = (SparseKernelRows if sparse else DenseKernelRows)(
             self, placed, weights, geometry, start, kernels, values
         )
+        self._loaded.setdefault(id(placed), rows)
+        return rows
 
     def contiguous(self, array: Array | None, dtype: Any) -> Array | None:
         """An optional array as a kernel takes it."""
-        return None if array is None else self.xp.ascontiguousarray(self.asarray(array, dtype))
+        return None if array is None else cupy.ascontiguousarray(self.asarray(array, dtype))
+
+    def copy_bytes(self, table: Any, medians: bool) -> int:
+        if hasattr(table, "nnz"):
+            return int(table.nnz * (SORTING_BYTES if medians else SCALED_BYTES))
+        held = _float_type(table.dtype)
+        each = (held != table.dtype) * held.itemsize + medians * ORDER_BYTES
+        return int(table.shape[0] * table.shape[1] * each)
+
+    def row_bytes(self, medians: bool) -> int:
+        return ROW_BYTES + medians * SORTING_BYTES  # dense columns are sorted a few at a time, and at least one
+
+    def tracker_bytes(self, d: int) -> int:
+        return 8 * PANEL * d + SMALL_ARRAYS  # centres are padded to whole panels, in each form that screens read
+
+
+def _float_type(dtype: Any) -> np.dtype:
+    """Integers and float16 are held as the narrowest float that keeps their values."""
+    return np.dtype(np.float32 if np.promote_types(dtype, np.float32) == np.float32 else np.float64)
+
+
+def _variant(matrix: Matrix) -> Variant:
+    return Variant("float" if _float_type(matrix.dtype) == np.float32 else "double", is_sparse(matrix))
+
+
+@cache
+def _function(variant: Variant, name: str, index: int) -> Any:
+    """CuPy compiles a module once for each card, and keeps it on disk."""
+    with cupy.cuda.Device(index):
+        return cupy.RawModule(code=variant.source(), options=OPTIONS).get_function(name)

@@ -1,9 +1,9 @@
-"""The back ends on a real card: everything that is particular to CuPy."""
+"""CuPy's side of a card: the reference back end on it, copies to and from it, and its failures."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import array_api_compat.cupy
@@ -11,16 +11,18 @@ import cupy
 import cupyx
 import numpy as np
 
-from kmbackend.backends.cuda.backend import KernelBackend
-from kmbackend.backends.cuda.module import OPTIONS, Variant
-from kmbackend.backends.lazy import cached_property
+from kmbackend.backends.cuda import memory
+from kmbackend.backends.cuda.detection import gist
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.backends.reference import ReferenceBackend, is_sparse
+from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.errors import CardError
 
 PIECE = 16 << 20  # bytes that go through pinned memory at a time
 COPIERS = 4  # one thread cannot fill pinned memory as fast as the card drains it
-LARGEST_TILE = 1 << 26
+SMALLEST_TILE, LARGEST_TILE = 1 << 12, 1 << 26
+
+in_job: ContextVar[bool] = ContextVar("in_job", default=False)  # whether this thread is working on a card
 
 
 class CupyBackend(ReferenceBackend):
@@ -30,17 +32,22 @@ class CupyBackend(ReferenceBackend):
 
     def __init__(self, index: int):
         self.name, self.device = f"cuda:{index}", index
-        self._before = cupy.cuda.runtime.getDevice()
-        cupy.cuda.runtime.setDevice(index)
+        with explaining_failures(index):
+            room = self.room()
+            self._before = cupy.cuda.runtime.getDevice()
+            cupy.cuda.runtime.setDevice(index)
+        self._stream = cupy.cuda.get_current_stream()
         # The reference holds several float64 tiles at once.
-        self.tile = max(self.tile, min(LARGEST_TILE, self.room() // 256))
+        self.tile = min(max(room // 256, SMALLEST_TILE), LARGEST_TILE)
+        self._budget = max(room // 4, 1)
+
+    def active(self) -> AbstractContextManager[None]:
+        return working_on(self.device)
 
     def close(self) -> None:
-        cupy.cuda.runtime.setDevice(self._before)
-
-    def __exit__(self, *error: Any) -> None:
-        self.close()
-        _explain_memory(error[1], self.device)
+        memory.give_back(self.device)
+        with suppress(cupy.cuda.runtime.CUDARuntimeError):  # from a card that has failed, and has said so
+            cupy.cuda.runtime.setDevice(self._before)
 
     @property
     def csr(self) -> Any:
@@ -49,100 +56,115 @@ class CupyBackend(ReferenceBackend):
         return csr_matrix
 
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
+        return super().load(self.placed(matrix), weights, geometry, start)
+
+    def placed(self, matrix: Matrix) -> Matrix:
+        """A block on the card, as it is stored."""
         cupy.cuda.runtime.setDevice(self.device)  # the caller may be another thread than the one that opened it
-        return super().load(matrix, weights, geometry, start)
+        if not is_sparse(matrix):
+            return self.asarray(matrix)
+        parts = (self.asarray(part, dtype) for part, dtype in _csr_parts(matrix))
+        return self.csr(tuple(parts), shape=matrix.shape)
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         return to_card(array, self.device, dtype)
 
     def stage(self, matrix: Matrix) -> Matrix:
-        with cupy.cuda.Device(self.device):
+        with self.active(), self._stream:
             if not is_sparse(matrix):
-                return _copy_in(matrix, self.device)
-            parts = tuple(_copy_in(part, self.device) for part in (matrix.data, matrix.indices, matrix.indptr))
-            staged = self.csr(parts, shape=matrix.shape)
-            cupy.cuda.get_current_stream().synchronize()  # the constructor may convert the indices
-            return staged
+                return _copy_in(matrix, self.device, matrix.dtype)
+            parts = (_copy_in(part, self.device, dtype) for part, dtype in _csr_parts(matrix))
+            return self.csr(tuple(parts), shape=matrix.shape)
 
     def to_host(self, array: Array) -> np.ndarray:
         return cupy.asnumpy(array)
 
     def room(self) -> int:
         with cupy.cuda.Device(self.device):
-            pool = cupy.get_default_memory_pool()
-            free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-            return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
-
-    @cached_property
-    def _budget(self) -> int:
-        return max(self.room() // 2, 1)
+            return memory.room()
 
     def budget(self) -> int:
-        """Half of what is free when the first wave is planned; the rest is for temporaries and sorted columns."""
+        """A quarter of what was free at the start. Rows take up to half, and the rest is for temporaries."""
         return self._budget
 
 
-class CudaBackend(CupyBackend, KernelBackend):
-    def function(self, variant: Variant, name: str) -> Any:
-        return _function(variant, name, self.device)
-
-
-@cache
-def _function(variant: Variant, name: str, index: int) -> Any:
-    """CuPy compiles a module once for each card, and keeps it on disk."""
-    with cupy.cuda.Device(index):
-        return cupy.RawModule(code=variant.source(), options=OPTIONS).get_function(name)
+def _csr_parts(matrix: Matrix) -> list[tuple[Array, Any]]:
+    """A CSR matrix's arrays, each with the type in which it goes to the card."""
+    index = np.int32 if max(matrix.nnz, *matrix.shape) < 2**31 else np.int64
+    return [(matrix.data, matrix.dtype), (matrix.indices, index), (matrix.indptr, index)]
 
 
 def to_card(array: Any, index: int, dtype: Any = None) -> Array:
     """`cupy.asarray`, on the current card, which is this one."""
     if isinstance(array, np.ndarray) and array.nbytes > PIECE and array.flags.c_contiguous:
-        array = _copy_in(array, index)
+        return _copy_in(array, index, dtype or array.dtype)
+    if isinstance(array, cupy.ndarray) and array.device.id != index:
+        # CuPy's copy between cards does not wait for the work that fills its source.
+        return to_card(from_card(array), index, dtype)
     return cupy.asarray(array, dtype=dtype)
 
 
-def _copy_in(host: np.ndarray, index: int) -> Array:
+def _copy_in(host: np.ndarray, index: int, dtype: Any) -> Array:
     """Copy an array to the current card, on a stream of its own so that kernels keep running.
 
     `cupy.asarray` would first copy all of it into pinned memory, which is slow to get and is never given back.
     """
-    target = cupy.empty(host.shape, host.dtype)
-    flat = np.ascontiguousarray(host).reshape(-1).view(np.uint8)
+    target = cupy.empty(host.shape, dtype)
+    flat = np.ascontiguousarray(host).reshape(-1)
+    step = PIECE // target.itemsize
     stream = cupy.cuda.Stream(non_blocking=True)
     stream.wait_event(cupy.cuda.get_current_stream().record())  # queued kernels may still use the target's memory
 
     def copy(first: int) -> None:
-        piece = flat[first : first + PIECE]
+        piece = flat[first : first + step]
         with cupy.cuda.Device(index):
-            pinned = cupyx.empty_pinned(PIECE, np.uint8)
-            pinned[: len(piece)] = piece
-            (target.data + first).copy_from_host_async(pinned.ctypes.data, len(piece), stream)
+            pinned = cupyx.empty_pinned(step, target.dtype)[: len(piece)]
+            pinned[:] = piece
+            (target.data + first * target.itemsize).copy_from_host_async(pinned.ctypes.data, pinned.nbytes, stream)
             stream.synchronize()
 
     with ThreadPoolExecutor(COPIERS) as pool:
-        list(pool.map(copy, range(0, len(flat), PIECE)))
+        list(pool.map(copy, range(0, len(flat), step)))
     return target
+
+
+def from_card(array: Any) -> Any:
+    """A host copy of a CuPy array or sparse matrix, which asks next to no memory of its card."""
+    sparse = not isinstance(array, cupy.ndarray)
+    with working_on((array.data if sparse else array).device.id):
+        if sparse:
+            return array.get()
+        if array.flags.forc:
+            return array.get(order="A")
+        host = np.empty(array.shape, array.dtype)
+        for part in spans(len(host), host[0].nbytes, min(PIECE, memory.room() // 4)):
+            host[part] = array[part].get()
+        return host
 
 
 @contextmanager
 def working_on(index: int) -> Iterator[None]:
+    """A context in which this thread works on that card, in our own memory pool."""
+    token = in_job.set(True)
     try:
-        with cupy.cuda.Device(index):
+        with explaining_failures(index), cupy.cuda.Device(index), memory.for_the_job():
             yield
-    except (MemoryError, RuntimeError) as error:
-        _explain_memory(error, index)
-        raise
+    finally:
+        in_job.reset(token)
 
 
-def _explain_memory(error: BaseException | None, index: int) -> None:
-    """Raise a DeviceError if the error is the pool's, a sort's or the driver's way of running out of memory."""
-    refusals = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-    if (
-        isinstance(error, cupy.cuda.memory.OutOfMemoryError)
-        or (isinstance(error, MemoryError) and "bad_alloc" in str(error))
-        or (isinstance(error, refusals) and "out of memory" in str(error))
-    ):
+@contextmanager
+def explaining_failures(index: int) -> Iterator[None]:
+    """Turn the errors of CuPy's pool, compiler, driver and libraries into a CardError."""
+    try:
+        yield
+    except Exception as error:
+        from_cupy = type(error).__module__.startswith("cupy")
+        from_sort = isinstance(error, MemoryError) and "bad_alloc" in str(error)
+        if not (from_cupy or from_sort):
+            raise
+        if isinstance(error, MemoryError) or "out of memory" in str(error) or "ALLOC_FAILED" in str(error):
+            raise CardError.out_of_memory(f"cuda:{index}", gist(error)) from error
         raise CardError(
-            f"cuda:{index} ran out of memory ({str(error).rstrip('.')})",
-            "Free some, lower k, pass X from the host so that it can be streamed, or use device='cpu'",
-        ) from None
+            f"cuda:{index} failed ({gist(error)})", "Check it with nvidia-smi, or use device='cpu'"
+        ) from error

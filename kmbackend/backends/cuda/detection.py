@@ -5,11 +5,12 @@ import sys
 from functools import cache
 from typing import Any
 
-from kmbackend.errors import DeviceError
+from kmbackend.errors import CardError, DeviceError
 
 OLDEST_CUPY = 14
 OLDEST_CUDA = 12
 NO_DRIVER = "no NVIDIA driver was found"
+LIBRARIES = ("cuBLAS", "cuSPARSE")
 PROBE = 'extern "C" __global__ void probe(int* out) { *out = 7; }'
 
 
@@ -36,7 +37,7 @@ def _remedy() -> str:
     return f"Install CuPy with the CUDA libraries for this driver, in place of any other build of CuPy: {command}"
 
 
-def _gist(error: Exception) -> str:
+def gist(error: Exception) -> str:
     """The most telling line of one of CuPy's long messages."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip(" =")]
     return (lines[-1 if isinstance(error, ImportError) else 0] if lines else type(error).__name__).rstrip(".")
@@ -46,7 +47,7 @@ def require_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        cause = "is not installed" if error.name == "cupy" else f"does not load ({_gist(error)})"
+        cause = "is not installed" if error.name == "cupy" else f"does not load ({gist(error)})"
         raise DeviceError(f"the GPU needs CuPy, which {cause}. {_remedy()}") from None
     if int(cupy.__version__.partition(".")[0]) < OLDEST_CUPY:
         raise DeviceError(f"the GPU needs CuPy {OLDEST_CUPY} or newer, not {cupy.__version__}. {_remedy()}")
@@ -63,7 +64,7 @@ def usable_card(index: int | None) -> int:
         index = runtime.getDevice() if index is None else index
     except runtime.CUDARuntimeError as error:
         advice = _remedy() if "InsufficientDriver" in str(error) else "Check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        raise DeviceError(f"CUDA finds no usable card ({_gist(error)}). {advice}") from None
+        raise DeviceError(f"CUDA finds no usable card ({gist(error)}). {advice}") from None
     if index >= count:
         raise DeviceError(f"there is no cuda:{index}; CUDA sees {count} card(s), numbered from 0")
     _probe(index)
@@ -72,14 +73,22 @@ def usable_card(index: int | None) -> int:
 
 @cache
 def _probe(index: int) -> None:
-    """Run one of our kernels and one of CuPy's, which also needs CUDA's headers. A driver alone does not tell."""
+    """Run one of our kernels and one of CuPy's, which also needs CUDA's headers. A driver alone does not tell.
+
+    Then load the libraries that CuPy would otherwise first miss in the scores, when the clustering is done.
+    """
     cupy = require_cupy()
     try:
-        with cupy.cuda.Device(index):
+        with cupy.cuda.Device(index), cupy.cuda.using_allocator(None):
             out = cupy.zeros(1, dtype="int32")
             cupy.RawKernel(PROBE, "probe")((1,), (1,), (out,))
             (out + 1.0).get()
     except Exception as error:  # a missing library can surface as any of half a dozen types
         if isinstance(error, MemoryError) or "out of memory" in str(error):
-            raise DeviceError(f"cuda:{index} has no free memory; see what holds it with nvidia-smi") from None
-        raise DeviceError(f"cuda:{index} cannot run a kernel ({_gist(error)}). {_remedy()}") from None
+            raise CardError(f"cuda:{index} has no free memory", "See what holds it with nvidia-smi") from None
+        raise CardError(f"cuda:{index} cannot run a kernel ({gist(error)})", _remedy()) from None
+    for library in LIBRARIES:
+        try:
+            getattr(cupy.cuda, library.lower())
+        except (ImportError, RuntimeError) as error:
+            raise CardError(f"CuPy cannot load {library} ({gist(error)})", _remedy()) from None

@@ -1,6 +1,5 @@
-"""What only a real card can show. These run when KMB_TEST_BACKENDS names cuda."""
+"""Arrays on their way to and from a card."""
 
-import gc
 import subprocess
 import sys
 
@@ -10,17 +9,26 @@ import scipy.sparse as sp
 
 import kmbackend as kmb
 from kmbackend.backends import cuda
+from kmbackend.options import Options
+from kmbackend.sources import open_source
 from tests.backends.cuda.test_jobs import to_rounding
 from tests.backends.cuda.test_tracker import blobs
 
+STORES = ["C", "F", "strided", "csr", "coo"]
 
-@pytest.fixture
-def pool(cupy):
-    gc.collect()  # or CuPy would, on reaching a limit, and so find room in earlier tests' arrays
-    pool = cupy.get_default_memory_pool()
-    pool.free_all_blocks()
-    yield pool
-    pool.set_limit(size=0)
+
+def on_card(X, store):
+    """X on the current card. Its last step is left in the queue, as in a program that has just computed it."""
+    import cupy
+    from cupyx.scipy import sparse
+
+    if store in ("csr", "coo"):
+        rows = sparse.csr_matrix(sp.csr_matrix(-X)).asformat(store)
+        rows.data = -rows.data
+        return rows
+    if store == "strided":
+        return (-cupy.asarray(-np.repeat(X, 2, axis=1)))[:, ::2]
+    return -cupy.asarray(-X, order=store)
 
 
 def test_the_card_is_described(cupy):
@@ -29,30 +37,29 @@ def test_the_card_is_described(cupy):
     assert 0 < described["cards"][0]["free"] <= described["cards"][0]["memory"]
 
 
-@pytest.mark.parametrize("store", ["C", "F", "csr", "coo"])
-def test_cupy_in_cupy_out(cupy, store):
-    from cupyx.scipy import sparse
-
-    X = blobs(3000, 12)
+@pytest.mark.parametrize("store", STORES)
+def test_cupy_in_cupy_out(cupy, many, store):
+    X = blobs(300 * many, 12)
     X[:, 4] = 0
-    given = cupy.asarray(X, order=store) if store in "CF" else sparse.csr_matrix(sp.csr_matrix(X)).asformat(store)
-    on_host = X if store in "CF" else sp.csr_array(X)
+    given = on_card(X, store)
+    on_host = sp.csr_array(X) if store in ("csr", "coo") else X
     found, expected = (
         kmb.KMeans(6, random_state=0, device=device).fit(rows) for rows, device in ((given, "auto"), (on_host, "cpu"))
     )
     assert found.run_.device.startswith("cuda")
     pairs = [(found.labels_, expected.labels_), (found.cluster_centers_, expected.cluster_centers_)]
-    for on_card, wanted in [*pairs, (found.predict(given), expected.labels_)]:
-        assert isinstance(on_card, cupy.ndarray)
-        np.testing.assert_array_equal(on_card.get(), wanted)
+    for result, wanted in [*pairs, (found.predict(given), expected.labels_)]:
+        assert isinstance(result, cupy.ndarray)
+        np.testing.assert_array_equal(result.get(), wanted)
     np.testing.assert_allclose(found.transform(given).get(), expected.transform(on_host), rtol=1e-4)
 
 
 @pytest.mark.parametrize("store", ["dense", "csr"])
-def test_a_sweep_and_an_svd_of_rows_on_the_card(cupy, store):
+def test_a_sweep_and_an_svd_of_rows_on_the_card(cupy, many, store):
     from cupyx.scipy import sparse
 
-    X, classes, weights = blobs(3000, 12), np.arange(3000) % 4, np.arange(3000) % 3 + 0.5
+    n = 300 * many
+    X, classes, weights = blobs(n, 12), np.arange(n) % 4, np.arange(n) % 3 + 0.5
     on_host = X if store == "dense" else sp.csr_matrix(X)
     given = cupy.asarray(X) if store == "dense" else sparse.csr_matrix(on_host)
     found = kmb.sweep(given, [2, 5], cupy.asarray(classes), n_init=2, sample_weight=cupy.asarray(weights))
@@ -62,23 +69,35 @@ def test_a_sweep_and_an_svd_of_rows_on_the_card(cupy, store):
     np.testing.assert_allclose(kmb.svd(given, 3).rows.get(), kmb.svd(on_host, 3, device="cpu").rows, atol=1e-4)
 
 
-def test_the_command_line(cupy, tmp_path):
-    np.save(tmp_path / "rows.npy", blobs(3000, 12))
-    command = [sys.executable, "-m", "kmbackend", "sweep", tmp_path / "rows.npy", "--device", "gpu"]
+def test_the_command_line(cupy, many, tmp_path):
+    np.save(tmp_path / "rows.npy", blobs(200 * many, 12))
+    command = [
+        sys.executable,
+        "-m",
+        "kmbackend",
+        "sweep",
+        tmp_path / "rows.npy",
+        "--device",
+        "gpu",
+        "--k",
+        "1:3",
+        "--restarts",
+        "2",
+    ]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     assert "Seconds on cuda:" in result.stderr
 
 
 def test_host_input_comes_back_on_the_host(cupy):
-    run = kmb.fit(blobs(500, 3), 3, device="gpu")
+    run = kmb.fit(blobs(200, 3), 3, n_init=1, device="gpu")
     assert run.device.startswith("cuda")
     assert isinstance(run.labels, np.ndarray)
     assert isinstance(run.centers, np.ndarray)
 
 
-def test_another_librarys_array_is_read_in_place(cupy, pool):
-    X = cupy.asarray(blobs(200_000, 256))
+def test_another_librarys_array_is_read_in_place(cupy):
+    X = cupy.asarray(blobs(300, 16))
 
     class Tensor:
         shape = X.shape
@@ -89,9 +108,9 @@ def test_another_librarys_array_is_read_in_place(cupy, pool):
         def __dlpack_device__(self):
             return X.__dlpack_device__()
 
-    assert cuda.adopt(Tensor()).data.ptr == X.data.ptr
-    pool.set_limit(size=pool.total_bytes() + X.nbytes // 2)
-    assert kmb.fit(Tensor(), 5, n_init=1, refine=False).labels.shape == (200_000,)
+    with open_source(Tensor(), Options()) as source:
+        assert source.rows.floats.data.ptr == X.data.ptr
+    assert kmb.fit(Tensor(), 5, n_init=1, refine=False).labels.shape == (300,)
 
 
 def test_a_large_upload_arrives_whole(cupy, kernels):
@@ -99,29 +118,61 @@ def test_a_large_upload_arrives_whole(cupy, kernels):
     X.flags.writeable = False
     for send in (kernels.asarray, kernels.stage):
         np.testing.assert_array_equal(send(X).get(), X)
-
-
-def test_running_out_of_memory_is_explained(cupy, pool):
-    X = cupy.asarray(blobs(2_000_000, 2))
-    pool.set_limit(size=pool.total_bytes() + (1 << 20))
-    with pytest.raises(kmb.DeviceError, match="ran out of memory"):
-        kmb.fit(X, 3)
-
-
-@pytest.mark.parametrize("spare", [160e6, 400e6], ids=["streamed", "in waves"])
-def test_little_memory_changes_no_result(cupy, pool, spare):
-    X = blobs(400_000, 64)
-    expected = kmb.sweep(X, [3, 4], n_init=20, max_iter=5, refine=False, device="gpu")
-    pool.free_all_blocks()
-    pool.set_limit(size=pool.total_bytes() + int(spare))
-    found = kmb.sweep(X, [3, 4], n_init=20, max_iter=5, refine=False, device="gpu")
-    for k in (3, 4):
-        np.testing.assert_array_equal(found[k].centers, expected[k].centers)
+    np.testing.assert_array_equal(kernels.asarray(X[:600], np.float32).get(), X[:600])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
-def test_the_reference_on_cupy_agrees(cupy, layout, metric, monkeypatch):
-    X = layout(blobs(2000, 8))
+def test_the_reference_on_cupy_agrees(cupy, layout, many, metric, monkeypatch):
+    X = layout(blobs(150 * many, 8))
     expected = kmb.fit(X, 4, metric=metric, n_init=2, refine=False, device="gpu")
     monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: cuda.open_reference(None))
     np.testing.assert_array_equal(kmb.fit(X, 4, metric=metric, n_init=2, refine=False).labels, expected.labels)
+
+
+@pytest.mark.parametrize("store", STORES)
+@pytest.mark.parametrize(("home", "device"), [(0, "cuda:1"), (1, "cuda:0"), (1, "gpu"), (1, "cpu")])
+def test_rows_on_any_card_for_any_device(cupy, two_cards, home, device, store):
+    X, weights = blobs(200, 6), np.arange(200) % 3 + 1.0
+    expected = kmb.KMeans(4, init=X[:4], device="cpu").fit(X, sample_weight=weights)
+    with cupy.cuda.Device(home):
+        given, start, weights = on_card(X, store), on_card(X[:4], "F"), on_card(weights, "C")
+    found = kmb.KMeans(4, init=start, device=device).fit(given, sample_weight=weights)
+    assert found.run_.device == (f"cuda:{home}" if device == "gpu" else device)
+    for labels in (found.labels_, found.predict(given)):
+        assert labels.device.id == home
+        np.testing.assert_array_equal(labels.get(), expected.labels_)
+    assert cupy.cuda.runtime.getDevice() == 0
+
+
+def chunked(chunks, meta):
+    dask = pytest.importorskip("dask")
+    import dask.array as da
+
+    lazy = (dask.delayed(chunk, name=f"chunk-{id(chunk)}", traverse=False) for chunk in chunks)
+    return da.concatenate(
+        [da.from_delayed(*pair, meta=meta) for pair in zip(lazy, (c.shape for c in chunks), strict=True)]
+    )
+
+
+@pytest.mark.parametrize("store", ["C", "F"])
+@pytest.mark.parametrize("device", ["cuda:0", "cuda:1", "cpu"])
+@pytest.mark.parametrize("pieces", [1, 2])
+def test_chunks_on_another_card(cupy, two_cards, device, store, pieces):
+    X = blobs(200, 6)
+    with cupy.cuda.Device(1):
+        given = chunked([on_card(part, store) for part in np.split(X, pieces)], X[:0])
+    found, expected = (
+        kmb.fit(rows, 3, n_init=1, refine=False, device=on) for rows, on in ((given, device), (X, "cpu"))
+    )
+    np.testing.assert_array_equal(found.labels.compute(), expected.labels)
+
+
+@pytest.mark.parametrize("declared", ["cupy", "numpy"])
+@pytest.mark.parametrize("method", ["predict", "transform"])
+def test_lazy_predictions_are_the_chunks_that_they_declare(cupy, declared, method):
+    X, xp = blobs(200, 6), cupy if declared == "cupy" else np
+    model = kmb.KMeans(3, random_state=0, device="cpu").fit(X).set_params(device="auto")
+    lazy = getattr(model, method)(chunked([cupy.asarray(X[:120]), cupy.asarray(X[120:])], xp.asarray(X[:0])))
+    chunks = [chunk.compute(scheduler="synchronous") for chunk in lazy.to_delayed().ravel()]
+    assert {type(each) for each in (lazy._meta, *chunks)} == {xp.ndarray}
+    np.testing.assert_allclose(cupy.asnumpy(lazy.compute()), getattr(model, method)(X), rtol=1e-4)

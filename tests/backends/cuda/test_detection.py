@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import kmbackend as kmb
 from kmbackend.backends import cuda
 from kmbackend.backends.cuda import detection
 from kmbackend.errors import DeviceError
@@ -64,3 +65,22 @@ def test_a_card_that_is_not_there(monkeypatch):
     monkeypatch.setattr(detection, "driver_version", lambda: (13, 0))
     with pytest.raises(DeviceError, match="there is no cuda:2; CUDA sees 2 card"):
         cuda.open_backend(2)
+
+
+@pytest.mark.parametrize("library", detection.LIBRARIES)
+def test_a_missing_library_is_found_before_any_work(cupy, monkeypatch, library):
+    from cupy_backends.cuda import libs
+
+    def refuse(name):
+        raise ImportError(f"Failure finding lib{name}.so")
+
+    for module in (cupy.cuda, libs):
+        monkeypatch.delitem(vars(module), library.lower(), raising=False)
+    monkeypatch.setitem(sys.modules, f"{libs.__name__}.{library.lower()}", None)
+    monkeypatch.setattr(libs, "__getattr__", refuse)
+    detection._probe.cache_clear()
+    with pytest.raises(DeviceError, match=f"CuPy cannot load {library} .*pip install") as caught:
+        cuda.open_backend(None)
+    assert library in cuda.describe()["problem"]
+    run = kmb.fit(cupy.arange(20.0).reshape(10, 2), 2)
+    assert (run.device, run.notes) == ("cpu", (f"{caught.value.cause}, so the job ran on the CPU",))

@@ -1,0 +1,66 @@
+"""A small seeded job that a card must get right before it is given real rows of the same kind."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Centres, Geometry, Matrix, Rows
+from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.errors import CardError
+
+Load: TypeAlias = Callable[[Matrix, None, Geometry], Rows]
+
+ROWS, COLUMNS = 333, 37  # several blocks of threads, the last of them ragged
+KS = (2, 5)
+UPDATES = 2
+ROUNDING = 1e-12  # the values are of order 1
+
+
+def prove(load: Load, name: str, dtype: np.dtype, sparse: bool, geometry: Geometry) -> None:
+    """Raise a CardError unless the card that `load` puts rows on agrees with the reference on the CPU."""
+    matrix = _matrix(dtype, sparse)
+    expected = _answers(ReferenceBackend().load(matrix, None, geometry))
+    found = _answers(load(matrix, None, geometry))
+    for what, wanted in expected.items():
+        if not np.allclose(found[what], wanted, rtol=ROUNDING, atol=ROUNDING):
+            job = f"{geometry.metric} job on {'sparse' if sparse else 'dense'} {dtype} rows"
+            raise CardError(
+                f"{name} failed its check: in a small {job}, its {what} differ from the CPU's",
+                "Update the driver and CuPy, or use device='cpu'",
+            )
+
+
+def _matrix(dtype: np.dtype, sparse: bool) -> Matrix:
+    """Overlapping groups, so that rows change cluster, with a zero row, and one halfway between the first two."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(3, COLUMNS))[np.arange(ROWS) % 3] / 2 + rng.normal(size=(ROWS, COLUMNS))
+    values *= rng.random(values.shape) < 0.7
+    values[-1] = 0
+    values[-2] = (values[0] + values[1]) / 2
+    if not sparse:
+        return values.astype(dtype)
+    from scipy.sparse import csr_array
+
+    return csr_array(values.astype(dtype))
+
+
+def _answers(rows: Rows) -> dict[str, np.ndarray]:
+    """What a few iterations of two runs come to, in the order in which one step feeds the next."""
+    backend, summary = rows.backend, rows.summary()
+    host = backend.to_host
+    answers = {"column means": summary.mean}
+    centres = Centres.stack(backend, [rows.take(np.arange(k)) for k in KS])
+    tracker = rows.track(centres.offsets, Grid.covering(summary, None, wide=True))
+    live = backend.asarray(np.ones(len(KS), bool))
+    tracker.assign(centres, live)
+    answers["first labels"] = np.array(host(tracker.labels))
+    for _ in range(UPDATES):
+        tracker.update(centres, live)
+        tracker.assign(centres, live)
+    answers["centres"] = host(centres.values)
+    answers["labels"] = host(tracker.labels)
+    answers["costs"] = host(rows.costs(centres.values, tracker.labels))
+    answers["predictions"] = host(rows.nearest(centres.values))
+    return answers

@@ -1,0 +1,195 @@
+"""A card that fails its check, or runs out of memory: `auto` finishes on the CPU and says so, and `gpu` fails."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import kmbackend as kmb
+from kmbackend import prediction
+from kmbackend.options import Options
+from tests.backends.cuda.test_tracker import blobs
+
+X = blobs(300, 6)
+CENTRES = X[:3].astype(np.float64)
+
+
+@pytest.fixture(autouse=True)
+def every_job_is_large(monkeypatch):
+    monkeypatch.setattr("kmbackend.backends.devices.GPU_WORK", 0)
+
+
+@pytest.fixture
+def skip_kernel(cupy, monkeypatch):
+    """Makes a card that has yet to be checked, and on which one kernel does nothing."""
+    from kmbackend.backends.cuda import backend
+
+    compiled = backend._function
+    monkeypatch.setattr(backend, "_proved", set())
+
+    def skip(lazy):
+        def function(variant, name, index):
+            return (lambda *launch: None) if name == lazy else compiled(variant, name, index)
+
+        monkeypatch.setattr(backend, "_function", function)
+
+    return skip
+
+
+@pytest.fixture(params=["failed its check", "ran out of memory"])
+def cause(request, skip_kernel, leave):
+    """What is wrong with the card."""
+    if request.param == "failed its check":
+        skip_kernel("place_centres")
+    else:
+        leave(2000)
+    return request.param
+
+
+def model(device):
+    return kmb.KMeans(3, init=CENTRES, device="cpu").fit(X).set_params(device=device)
+
+
+def labelled(result):
+    return result.labels, result
+
+
+WITH_NOTES = {
+    "sweep": lambda on: labelled(kmb.sweep(X, iter([2, 3]), random_state=np.random.default_rng(1), device=on)[3]),
+    "fit": lambda on: labelled(kmb.fit(X, 3, device=on)),
+    "KMeans": lambda on: labelled(kmb.KMeans(9, random_state=np.random.RandomState(1), device=on).fit(X).run_),
+    "assign": lambda on: labelled(prediction.assign(X, CENTRES, Options(device=on))),
+}
+WITH_A_WARNING = {
+    "predict": lambda on: prediction.predict(X, CENTRES, Options(device=on)),
+    "transform": lambda on: model(on).transform(X),
+    "score": lambda on: model(on).score(X),
+    "svd": lambda on: kmb.svd(X, 2, device=on).rows,
+    "project": lambda on: kmb.svd(X, 2, device="cpu").transform(X, device=on),
+    "scores": lambda on: kmb.evaluation.internal_scores(X, np.arange(300) % 3, device=on)["silhouette"],
+}
+
+
+@pytest.mark.parametrize("call", WITH_NOTES)
+def test_a_result_has_a_note(cause, call):
+    labels, result = WITH_NOTES[call]("auto")
+    assert result.device == "cpu"
+    assert any(cause in note and note.endswith("so the job ran on the CPU") for note in result.notes)
+    np.testing.assert_array_equal(labels, WITH_NOTES[call]("cpu")[0])
+
+
+@pytest.mark.parametrize("call", WITH_A_WARNING)
+def test_a_bare_result_comes_with_a_warning(cause, call):
+    with pytest.warns(RuntimeWarning, match=f"cuda:0 {cause}.*ran on the CPU"):
+        found = WITH_A_WARNING[call]("auto")
+    np.testing.assert_allclose(found, WITH_A_WARNING[call]("cpu"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("call", WITH_NOTES | WITH_A_WARNING)
+@pytest.mark.parametrize("device", ["gpu", "cuda:0"])
+def test_a_card_that_was_asked_for_fails_with_the_cause(cause, call, device):
+    from kmbackend.backends.cuda import memory
+
+    with pytest.raises(kmb.DeviceError, match=f"cuda:0 {cause}") as caught:
+        (WITH_NOTES | WITH_A_WARNING)[call](device)
+    assert caught.value.advice
+    assert memory._pool.total_bytes() == 0  # though the error is still held
+
+
+@pytest.mark.parametrize(
+    ("metric", "kernel"),
+    [
+        ("euclidean", "mean_centres"),
+        ("cosine", "place_centres"),
+        ("manhattan", "median_centres"),
+        ("euclidean", "move_rows"),
+        ("manhattan", "pair_costs"),
+    ],
+)
+def test_the_check_covers_each_step(skip_kernel, layout, metric, kernel):
+    skip_kernel(kernel)
+    with pytest.raises(kmb.DeviceError, match="failed its check"):
+        kmb.fit(layout(X), 3, metric=metric, device="gpu")
+
+
+def test_the_check_runs_once_and_only_for_the_jobs_own_kind(cupy, monkeypatch):
+    from kmbackend.backends.cuda import backend
+
+    checked, prove = [], backend.prove
+    monkeypatch.setattr(backend, "_proved", set())
+    monkeypatch.setattr(backend, "prove", lambda *args: checked.append(args[2:4]) or prove(*args))
+    for rows in (X, X.astype(np.float16), X.astype(np.float64)):
+        prediction.predict(rows, CENTRES, Options(device="gpu"))
+    assert checked == [(np.float32, False), (np.float64, False)]
+
+
+def test_the_check_loads_no_numba(cupy):
+    program = """
+import sys, numpy as np, kmbackend as kmb
+assert kmb.fit(np.eye(8), 2, n_init=1, refine=False, device="gpu").device == "cuda:0"
+assert "numba" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_memory_that_goes_in_the_middle_of_a_job(cupy, monkeypatch):
+    from kmbackend.backends.cuda.tracker import KernelTracker
+
+    monkeypatch.setattr(KernelTracker, "starved", lambda self: cupy.empty(1 << 45))
+    found, expected = (
+        kmb.fit(X, 9, random_state=np.random.default_rng(0), n_init=1, device=on) for on in ("auto", "cpu")
+    )
+    assert "ran out of memory" in found.notes[0]
+    np.testing.assert_array_equal(found.centers, expected.centers)
+
+
+def test_a_driver_error_in_the_middle_of_a_job(cupy, monkeypatch):
+    from kmbackend.backends.cuda.tracker import KernelTracker
+
+    def refuse(self):
+        raise cupy.cuda.runtime.CUDARuntimeError(719)
+
+    monkeypatch.setattr(KernelTracker, "starved", refuse)
+    assert kmb.fit(X, 3).notes[0].startswith("cuda:0 failed (cudaErrorLaunchFailure")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_rows_on_the_card_finish_on_the_cpu_and_their_labels_go_back(cupy, leave, order):
+    given = cupy.asarray(X, order=order)
+    leave(4000)
+    found = kmb.fit(given, 3)
+    assert (found.device, type(found.labels)) == ("cpu", cupy.ndarray)
+    assert "ran out of memory" in found.notes[0]
+    np.testing.assert_array_equal(found.labels.get(), kmb.fit(X, 3, device="cpu").labels)
+    assert len(kmb.explain(given, found).clusters) == 3
+
+
+def test_a_result_that_the_card_cannot_hold_stays_on_the_host(cupy, leave):
+    given, centres = cupy.asarray(X), blobs(2000, 6)
+    leave(300 * 2000 * 4 - 1000)
+    with pytest.raises(kmb.DeviceError, match="ran out of memory"):
+        prediction.transform(given, centres, Options(device="gpu"))
+    with pytest.warns(RuntimeWarning) as heard:
+        found = prediction.transform(given, centres, Options())
+    assert "stays on the host" in str(heard[0].message)
+    np.testing.assert_allclose(found, np.linalg.norm(X[:, None] - centres, axis=2), atol=1e-3)
+
+
+def test_the_command_line_says_so(cupy, tmp_path, monkeypatch):
+    def kmb_command(*arguments):
+        program = (
+            "from kmbackend import backends, cli; import kmbackend.backends.devices as d; d.GPU_WORK = 0; cli.main()"
+        )
+        return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=False)
+
+    monkeypatch.setenv("CUPY_GPU_MEMORY_LIMIT", "2000")
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", X)
+    for arguments in (["fit", "rows.npy", "--k", "2", "--out", "model"], ["predict", "model", "rows.npy"]):
+        refused, finished = kmb_command(*arguments, "--device", "gpu"), kmb_command(*arguments, "--json")
+        assert (refused.returncode, finished.returncode) == (2, 0), finished.stderr
+        assert "ran out of memory" in refused.stderr
+        assert "ran out of memory" in finished.stderr
+        assert json.loads(finished.stdout)["device"] == "cpu"
