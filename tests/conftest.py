@@ -39,11 +39,22 @@ UNDER_TEST = os.environ.get("KMB_TEST_BACKENDS", "reference,cpu").split(",")
 ON_THE_STAND_IN = "STAND_IN_PACKAGES" in os.environ  # set by tests/cupy_on_cpu/run
 
 
+@pytest.fixture
+def use_backend(monkeypatch):
+    """Sends every public call to the back end that `make()` returns, the shortcut for a few rows included."""
+
+    def use(make):
+        monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: make())
+        monkeypatch.setattr("kmbackend.prediction.predict_few", lambda *args: None)
+
+    return use
+
+
 @pytest.fixture(params=UNDER_TEST)
-def backend(request, monkeypatch):
+def backend(request, use_backend):
     """Each back end under test. Public calls use it too, whatever their size."""
     make = BACKENDS[request.param]
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: make())
+    use_backend(make)
     with closing(make()) as backend:
         yield backend
 

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import kmbackend as kmb
 from kmbackend import prediction
+from kmbackend.backends.protocol import Geometry
 from kmbackend.options import Options
 from tests import oracle
 from tests.sources.cases import blobs, encoded, pieces
@@ -40,6 +41,15 @@ def test_against_brute_force(backend, layout, metric):
     np.testing.assert_array_equal([assignment.labels, assignment.runner_up], np.where(placed, order[:, :2].T, -1))
     np.testing.assert_allclose([assignment.distance, assignment.margin], [near, np.abs(far - near)], atol=1e-12)
     assert assignment.device == backend.name
+
+
+def test_a_few_rows_in_a_warm_process_reach_the_back_end_under_test(backend, monkeypatch):
+    monkeypatch.setattr("kmbackend.backends.devices.is_warm", lambda: True)
+    X = np.eye(4)
+    model = kmb.KMeans(2, n_init=1, refine=False).fit(X)
+    rows = type(backend.load(X, None, Geometry()))
+    monkeypatch.setattr(rows, "nearest", lambda *args: backend.asarray(np.full(4, 7, np.int32)))
+    assert model.predict(X).tolist() == [7] * 4
 
 
 def test_one_centre_has_no_runner_up():

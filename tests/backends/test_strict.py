@@ -20,10 +20,10 @@ class StrictBackend(ReferenceBackend):
 
 
 @pytest.fixture
-def on_both(monkeypatch):
+def on_both(use_backend):
     def call(function):
         for make in (StrictBackend, ReferenceBackend):
-            monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, make=make, **kwargs: make())
+            use_backend(make)
             yield function()
 
     return call

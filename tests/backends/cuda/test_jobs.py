@@ -13,10 +13,10 @@ def to_rounding(scores):
 
 
 @pytest.fixture
-def on_both(kernels, monkeypatch):
+def on_both(kernels, use_backend):
     def call(function):
-        for backend in (kernels, ReferenceBackend()):
-            monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, backend=backend, **kwargs: backend)
+        for make in (lambda: kernels, ReferenceBackend):
+            use_backend(make)
             yield function()
 
     return call
@@ -69,8 +69,8 @@ def test_an_svd(on_both, X, metric):
     np.testing.assert_allclose(found.rows, expected.rows, atol=1e-5)
 
 
-def test_an_unusable_value_is_named(kernels, layout, monkeypatch):
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: kernels)
+def test_an_unusable_value_is_named(kernels, layout, use_backend):
+    use_backend(lambda: kernels)
     X = np.ones((40, 3), np.float32)
     X[31, 2] = np.nan
     with pytest.raises(kmb.InputError, match="row 31, column 2 of X is NaN"):
