@@ -44,7 +44,8 @@ def open_streams() -> None:
     if sys.stdout.isatty():
         sys.stdout.reconfigure(errors="backslashreplace")
     else:
-        sys.stdout = _Results(sys.stdout.buffer, "utf-8", "backslashreplace", newline="\n")
+        results = _Results(sys.stdout.detach(), "utf-8", "backslashreplace", newline="\n")
+        sys.stdout = sys.__stdout__ = results  # type: ignore[misc]
 
 
 def drop_unwritten() -> None:
