@@ -1,7 +1,6 @@
 """The scikit-learn estimator."""
 
 import warnings
-from functools import cached_property
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
@@ -9,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmbackend import prediction
+from kmbackend.backends.lazy import cached_property
 from kmbackend.fitting import open_job
 from kmbackend.options import Options
 from kmbackend.results import Run

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import groupby, islice
 
 import numpy as np
 
+from kmbackend.backends.lazy import cached_property
 from kmbackend.io import arrow
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File

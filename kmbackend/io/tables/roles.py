@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from kmbackend.backends.lazy import cached_property
 from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading, class_array
 from kmbackend.io.file import listed, quoted
 from kmbackend.io.numbers import is_count, is_number

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.lazy import cached_property
 from kmbackend.errors import InputError
 from kmbackend.io.file import File, listed, quoted
 from kmbackend.io.numbers import narrowed
