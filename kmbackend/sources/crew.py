@@ -19,7 +19,7 @@ import kmbackend
 from kmbackend.errors import DeviceError
 from kmbackend.sources.roster import PATIENCE_SECONDS, POLL_SECONDS, Watch, Worker, ask, paused_error, roster
 from kmbackend.sources.shards import Shards
-from kmbackend.sources.worker import Call, ChunkKey, Forgotten, Moved, Post, Refusal, serve
+from kmbackend.sources.worker import Call, ChunkKey, Forgotten, Moved, Post, Refusal, chunk_sizes, serve
 
 STALL_SECONDS = 5.0  # before a paused worker's pieces go to others; Dask also pauses one briefly to spill
 ATTEMPTS = 4  # at one call
@@ -160,7 +160,11 @@ class Crew:
 
     def _fit(self, chosen: dict[str, list[int]], workers: dict[str, Worker]) -> bool:
         """Whether each worker can keep these chunks in memory, beside those that it has."""
-        nbytes = ask(self.client.nbytes, summary=False)
+        if not any(workers[address].memory_limit for address in chosen):
+            return True
+        keys = [piece.key for piece in self.pieces]
+        found = ask(self.client.run, chunk_sizes, keys, on_error="ignore")
+        nbytes = {key: size for sizes in found.values() for key, size in sizes.items()}
         for address, places in chosen.items():
             earlier = [place for group in self.groups if group.worker.address == address for place in group.places]
             size = sum(nbytes.get(self.pieces[place].key, 0) for place in places + earlier)

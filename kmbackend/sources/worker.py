@@ -1,21 +1,24 @@
 """What runs on a Dask worker: a shelf of its pieces, and ledgers that the client can always have rebuilt."""
 
+import math
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
+from dask.sizeof import sizeof
 from distributed import get_worker
 
 from kmbackend.backends import devices
 from kmbackend.backends.grid import Grid
+from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Centres, Geometry, Matrix
 from kmbackend.errors import DeviceError, InputError
-from kmbackend.sources.arrays import gpu_index, stored_values
+from kmbackend.sources.arrays import gpu_index, stored_bytes, stored_values
 from kmbackend.sources.budget import LEAST, Footprint, budget_for, free_memory
 from kmbackend.sources.chunks import as_shard, outline
 from kmbackend.sources.columns import used_columns
@@ -109,7 +112,8 @@ def serve(post: "Post", call: Call) -> Any:
         with post.lock:
             if call.briefing:
                 post.brief(call.briefing)
-            return getattr(post, call.method)(*call.args)
+            with post.active():
+                return getattr(post, call.method)(*call.args)
     except Forgotten:
         return Forgotten()
     except (InputError, DeviceError) as error:
@@ -163,6 +167,10 @@ class Post:
             raise Forgotten
         return self._shelf
 
+    def active(self) -> AbstractContextManager[Any]:
+        """A context for work on the shelf's device, if there is one yet."""
+        return nullcontext() if self._shelf is None else self._shelf.backend.active()
+
     def report(self) -> tuple[str, Footprint, float]:
         return self.shelf.backend.name, self.shelf.footprint, self.shelf.spare
 
@@ -208,6 +216,18 @@ class Post:
         live = np.isin(np.arange(len(centres.offsets) - 1), step.runs)
         totals = account.ledger.assign(centres, backend.asarray(live))
         return backend.to_host(totals.sums), backend.to_host(totals.mass)
+
+
+def chunk_sizes(keys: list[Any], dask_worker: Any) -> dict[Any, float]:
+    """The bytes of the chunks that this worker has. A spilled one has shown that it does not fit."""
+    store = dask_worker.data
+    in_memory = getattr(store, "memory", store)
+    return {key: _size(in_memory[key]) if key in in_memory else math.inf for key in keys if key in store}
+
+
+def _size(chunk: Any) -> int:
+    """Older releases of Dask do not see the size of a sparse array."""
+    return stored_bytes(chunk) if hasattr(chunk, "nnz") and chunk.ndim == 2 else int(sizeof(chunk))
 
 
 def _as_table(piece: Any, place: int) -> Shards:
