@@ -1,13 +1,12 @@
 """How much memory a job may take, and how it is shared out."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from kmbackend.errors import InputError
 from kmbackend.options import parse_size
+from kmbackend.sources.cgroups import cgroup_room
 
 SMALL = 64 << 20  # input of this size is held in memory without asking how much is free
 LEAST = 4 << 20  # a smaller budget would only multiply blocks: the interpreter alone takes far more
@@ -24,15 +23,10 @@ def format_size(count: float) -> str:
 
 
 def free_memory() -> int:
-    """The bytes that this process could still take, within its container's limit if it has one."""
+    """The bytes that this process could still take, within the limit of its container or batch job."""
     import psutil
 
-    free = int(psutil.virtual_memory().available)
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            used = psutil.Process().memory_info()
-            free = min(free, int(Path(limit).read_text()) - (used.rss - used.shared))
-    return max(free, 0)
+    return int(max(min(psutil.virtual_memory().available, cgroup_room()), 0))
 
 
 def budget_for(memory: Any, size: float) -> float:
