@@ -19,6 +19,7 @@ from kmbackend.results import Run
 from kmbackend.sources import Source, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
 from kmbackend.sources.budget import SMALL, format_size, require
+from kmbackend.sources.changes import Watch
 
 LIGHTEST = 1e-290
 
@@ -28,6 +29,7 @@ class Job:
     """An open source and what to do with it."""
 
     source: Source
+    watch: Watch
     ks: list[int]
     options: Options
     seed: int
@@ -42,7 +44,13 @@ class Job:
         if ids is not None:
             source = source.subset(ids, None if source.sample_weight is None else source.sample_weight[ids])
             _check_weight(source, "of the sample ")
-        found = search(source, self.ks, self.options, self.seed, self.given, merit, progress)
+
+        def advance(finished: int, total: int) -> None:
+            self.watch.check_if_due()
+            if progress:
+                progress(finished, total)
+
+        found = search(source, self.ks, self.options, self.seed, self.given, merit, advance)
         if ids is None:
             return found
         return {k: replace(found[k], best=best) for k, best in self._label_all({k: found[k].best for k in found})}
@@ -119,7 +127,7 @@ def open_job(
     if options.sample is not None and max(ks) > options.sample:
         raise InputError(f"k={max(ks)} is more clusters than there are rows in the sample ({options.sample})")
     centres = sum(ks) * options.restarts + extra_centres
-    with open_source(X, options, sample_weight, centres=centres, keep=keep, fitting=True) as source:
+    with Watch(X) as watch, open_source(X, options, sample_weight, centres=centres, keep=keep, fitting=True) as source:
         if max(ks) > source.n:
             raise InputError(f"k={max(ks)} is more clusters than there are rows (n_samples={source.n})")
         if given is not None and given.shape[1] != source.n_features:
@@ -128,7 +136,7 @@ def open_job(
         _check_memory(source, max(ks), options)
         seed = options.draw_seed()
         sample = _draw_sample(source, options.sample, seed)
-        yield Job(source, ks, options, seed, None if given is None else source.narrow(given), sample)
+        yield Job(source, watch, ks, options, seed, None if given is None else source.narrow(given), sample)
 
 
 def _draw_sample(source: Source, size: int | None, seed: int) -> np.ndarray | None:
@@ -149,7 +157,8 @@ def _check_memory(source: Source, k: int, options: Options) -> None:
     size = working + 8 * k * source.d  # the starts, or the best centres so far
     what, advice = f"k={k} on {source.d} columns", "lower k, or reduce the columns first"
     if size > SMALL and options.memory is not None:
-        budget, total = parse_size(options.memory), size + source.row_bytes
+        budget = parse_size(options.memory)
+        total = source.budget_needed(size)
         if total > budget:
             raise InputError(
                 f"{what} needs about {format_size(total)} of memory, of which {format_size(size)} is for centres, "

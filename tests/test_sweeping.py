@@ -1,3 +1,4 @@
+import itertools
 import json
 import pickle
 import subprocess
@@ -170,3 +171,26 @@ def test_awkward_small_input_gives_numbers_or_none(seed):
     for run in found:
         assert all(value is None or value >= -1 for value in run.scores.values())
         assert run.scores["silhouette"] is None or run.scores["silhouette"] <= 1
+
+
+def test_restarts_and_values_of_k_have_limits():
+    X = np.zeros((20_000, 1))
+    with pytest.raises(kmb.InputError, match=r"1,000,000,000 restarts .* limit of 100,000"):
+        kmb.sweep(X, n_init=10**9)
+    with pytest.raises(kmb.InputError, match="limit of 100,000"):
+        kmb.KMeans(2, n_init=100_001).fit(X)
+    for ks in (range(1, 10**12), itertools.repeat(3)):
+        with pytest.raises(kmb.InputError, match="limit of 10,000 values of k"):
+            kmb.sweep(X, ks)
+
+
+def test_a_job_at_the_limits_starts_without_listing_its_runs(monkeypatch):
+    class Started(Exception):
+        pass
+
+    def start(seeder, runs):
+        raise Started(len(runs))
+
+    monkeypatch.setattr("kmbackend.engine.restarts._starts", start)
+    with pytest.raises(Started):
+        kmb.sweep(np.zeros((20_000, 1)), range(1, 10_001), n_init=100_000)

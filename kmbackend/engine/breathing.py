@@ -10,6 +10,7 @@ from kmbackend.backends.reference.arithmetic import spans, unit_rows
 from kmbackend.engine.lloyd import Stop, Wave, joined
 from kmbackend.engine.merging import MOST_MERGES, merged
 from kmbackend.engine.seeding import TIE
+from kmbackend.sources.changes import changed_error
 
 LEAST_ADDED = 8
 # A new centre starts this far from an old one towards a row. On the row itself it would, in text, keep that row alone.
@@ -115,6 +116,8 @@ class _Search:
             self._iterate(wave, STAGE)
             labels, costs = joined(wave.tracker.map(_costs, wave.centres.values))
             objective = float(costs.sum())
+            if not np.isfinite(objective):
+                raise changed_error()
             self._at_best = objective < self.objective * (1 - TIE)
             if self._at_best:
                 self._best = np.array(wave.backend.to_host(wave.centres.values))

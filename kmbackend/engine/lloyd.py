@@ -6,11 +6,13 @@ from enum import IntEnum
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, BlockTracker, Centres, Matrix
+from kmbackend.backends.lazy import cached_property
+from kmbackend.backends.protocol import Array, BlockTracker, Centres, Matrix, Tracker
 from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.backends.reference.tracker import limb_sum, mean_centres
-from kmbackend.engine.empty import refill
+from kmbackend.engine.empty import Refiller
 from kmbackend.sources import Source
+from kmbackend.sources.changes import changed_error
 
 
 class Stop(IntEnum):
@@ -53,16 +55,21 @@ class Wave:
         self.start(starts)
 
     def start(self, starts: list[Array]) -> None:
-        """Begin a run at each set of centres."""
+        """Begin a run at each set of centres, in a wave that is new or released."""
         self.centres = Centres.stack(self.backend, starts)
-        self.tracker = self.source.track(self.centres.offsets)
         self.size = len(starts)
         self.n_iter = np.zeros(self.size, np.int64)
         self.stop = np.zeros(self.size, np.int64)
 
     def release(self) -> None:
         """Give up the runs' memory, until the next `start`."""
-        del self.centres, self.tracker
+        del self.centres
+        vars(self).pop("tracker", None)
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        """Made on first use, by when the starts have been freed."""
+        return self.source.track(self.centres.offsets)
 
     def converge(self, max_iter: int, tol: float, report: Callable[[int], None] | None = None) -> None:
         """Iterate until every run stops, with each row labelled by its nearest centre.
@@ -71,9 +78,10 @@ class Wave:
         `report` hears how many runs have finished. With a `max_iter` of 0, the rows are only assigned.
         """
         xp, host, tracker, centres = self.backend.xp, self.backend.to_host, self.tracker, self.centres
-        least_shift = tol * self.source.summary.scatter / self.source.n / self.source.n_features
+        least_shift = tol * self.source.moments.scatter / self.source.n / self.source.n_features
         n_iter, stop = self.backend.zeros(self.size, xp.int64), self.backend.zeros(self.size, xp.int64)
         live, passes = stop == 0, 0
+        refiller = Refiller(self.source, tracker, centres)
         stop += int(Stop.RUNNING if max_iter else Stop.MAX_ITER)
         while remaining := int(xp.count_nonzero(live)):
             if report:
@@ -89,15 +97,19 @@ class Wave:
                 stop = xp.where(moving & (shift == 0), int(Stop.STABLE), stop)
                 live = starved | (moving & (shift > 0))
             for run in np.flatnonzero(host(starved)).tolist():
-                if not refill(self.source, tracker, centres, run):
+                done = int(n_iter[run])
+                if not refiller.refill(run, done):
                     live[run], stop[run] = False, int(Stop.FEW_DISTINCT_ROWS)
                 else:
-                    stop[run] = int(Stop.RUNNING if n_iter[run] < max_iter else Stop.MAX_ITER)
+                    stop[run] = int(Stop.RUNNING if done < max_iter else Stop.MAX_ITER)
         self.n_iter, self.stop = host(n_iter), host(stop)
 
     def objectives(self) -> np.ndarray:
         """Each run's weighted sum of costs."""
-        return np.sum(self.tracker.map(_objectives, self.centres.values), axis=0)
+        objectives: np.ndarray = np.sum(self.tracker.map(_objectives, self.centres.values), axis=0)
+        if not np.isfinite(objectives).all():  # the values were checked when the job began
+            raise changed_error()
+        return objectives
 
     def labels(self, run: int) -> np.ndarray:
         return joined(self.tracker.map(_labels, run))[0]

@@ -29,7 +29,7 @@ def draw_pool(source: Source, seed: int, size: int) -> Pool:
     if size == source.n:
         rows = source.gather()
         return Pool(rows, rows.weights, None)
-    mean = _rounded_mean(source.summary)[None, :]
+    mean = _rounded_mean(source.moments)[None, :]
     mean = unit_rows(np, mean) if source.geometry.metric == "cosine" else mean
     length = 2 ** min(max((source.n // size).bit_length() // 2, 3), 7)  # which balances the two looks
     firsts, weights, costs = joined(source.map(_strips, mean, length))

@@ -6,12 +6,11 @@ from functools import reduce
 
 import numpy as np
 
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows, Totals
+from kmbackend.backends.protocol import Matrix, Rows
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.backends.reference.tracker import mean_centres
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.budget import require
+from kmbackend.sources.means import block_totals
 
 PIECE_ROWS = 1 << 20
 PIECE_BYTES = 40  # for each row and run
@@ -58,35 +57,9 @@ class Clusters:
 
 
 def _means(source: Source, labels: np.ndarray, k: int) -> np.ndarray:
-    grid = Grid.covering(source.summary, None, source.dtype.itemsize > 4)
+    grid = source.unweighted_grid
     require(8 * k * source.d * (grid.limbs + 2), f"scoring {k} clusters on {source.d} columns", "use fewer of either")
-    totals, means = source.fold(_totals, ByRow(labels), k, grid), np.empty((k, source.d))
-    for part in spans(k, source.d, Backend.tile):
-        means[part] = mean_centres(np, "euclidean", totals.sums[part], totals.mass[part], np.zeros(1))
-    return means
-
-
-@dataclass(frozen=True)
-class _HostTotals:
-    sums: np.ndarray
-    mass: np.ndarray
-
-    def __add__(self, other: "_HostTotals") -> "_HostTotals":
-        return _HostTotals(self.sums + other.sums, self.mass + other.mass)
-
-
-def _totals(rows: Rows, labels: np.ndarray, k: int, grid: Grid) -> _HostTotals:
-    backend, totals = rows.backend, Totals.zeros(rows.backend, grid, k, rows.d)
-    (rows if rows.sample_weight is None else as_euclidean(rows)).accumulate(totals, labels)
-    return _HostTotals(backend.to_host(totals.sums), backend.to_host(totals.mass))
-
-
-def as_euclidean(rows: Rows) -> Rows:
-    """The same stored rows, unweighted, with squared Euclidean distances for costs."""
-    geometry = Geometry("euclidean", "mean", rows.geometry.unit)
-    if rows.geometry == geometry and rows.sample_weight is None:
-        return rows
-    return rows.backend.load(rows.matrix, None, geometry, rows.start)
+    return source.fold(block_totals, ByRow(labels), k, grid).means()
 
 
 def sum_of_pieces(

@@ -6,8 +6,9 @@ import numpy as np
 
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
 from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.evaluation.clusters import Clusters, as_euclidean, sum_of_pieces
+from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
 from kmbackend.sources import ByRow, Source
+from kmbackend.sources.means import as_euclidean
 
 # Many means of sparse rows are sparse too, and comparing them as such is far less work.
 SPARSE_CLUSTERS, SPARSE_SHARE = 128, 0.05

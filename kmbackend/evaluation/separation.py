@@ -12,8 +12,9 @@ import numpy as np
 from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Geometry, Rows
 from kmbackend.engine.randomness import stream
-from kmbackend.evaluation.clusters import Clusters, as_euclidean
+from kmbackend.evaluation.clusters import Clusters
 from kmbackend.sources import Source
+from kmbackend.sources.means import as_euclidean
 
 SAMPLE_ROWS = 2048
 LANDMARKS = 64  # scatter is measured in the span of at most this many means

@@ -18,7 +18,7 @@ from kmbackend.backends.reference.arithmetic import EVEN_SPLIT, spans
 
 LEAST_BINS, MOST_BINS = 64, 1024  # for one cell
 ALL_BINS = 1 << 20  # in one pass
-BIN_BYTES = 96  # three numbers, in a block's histogram, in the sum, and in working copies
+BIN_BYTES = 128  # three numbers, in a block's histogram, in the sum, and in working copies
 
 
 @dataclass(frozen=True)

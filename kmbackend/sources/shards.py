@@ -39,6 +39,7 @@ class Shard:
     direct: bool = False  # whether back ends can use what `read` returns without a copy
     span: range | None = None  # the rows that count, if not all
     steps: tuple[Callable[[Matrix], Any], ...] = ()  # applied to them in turn
+    path: str | None = None  # the file that `read` maps
 
     @classmethod
     def of(cls, rows: Any, name: str = "X") -> "Shard":
@@ -46,7 +47,7 @@ class Shard:
         if isinstance(rows, np.memmap) and rows.mode == "r" and rows.filename and not isinstance(rows.base, np.ndarray):
             order: Literal["C", "F"] = "C" if rows.flags.c_contiguous else "F"
             reopen = partial(np.memmap, rows.filename, rows.dtype, "r", rows.offset, rows.shape, order)
-            return replace(cls.holding(rows, name), read=reopen, storage="mapped")
+            return replace(cls.holding(rows, name), read=reopen, storage="mapped", path=str(rows.filename))
         return cls.holding(rows, name)
 
     @classmethod

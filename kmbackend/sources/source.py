@@ -23,6 +23,7 @@ from kmbackend.sources.arrays import LARGEST, send_back, to_host
 from kmbackend.sources.budget import BLOCKED_COPIES, totals_bytes
 from kmbackend.sources.columns import narrow, widen
 from kmbackend.sources.keeping import Keeper
+from kmbackend.sources.means import block_scatter, block_sum
 from kmbackend.sources.spool import Spool
 from kmbackend.sources.usable import Unusable, check_lengths, if_usable
 
@@ -31,6 +32,7 @@ T = TypeVar("T")
 THREAD_WORK = 4e6  # values times centres; smaller runs spend their time in Python, where threads only take turns
 KEPT_ARRAYS = 16  # a per-row result stays in memory if this many like it would fit in what is spare
 KEPT_CENTRES = 128 << 20  # the most bytes of finished centres that stay in memory, even with no budget
+TIGHT = 2.0**-20  # a spread under this share of the largest value is measured exactly
 SPARSE_COPIES = 16  # bytes for each stored value: its screening copy, and the rows by column
 
 
@@ -101,10 +103,9 @@ class Source(ABC):
         """The least memory that the centres and sums of one run take, in all their forms."""
         return BLOCKED_COPIES * totals_bytes(k, self.d, self.grid.limbs)
 
-    @property
-    def row_bytes(self) -> float:
-        """What the rows take of the budget."""
-        return 0
+    def budget_needed(self, centre_bytes: float) -> float:
+        """A budget that has room for so many bytes of centres beside the rows."""
+        return centre_bytes
 
     def runs_at_once(self, k: int) -> int:
         """How many separate runs of `k` clusters are worth having on threads of their own."""
@@ -198,6 +199,24 @@ class Source(ABC):
     def grid(self) -> Grid:
         return Grid.covering(self.summary, self.sample_weight, self.dtype.itemsize > 4)
 
+    @property
+    def unweighted_grid(self) -> Grid:
+        if self.sample_weight is None:
+            return self.grid
+        return Grid.covering(self.summary, None, self.dtype.itemsize > 4)
+
+    @cached_property
+    def moments(self) -> Summary:
+        """`summary`, with a mean and scatter that the search can be steered by, whatever the blocks.
+
+        The scan's last digits depend on them. Where the rows differ only in their own last digits, that is too much.
+        """
+        summary = self.summary
+        if summary.scatter >= self.n * self.d * (TIGHT * summary.column_peaks.max()) ** 2:
+            return summary
+        mean = self.fold(block_sum, self.unweighted_grid).means()
+        return replace(summary, mean=mean[0], scatter=self.fold(block_scatter, mean))
+
     def narrow(self, centres: Any) -> np.ndarray:
         """Full-width centres, dense or CSR, as a dense array on the columns in use."""
         if is_sparse(centres):
@@ -249,9 +268,10 @@ class MemorySource(Source):
     def centre_bytes(self, k: int) -> int:
         return totals_bytes(k, self.d, self.grid.limbs + 1)
 
-    @property
-    def row_bytes(self) -> float:
-        return self.rows.matrix.nnz * (self.dtype.itemsize + 4 + SPARSE_COPIES) if self.sparse else 0
+    def budget_needed(self, centre_bytes: float) -> float:
+        if not self.sparse:
+            return centre_bytes
+        return centre_bytes + int(self.rows.matrix.nnz) * (self.dtype.itemsize + 4 + SPARSE_COPIES)
 
     @property
     def working_bytes(self) -> float:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kmbackend.backends.protocol import Array, Centres, Matrix, Tracker
+from kmbackend.sources.budget import ROW_BYTES
 from kmbackend.sources.shards import stack
 from kmbackend.sources.shelf import Shelf
 from kmbackend.sources.source import Source, cut_arguments
@@ -42,9 +43,13 @@ class StreamedSource(Source):
     def wave_share(self, k: int) -> float:
         return self._footprint.share(k, self.d, self.grid.limbs)
 
-    @property
-    def row_bytes(self) -> float:
-        return self.shelf.budget - self.shelf.wave if self.backend.room() is None else 0
+    def budget_needed(self, centre_bytes: float) -> float:
+        shelf = self.shelf
+        if centre_bytes <= shelf.wave or self.backend.room() is not None:
+            return centre_bytes
+        # A larger budget also keeps more blocks: see the shares of a `Shelf`.
+        rows = sum(ROW_BYTES * block.n + 2 * block.table.nbytes for block in shelf.blocks)
+        return min(4 * centre_bytes, (centre_bytes + rows) / 0.75)
 
     def close(self) -> None:
         self.shelf.close()

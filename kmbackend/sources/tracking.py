@@ -11,7 +11,7 @@ import numpy as np
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.protocol import Array, BlockTracker, Centres, Rows, Totals
 from kmbackend.backends.reference.tracker import UpdatingTracker
-from kmbackend.sources.budget import TRACKED_BYTES, totals_bytes
+from kmbackend.sources.budget import BLOCKED_COPIES, TRACKED_BYTES, totals_bytes
 from kmbackend.sources.medians import find_medians
 from kmbackend.sources.shelf import Shelf
 from kmbackend.sources.source import Source
@@ -73,8 +73,12 @@ class Ledger:
         self._parked = Totals.zeros(self.backend, grid, clusters, self._width)  # of all parked blocks together
         self.trackers: list[BlockTracker] = []
         room = shelf.wave - runs * shelf.footprint.parked_rows
+        totals = totals_bytes(clusters, shelf.d, grid.limbs)
+        costs = [TRACKED_BYTES * runs * block.n + totals for block in shelf.blocks]
+        if sum(costs) + 2 * totals > room:  # parked blocks need their shared totals, and a tracker in passing
+            room -= BLOCKED_COPIES * totals
         for index, block in enumerate(shelf.blocks):
-            room -= TRACKED_BYTES * runs * block.n + totals_bytes(clusters, shelf.d, grid.limbs)
+            room -= costs[index]
             if block.resident and room >= 0:
                 self.trackers.append(shelf.rows(index).track(offsets, grid))
             else:

@@ -179,3 +179,16 @@ def test_host_rows_stream_through_a_small_card(backend, layout, metric, monkeypa
     assert_same_run(found, expected)
     ahead = [thread is not threading.current_thread() for thread in threads]
     assert np.mean(ahead) > 0.8
+
+
+@pytest.mark.parametrize("geometry", [{"metric": "cosine"}, {"normalize": True}, {}], ids=str)
+@pytest.mark.parametrize("offset", [1e12, 1e14, np.eye(40)[0] * 1.7e9], ids=["1e12", "1e14", "unix time"])
+def test_rows_that_differ_only_in_their_last_digits(geometry, offset):
+    X = blobs(9000, 40).astype(np.float64) + offset
+    options = {"n_init": 1, "max_iter": 3, "refine": False, **geometry}
+    found = kmb.fit(encoded(pieces(X, [0, 1, 1234, 5000, 9000])), 7, memory="4MB", **options)
+    expected = kmb.fit(X, 7, **options)
+    assert streamed(found)
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_array_equal(found.centers, expected.centers)
+    assert geometry != {"metric": "cosine"} or "fewer than 7 distinct directions" in found.notes[1]

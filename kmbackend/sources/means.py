@@ -1,0 +1,49 @@
+"""Exact, unweighted sums and means of labelled rows, which are the same bytes however the rows are cut into blocks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmbackend.backends.grid import Grid
+from kmbackend.backends.protocol import Backend, Geometry, Rows, Totals
+from kmbackend.backends.reference.arithmetic import spans
+from kmbackend.backends.reference.tracker import mean_centres
+
+
+@dataclass(frozen=True)
+class HostTotals:
+    sums: np.ndarray
+    mass: np.ndarray
+
+    def __add__(self, other: "HostTotals") -> "HostTotals":
+        return HostTotals(self.sums + other.sums, self.mass + other.mass)
+
+    def means(self) -> np.ndarray:
+        k, _, d = self.sums.shape
+        means = np.empty((k, d))
+        for part in spans(k, d, Backend.tile):
+            means[part] = mean_centres(np, "euclidean", self.sums[part], self.mass[part], np.zeros(1))
+        return means
+
+
+def block_totals(rows: Rows, labels: np.ndarray, k: int, grid: Grid) -> HostTotals:
+    backend, totals = rows.backend, Totals.zeros(rows.backend, grid, k, rows.d)
+    (rows if rows.sample_weight is None else as_euclidean(rows)).accumulate(totals, labels)
+    return HostTotals(backend.to_host(totals.sums), backend.to_host(totals.mass))
+
+
+def block_sum(rows: Rows, grid: Grid) -> HostTotals:
+    """The totals of one cluster that has every row."""
+    return block_totals(as_euclidean(rows), np.zeros(rows.n, np.int32), 1, grid)
+
+
+def block_scatter(rows: Rows, mean: np.ndarray) -> float:
+    return float(rows.xp.sum(as_euclidean(rows).strip_costs(mean, None, 128)))
+
+
+def as_euclidean(rows: Rows) -> Rows:
+    """The same stored rows, unweighted, with squared Euclidean distances for costs."""
+    geometry = Geometry("euclidean", "mean", rows.geometry.unit)
+    if rows.geometry == geometry and rows.sample_weight is None:
+        return rows
+    return rows.backend.load(rows.matrix, None, geometry, rows.start)
