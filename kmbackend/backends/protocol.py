@@ -223,6 +223,10 @@ class Rows(ABC):
             costs = xp.concat([costs, zeros((costs.shape[0], -self.n % length))], axis=1)
         return xp.sum(xp.reshape(costs, (costs.shape[0], -1, length)), axis=2)
 
+    def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray:
+        """On the host, the sum of the float64 values that have each label. Both are flat, and no label is negative."""
+        return np.bincount(self.backend.to_host(labels), self.backend.to_host(values), clusters)
+
     @abstractmethod
     def accumulate(self, totals: "Totals", to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
         """Add weighted rows to the clusters `to`, and take them from the clusters `out_of`."""

@@ -19,6 +19,7 @@ METRICS = ("euclidean", "manhattan", "cosine")  # in the order of the kernels' e
 TILE = 128  # rows that a block screens at a time
 PANEL = 64  # centres that it screens them against
 CHUNK = 1024  # rows whose moves a block sorts at a time
+COST_ROWS = 256  # rows whose costs in one run a block finds at a time
 MOST_BLOCKS = 1 << 15  # kernels with more work than this loop over it
 ACTIVE_ROWS, DOUBTFUL_ROWS, COUNTS = 2, 3, 5  # places in the kernels' `counts`, and its length
 
@@ -31,6 +32,7 @@ CONSTANTS = {
     "TILE": TILE,
     "PANEL": PANEL,
     "CHUNK": CHUNK,
+    "COST_ROWS": COST_ROWS,
     "SUM_COLUMNS": SUM_COLUMNS,
     "CANCELLED": CANCELLED,
     "EVEN_SPLIT": EVEN_SPLIT,

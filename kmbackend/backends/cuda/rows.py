@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.cuda.medians import SortedColumns
-from kmbackend.backends.cuda.module import METRICS, Kernels
+from kmbackend.backends.cuda.module import COST_ROWS, METRICS, Kernels
 from kmbackend.backends.cuda.screen import Frame, Screen
 from kmbackend.backends.cuda.tensor import HalfRows
 from kmbackend.backends.cuda.tracker import KernelTracker
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from kmbackend.backends.cuda.backend import KernelBackend
 
 SCAN_THREADS = 1 << 18  # enough to fill a card
+STRIPE_SUMS = 1 << 22  # that stripes keep in all
 
 
 class KernelRows(ReferenceRows):
@@ -127,7 +128,7 @@ class KernelRows(ReferenceRows):
         runs, by_row = len(exact[0] if labels is None else labels), labels is None and not mutual
         costs = self.xp.empty((count, runs) if by_row else (runs, count))
         strides = (1, runs) if by_row else (count, 1)
-        threads = -(-count * self.team // 32) * 32 * runs
+        threads = -(-count // COST_ROWS) * 256 * runs
         pairs = (ids, count, self._per_row(labels, count), runs, *strides)
         self.kernels.threads("pair_costs", threads, *self.arguments, *exact, mutual, *pairs, costs)
         return costs
@@ -155,6 +156,14 @@ class KernelRows(ReferenceRows):
             screen.use_tensor_cores(offsets)
         screen.nearest(centres, self.xp.ones(1, dtype=bool), ids, self._per_row(barred, count))
         return screen.found[0]
+
+    def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray:
+        contiguous, count = self.backend.contiguous, len(values)
+        stripes = max(1, min(SCAN_THREADS, STRIPE_SUMS // clusters, count // (4 * clusters)))
+        sums = self.backend.zeros((clusters, stripes))
+        terms = (contiguous(labels, np.int32), contiguous(values, np.float64), count)
+        self.kernels.threads("sum_by_label", stripes, *terms, stripes, sums)
+        return self.backend.to_host(self.xp.sum(sums, axis=1))
 
     def constants(self, grid: Grid) -> Array:
         """A grid as the kernels take it."""

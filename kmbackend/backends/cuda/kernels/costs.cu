@@ -71,14 +71,26 @@ KERNEL(256, 1) origin_costs(const double* centres, int d, int metric, double* or
 KERNEL(256, 4) pair_costs(ROWS, CENTRES, bool mutual, const int* ids, int64 count, const int* labels, int runs,
                           int64 run_stride, int64 row_stride, double* out) {
   const Rows rows = THESE_ROWS;
-  const int64 chunks = (count + TEAMS - 1) / TEAMS;
-  for (int64 warp = thread_index() / 32; warp < chunks * runs; warp += thread_count() / 32) {
-    const Task task(warp, chunks, runs);
-    const int64 wanted = task.chunk * TEAMS + lane_index() / TEAM, slot = lesser(wanted, count - 1);
-    const int label = labels ? labels[task.run * count + slot] : task.run;
-    const double found = cost(rows, ids ? ids[slot] : slot, centres, origins, label < 0 ? 0 : label, mutual);
-    if (wanted < count && threadIdx.x % TEAM == 0) {
-      out[task.run * run_stride + slot * row_stride] = label < 0 ? 0.0 : found;
+  const int64 chunks = (count + COST_ROWS - 1) / COST_ROWS;
+  // A block keeps to one run for many rows, so that the run's centres stay in its cache.
+  for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
+    const Task task(block, chunks, runs);
+    const int64 end = lesser((task.chunk + 1) * COST_ROWS, count);
+    for (int64 first = task.chunk * COST_ROWS + threadIdx.x / 32 * TEAMS; first < end; first += 8 * TEAMS) {
+      const int64 wanted = first + lane_index() / TEAM, slot = lesser(wanted, count - 1);
+      const int label = labels ? labels[task.run * count + slot] : task.run;
+      const double found = cost(rows, ids ? ids[slot] : slot, centres, origins, label < 0 ? 0 : label, mutual);
+      if (wanted < count && threadIdx.x % TEAM == 0) {
+        out[task.run * run_stride + slot * row_stride] = label < 0 ? 0.0 : found;
+      }
     }
+  }
+}
+
+// Values are dealt into stripes, and a thread adds up each stripe, so that the order of addition is always the same.
+// sums[label][stripe] starts as zeros.
+KERNEL(256, 1) sum_by_label(const int* labels, const double* values, int64 count, int64 stripes, double* sums) {
+  for (int64 stripe = thread_index(); stripe < stripes; stripe += thread_count()) {
+    for (int64 at = stripe; at < count; at += stripes) sums[labels[at] * stripes + stripe] += values[at];
   }
 }
