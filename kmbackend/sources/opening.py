@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from kmbackend.sources.arrays import (
     to_host,
 )
 from kmbackend.sources.budget import PASSING_BYTES, ROW_BYTES, budget_for, format_size, free_memory, screening_bytes
+from kmbackend.sources.card import CardSource
 from kmbackend.sources.columns import kept_columns, narrow, used_columns
 from kmbackend.sources.fallback import fallback_notes
 from kmbackend.sources.shards import Shards, Spread
@@ -175,6 +177,10 @@ def _stream(
     free = free_memory()
     limits = Limits(budget if budget < math.inf else free / 2, free, request.fitting)
     shelf = Shelf(backend, request.geometry, [Segment(0, table, weights)], columns, limits)
-    source = StreamedSource(shelf, table, weights)
+    if backend.room() is None:
+        source = StreamedSource(shelf, table, weights)
+    else:
+        open_cpu = partial(devices.cpu_backend, request.options.n_threads, stored_values(table) * request.work)
+        source = CardSource(shelf, table, weights, limits, open_cpu)
     source.notes = (f"the rows were streamed in {len(shelf.blocks)} blocks, within {format_size(shelf.budget)}",)
     return source

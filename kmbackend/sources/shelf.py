@@ -142,6 +142,11 @@ class Shelf:
             return Footprint(self.wave, n, 0, largest, len(self.blocks) + 2)
         return Footprint(self.wave, 0, n, largest, 4)
 
+    @property
+    def crowded(self) -> bool:
+        """Whether a card has no more free than blocks in passing need. Several waves may be on it at once."""
+        return self._room is not None and (self.backend.room() or 0) < self._room / 3
+
     def rows(self, index: int) -> Rows:
         """A block, loaded. Meanwhile the next one is read, and copied to the device."""
         block = self.blocks[index]
