@@ -24,3 +24,7 @@ class CardError(DeviceError):
 
     def __str__(self) -> str:
         return f"{self.cause}. {self.advice}" if self.advice else self.cause
+
+
+class ScreenError(CardError):
+    """A card's tensor cores were caught in a wrong answer. The job starts again without them."""

@@ -4,13 +4,14 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from kmbackend.errors import CardError, InputError
+from kmbackend.errors import CardError, InputError, ScreenError
 from kmbackend.options import Options
 
 P = ParamSpec("P")
@@ -33,6 +34,7 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
 
     If a card fails under `device="auto"`, the function is called again for the CPU, so it must use up none of its
     arguments. A result that has `notes` must hold the `fallback_notes`. Any other comes with a warning.
+    After a ScreenError it is first called again as it was, whatever the device.
     """
     place = list(inspect.signature(job).parameters).index("options")
 
@@ -54,6 +56,8 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
         if isinstance(options.random_state, np.random.RandomState | np.random.Generator):
             options = replace(options, random_state=options.draw_seed())  # a second draw would be another seed
         try:
+            with suppress(ScreenError):
+                return attempt(options)
             return attempt(options)
         except CardError as error:
             if options.device != "auto":

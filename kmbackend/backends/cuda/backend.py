@@ -1,7 +1,10 @@
 """The back end that runs the kernels on a card."""
 
 import copy
+import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,9 +15,10 @@ from kmbackend.backends.cuda.card import CupyBackend
 from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, Variant
 from kmbackend.backends.cuda.proof import prove
 from kmbackend.backends.cuda.rows import DenseKernelRows, KernelRows, SparseKernelRows
+from kmbackend.backends.cuda.tensor_trial import distrust
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.backends.reference import is_sparse
-from kmbackend.errors import CardError
+from kmbackend.errors import CardError, ScreenError
 
 MOST_ROWS = 2**31 - 1  # row numbers are 32 bits wide; places in the matrix are 64
 ROW_BYTES = 64  # 36 kept, and the rest for one run or for the scan that comes before it
@@ -32,6 +36,23 @@ class KernelBackend(CupyBackend):
     def __init__(self, index: int):
         super().__init__(index)
         self._loaded: weakref.WeakValueDictionary[int, KernelRows] = weakref.WeakValueDictionary()  # by their matrix
+        self._misproved: dict[int, Array] = {}  # by thread, so that one which only copies never waits for kernels
+
+    @property
+    def misproved(self) -> Array:
+        """A flag for kernels to set if they find that the tensor screen proved a wrong label."""
+        thread = threading.get_ident()
+        if thread not in self._misproved:
+            self._misproved[thread] = self.zeros(1, np.bool_)
+        return self._misproved[thread]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with super().active():
+            yield
+            if self._misproved.pop(threading.get_ident(), False):
+                distrust(self.device)
+                raise ScreenError(f"{self.name} gave a wrong label on its tensor cores", "Set KMB_TENSOR_CORES=0")
 
     def function(self, variant: Variant, name: str) -> Any:
         """A compiled kernel, to call with a grid, a block and a tuple of arguments."""

@@ -26,6 +26,7 @@ ACTIVE_ROWS, DOUBTFUL_ROWS, COUNTS = 2, 3, 5  # places in the kernels' `counts`,
 STEP_COLUMNS = 32  # of a row, in one step of the tensor screen
 MOST_STEPS = 12  # that a warp's registers hold
 STAGE_STEPS = 32  # of a strip of centres, in one stage of shared memory
+RECHECK = 127  # one in so many of the rows that it screens is screened again in float32
 WIDE_STEPS, WIDE_STRIPS = 2, 8  # for longer rows, the registers go to sums
 
 CONSTANTS = {
@@ -98,7 +99,7 @@ class TensorVariant(Variant):
 
     def macros(self) -> dict[str, Any]:
         shape = {"STEPS": self.steps, "WIDE": int(self.wide), "STRIPS": self.strips, "ABREAST": self.abreast}
-        return super().macros() | shape
+        return super().macros() | shape | {"RECHECK": RECHECK}
 
 
 VARIANTS = [Variant(value, sparse) for value in ("float", "double") for sparse in (False, True)]

@@ -8,6 +8,7 @@ from kmbackend.backends.cuda.medians import SortedColumns
 from kmbackend.backends.cuda.module import COST_ROWS, METRICS, Kernels
 from kmbackend.backends.cuda.screen import Frame, Screen
 from kmbackend.backends.cuda.tensor import HalfRows
+from kmbackend.backends.cuda.tensor_trial import trusted
 from kmbackend.backends.cuda.tracker import KernelTracker
 from kmbackend.backends.grid import Grid
 from kmbackend.backends.lazy import cached_property
@@ -84,7 +85,7 @@ class KernelRows(ReferenceRows):
 
     @cached_property
     def halves(self) -> HalfRows | None:
-        return HalfRows.if_room(self)
+        return HalfRows.if_room(self) if trusted(self) else None
 
     @cached_property
     def sorted_columns(self) -> SortedColumns:

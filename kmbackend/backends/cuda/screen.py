@@ -86,10 +86,14 @@ class Screen:
     def follow(self, centres: Array, travel: Array, live: Array, labels: Array) -> None:
         """The same, but only for the rows that may have left their `labels`, which it lists in `active`."""
         exact = self.rows.exact(centres)
-        self._pack(exact[0], travel, live)
+        self.prepare(exact[0], travel, live, labels)
+        self._label(exact, None, None)
+
+    def prepare(self, centres: Array, travel: Array, live: Array, labels: Array) -> None:
+        """The part of `follow` that comes before any row is read."""
+        self._pack(centres, travel, live)
         leads = (labels, self.keys, self.odometers)
         self.rows.kernels.threads("sift_rows", self.count, self.live_runs, self.counts, self.count, *leads, self.active)
-        self._label(exact, None, None)
 
     def leads(self, run: int, labels: Array) -> Array:
         """For rows with these stacked labels, a lower bound on how much farther, as a length, the runner-up is."""
@@ -119,16 +123,20 @@ class Screen:
         """What the kernels declare as VERDICTS."""
         return self.odometers, self.found, self.rivals, self.keys
 
-    def _label(self, exact: tuple[Array, Array | None], ids: Array | None, barred: Array | None) -> None:
+    def label_in_float32(self, slots: tuple, ids: Array | None, barred: Array | None, misproved: Array | None) -> None:
+        """With `misproved`, it also checks the labels that those slots have, and sets that flag if one is wrong."""
         rows, frame = self.rows, self.rows.frame
-        due = unproved = self.slots(self.active, ACTIVE_ROWS)
-        if self.tensor:
-            self.tensor.label(self, ids)
-            unproved = self.slots(self.tensor.doubtful, DOUBTFUL_ROWS)
         view = (frame.shift, frame.zoom, frame.sizes, frame.slips, frame.depth)
         centres = (self.panels, self.bias, self.run_bounds)
-        rows.kernels.threads(
-            "screen", self.count, *rows.arguments, *unproved, ids, barred, *view, *centres, *self.verdicts
-        )
+        results = (*self.verdicts, misproved)
+        rows.kernels.threads("screen", self.count, *rows.arguments, *slots, ids, barred, *view, *centres, *results)
+
+    def _label(self, exact: tuple[Array, Array | None], ids: Array | None, barred: Array | None) -> None:
+        rows, due = self.rows, self.slots(self.active, ACTIVE_ROWS)
+        if self.tensor:
+            self.tensor.label(self, ids)
+            self.label_in_float32(self.slots(self.tensor.doubtful, DOUBTFUL_ROWS), ids, None, rows.backend.misproved)
+        else:
+            self.label_in_float32(due, ids, barred, None)
         doubts = (ids, barred, self.rivals, self.found)
         rows.kernels.threads("settle", self.count * self.runs, *rows.arguments, *due, *exact, *doubts)

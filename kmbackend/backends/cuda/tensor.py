@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, Kernels, TensorVariant
+from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, RECHECK, Kernels, TensorVariant
 from kmbackend.backends.protocol import Array, Backend
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class TensorScreen:
         self.stages = rows.backend.zeros(padded * halves.pairs.shape[1], np.uint32)
         self.bias = rows.backend.zeros(padded, np.float32)
         self.doubtful = rows.xp.empty(count, dtype=np.int32)
+        self.passes = 0
 
     def pack(self, screen: "Screen", centres: Array, live: Array) -> None:
         halves, rows = self.halves, screen.rows
@@ -87,6 +88,7 @@ class TensorScreen:
     def label(self, screen: "Screen", ids: Array | None) -> None:
         halves, rows = self.halves, screen.rows
         scale = rows.scale if rows.geometry.metric == "cosine" else None
+        self.passes += 1
         halves.kernels.threads(
             "tensor_screen",
             screen.count,
@@ -101,6 +103,7 @@ class TensorScreen:
             self.bias,
             screen.run_bounds,
             *screen.verdicts,
+            self.passes % RECHECK,
             self.doubtful,
             screen.counts[DOUBTFUL_ROWS:],
         )

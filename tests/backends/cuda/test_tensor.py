@@ -16,7 +16,12 @@ by_metric = pytest.mark.parametrize("geometry", [EUCLIDEAN, COSINE], ids=lambda 
 
 
 @pytest.fixture(autouse=True)
-def _at_any_size(monkeypatch):
+def _at_any_size(cupy, monkeypatch):
+    from kmbackend.backends.cuda import rows as rows_module
+    from kmbackend.backends.cuda import tensor_trial
+
+    monkeypatch.setattr(tensor_trial, "_faulty", set())
+    monkeypatch.setattr(rows_module, "trusted", lambda rows: not tensor_trial._faulty)
     monkeypatch.setattr(tensor, "FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(tensor, "FEWEST_LONE_CENTRES", 0)
 

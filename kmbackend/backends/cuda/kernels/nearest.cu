@@ -50,10 +50,11 @@ struct Bounds {
 };
 
 // Scores never leave shared memory: after each panel, a thread reads its row's scores run by run.
-// `barred` is optional: a centre that each slot passes over, when there is one run.
+// `barred` is optional: a centre that each slot passes over, when there is one run. So is `misproved`, which is set
+// if `found` already names a centre that this screen can rule out.
 KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* shift, double zoom, const float* sizes,
                       const float* slips, int depth, const float* panels, const float* bias, const float* run_bounds,
-                      VERDICTS) {
+                      VERDICTS, bool* misproved) {
   __shared__ float4 memory[PANEL * TILE / 4];
   __shared__ Tile tile;
   float* scores = (float*)memory;
@@ -97,6 +98,11 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* sh
         const Bounds bounds(l1, size, slip, terms, centres.radius);
         const float farthest = bounds.upper(podium.first) + 2 * centres.blur;
         const float lead = bounds.lower(podium.second) - farthest, third_lead = bounds.lower(podium.third) - farthest;
+        if (misproved && !unlabelled) {
+          const int claimed = found[run * count + slot] - start;
+          const bool beaten = lead > 0 || (third_lead > 0 && claimed != podium.rival);
+          if (claimed + start > OPEN && claimed != podium.winner && beaten) *misproved = true;
+        }
         verdicts.record(run * count + slot, start, k, podium, lead, third_lead, unlabelled);
         podium.clear();
         place++, taken = 0;

@@ -111,11 +111,12 @@ struct RowChunk {
 };
 
 // Each thread gives the verdicts on one row, and four neighbours share the scoring of theirs. A row whose doubts would
-// cost more in float64 than all its scores in float32 is listed in `doubtful`. `scale` is given only under cosine.
+// cost more in float64 than all its scores in float32 is listed in `doubtful`. So is every RECHECK-th row
+// from `rechecked` on, to have its proofs checked. `scale` is given only under cosine.
 KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const float* slips, const float* largest_size,
                              int row_chunks, const unsigned* halves, const float* sizes, const float* errors,
                              const unsigned* stages, const float* bias, const float* run_bounds, VERDICTS,
-                             int* doubtful, int* doubtful_count) {
+                             int rechecked, int* doubtful, int* doubtful_count) {
   __shared__ Halves memory[2][STAGE + 2 * STRIPS];
   const Verdicts verdicts = THESE_VERDICTS;
   const int chunks = WIDE ? row_chunks : 1, strips = counts[LIVE_STRIPS], t = threadIdx.x % 4;
@@ -206,7 +207,8 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
         }
       }
     }
-    if ((int64)owed * EXACT_COST > counts[LIVE_CENTRES]) doubtful[atomicAdd(doubtful_count, 1)] = slot;
+    const bool sampled = present && entry % RECHECK == rechecked;
+    if (sampled || (int64)owed * EXACT_COST > counts[LIVE_CENTRES]) doubtful[atomicAdd(doubtful_count, 1)] = slot;
     __syncthreads();
   }
 }
