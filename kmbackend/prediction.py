@@ -190,7 +190,7 @@ def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> np.
         if not rows.within(LARGEST):
             return None
     backend, out = rows.backend, np.empty((rows.n, len(centres)), dtype)
-    for part in spans(rows.n, len(centres), max(TILE_DISTANCES, backend.tile)):
+    for part in spans(rows.n, len(centres), TILE_DISTANCES if backend.room() is None else backend.tile):
         ids = None if part == slice(0, rows.n) else np.arange(part.start, part.stop)
         out[part] = backend.to_host(_as_distance(rows.xp, rows.distances(centres, ids), metric))
     return out
