@@ -27,7 +27,7 @@ def draw_pool(source: Source, seed: int, size: int) -> Pool:
     draws land in are then looked at row by row, so the host never holds a number for every row.
     """
     if size == source.n:
-        rows = source.gather()
+        rows = source.sample()
         return Pool(rows, rows.weights, None)
     mean = _rounded_mean(source.moments)[None, :]
     mean = unit_rows(np, mean) if source.geometry.metric == "cosine" else mean
@@ -50,8 +50,9 @@ def draw_pool(source: Source, seed: int, size: int) -> Pool:
     drawn = np.searchsorted(np.cumsum(importance), marks, side="right")
     drawn, times = np.unique(np.minimum(drawn, len(ids) - 1), return_counts=True)
     copies = times * step / importance[drawn]
-    asarray = source.backend.asarray
-    return Pool(source.gather(ids[drawn]), asarray(weights[drawn] * copies), asarray(np.maximum(1 - 1 / copies, 0)))
+    rows = source.sample(ids[drawn])
+    asarray = rows.backend.asarray
+    return Pool(rows, asarray(weights[drawn] * copies), asarray(np.maximum(1 - 1 / copies, 0)))
 
 
 def _rounded_mean(summary: Summary) -> np.ndarray:

@@ -4,9 +4,12 @@ A row pulls its own mean towards itself, so Lloyd's loop keeps it where it would
 strong for short documents and small clusters. Here each row is judged with that pull taken away.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from kmbackend.backends.protocol import BlockTracker, Centres
+from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.engine.lloyd import Wave, joined
 from kmbackend.engine.seeding import TIE
 
@@ -45,11 +48,14 @@ def move_rows(wave: Wave, rng: np.random.Generator, share: float, heat: float = 
     if len(ids) < least:
         return 0.0
     chosen = np.sort(rng.permutation(len(ids))[: max(1, int(share * len(ids)))])
-    movers, own, rival = wave.source.gather(ids[chosen]), own[chosen], rival[chosen]
+    parts = [chosen[part] for part in spans(len(chosen), 1, wave.source.most_gathered)]
+    movers = lru_cache(maxsize=1)(lambda index: wave.source.gather(ids[parts[index]]))
     # Sums are exact, so taking the moves back leaves the totals as the labels have them.
-    movers.accumulate(tracker.totals, rival, own)
+    for index, part in enumerate(parts):
+        movers(index).accumulate(tracker.totals, rival[part], own[part])
     tracker.update(wave.centres, wave.backend.asarray([True]))
-    movers.accumulate(tracker.totals, own, rival)
+    for index, part in enumerate(parts):
+        movers(index).accumulate(tracker.totals, own[part], rival[part])
     wave.converge(0, 0)
     return float(gains.sum())
 

@@ -33,7 +33,7 @@ class Separation:
 
     @cached_property
     def sample(self) -> Rows:
-        return as_euclidean(self.source.gather(None if len(self.ids) == self.source.n else self.ids))
+        return as_euclidean(self.source.sample(None if len(self.ids) == self.source.n else self.ids))
 
     def excess(self, clusters: Clusters) -> float:
         """The nats by which the clusters beat the bound, after an allowance for chance. Noise gives 0 or less."""
@@ -41,7 +41,7 @@ class Separation:
         if not 1 < clusters.k < clusters.n or labels.max() < 0:
             return -math.inf
         clusters = clusters.loaded()
-        backend, marks = self.source.backend, np.argsort(-clusters.sizes, kind="stable")[:LANDMARKS]
+        backend, marks = self.sample.backend, np.argsort(-clusters.sizes, kind="stable")[:LANDMARKS]
         means, rows = (
             backend.to_host(points.distances(clusters.means[marks]))
             for points in (backend.load(clusters.means, None, Geometry()), self.sample)

@@ -1,6 +1,7 @@
 """What the engine knows of its input: blocks of rows that a function can be mapped over."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -73,6 +74,7 @@ class Source(ABC):
     gpu: int | None = None  # the card that the input came on, to which arrays go back
     chunks: tuple[int, ...] | None = None  # the row chunks, if the input is a Dask array
     spare: float = math.inf  # the bytes that a caller may hold in gathered rows or per-row arrays
+    most_gathered = sys.maxsize  # the rows for which `gather` is sure to find room
     shares_passes = True  # see `Rows.shares_passes`
     at_hand = False  # whether the rows are one loaded block, so that a pass reads and sends nothing
     notes: tuple[str, ...] = ()  # what the user should know about where the rows are
@@ -127,8 +129,12 @@ class Source(ABC):
         weights = None if self.sample_weight is None else self.sample_weight[ids]
         return self.backend.load(self.stored(ids), weights, self.geometry)
 
+    def sample(self, ids: np.ndarray | None = None) -> Rows:
+        """`gather`, for work that involves no other rows. If `backend` has no room, the block has another."""
+        return self.gather(ids)
+
     def subset(self, ids: np.ndarray, weights: np.ndarray | None = None) -> "Source":
-        """The given rows (ascending) with these weights, as a source of one block in this process."""
+        """The given rows (ascending) with these weights, as a source in this process."""
         rows = self.backend.load(self._held(ids), weights, self.geometry)
         return MemorySource(rows, weights, self.n_features, self.columns, self.gpu, self.spare)
 

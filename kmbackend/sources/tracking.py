@@ -79,7 +79,7 @@ class Ledger:
             room -= BLOCKED_COPIES * totals
         for index, block in enumerate(shelf.blocks):
             room -= costs[index]
-            if block.resident and room >= 0:
+            if block.resident and room >= 0 and not shelf.crowded:
                 self.trackers.append(shelf.rows(index).track(offsets, grid))
             else:
                 self.trackers.append(ParkedTracker(shelf, index, offsets, self._parked))
