@@ -82,13 +82,16 @@ class Job:
             notes.append(_few_distinct_note(k, source.geometry, fitted))
         if solution.stop == Stop.MAX_ITER:
             notes.append(f"k={k}: stopped at the limit of {options.max_iter} iterations before converging")
+        centres = solution.centres
+        if len(self.ks) == 1 and source.columns is None:  # a lone run is for predicting, which reads dense centres
+            centres = source.narrow(centres)
         return Run(
             k=k,
             metric=options.metric,
             center=source.geometry.center,
             normalize=bool(options.normalize),
             labels=source.give_back(solution.labels),
-            stored_centers=solution.centres,
+            stored_centers=centres,
             objective=objective,
             n_iter=solution.n_iter,
             stop=solution.stop.name.lower(),

@@ -22,7 +22,7 @@ class Run:
     center: str  # "mean" or "median"
     normalize: bool
     labels: Any = field(repr=False)  # int32; -1 for a zero row under cosine
-    stored_centers: Any = field(repr=False)  # float64 on the host; for sparse input, CSR unless dense is no larger
+    stored_centers: Any = field(repr=False)  # float64 on the host; for sparse input, usually CSR
     objective: float
     n_iter: int
     stop: str  # "stable", "tol", "max_iter" or "few_distinct_rows"

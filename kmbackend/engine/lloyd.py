@@ -52,6 +52,7 @@ class Wave:
 
     def __init__(self, source: Source, starts: list[Array]):
         self.source, self.backend = source, source.backend
+        self._scatter = source.moments.scatter
         self.start(starts)
 
     def start(self, starts: list[Array]) -> None:
@@ -78,7 +79,7 @@ class Wave:
         `report` hears how many runs have finished. With a `max_iter` of 0, the rows are only assigned.
         """
         xp, host, tracker, centres = self.backend.xp, self.backend.to_host, self.tracker, self.centres
-        least_shift = tol * self.source.moments.scatter / self.source.n / self.source.n_features
+        least_shift = tol * self._scatter / self.source.n / self.source.n_features
         n_iter, stop = self.backend.zeros(self.size, xp.int64), self.backend.zeros(self.size, xp.int64)
         live, passes = stop == 0, 0
         refiller = Refiller(self.source, tracker, centres)
