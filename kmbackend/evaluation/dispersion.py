@@ -31,13 +31,14 @@ def _distance_sums(
 ) -> np.ndarray:
     """For each of the stacked means, the sum of its rows' squared distances, and the sum of their distances."""
     rows, centres = as_euclidean(rows), rows.backend.asarray(means)
+    xp, offsets = rows.xp, rows.backend.asarray(np.array(firsts, np.int32)[:, None])
 
     def sums(part: slice, ids: np.ndarray | None) -> np.ndarray:
-        labels = np.stack([np.maximum(own[part], 0) + first for own, first in zip(partitions, firsts, strict=True)])
-        squares = rows.backend.to_host(rows.costs(centres, labels, ids))
-        for run, own in enumerate(partitions):
-            squares[run, own[part] < 0] = 0
-        return np.array([np.bincount(labels.ravel(), each.ravel(), len(means)) for each in (squares, np.sqrt(squares))])
+        own = xp.stack([rows.backend.asarray(labels[part]) for labels in partitions])
+        stacked = xp.where(own < 0, own, own + offsets)
+        squares = xp.reshape(rows.costs(centres, stacked, ids), (-1,))
+        stacked = xp.reshape(xp.where(own < 0, 0, stacked), (-1,))  # a row with no cluster costs nothing
+        return np.array([rows.cluster_sums(stacked, each, len(means)) for each in (squares, xp.sqrt(squares))])
 
     return sum_of_pieces(sums, rows, len(partitions), len(means), spare)
 

@@ -55,11 +55,11 @@ def _pool_size(n: int, k: int) -> int:
     return min(n, max(POOL_ROWS, 1 << (POOL_ROWS_A_CLUSTER * k - 1).bit_length()))
 
 
-def _widths(total: np.ndarray, other: np.ndarray, size: np.ndarray) -> np.ndarray:
+def _widths(xp: Any, total: Array, other: Array, size: Array) -> Array:
     """Silhouettes, from each row's summed distance to its cluster, mean distance to the next, and cluster size."""
-    own = total / np.maximum(size - 1, 1)
-    larger = np.maximum(own, other)
-    return np.asarray(np.divide(other - own, larger, out=np.zeros_like(own), where=(size > 1) & (larger > 0)))
+    own = total / xp.where(size > 1, size - 1, 1)
+    larger = xp.maximum(own, other)
+    return (other - own) / xp.where((size > 1) & (larger > 0), larger, xp.inf)
 
 
 def _cosine(source: Source, partitions: list[Clusters]) -> list[float]:
@@ -77,13 +77,14 @@ def _cosine_sums(
 
 def _cosine_sum(rows: Rows, means: np.ndarray, sizes: np.ndarray, labels: np.ndarray, spare: float) -> np.ndarray:
     backend, centres = rows.backend, rows.backend.asarray(means)
+    xp, padded_sizes = rows.xp, backend.asarray(np.append(0.0, sizes))  # the label -1 has the first
 
     def total(part: slice, ids: np.ndarray | None) -> np.ndarray:
         own = backend.asarray(labels[part])
-        costs = backend.to_host(rows.costs(centres, rows.xp.stack([own, rows.nearest(centres, ids, own)]), ids))
-        costs[costs < ROUNDING] = 0
-        size = np.append(sizes, 0)[labels[part]]
-        return _widths(costs[0] * size, costs[1], size).sum()
+        costs = rows.costs(centres, xp.stack([own, rows.nearest(centres, ids, own)]), ids)
+        costs = xp.where(costs < ROUNDING, 0.0, costs)
+        size = xp.take(padded_sizes, own + 1)
+        return backend.to_host(xp.sum(_widths(xp, costs[0, :] * size, costs[1, :], size)))
 
     return sum_of_pieces(total, rows, 2, len(means), spare)
 
@@ -122,7 +123,7 @@ def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray], spar
         totals, others, errors = _measure(pool, probes[places], labellings, limbs, spare)
         size = sizes[:, places]
         with np.errstate(invalid="ignore"):  # a pool may hold only one cluster
-            widths[:, places] = np.where(doubtful[:, places], _widths(totals, others, size), widths[:, places])
+            widths[:, places] = np.where(doubtful[:, places], _widths(np, totals, others, size), widths[:, places])
         doubtful[:, places] &= errors > TOLERANCE * np.maximum(totals / size, others)
         limbs *= 2
     return [float(own.mean()) if len(each.sizes) > 1 else None for own, each in zip(widths, labellings, strict=True)]

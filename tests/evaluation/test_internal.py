@@ -132,11 +132,14 @@ def test_sparse_input_stays_sparse(metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_every_back_end_gives_the_bytes_of_the_reference(backend, layout, metric, monkeypatch):
+def test_every_back_end_gives_the_scores_of_the_reference(backend, layout, metric, monkeypatch):
+    """To the byte on a CPU. A card adds in another order, but always in the same one."""
     X, labels = blobs(300, 20, 4)
     scores = internal_scores(layout(X), labels, metric)
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ReferenceBackend())
     assert internal_scores(layout(X), labels, metric) == scores
+    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ReferenceBackend())
+    rounding = 0 if backend.name == "cpu" else 1e-13
+    assert internal_scores(layout(X), labels, metric) == pytest.approx(scores, rel=rounding, abs=0)
 
 
 class StrictBackend(ReferenceBackend):
