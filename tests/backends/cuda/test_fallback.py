@@ -22,27 +22,32 @@ def every_job_is_large(monkeypatch):
 
 
 @pytest.fixture
-def skip_kernel(cupy, monkeypatch):
-    """Makes a card that has yet to be checked, and on which one kernel does nothing."""
+def spoil(cupy, monkeypatch):
+    """Makes a card that has yet to be checked, and on which one kernel does nothing, or gives a result a little off."""
     from kmbackend.backends.cuda import backend
 
     compiled = backend._function
     monkeypatch.setattr(backend, "_proved", set())
 
-    def skip(lazy):
+    def spoil_kernel(spoilt):
         def function(variant, name, index):
-            return (lambda *launch: None) if name == lazy else compiled(variant, name, index)
+            def launch(grid, block, arguments):
+                if name not in ("place_centres", "move_rows"):  # these leave no memory unwritten that is then used
+                    compiled(variant, name, index)(grid, block, arguments)
+                    arguments[-1][...] *= 1 + 1e-9
+
+            return launch if name == spoilt else compiled(variant, name, index)
 
         monkeypatch.setattr(backend, "_function", function)
 
-    return skip
+    return spoil_kernel
 
 
 @pytest.fixture(params=["failed its check", "ran out of memory"])
-def cause(request, skip_kernel, leave):
+def cause(request, spoil, leave):
     """What is wrong with the card."""
     if request.param == "failed its check":
-        skip_kernel("place_centres")
+        spoil("place_centres")
     else:
         leave(2000)
     return request.param
@@ -108,8 +113,8 @@ def test_a_card_that_was_asked_for_fails_with_the_cause(cause, call, device):
         ("manhattan", "pair_costs"),
     ],
 )
-def test_the_check_covers_each_step(skip_kernel, layout, metric, kernel):
-    skip_kernel(kernel)
+def test_the_check_covers_each_step(spoil, layout, metric, kernel):
+    spoil(kernel)
     with pytest.raises(kmb.DeviceError, match="failed its check"):
         kmb.fit(layout(X), 3, metric=metric, device="gpu")
 
@@ -175,6 +180,20 @@ def test_a_result_that_the_card_cannot_hold_stays_on_the_host(cupy, leave):
         found = prediction.transform(given, centres, Options())
     assert "stays on the host" in str(heard[0].message)
     np.testing.assert_allclose(found, np.linalg.norm(X[:, None] - centres, axis=2), atol=1e-3)
+
+
+def test_a_workers_card_that_fails(cause):
+    distributed = pytest.importorskip("distributed")
+    import dask.array as da
+
+    options = {"n_init": 1, "refine": False}
+    with distributed.Client(processes=False, n_workers=1, host="127.0.0.1", protocol="tcp", dashboard_address=None):
+        found = kmb.fit(da.from_array(X, chunks=(150, 6)), 3, **options)
+        with pytest.raises(kmb.DeviceError, match=cause):
+            kmb.fit(da.from_array(X, chunks=(150, 6)), 3, device="gpu", **options)
+    assert found.device == "cpu"
+    assert any(cause in note for note in found.notes)
+    np.testing.assert_array_equal(found.centers, kmb.fit(X, 3, device="cpu", **options).centers)
 
 
 def test_the_command_line_says_so(cupy, tmp_path, monkeypatch):
