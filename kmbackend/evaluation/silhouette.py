@@ -38,7 +38,7 @@ def silhouettes(source: Source, partitions: list[Clusters], seed: int, exact: bo
         probes = np.sort(random.choice(size, count, replace=False))
         labels = [clusters.labels if pool is None else clusters.labels[pool] for clusters in group]
         sample = {} if whole else {"silhouette_sample": count}
-        values = _pairwise(source.gather(pool), probes, labels, source.working_bytes)
+        values = _pairwise(source.gather() if exact else source.sample(pool), probes, labels, source.working_bytes)
         scores += [{"silhouette": value} | sample for value in values]
     return scores
 

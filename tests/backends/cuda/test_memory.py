@@ -7,8 +7,12 @@ import pytest
 import scipy.sparse as sp
 
 import kmbackend as kmb
+from kmbackend.backends.protocol import Geometry
+from kmbackend.engine.lloyd import Wave
+from kmbackend.engine.row_moves import move_rows
 from kmbackend.options import Options
 from kmbackend.sources import open_source
+from tests.backends.cuda.test_jobs import to_rounding
 from tests.backends.cuda.test_tracker import blobs
 
 
@@ -38,13 +42,59 @@ def fitted(X, metric, device):
     ],
 )
 def test_rows_that_grow_on_the_card(leave, many, kind, metric, share, past):
-    X, size = table(kind, 4000 * many)
+    X, size = table(kind, 2000 * many)
     expected = fitted(X, metric, "cpu")
     leave(size / (1.2 if past else share))
     found = fitted(X, metric, "gpu")
     assert found.device.startswith("cuda")
     np.testing.assert_array_equal(found.labels, expected.labels)
     np.testing.assert_allclose(found.centers, expected.centers, rtol=1e-14)
+
+
+@pytest.mark.parametrize("sample", [None, 500])
+def test_few_long_rows_of_which_even_a_sample_does_not_fit(leave, sample):
+    X, size = table("float32", 600, 500)
+    options = {"n_init": 1, "max_iter": 2, "refine": False, "sample": sample}
+    leave(size / 1.2)
+    found, expected = (kmb.sweep(X, [2, 5], device=device, **options) for device in ("gpu", "cpu"))
+    assert any("did not fit on cuda" in note for note in found.notes)
+    assert found.best_k == expected.best_k
+    np.testing.assert_array_equal(found[5].centers, expected[5].centers)
+    assert found[5].scores == to_rounding(expected[5].scores)
+
+
+def test_streamed_rows_can_have_several_waves_at_once(leave):
+    """As in refining, where each wave would take the whole share of runs."""
+    X = blobs(4000, 64).astype(np.float64)
+    leave(X.nbytes / 1.2)
+    with open_source(X, Options(device="gpu"), fitting=True) as source:
+        waves = [Wave(source, [X[:8]]) for _ in range(6)]
+        for wave in waves:
+            wave.converge(0, 0)
+        labels = waves[-1].labels(0)
+    np.testing.assert_array_equal(labels, np.linalg.norm(X[:, None] - X[:8], axis=2).argmin(axis=1))
+
+
+def test_more_rows_can_change_cluster_than_the_card_holds(leave):
+    X = np.random.default_rng(0).normal(size=(1500, 100))
+    leave(X.nbytes / 3)
+    moved = []
+    for device in ("gpu", "cpu"):
+        with open_source(X, Options(device=device), fitting=True) as source:
+            wave = Wave(source, [X[:2]])
+            wave.converge(1, 0)
+            assert move_rows(wave, np.random.default_rng(0), share=1.0, heat=500, least=600)
+            moved.append(source.backend.to_host(wave.centres.values))
+    np.testing.assert_array_equal(*moved)
+
+
+def test_tiles_of_distances_and_of_an_svd_shrink_with_the_card(leave):
+    X, size = table("float32", 1000, 64)
+    model = kmb.KMeans(100, init=X[:100], max_iter=1, device="cpu").fit(X)
+    expected = model.transform(X), kmb.svd(X, 2, device="cpu").rows
+    leave(size / 0.35)
+    np.testing.assert_allclose(model.set_params(device="gpu").transform(X), expected[0], atol=1e-2)
+    np.testing.assert_allclose(kmb.svd(X, 2, device="gpu").rows, expected[1], atol=1e-3)
 
 
 def test_rows_on_the_card_with_no_room_to_widen_are_streamed(cupy, leave, many):
@@ -57,8 +107,6 @@ def test_rows_on_the_card_with_no_room_to_widen_are_streamed(cupy, leave, many):
 
 
 def test_rows_loaded_for_a_second_metric_are_widened_once(kernels):
-    from kmbackend.backends.protocol import Geometry
-
     rows = kernels.load(table("uint8", 50)[0], None, Geometry("manhattan", "median"))
     assert kernels.load(rows.matrix, None, Geometry()).floats is rows.floats
 
