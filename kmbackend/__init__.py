@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kmbackend.sweeping import fit as fit
     from kmbackend.sweeping import sweep as sweep
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _PACKAGES = ("evaluation", "io", "report")
 _MODULES = {

@@ -31,6 +31,10 @@ TESTS = [
     "tests/test_prediction.py",
     "tests/engine/test_lloyd.py",
 ]
+SANITIZED = [
+    "tests/backends/cuda/test_edges.py",
+    "tests/backends/cuda/test_tensor.py::test_ragged_shapes_are_right_and_mostly_proved",
+]
 
 
 def missing(modules: list[str]) -> list[str]:
@@ -75,7 +79,7 @@ def run_checks(scale: float) -> list[str]:
     if sanitizer := shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer"):
         for tool in ("memcheck", "racecheck"):
             options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-            checks[f"compute-sanitizer {tool}"] = [sanitizer, *options, *pytest, "tests/backends/cuda/test_edges.py"]
+            checks[f"compute-sanitizer {tool}"] = [sanitizer, *options, *pytest, *SANITIZED]
     else:
         print("not run  compute-sanitizer, which is not installed")
     failed = []

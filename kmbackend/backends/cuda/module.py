@@ -90,7 +90,7 @@ class TensorVariant(Variant):
     @property
     def abreast(self) -> int:
         """The strips of 8 centres that are summed at the same time."""
-        return WIDE_STRIPS if self.wide else 2
+        return WIDE_STRIPS if self.wide else 2 if self.steps < MOST_STEPS else 1
 
     @property
     def strips(self) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kmbackend.backends.cuda.module import OPTIONS, VARIANTS, Kernels, signatures
+from kmbackend.backends.cuda.module import OPTIONS, VARIANTS, Kernels, TensorVariant, signatures
 
 # Slow, and they need NVRTC. Once asked for, they fail if it is missing.
 thorough = pytest.mark.skipif(not os.environ.get("KMB_TEST_COMPILERS"), reason="KMB_TEST_COMPILERS is not set")
@@ -38,12 +38,25 @@ def compile_with_nvrtc(source, options):
     return fetch("PTX"), fetch("ProgramLog")
 
 
+def as_cupy_does(architecture):
+    return [*OPTIONS, f"-arch={architecture}", "-ftz=true", "--device-as-default-execution-space"]
+
+
+@thorough
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_89", "sm_90"])
+@pytest.mark.parametrize("d", [16, 128, 300, 384, 768])
+def test_the_tensor_screen_compiles_without_spills(d, architecture):
+    source = TensorVariant.for_width("float", d).source()
+    ptx, log = compile_with_nvrtc(source, [*as_cupy_does(architecture), "--ptxas-options=-v"])
+    assert "mma.sync" in ptx
+    assert re.findall(r"(\d+) bytes spill stores", log) == ["0"] * 3
+
+
 @thorough
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("variant", VARIANTS, ids=str)
+@pytest.mark.parametrize("variant", [*VARIANTS, TensorVariant.for_width("double", 40)], ids=str)
 def test_nvrtc_compiles_what_the_host_code_launches(variant, architecture):
-    options = [*OPTIONS, f"-arch={architecture}", "-ftz=true", "--device-as-default-execution-space"]  # as CuPy does
-    ptx, log = compile_with_nvrtc(variant.source(), options)
+    ptx, log = compile_with_nvrtc(variant.source(), as_cupy_does(architecture))
     assert not log
     entries = re.findall(r"\.entry (\w+)\((.*?)\)", ptx, re.DOTALL)
     sizes = {name: [int(bits) // 8 for bits in re.findall(r"\.param \.\w(\d+)", listed)] for name, listed in entries}
