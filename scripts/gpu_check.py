@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -59,14 +60,26 @@ def agreement(scale: float) -> None:
     sys.exit("\n".join(wrong) or None)
 
 
+def stop(process: subprocess.Popen) -> None:
+    """With all that it started, which would otherwise go on using the card."""
+    import psutil
+
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    process.kill()
+    process.wait()
+
+
 def spawn(command: list, limit: float, **environment: str) -> tuple[int | None, str]:
     """The exit status, or None if time ran out, and the output."""
     with tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, stdout=log, stderr=log)
         try:
-            env = os.environ | environment
-            status = subprocess.run(command, cwd=ROOT, env=env, stdout=log, stderr=log, timeout=limit).returncode
+            status = process.wait(limit)
         except subprocess.TimeoutExpired:
             status = None
+            stop(process)
         log.seek(0)
         return status, log.read().strip()
 
@@ -106,6 +119,7 @@ def time_contender(contender: str, scale: float, targets: dict, **environment: s
         if line.startswith('{"work"'):
             result = json.loads(line)
             results[result["work"]] = result
+            print(f"timed    {contender}: {line}")
     if not all("seconds" in result for result in results.values()):
         print(f"{contender} did not finish all its work (status {status}):\n{output[-4000:]}\n")
     return results

@@ -117,6 +117,10 @@ def ours(work: Work, X, target: None) -> dict:
     note = f"first call, from the host, {first:.3g} s"
     if seconds < REPEAT_SECONDS:
         note += f"; warm from the host {timed(partial(solve, work, X.get(), 'gpu'))[0]:.3g} s"
+    from kmbackend.backends.cuda import tensor_trial
+
+    if tensor_trial._faulty or not all(tensor_trial._passed.values()):
+        note += "; THE TENSOR SCREEN WAS REJECTED"
     return {"seconds": seconds, "objective": objective, "note": note}
 
 
