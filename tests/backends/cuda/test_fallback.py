@@ -204,9 +204,9 @@ def test_the_command_line_says_so(cupy, tmp_path, monkeypatch):
         return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, check=False)
 
     monkeypatch.setenv("CUPY_GPU_MEMORY_LIMIT", "2000")
-    monkeypatch.chdir(tmp_path)
-    np.save("rows.npy", X)
-    for arguments in (["fit", "rows.npy", "--k", "2", "--out", "model"], ["predict", "model", "rows.npy"]):
+    rows, folder = tmp_path / "rows.npy", tmp_path / "model"
+    np.save(rows, X)
+    for arguments in (["fit", rows, "--k", "2", "--out", folder], ["predict", folder, rows]):
         refused, finished = kmb_command(*arguments, "--device", "gpu"), kmb_command(*arguments, "--json")
         assert (refused.returncode, finished.returncode) == (2, 0), finished.stderr
         assert "ran out of memory" in refused.stderr

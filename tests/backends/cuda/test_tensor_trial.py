@@ -27,10 +27,11 @@ def trial(cupy, monkeypatch):
     monkeypatch.setattr(tensor_trial, "_passed", {})
     monkeypatch.setattr(tensor_trial, "_faulty", set())
     monkeypatch.setattr(tensor, "FEWEST_PRODUCTS", 0)
-    if ON_THE_STAND_IN:  # where the trial must be small, and emulated products are the slower
+    # Timings mean nothing on the stand-in, or on a card that other tests share.
+    monkeypatch.setattr(tensor_trial, "_seconds", lambda launch: launch() or "32" in launch.__name__)
+    if ON_THE_STAND_IN:  # where the trial must be small
         monkeypatch.setattr(tensor_trial, "MOST_ROWS", 300)
         monkeypatch.setattr(tensor_trial, "CENTRE_VALUES", 0)
-        monkeypatch.setattr(tensor_trial, "_seconds", lambda launch: launch() or "32" in launch.__name__)
     return tensor_trial
 
 
