@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -36,13 +36,17 @@ class CupyBackend(ReferenceBackend):
             room = self.room()
             self._before = cupy.cuda.runtime.getDevice()
             cupy.cuda.runtime.setDevice(index)
-        self._stream = cupy.cuda.get_current_stream()
+            self._stream = cupy.cuda.get_current_stream()
+            self._stream.wait_event(cupy.cuda.Stream.null.record())  # where Dask's threads compute chunks
         # The reference holds several float64 tiles at once.
         self.tile = min(max(room // 256, SMALLEST_TILE), LARGEST_TILE)
         self._budget = max(room // 4, 1)
 
-    def active(self) -> AbstractContextManager[None]:
-        return working_on(self.device)
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Every thread of a job queues its work on the stream of the one that opened the back end."""
+        with working_on(self.device), self._stream:
+            yield
 
     def close(self) -> None:
         memory.give_back(self.device)
@@ -70,7 +74,7 @@ class CupyBackend(ReferenceBackend):
         return to_card(array, self.device, dtype)
 
     def stage(self, matrix: Matrix) -> Matrix:
-        with self.active(), self._stream:
+        with self.active():
             if not is_sparse(matrix):
                 return _copy_in(matrix, self.device, matrix.dtype)
             parts = (_copy_in(part, self.device, dtype) for part, dtype in _csr_parts(matrix))

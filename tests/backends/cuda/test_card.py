@@ -167,6 +167,18 @@ def test_chunks_on_another_card(cupy, two_cards, device, store, pieces):
     np.testing.assert_array_equal(found.labels.compute(), expected.labels)
 
 
+@pytest.mark.parametrize("memory", [None, "1MB"], ids=["computed first", "computed while streamed"])
+def test_chunks_that_other_threads_compute_reach_the_callers_stream(cupy, memory):
+    X = blobs(2000, 128)
+    options = {"init": X[:3], "max_iter": 1, "memory": memory}
+    expected = kmb.KMeans(3, device="gpu", **options).fit(X)  # first, as a process's first job waits for the card
+    stored = [cupy.asarray(-part) for part in np.split(X, 1 if memory is None else 4)]
+    given = chunked(stored, X[:0]).map_blocks(cupy.negative, meta=X[:0])
+    with cupy.cuda.Stream(non_blocking=True):
+        found = kmb.KMeans(3, device="gpu", **options).fit(given)
+    np.testing.assert_array_equal(cupy.asnumpy(found.cluster_centers_), expected.cluster_centers_)
+
+
 @pytest.mark.parametrize("declared", ["cupy", "numpy"])
 @pytest.mark.parametrize("method", ["predict", "transform"])
 def test_lazy_predictions_are_the_chunks_that_they_declare(cupy, declared, method):
