@@ -48,6 +48,8 @@ class File:
             elif not self.path.is_file():
                 self._piped = self.path.read_bytes()
         self._gzipped = self.bytes(3) == b"\x1f\x8b\x08"
+        if self._gzipped:
+            self._limit = limits.gzip_limit(self.stored_size)
         unzipped = self.path.with_suffix("") if self.path.suffix.lower() == ".gz" else self.path
         self.stem, self.suffix = unzipped.stem, unzipped.suffix.lower()
 
@@ -74,7 +76,8 @@ class File:
                 yield stream
                 return
             try:
-                yield io.BufferedReader(limits.WatchedGzip(stream, self.stored_size, self._measure), BUFFER_BYTES)
+                content = limits.WatchedGzip(stream, self.stored_size, self._limit, self._measure)
+                yield io.BufferedReader(content, BUFFER_BYTES)
             except MemoryError:
                 self._measure()  # a header may have asked for room for it all
                 raise
@@ -119,7 +122,7 @@ class File:
     def _measure(self) -> None:
         if not self._measured:
             with self._open_stored() as stream:
-                limits.measure_gzip(stream, self.stored_size)
+                limits.measure_gzip(stream, self.stored_size, self._limit)
             self._measured = True
 
     @contextmanager

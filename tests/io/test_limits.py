@@ -3,6 +3,7 @@ import io
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import openpyxl
@@ -124,6 +125,26 @@ def test_a_gzip_that_starts_with_zeros_is_measured_and_then_read(write, monkeypa
     X[:8000] = 0
     np.testing.assert_array_equal(read(write("zeros.npy.gz", gzip.compress(saved(np.save, X), 1))).rows, X)
     assert len(measured) == 1
+
+
+def test_a_run_of_zeros_inside_a_gzip_does_not_stand_for_the_rest(write, monkeypatch):
+    monkeypatch.setattr(limits, "free_memory", lambda: 100_000_000)
+    monkeypatch.setattr(limits, "JUDGED_BYTES", 4_000_000)
+    X = np.random.default_rng(0).random((25_000, 100))
+    X[5000:20_000] = 0
+    np.testing.assert_array_equal(read(write("x.npy.gz", gzip.compress(saved(np.save, X), 1))).rows, X)
+
+
+def test_the_memory_that_a_gzip_has_filled_does_not_count_against_it(write, monkeypatch):
+    X = np.ones((10_000, 100))
+    path = write("x.npy.gz", gzip.compress(saved(np.save, X), 1))
+    monkeypatch.setattr(limits, "SMALL", 0)
+    monkeypatch.setattr(limits, "free_memory", lambda: 1.5 * X.nbytes - tracemalloc.get_traced_memory()[0])
+    tracemalloc.start()
+    try:
+        assert len(read(path)) == len(X)
+    finally:
+        tracemalloc.stop()
 
 
 def test_archives_beyond_memory_are_refused(write, little_memory):
