@@ -181,3 +181,9 @@ def test_parquet_beyond_memory_is_refused(tmp_path, little_memory, columns, grou
 def test_parquet_in_small_row_groups_may_be_larger_than_memory(tmp_path, little_memory):
     pq.write_table(pa.table({name: np.ones(10_000) for name in "abcd"}), tmp_path / "x.parquet", 1000)
     np.testing.assert_array_equal(read(tmp_path / "x.parquet").rows, np.ones((10_000, 4)))
+
+
+def test_a_parquet_column_that_is_not_used_may_be_larger_than_memory(tmp_path, little_memory):
+    columns = {"a": np.ones(10_000), "body": [f"document number {i}" for i in range(10_000)]}
+    pq.write_table(pa.table(columns), tmp_path / "x.parquet")
+    assert read(tmp_path / "x.parquet", columns=["a"]).rows.shape == (10_000, 1)

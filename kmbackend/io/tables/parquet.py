@@ -32,8 +32,11 @@ class ParquetTable(Table):
             if not any(self._sizes):
                 raise NoRowsError(f"{file.name}: there are no rows")
             check_size(_LABEL_BYTES * sum(self._sizes), what=f"one column of its {sum(self._sizes):,} rows is")
-            for chunk in _chunks(parquet, [next(group for group, size in enumerate(self._sizes) if size)]):
-                check_size(chunk.total_uncompressed_size, what=f"a part of column {quoted(chunk.path_in_schema)} is")
+            first = next(group for group, size in enumerate(self._sizes) if size)
+            sampled = min(SAMPLE_ROWS / self._sizes[first], 1)  # the rest of a column may never be read
+            for chunk in _chunks(parquet, [first]):
+                what = f"a part of column {quoted(chunk.path_in_schema)} is"
+                check_size(sampled * chunk.total_uncompressed_size, what=what)
             self._head = next(parquet.iter_batches(SAMPLE_ROWS))
             index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", ())
         super().__init__(file, self._head.schema.names)
