@@ -36,3 +36,5 @@ def _tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Once glibc has freed a block this large, it keeps NumPy's temporaries and does not fault them in anew.
     bytes(30 << 20)
+    # Full collections walk all that Numba makes, and take a tenth of the time of compiling. Young ones go on.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
