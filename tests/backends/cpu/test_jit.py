@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numba
 import pytest
+from llvmlite.binding import ffi
 from numba.core import event
 from numba.core.codegen import CPUCodeLibrary, JITCPUCodegen
 from numba.experimental import jitclass
@@ -145,6 +146,29 @@ def test_a_child_forked_while_another_thread_compiles_can_compile(double):
         compiling.wait()
         child.start()
         other.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_while_another_thread_frees_llvm_objects_can_compile(double):
+    inside = threading.Event()
+    forked = threading.Event()
+
+    def hold():
+        with ffi.lib._lock:
+            inside.set()
+            forked.wait(5)
+
+    child = multiprocessing.get_context("fork").Process(target=was_cached, args=(double,))
+    other = threading.Thread(target=hold)
+    other.start()
+    inside.wait()
+    child.start()
+    forked.set()
+    other.join()
     child.join(60)
     child.kill()
     assert child.exitcode == 0

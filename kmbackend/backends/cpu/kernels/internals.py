@@ -13,6 +13,7 @@ from kmbackend.errors import DeviceError
 ARRAY_DATA = object.__basicsize__  # where an array keeps the pointer to its data
 BYTES_DATA = bytes.__basicsize__ - 1  # where the contents of a bytes object start
 NAMES = (
+    "llvmlite.binding.ffi:lib._lock._lock",
     "numba.core.caching:CompileResultCacheImpl.check_cachable",
     "numba.core.caching:CompileResultCacheImpl.locator",
     "numba.core.caching:CompileResultCacheImpl.rebuild",

@@ -4,12 +4,15 @@ All of it belongs to these functions alone. Numba's settings, and other code tha
 """
 
 import copy
+import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import numba
+from llvmlite.binding import ffi
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.codegen import JITCodeLibrary
@@ -73,6 +76,21 @@ class _Kernel(CPUDispatcher):
         with LOADING:
             return super().compile(signature)
 
+
+def _free_llvm_in_child() -> None:
+    """No kernel is compiling at a fork, but any thread may be in LLVM, collecting the garbage that compiling left.
+
+    The fork cannot wait for that thread, which may need this lock while it holds another that the fork waits for.
+    """
+    guard = ffi.lib._lock
+    if guard._lock.acquire(blocking=False):
+        guard._lock.release()
+    else:
+        guard._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_llvm_in_child)
 
 _INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
 
