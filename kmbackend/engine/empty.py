@@ -1,7 +1,5 @@
 """Empty clusters: their centres move to the rows that are served worst."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from kmbackend.backends.grid import split
@@ -19,33 +17,30 @@ class Refiller:
 
     def __init__(self, source: Source, tracker: Tracker, centres: Centres):
         self.source, self.tracker, self.centres = source, tracker, centres
-        self._latest: dict[int, _Refills] = {}
+        self._served: dict[int, tuple[int, set[int]]] = {}  # by run: an iteration, and the rows given a centre in it
 
     def refill(self, run: int, n_iter: int) -> bool:
         """Move a run's empty centres. False if every row already sits on a centre.
 
-        A centre on a row keeps that row until the next update. So unless the rows have changed, each refill within
-        an iteration adds to the moved centres that have weight, and there is an end to them.
+        A row that is given a centre costs nothing until the next update. So unless the rows have changed, each refill
+        within an iteration serves other rows, and there is an end to them.
         """
         source, tracker, span = self.source, self.tracker, self.centres.span(run)
-        is_empty = source.backend.to_host(limb_sum(tracker.totals.mass[span, ...])) <= 0
-        empty = np.flatnonzero(is_empty)
+        empty = np.flatnonzero(source.backend.to_host(limb_sum(tracker.totals.mass[span, ...])) <= 0)
         found = tracker.map(_worst_served, self.centres.of(run), run, len(empty))
         ids, costs = (np.concatenate(parts) for parts in zip(*found, strict=True))
         if len(ids) == 0:
             return False
-        worst = _largest(costs, len(empty))
-        so_far = self._latest.get(run)
-        if so_far is None or so_far.n_iter != n_iter:
-            so_far = self._latest[run] = _Refills(n_iter, np.zeros_like(is_empty))
-        held = int(np.count_nonzero(so_far.moved & ~is_empty))
-        if held <= so_far.held:
+        ids = ids[_largest(costs, len(empty))]
+        if run not in self._served or self._served[run][0] != n_iter:
+            self._served[run] = n_iter, set()
+        _, served = self._served[run]
+        if served.issuperset(ids.tolist()):
             if source.geometry.metric == "cosine" and costs.max() <= COSINE_NOISE * source.d:
                 return False  # the rounding of a long row's cosine with itself
             raise changed_error()
-        so_far.held = held
-        so_far.moved[empty[: len(worst)]] = True
-        self._move(run, empty[: len(worst)], ids[worst])
+        served.update(ids.tolist())
+        self._move(run, empty[: len(ids)], ids)
         return True
 
     def _move(self, run: int, empty: np.ndarray, ids: np.ndarray) -> None:
@@ -57,15 +52,6 @@ class Refiller:
                 values = np.array(host(centres.of(run)[part, ...]))
                 values[empty[here] - part.start] = host(rows.take(order[here]))
                 self.tracker.place(centres, span.start + part.start, values)
-
-
-@dataclass
-class _Refills:
-    """Those of one run within one iteration."""
-
-    n_iter: int
-    moved: np.ndarray  # whether each centre was
-    held: int = -1  # how many of them had weight before the latest refill
 
 
 def _worst_served(block: BlockTracker, centres: Array, run: int, count: int) -> tuple[np.ndarray, np.ndarray]:

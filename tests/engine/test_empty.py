@@ -34,3 +34,12 @@ def test_too_few_distinct_rows_stop_the_run(backend, layout, metric):
     run = kmb.fit(layout(X), 5, metric=metric)
     assert (run.stop, len(set(run.labels))) == ("few_distinct_rows", 3)
     assert run.objective == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_of_one_direction_and_many_lengths_fill_every_cluster(backend, seed):
+    """Two centres on such rows differ by rounding, so one may take the other's row."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(9, 20))[random.integers(9, size=60)] * random.uniform(0.1, 10, (60, 1))
+    run = kmb.fit(X, 8, metric="cosine", init=np.ones((8, 20)))
+    assert set(run.labels) == set(range(8))
