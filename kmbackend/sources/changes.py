@@ -22,7 +22,8 @@ def changed_error(name: str = "X") -> InputError:
 class Watch:
     """Ends a job with an error if one of its files was written to, or if a sample of an array's rows changed.
 
-    The sample is for writes through a memory map, which may leave the file's time as it was.
+    A file's time says nothing of an array that is only a part of it, or of a writable map, whose earlier writes may
+    reach it late. And writes through a map may leave the time as it was.
     """
 
     def __init__(self, X: Any):
@@ -36,23 +37,25 @@ class Watch:
             if shard.storage == "held":
                 self._hold(shard.read())
             else:  # a shard from a file goes by the file's name
-                self._stamp(shard.path or shard.name, reopened=True)
+                self._stamp(shard.path or shard.name)
 
     def _hold(self, rows: Any) -> None:
         if not isinstance(rows, np.ndarray) or rows.ndim != 2 or rows.dtype.hasobject:
             return
         base: Any = rows
-        while isinstance(base, np.ndarray) and not getattr(base, "filename", None):
+        while isinstance(base, np.ndarray) and not isinstance(base, np.memmap):
             base = base.base
-        path = getattr(base, "filename", None)
-        if path:
-            self._stamp(os.fspath(path), reopened=False)
-        self._arrays.append((os.fspath(path or "X"), rows, _sample(rows)))
+        name = "X"
+        if isinstance(base, np.memmap) and base.filename:
+            name = os.fspath(base.filename)
+            if base.mode == "r" and (stat := _stat(name)) and base.offset + rows.nbytes == stat.st_size:
+                self._files.setdefault(name, _Stamp(stat, reopened=False))
+        self._arrays.append((name, rows, _sample(rows)))
 
-    def _stamp(self, path: str, reopened: bool) -> None:
+    def _stamp(self, path: str) -> None:
         path = os.path.abspath(path)
         if path not in self._files and (stat := _stat(path)):
-            self._files[path] = _Stamp(stat, reopened)
+            self._files[path] = _Stamp(stat, reopened=True)
 
     def check(self) -> None:
         for path, stamp in self._files.items():  # first, as reading a map past its file's end is a crash
@@ -85,6 +88,8 @@ class _Stamp:
             return False
         if not os.path.samestat(self.stat, now):
             return self.reopened
+        if now.st_size > self.stat.st_size and not self.reopened:  # it may only have been appended to
+            return False
         return (now.st_size, now.st_mtime_ns) != (self.stat.st_size, self.stat.st_mtime_ns)
 
 

@@ -83,6 +83,29 @@ def test_a_map_outlives_its_files_name(path):
     assert_same_run(kmb.fit(np.load(path, mmap_mode="r"), 3, progress=once(replace)), kmb.fit(blobs(), 3))
 
 
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_the_rest_of_a_file_may_be_written(path, mode):
+    def fill():
+        np.load(path, mmap_mode="r+")[100:] = 0
+        os.utime(path)
+
+    rows = np.load(path, mmap_mode=mode)[:100]
+    assert_same_run(kmb.fit(rows, 3, progress=once(fill)), kmb.fit(blobs()[:100], 3))
+
+
+def test_a_file_may_be_appended_to(path):
+    def append():
+        with path.open("ab") as file:
+            file.write(blobs().tobytes())
+
+    assert_same_run(kmb.fit(np.load(path, mmap_mode="r"), 3, progress=once(append)), kmb.fit(blobs(), 3))
+
+
+def test_a_writable_map_may_reach_its_file_late(path):
+    run = kmb.fit(np.load(path, mmap_mode="r+"), 3, progress=once(lambda: os.utime(path)))
+    assert_same_run(run, kmb.fit(blobs(), 3))
+
+
 def test_refilling_ends_when_a_centre_on_a_row_cannot_keep_it(monkeypatch):
     rows = blobs()
     with open_source(rows, Options(device="cpu")) as source:
