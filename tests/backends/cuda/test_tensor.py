@@ -39,7 +39,8 @@ def float16_verdicts(rows, centres):
 def assert_exact(backend, X, centres, geometry):
     """Also before the later stages, which could hide a wrong proof. Returns the share of rows proved in float16."""
     rows = backend.load(X, None, geometry)
-    expected = ReferenceBackend().load(X, None, geometry).nearest(centres)
+    reference = ReferenceBackend().load(X, None, geometry)
+    expected = np.where(reference.nearest(centres) < 0, -1, reference.distances(centres).argmin(axis=1))
     np.testing.assert_array_equal(backend.to_host(rows.nearest(centres)), expected)
     assert vars(rows)["halves"] is not None
     verdicts = float16_verdicts(rows, centres)
