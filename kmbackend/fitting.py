@@ -67,7 +67,9 @@ class Job:
 
     def record(self, solution: Solution) -> Run:
         """A solution as users see it, without scores."""
-        source, options, k = self.source, self.options, solution.k
+        source = self.source
+        options = self.options
+        k = solution.k
         objective = solution.objective
         if options.metric == "cosine-similarity":
             objective = total_weight(solution.labels, source.sample_weight) - objective
@@ -158,7 +160,8 @@ def _check_memory(source: Source, k: int, options: Options) -> None:
     """Refuse a k whose centres cannot be held. A run's centres are dense, on the columns in use."""
     working = refining_bytes(source, k) if options.refines and k > 1 else source.centre_bytes(k)
     size = working + 8 * k * source.d  # the starts, or the best centres so far
-    what, advice = f"k={k} on {source.d} columns", "lower k, or reduce the columns first"
+    what = f"k={k} on {source.d} columns"
+    advice = "lower k, or reduce the columns first"
     if size > SMALL and options.memory is not None:
         budget = parse_size(options.memory)
         total = source.budget_needed(size)

@@ -15,7 +15,8 @@ import numpy as np
 from kmbackend.backends.probes import least_telling
 from kmbackend.backends.summary import Summary
 
-LEAST_EXPONENT, EXPONENTS = -1022, 2046  # of normal float64 numbers
+LEAST_EXPONENT = -1022  # of normal float64 numbers
+EXPONENTS = 2046  # how many they have
 # Bits kept below the smallest row or column, for float64 input and for narrower types.
 WIDE_BITS, NARROW_BITS = 56, 28
 

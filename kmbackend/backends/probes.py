@@ -14,7 +14,8 @@ import numpy as np
 if TYPE_CHECKING:
     from kmbackend.backends.protocol import Rows
 
-FEWEST_PROBES, MOST_PROBES = 16, 64
+FEWEST_PROBES = 16
+MOST_PROBES = 64
 PROBE_VALUES = 1 << 17  # long rows get fewer probes
 SMALL = 2.0**-8  # as a share of a magnitude that is resolved
 
@@ -43,7 +44,8 @@ def take_probes(rows: "Rows", ids: np.ndarray, sparse: bool) -> tuple[Probe, ...
         tile = host(rows.take(ids))
         return tuple(map(Probe, np.abs(tile).max(axis=1).tolist(), [np.arange(rows.d)] * len(ids), tile))
     stored = rows.subset(ids)
-    starts, columns = host(stored.indptr), host(stored.indices).astype(np.int64)
+    starts = host(stored.indptr)
+    columns = host(stored.indices).astype(np.int64)
     values = host(stored.data).astype(np.float64)
     if rows.scale is not None:
         values *= np.repeat(host(rows.xp.take(rows.scale, rows.backend.asarray(ids))), np.diff(starts))

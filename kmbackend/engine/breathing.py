@@ -79,11 +79,13 @@ class _Search:
 
     def _breath(self) -> np.ndarray:
         """The best centres after a breath in and out."""
-        source, metric = self.source, self.source.geometry.metric
+        source = self.source
+        metric = self.source.geometry.metric
         ids = self._costly_rows(added_centres(self.k, source.d))
         full = Wave(source, [np.concatenate([self._best, self._towards(ids)])])
         self._iterate(full, HELD)
-        centres, sizes = source.backend.to_host(full.centres.values), full.sizes()
+        centres = source.backend.to_host(full.centres.values)
+        sizes = full.sizes()
         full.release()
         centres = merged(centres, sizes, len(ids), metric, self.rng)
         if metric == "cosine":

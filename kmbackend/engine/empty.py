@@ -16,7 +16,9 @@ class Refiller:
     """Moves the empty centres of a wave's runs."""
 
     def __init__(self, source: Source, tracker: Tracker, centres: Centres):
-        self.source, self.tracker, self.centres = source, tracker, centres
+        self.source = source
+        self.tracker = tracker
+        self.centres = centres
         self._served: dict[int, tuple[int, set[int]]] = {}  # by run: an iteration, and the rows given a centre in it
 
     def refill(self, run: int, n_iter: int) -> bool:
@@ -25,7 +27,9 @@ class Refiller:
         A row that is given a centre costs nothing until the next update. So unless the rows have changed, each refill
         within an iteration serves other rows, and there is an end to them.
         """
-        source, tracker, span = self.source, self.tracker, self.centres.span(run)
+        source = self.source
+        tracker = self.tracker
+        span = self.centres.span(run)
         empty = np.flatnonzero(source.backend.to_host(limb_sum(tracker.totals.mass[span, ...])) <= 0)
         found = tracker.map(_worst_served, self.centres.of(run), run, len(empty))
         ids, costs = (np.concatenate(parts) for parts in zip(*found, strict=True))
@@ -44,9 +48,12 @@ class Refiller:
         return True
 
     def _move(self, run: int, empty: np.ndarray, ids: np.ndarray) -> None:
-        source, centres, span = self.source, self.centres, self.centres.span(run)
+        source = self.source
+        centres = self.centres
+        span = self.centres.span(run)
         ascending, order = np.unique(ids, return_inverse=True)
-        host, rows = source.backend.to_host, source.gather(ascending)
+        host = source.backend.to_host
+        rows = source.gather(ascending)
         for part in spans(span.stop - span.start, source.d, source.backend.tile):
             if (here := (empty >= part.start) & (empty < part.stop)).any():
                 values = np.array(host(centres.of(run)[part, ...]))

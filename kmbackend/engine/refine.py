@@ -36,7 +36,8 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
             return start
         wave = Wave(source, [wave.centres.values])
         return _rows_moved(_lower(start, wave, options), wave, options, rng)
-    wave, best = Wave(source.nearby(), [source.narrow(start.centres)]), start
+    wave = Wave(source.nearby(), [source.narrow(start.centres)])
+    best = start
     for _ in range(min(1 + ROUND_PAIRS // (source.n * k), MOST_ROUNDS)):
         if breathe(wave, passes, options.tol, rng) > 0:
             best = _lower(best, wave, options)
@@ -48,7 +49,8 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
 
 def refining_bytes(source: Source, k: int) -> int:
     """The most that the centres and sums of `refine` take."""
-    held, limbs = k + added_centres(k, source.d), source.grid.limbs
+    held = k + added_centres(k, source.d)
+    limbs = source.grid.limbs
     at_hand = totals_bytes(held, source.d, limbs + 1)
     breath = at_hand if source.at_hand or coreset_size(source, k) else source.centre_bytes(held)
     return max(breath, source.centre_bytes(k))

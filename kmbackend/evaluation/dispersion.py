@@ -31,7 +31,8 @@ def _distance_sums(
 ) -> np.ndarray:
     """For each of the stacked means, the sum of its rows' squared distances, and the sum of their distances."""
     rows, centres = as_euclidean(rows), rows.backend.asarray(means)
-    xp, offsets = rows.xp, rows.backend.asarray(np.array(firsts, np.int32)[:, None])
+    xp = rows.xp
+    offsets = rows.backend.asarray(np.array(firsts, np.int32)[:, None])
 
     def sums(part: slice, ids: np.ndarray | None) -> np.ndarray:
         own = xp.stack([rows.backend.asarray(labels[part]) for labels in partitions])

@@ -41,7 +41,8 @@ class Separation:
         if not 1 < clusters.k < clusters.n or labels.max() < 0:
             return -math.inf
         clusters = clusters.loaded()
-        backend, marks = self.sample.backend, np.argsort(-clusters.sizes, kind="stable")[:LANDMARKS]
+        backend = self.sample.backend
+        marks = np.argsort(-clusters.sizes, kind="stable")[:LANDMARKS]
         means, rows = (
             backend.to_host(points.distances(clusters.means[marks]))
             for points in (backend.load(clusters.means, None, Geometry()), self.sample)

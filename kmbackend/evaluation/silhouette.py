@@ -77,7 +77,8 @@ def _cosine_sums(
 
 def _cosine_sum(rows: Rows, means: np.ndarray, sizes: np.ndarray, labels: np.ndarray, spare: float) -> np.ndarray:
     backend, centres = rows.backend, rows.backend.asarray(means)
-    xp, padded_sizes = rows.xp, backend.asarray(np.append(0.0, sizes))  # the label -1 has the first
+    xp = rows.xp
+    padded_sizes = backend.asarray(np.append(0.0, sizes))  # the label -1 has the first
 
     def total(part: slice, ids: np.ndarray | None) -> np.ndarray:
         own = backend.asarray(labels[part])

@@ -27,7 +27,8 @@ class HostTotals:
 
 
 def block_totals(rows: Rows, labels: np.ndarray, k: int, grid: Grid) -> HostTotals:
-    backend, totals = rows.backend, Totals.zeros(rows.backend, grid, k, rows.d)
+    backend = rows.backend
+    totals = Totals.zeros(rows.backend, grid, k, rows.d)
     (rows if rows.sample_weight is None else as_euclidean(rows)).accumulate(totals, labels)
     return HostTotals(backend.to_host(totals.sums), backend.to_host(totals.mass))
 

@@ -71,7 +71,8 @@ class UpdatingTracker(Tracker):
 
     def _place_tile(self, centres: Centres, first: int, values: Array) -> Array:
         """Overwrite a few centres, and return the squared shift of each."""
-        xp, span = self.backend.xp, slice(first, first + values.shape[0])
+        xp = self.backend.xp
+        span = slice(first, first + values.shape[0])
         step = values - centres.values[span, ...]
         squares = row_sums(xp, step * step)
         lengths = row_sums(xp, xp.abs(step)) if self.geometry.metric == "manhattan" else xp.sqrt(squares)
