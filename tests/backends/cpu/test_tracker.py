@@ -207,7 +207,8 @@ def test_whole_fits_have_the_same_bytes_as_the_reference(seed, monkeypatch):
         monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, backend=backend: backend)
         with open_job(X, [[6, 40][seed // 2 % 2]], Options(**options), weights) as job:
             (restarts,) = job.solve().values()
-        runs.append((restarts.objectives, restarts.best.n_iter, restarts.best.stop, restarts.best.centres.tobytes()))
+            centres = job.source.narrow(restarts.best.centres)
+        runs.append((restarts.objectives, restarts.best.n_iter, restarts.best.stop, centres.tobytes()))
     assert runs[0] == runs[1]
 
 
