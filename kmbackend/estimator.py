@@ -8,8 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmbackend import prediction
-from kmbackend.backends.lazy import cached_property
 from kmbackend.fitting import open_job
+from kmbackend.numerics.lazy import cached_property
 from kmbackend.options import Options
 from kmbackend.results import Run
 from kmbackend.sources.arrays import as_table
@@ -32,9 +32,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Restarts. "auto" is 10 for random rows, and otherwise 1.
     max_iter : int
     tol : float
-        Stop when the centres' squared shift is at most this times the mean column variance. 0 waits for no change.
+        Stop when the centers' squared shift is at most this times the mean column variance. 0 waits for no change.
     refine : bool or "auto"
-        Improve on Lloyd's result by moving centres and single rows. "auto" does, unless `init` is an array.
+        Improve on Lloyd's result by moving centers and single rows. "auto" does, unless `init` is an array.
     random_state : int, RandomState, Generator or None
     device : {"auto", "cpu", "gpu", "cuda", "cuda:N"}
     n_threads : int or None
@@ -110,26 +110,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self.run_.centers
 
     def predict(self, X: Any) -> Any:
-        """The index of each row's nearest centre."""
+        """The index of each row's nearest center."""
         known = vars(self)
         if "run_" in known and self.device in ("auto", "cpu") and "feature_names_in_" not in known:
             run = self.run_
-            centres = known.get("cluster_centers_", run.stored_centers)
-            labels = prediction.predict_few(X, centres, run.metric, run.normalize, self.n_threads, self.memory)
+            centers = known.get("cluster_centers_", run.stored_centers)
+            labels = prediction.predict_few(X, centers, run.metric, run.normalize, self.n_threads, self.memory)
             if labels is not None and X.shape[1] == self.n_features_in_:
                 return labels
-        return prediction.predict(*self._against_centres(X))
+        return prediction.predict(*self._against_centers(X))
 
     def transform(self, X: Any) -> Any:
-        """The distance from each row to each centre."""
-        return prediction.transform(*self._against_centres(X))
+        """The distance from each row to each center."""
+        return prediction.transform(*self._against_centers(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The objective of X at the fitted centres, signed so that higher is better."""
-        objective = prediction.objective(*self._against_centres(X), sample_weight)
+        """The objective of X at the fitted centers, signed so that higher is better."""
+        objective = prediction.objective(*self._against_centers(X), sample_weight)
         return objective if self.run_.metric == "cosine-similarity" else -objective
 
-    def _against_centres(self, X: Any) -> tuple[Any, Any, Options]:
+    def _against_centers(self, X: Any) -> tuple[Any, Any, Options]:
         if "run_" not in vars(self):
             check_is_fitted(self, "run_")
         run = self.run_

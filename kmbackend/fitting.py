@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.protocol import Geometry
-from kmbackend.backends.reference.arithmetic import unit_rows
-from kmbackend.engine.lloyd import Solution, Stop, Wave
+from kmbackend.engine.lloyd import RunBatch, Solution, Stop
 from kmbackend.engine.randomness import stream
-from kmbackend.engine.refine import refining_bytes
-from kmbackend.engine.restarts import Progress, Restarts, search, waves
+from kmbackend.engine.restarts import Progress, Restarts, batches, search
+from kmbackend.engine.search.refine import refining_bytes
 from kmbackend.errors import InputError
+from kmbackend.numerics.arithmetic import unit_rows
 from kmbackend.options import Options, check_count, parse_size
 from kmbackend.results import Run
 from kmbackend.sources import Source, open_source
@@ -33,13 +33,13 @@ class Job:
     ks: list[int]
     options: Options
     seed: int
-    given: np.ndarray | None  # starting centres, on the source's columns
+    given: np.ndarray | None  # starting centers, on the source's columns
     sample: np.ndarray | None = None  # the ascending rows to fit on; None for all
 
     def solve(
-        self, merit: Callable[[np.ndarray], float] | None = None, progress: Progress | None = None
+        self, selection_score: Callable[[np.ndarray], float] | None = None, progress: Progress | None = None
     ) -> dict[int, Restarts]:
-        """The restarts of each k. With a sample, `merit` judges its labels, and only the best run labels all rows."""
+        """The restarts of each k. With a sample, `selection_score` judges its labels, and only the best run labels all rows."""
         source, ids = self.source, self.sample
         if ids is not None:
             source = source.subset(ids, None if source.sample_weight is None else source.sample_weight[ids])
@@ -50,20 +50,20 @@ class Job:
             if progress:
                 progress(finished, total)
 
-        found = search(source, self.ks, self.options, self.seed, self.given, merit, advance)
+        found = search(source, self.ks, self.options, self.seed, self.given, selection_score, advance)
         if ids is None:
             return found
         return {k: replace(found[k], best=best) for k, best in self._label_all({k: found[k].best for k in found})}
 
     def _label_all(self, solutions: dict[int, Solution]) -> Iterator[tuple[int, Solution]]:
-        """The sample's solutions with every row labelled. Their centres stay where they are."""
-        for runs in waves(self.source, [(k, 0) for k in solutions]):
-            wave = Wave(self.source, [self.source.narrow(solutions[k].centres) for k, _ in runs])
-            wave.tracker.assign(wave.centres, wave.backend.asarray(np.ones(len(runs), bool)))
-            for run, ((k, _), objective) in enumerate(zip(runs, wave.objectives(), strict=True)):
-                found = wave.solution(run, objective).kept(self.source)
+        """The sample's solutions with every row labelled. Their centers stay where they are."""
+        for runs in batches(self.source, [(k, 0) for k in solutions]):
+            batch = RunBatch(self.source, [self.source.narrow(solutions[k].centers) for k, _ in runs])
+            batch.tracker.assign(batch.centers, batch.backend.asarray(np.ones(len(runs), bool)))
+            for run, ((k, _), objective) in enumerate(zip(runs, batch.objectives(), strict=True)):
+                found = batch.solution(run, objective).kept(self.source)
                 yield k, replace(found, n_iter=solutions[k].n_iter, stop=solutions[k].stop)
-            wave.release()
+            batch.release()
 
     def record(self, solution: Solution) -> Run:
         """A solution as users see it, without scores."""
@@ -84,16 +84,16 @@ class Job:
             notes.append(_few_distinct_note(k, source.geometry, fitted))
         if solution.stop == Stop.MAX_ITER:
             notes.append(f"k={k}: stopped at the limit of {options.max_iter} iterations before converging")
-        centres = solution.centres
-        if len(self.ks) == 1 and source.columns is None:  # a lone run is for predicting, which reads dense centres
-            centres = source.narrow(centres)
+        centers = solution.centers
+        if len(self.ks) == 1 and source.columns is None:  # a lone run is for predicting, which reads dense centers
+            centers = source.narrow(centers)
         return Run(
             k=k,
             metric=options.metric,
             center=source.geometry.center,
             normalize=bool(options.normalize),
             labels=source.give_back(solution.labels),
-            stored_centers=centres,
+            stored_centers=centers,
             objective=objective,
             n_iter=solution.n_iter,
             stop=solution.stop.name.lower(),
@@ -119,20 +119,20 @@ def total_weight(labels: np.ndarray, weights: np.ndarray | None) -> float:
 
 @contextmanager
 def open_job(
-    X: Any, ks: list[int], options: Options, sample_weight: Any = None, extra_centres: float = 0
+    X: Any, ks: list[int], options: Options, sample_weight: Any = None, extra_centers: float = 0
 ) -> Iterator[Job]:
     """Check everything that can be checked before the first iteration.
 
-    `extra_centres` is the caller's own work on the source, counted in centres, which helps to choose the device.
+    `extra_centers` is the caller's own work on the source, counted in centers, which helps to choose the device.
     """
     for k in ks:
         check_count("the number of clusters (k)", k)
-    given = _given_centres(options, ks) if options.centres_given else None
+    given = _given_centers(options, ks) if options.centers_given else None
     keep = None if given is None else np.flatnonzero(given.any(axis=0))
     if options.sample is not None and max(ks) > options.sample:
         raise InputError(f"k={max(ks)} is more clusters than there are rows in the sample ({options.sample})")
-    centres = sum(ks) * options.restarts + extra_centres
-    with Watch(X) as watch, open_source(X, options, sample_weight, centres=centres, keep=keep, fitting=True) as source:
+    centers = sum(ks) * options.restarts + extra_centers
+    with Watch(X) as watch, open_source(X, options, sample_weight, centers=centers, keep=keep, fitting=True) as source:
         if max(ks) > source.n:
             raise InputError(f"k={max(ks)} is more clusters than there are rows (n_samples={source.n})")
         if given is not None and given.shape[1] != source.n_features:
@@ -157,9 +157,9 @@ def _draw_sample(source: Source, size: int | None, seed: int) -> np.ndarray | No
 
 
 def _check_memory(source: Source, k: int, options: Options) -> None:
-    """Refuse a k whose centres cannot be held. A run's centres are dense, on the columns in use."""
-    working = refining_bytes(source, k) if options.refines and k > 1 else source.centre_bytes(k)
-    size = working + 8 * k * source.d  # the starts, or the best centres so far
+    """Refuse a k whose centers cannot be held. A run's centers are dense, on the columns in use."""
+    working = refining_bytes(source, k) if options.refines and k > 1 else source.center_bytes(k)
+    size = working + 8 * k * source.d  # the starts, or the best centers so far
     what = f"k={k} on {source.d} columns"
     advice = "lower k, or reduce the columns first"
     if size > SMALL and options.memory is not None:
@@ -187,17 +187,17 @@ def _has_weight(rows: Any) -> bool:
     return bool(rows.xp.any(rows.weights > 0))
 
 
-def _given_centres(options: Options, ks: list[int]) -> np.ndarray:
+def _given_centers(options: Options, ks: list[int]) -> np.ndarray:
     init = options.init
     if callable(init):
         raise InputError("init must be k-means++, random or an array of centres, not a function")
-    centres = as_matrix(to_host(init.toarray() if hasattr(init, "toarray") else init), "init").astype(np.float64)
-    if ks != [len(centres)]:
-        raise InputError(f"init has {len(centres)} centres, but k is {', '.join(map(str, ks))}")
-    if not np.abs(centres).max() <= LARGEST:
+    centers = as_matrix(to_host(init.toarray() if hasattr(init, "toarray") else init), "init").astype(np.float64)
+    if ks != [len(centers)]:
+        raise InputError(f"init has {len(centers)} centres, but k is {', '.join(map(str, ks))}")
+    if not np.abs(centers).max() <= LARGEST:
         raise InputError(f"init has a NaN, an infinity or a value beyond {LARGEST:g}")
     if options.metric.startswith("cosine"):
-        centres = unit_rows(np, centres)
-        if len(zero := np.flatnonzero(~centres.any(axis=1))):
+        centers = unit_rows(np, centers)
+        if len(zero := np.flatnonzero(~centers.any(axis=1))):
             raise InputError(f"row {zero[0]} of init is all zero, and a zero centre has no cosine")
-    return centres
+    return centers

@@ -45,7 +45,7 @@ class Options:
         _check_choice("select", self.select, SELECTIONS)
         _check_choice("normalize", self.normalize, (True, False))
         _check_choice("refine", self.refine, ("auto", True, False))
-        if not self.centres_given:
+        if not self.centers_given:
             _check_choice("init", self.init, INITS, " or an array of centres")
         if self.center == "median" and self.metric != "manhattan":
             raise InputError(f"center='median' belongs to metric='manhattan'; the centre for {self.metric} is a mean")
@@ -64,12 +64,12 @@ class Options:
             raise InputError(f"tol must be a finite number of 0 or more, not {self.tol!r}")
 
     @property
-    def centres_given(self) -> bool:
+    def centers_given(self) -> bool:
         return not isinstance(self.init, str)
 
     @property
     def restarts(self) -> int:
-        if self.centres_given:
+        if self.centers_given:
             return 1
         if self.n_init == "auto":
             return 10 if self.init == "random" else 1
@@ -77,7 +77,7 @@ class Options:
 
     @property
     def refines(self) -> bool:
-        return not self.centres_given if self.refine == "auto" else bool(self.refine)
+        return not self.centers_given if self.refine == "auto" else bool(self.refine)
 
     def draw_seed(self) -> int:
         """The one integer from which all of a job's random numbers follow."""

@@ -1,4 +1,4 @@
-"""Comparing rows with centres that are already known."""
+"""Comparing rows with centers that are already known."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends import devices
-from kmbackend.backends.forking import LOADING
 from kmbackend.backends.protocol import Array, Rows
-from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.engine.lloyd import joined
 from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
+from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.forking import LOADING
 from kmbackend.options import Options
 from kmbackend.sources import Source, geometry_of, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix, gpu_index, send_back, to_host
@@ -23,14 +23,14 @@ from kmbackend.sources.opening import is_dask
 from kmbackend.sources.usable import check_lengths
 
 TILE_DISTANCES = 1 << 21  # held in float64 at once
-UNIT_TOLERANCE = 1e-9  # a centre this close to unit length is used as it is, so that a fit's labels come back
+UNIT_TOLERANCE = 1e-9  # a center this close to unit length is used as it is, so that a fit's labels come back
 
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
     """Where each row falls, on the host. Under `cosine-similarity`, distances are similarities.
 
-    A zero row under cosine has -1 and NaN throughout, and so has the runner-up when there is one centre.
+    A zero row under cosine has -1 and NaN throughout, and so has the runner-up when there is one center.
     """
 
     labels: np.ndarray
@@ -42,20 +42,20 @@ class Assignment:
 
 
 @cpu_fallback
-def predict(X: Any, centres: Any, options: Options) -> Any:
-    """The index of each row's nearest centre. `centres` is dense or CSR, with as many columns as X."""
+def predict(X: Any, centers: Any, options: Options) -> Any:
+    """The index of each row's nearest center. `centers` is dense or CSR, with as many columns as X."""
     if is_dask(X):
-        return _lazily(predict, X, centres, options, lambda dtype, k: np.empty(0, np.int32))
-    with _open(X, centres, options) as (source, narrow):
+        return _lazily(predict, X, centers, options, lambda dtype, k: np.empty(0, np.int32))
+    with _open(X, centers, options) as (source, narrow):
         return _gathered(source, source.map(_labels, narrow))
 
 
 def predict_few(
-    X: Any, centres: Any, metric: str, normalize: bool, n_threads: int | None = None, memory: int | str | None = None
+    X: Any, centers: Any, metric: str, normalize: bool, n_threads: int | None = None, memory: int | str | None = None
 ) -> np.ndarray | None:
     """`predict` on a CPU in microseconds, for a few rows in a process that keeps asking. None for any other case."""
-    if type(X) is type(centres) is np.ndarray and X.ndim == centres.ndim == 2 and devices.is_warm():
-        return _few_labels(metric, normalize, n_threads, memory)(X, centres)
+    if type(X) is type(centers) is np.ndarray and X.ndim == centers.ndim == 2 and devices.is_warm():
+        return _few_labels(metric, normalize, n_threads, memory)(X, centers)
     return None
 
 
@@ -70,18 +70,18 @@ def _few_labels(
 
 
 @cpu_fallback
-def transform(X: Any, centres: Any, options: Options) -> Any:
-    """The distance from each row to each centre: float32 for float32 rows, else float64."""
+def transform(X: Any, centers: Any, options: Options) -> Any:
+    """The distance from each row to each center: float32 for float32 rows, else float64."""
     if is_dask(X):
-        return _lazily(transform, X, centres, options, lambda dtype, k: np.empty((0, k), _distance_type(dtype)))
-    with _open(X, centres, options) as (source, narrow):
+        return _lazily(transform, X, centers, options, lambda dtype, k: np.empty((0, k), _distance_type(dtype)))
+    with _open(X, centers, options) as (source, narrow):
         return _gathered(source, source.map(_distances, narrow, options.metric, _distance_type(source.dtype)))
 
 
 @cpu_fallback
-def objective(X: Any, centres: Any, options: Options, sample_weight: Any = None) -> float:
-    """The weighted sum of the rows' costs at their nearest centres, or of their similarities."""
-    with _open(X, centres, options, sample_weight) as (source, narrow):
+def objective(X: Any, centers: Any, options: Options, sample_weight: Any = None) -> float:
+    """The weighted sum of the rows' costs at their nearest centers, or of their similarities."""
+    with _open(X, centers, options, sample_weight) as (source, narrow):
         labels, costs = joined(source.checked_map(_weighted_cost, narrow))
         if options.metric == "cosine-similarity":
             return total_weight(labels, source.sample_weight) - float(costs.sum())
@@ -89,20 +89,20 @@ def objective(X: Any, centres: Any, options: Options, sample_weight: Any = None)
 
 
 @cpu_fallback
-def assign(X: Any, centres: Any, options: Options) -> Assignment:
-    """Each row's nearest and second-nearest centre, and how far they are."""
-    with _open(X, centres, options) as (source, narrow):
+def assign(X: Any, centers: Any, options: Options) -> Assignment:
+    """Each row's nearest and second-nearest center, and how far they are."""
+    with _open(X, centers, options) as (source, narrow):
         labels, near, runner_up, margin = joined(source.checked_map(_two_nearest, narrow, options.metric))
         return Assignment(labels, near, runner_up, margin, source.device, fallback_notes(options))
 
 
 @contextmanager
-def _open(X: Any, centres: Any, options: Options, sample_weight: Any = None) -> Iterator[tuple[Source, np.ndarray]]:
-    centres = as_matrix(to_host(centres), "the centres")
-    keep = None if isinstance(X, np.ndarray) else _columns_used(centres)
-    with open_source(X, options, sample_weight, centres=centres.shape[0], keep=keep) as source:
-        _check_width(source.n_features, centres)
-        yield source, _usable(source.narrow(centres), source.geometry.metric)
+def _open(X: Any, centers: Any, options: Options, sample_weight: Any = None) -> Iterator[tuple[Source, np.ndarray]]:
+    centers = as_matrix(to_host(centers), "the centres")
+    keep = None if isinstance(X, np.ndarray) else _columns_used(centers)
+    with open_source(X, options, sample_weight, centers=centers.shape[0], keep=keep) as source:
+        _check_width(source.n_features, centers)
+        yield source, _usable(source.narrow(centers), source.geometry.metric)
 
 
 def _gathered(source: Source, blocks: list[Any]) -> Any:
@@ -112,34 +112,34 @@ def _gathered(source: Source, blocks: list[Any]) -> Any:
     return source.give_back(joined([(block,) for block in blocks])[0])
 
 
-def _columns_used(centres: Any) -> np.ndarray:
-    return np.flatnonzero((centres != 0).any(axis=0)) if isinstance(centres, np.ndarray) else centres.indices
+def _columns_used(centers: Any) -> np.ndarray:
+    return np.flatnonzero((centers != 0).any(axis=0)) if isinstance(centers, np.ndarray) else centers.indices
 
 
-def _check_width(width: int, centres: Any) -> None:
-    if width != centres.shape[1]:
-        raise InputError(f"X has {width} features, but the model is expecting {centres.shape[1]}")
+def _check_width(width: int, centers: Any) -> None:
+    if width != centers.shape[1]:
+        raise InputError(f"X has {width} features, but the model is expecting {centers.shape[1]}")
 
 
-def _usable(centres: np.ndarray, metric: str) -> np.ndarray:
-    """Centres that a user may have set: finite, and of unit length under cosine."""
-    if not -LARGEST <= centres.min() <= centres.max() <= LARGEST:
+def _usable(centers: np.ndarray, metric: str) -> np.ndarray:
+    """Centers that a user may have set: finite, and of unit length under cosine."""
+    if not -LARGEST <= centers.min() <= centers.max() <= LARGEST:
         raise InputError(f"the centres have a NaN, an infinity or a value beyond {LARGEST:g}")
     if metric != "cosine":
-        return centres
-    lengths = np.sqrt(np.einsum("ij,ij->i", centres, centres))[:, None]
-    return centres / np.where((lengths > 0) & (np.abs(lengths - 1) > UNIT_TOLERANCE), lengths, 1.0)
+        return centers
+    lengths = np.sqrt(np.einsum("ij,ij->i", centers, centers))[:, None]
+    return centers / np.where((lengths > 0) & (np.abs(lengths - 1) > UNIT_TOLERANCE), lengths, 1.0)
 
 
-def _lazily(function: Callable[..., Any], X: Any, centres: Any, options: Options, like: Callable[..., Any]) -> Any:
+def _lazily(function: Callable[..., Any], X: Any, centers: Any, options: Options, like: Callable[..., Any]) -> Any:
     """A Dask array that applies `function` chunk by chunk. `like(dtype, k)` is its result for no rows."""
-    from kmbackend.sources.chunks import by_rows
+    from kmbackend.sources.dask.chunks import by_rows
 
-    X, centres = by_rows(X), as_matrix(to_host(centres), "the centres")
-    _check_width(X.shape[1], centres)
-    empty = like(X.dtype, centres.shape[0])
+    X, centers = by_rows(X), as_matrix(to_host(centers), "the centres")
+    _check_width(X.shape[1], centers)
+    empty = like(X.dtype, centers.shape[0])
     # Dask's own threads take one chunk each.
-    task = _ChunkTask(function, centres, replace(options, n_threads=1), empty, gpu_index(X._meta))
+    task = _ChunkTask(function, centers, replace(options, n_threads=1), empty, gpu_index(X._meta))
     shape = {"chunks": (X.chunks[0], empty.shape[1:])} if empty.ndim == 2 else {"drop_axis": 1}
     meta = send_back(np.empty((0,) * empty.ndim, empty.dtype), task.gpu)
     return X.map_blocks(task, dtype=empty.dtype, meta=meta, **shape)
@@ -148,14 +148,14 @@ def _lazily(function: Callable[..., Any], X: Any, centres: Any, options: Options
 @dataclass(frozen=True, eq=False)
 class _ChunkTask:
     function: Callable[..., Any]
-    centres: Any
+    centers: Any
     options: Options
     empty: np.ndarray
     gpu: int | None  # the card of the chunks that X declares
 
     def __call__(self, chunk: Any, block_id: tuple[int, ...] = (0,)) -> Any:
         try:
-            result = self.function(chunk, self.centres, self.options) if chunk.shape[0] else self.empty
+            result = self.function(chunk, self.centers, self.options) if chunk.shape[0] else self.empty
         except InputError as error:
             raise InputError(f"in chunk {block_id[0]}: {error}") from None
         # An array's chunks need not be what it declares, but ours are.
@@ -175,37 +175,37 @@ def _as_distance(xp: Any, costs: Array, metric: str) -> Array:
     return 1.0 - costs if metric == "cosine-similarity" else costs
 
 
-def _labels(rows: Rows, centres: np.ndarray) -> Any:
+def _labels(rows: Rows, centers: np.ndarray) -> Any:
     with np.errstate(all="ignore"):
         check_lengths(rows)
-        labels = rows.nearest_within(centres, LARGEST)
+        labels = rows.nearest_within(centers, LARGEST)
     return None if labels is None else rows.backend.to_host(labels)
 
 
-def _distances(rows: Rows, centres: np.ndarray, metric: str, dtype: type) -> np.ndarray | None:
+def _distances(rows: Rows, centers: np.ndarray, metric: str, dtype: type) -> np.ndarray | None:
     with np.errstate(all="ignore"):
-        if dtype == np.float32 and (lengths := rows.lengths(centres)) is not None:
+        if dtype == np.float32 and (lengths := rows.lengths(centers)) is not None:
             return rows.backend.to_host(1 - lengths if metric == "cosine-similarity" else lengths)
         check_lengths(rows)
         if not rows.within(LARGEST):
             return None
-    backend, out = rows.backend, np.empty((rows.n, len(centres)), dtype)
-    for part in spans(rows.n, len(centres), TILE_DISTANCES if backend.room() is None else backend.tile):
+    backend, out = rows.backend, np.empty((rows.n, len(centers)), dtype)
+    for part in spans(rows.n, len(centers), TILE_DISTANCES if backend.room() is None else backend.tile):
         ids = None if part == slice(0, rows.n) else np.arange(part.start, part.stop)
-        out[part] = backend.to_host(_as_distance(rows.xp, rows.distances(centres, ids), metric))
+        out[part] = backend.to_host(_as_distance(rows.xp, rows.distances(centers, ids), metric))
     return out
 
 
-def _weighted_cost(rows: Rows, centres: np.ndarray) -> tuple[np.ndarray, ...]:
-    labels = rows.nearest(centres)
-    return rows.backend.to_host(labels), np.array([float(rows.xp.sum(rows.costs(centres, labels) * rows.weights))])
+def _weighted_cost(rows: Rows, centers: np.ndarray) -> tuple[np.ndarray, ...]:
+    labels = rows.nearest(centers)
+    return rows.backend.to_host(labels), np.array([float(rows.xp.sum(rows.costs(centers, labels) * rows.weights))])
 
 
-def _two_nearest(rows: Rows, centres: np.ndarray, metric: str) -> tuple[np.ndarray, ...]:
-    host, first = rows.backend.to_host, rows.nearest(centres)
-    second = rows.nearest(centres, barred=first) if len(centres) > 1 else rows.xp.full_like(first, -1)
+def _two_nearest(rows: Rows, centers: np.ndarray, metric: str) -> tuple[np.ndarray, ...]:
+    host, first = rows.backend.to_host, rows.nearest(centers)
+    second = rows.nearest(centers, exclude=first) if len(centers) > 1 else rows.xp.full_like(first, -1)
     near, far = (
-        np.where(host(chosen) < 0, np.nan, _as_distance(np, host(rows.costs(centres, chosen)), metric))
+        np.where(host(chosen) < 0, np.nan, _as_distance(np, host(rows.costs(centers, chosen)), metric))
         for chosen in (first, second)
     )
     return host(first), near, host(second), np.abs(far - near)

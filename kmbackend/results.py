@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.lazy import cached_property
 from kmbackend.errors import InputError
 from kmbackend.evaluation.choice import Choice, choose
 from kmbackend.evaluation.contingency import Contingency
+from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources.arrays import send_back
 
 
@@ -38,7 +38,7 @@ class Run:
 
     @cached_property
     def centers(self) -> Any:
-        """The dense (k, n_features) float64 centres."""
+        """The dense (k, n_features) float64 centers."""
         stored = self.stored_centers
         try:
             return send_back(stored if isinstance(stored, np.ndarray) else stored.toarray(), self.gpu)

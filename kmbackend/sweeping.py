@@ -52,7 +52,7 @@ def _sweep(
     X: Any, tried: list[int], classes: Groups | None, options: Options, sample_weight: Any, progress: Progress | None
 ) -> SweepResult:
     # Choosing among several k needs the objective of one cluster to measure gains from.
-    fitted = tried if len(tried) == 1 or options.centres_given else sorted({1, *tried})
+    fitted = tried if len(tried) == 1 or options.centers_given else sorted({1, *tried})
     with open_job(X, fitted, options, sample_weight, silhouette_work(X.shape[0], options.metric)) as job:
         source = job.source
         if classes is not None and len(classes.codes) != source.n:
@@ -122,7 +122,9 @@ def _merit(job: Job, classes: Groups | None) -> Callable[[np.ndarray], float] | 
 def _scored(job: Job, restarts: Restarts, internal: dict[str, Any], classes: Groups | None) -> Run:
     run = job.record(restarts.best)
     cells = None if classes is None else Contingency.of(classes, encode(restarts.best.labels))
-    scores = ({} if cells is None else table_scores(cells)) | internal | {"stability": stability(restarts.witnesses)}
+    scores = (
+        ({} if cells is None else table_scores(cells)) | internal | {"stability": stability(restarts.stability_labels)}
+    )
     notes = list(run.notes)
     if job.options.select == "f1":
         notes.append("the classes were used to choose among restarts (by F1), so the external scores are optimistic")

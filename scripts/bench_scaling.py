@@ -86,7 +86,7 @@ def on_two_workers(path: Path) -> Iterator[tuple[Any, Any]]:
     import dask.array as da
     from distributed import Client, wait
 
-    from kmbackend.sources.connection import local_cluster
+    from kmbackend.sources.dask.connection import local_cluster
 
     mapped = np.load(path, mmap_mode="r")
     ends = np.linspace(0, len(mapped), 9).astype(int).tolist()
@@ -105,7 +105,7 @@ def read_rows(path: Path, start: int, stop: int) -> np.ndarray:
 
 
 def cluster(args: argparse.Namespace) -> None:
-    """Default fits, one for each k, against dask-ml's. Both objectives are worked out here, from the centres."""
+    """Default fits, one for each k, against dask-ml's. Both objectives are worked out here, from the centers."""
     from dask_ml.cluster import KMeans
 
     def ours(X: Any) -> list[np.ndarray]:
@@ -123,30 +123,30 @@ def cluster(args: argparse.Namespace) -> None:
             for _ in range(2):  # loads each library's kernels on the workers
                 warm = kmb.KMeans(2, max_iter=2) if name == "kmbackend" else KMeans(2, init_max_iter=1, max_iter=1)
                 warm.fit(X[::50])
-            seconds, centres = timed(lambda: (ours if name == "kmbackend" else theirs)(X))  # noqa: B023 (called at once)
-            print(f"{name:9} {seconds:7.2f} s  objectives", *(f"{squared_error(rows, each):.6g}" for each in centres))
+            seconds, centers = timed(lambda: (ours if name == "kmbackend" else theirs)(X))  # noqa: B023 (called at once)
+            print(f"{name:9} {seconds:7.2f} s  objectives", *(f"{squared_error(rows, each):.6g}" for each in centers))
 
 
-def squared_error(rows: np.ndarray, centres: np.ndarray) -> float:
+def squared_error(rows: np.ndarray, centers: np.ndarray) -> float:
     from sklearn.metrics import pairwise_distances_argmin_min
 
     parts = (np.asarray(rows[top : top + WRITTEN_ROWS], np.float64) for top in range(0, len(rows), WRITTEN_ROWS))
-    return float(sum((pairwise_distances_argmin_min(part, np.float64(centres))[1] ** 2).sum() for part in parts))
+    return float(sum((pairwise_distances_argmin_min(part, np.float64(centers))[1] ** 2).sum() for part in parts))
 
 
 def traffic(args: argparse.Namespace) -> None:
     """The tasks, bytes and seconds of one iteration."""
     from distributed import get_task_stream
 
-    from kmbackend.engine.lloyd import Wave
+    from kmbackend.engine.lloyd import RunBatch
     from kmbackend.options import Options
     from kmbackend.sources import open_source
 
-    with on_two_workers(args.file) as (client, X), open_source(X, Options(), centres=1e3, fitting=True) as source:
-        wave = Wave(source, [X[: args.k].compute()])
-        wave.converge(1, 0)
-        seconds, _ = timed(lambda: wave.converge(19, 0))
-        passes = wave.n_iter[0]  # the earlier update stands for the last assignment
+    with on_two_workers(args.file) as (client, X), open_source(X, Options(), centers=1e3, fitting=True) as source:
+        batch = RunBatch(source, [X[: args.k].compute()])
+        batch.converge(1, 0)
+        seconds, _ = timed(lambda: batch.converge(19, 0))
+        passes = batch.n_iter[0]  # the earlier update stands for the last assignment
         idle, _ = timed(lambda: [source.stored(np.zeros(1, int)) for _ in range(50)])
         sizes, submit = [], client.submit
 
@@ -157,7 +157,7 @@ def traffic(args: argparse.Namespace) -> None:
 
         client.submit = weighed
         with get_task_stream(client) as tasks:
-            wave.converge(0, 0)
+            batch.converge(0, 0)
         print(f"{source.n} x {source.d}, k={args.k}, {source.grid.limbs} limbs: {len(tasks.data)} tasks an iteration")
         print(f"bytes to and from each worker: {sizes}")
         print(f"{1e3 * seconds / passes:.0f} ms an iteration over {passes}; an empty call takes {20 * idle:.0f} ms")

@@ -24,9 +24,9 @@ TEXT_KS = [*range(2, 11), 12, 14, 16, 20, 25, 30]
 Verdicts = dict[str, tuple[int | None, float]]  # for each column, the chosen k and its merit from 0 to 1
 
 
-def judged(result: kmb.SweepResult, merit: Callable[[int | None], float]) -> Verdicts:
+def judged(result: kmb.SweepResult, selection_score: Callable[[int | None], float]) -> Verdicts:
     choices = {rule: result.choose(rule).best_k for rule in RULES}
-    return {rule: (k, merit(k)) for rule, k in choices.items()}
+    return {rule: (k, selection_score(k)) for rule, k in choices.items()}
 
 
 def share_of_best(name: str, ks: Any, **options: Any) -> Verdicts:

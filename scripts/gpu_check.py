@@ -43,7 +43,7 @@ def missing(modules: list[str]) -> list[str]:
 
 
 def agreement(scale: float) -> None:
-    """With default options, the same seed gives the same bytes twice, and the CPU's labels and centres."""
+    """With default options, the same seed gives the same bytes twice, and the CPU's labels and centers."""
     import kmbackend as kmb
 
     n, ks, wrong = max(int(100_000 * scale), 1000), [3, 40], []

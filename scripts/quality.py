@@ -37,7 +37,7 @@ def problem(name: str) -> tuple[Any, Any, int]:
 
 
 def centroid_index(found: np.ndarray, true: np.ndarray) -> int:
-    """How many centres on one side are nearest to none on the other (Fränti, Rezaei and Zhao)."""
+    """How many centers on one side are nearest to none on the other (Fränti, Rezaei and Zhao)."""
     distances = cdist(found, true)
     return max(len(true) - len(set(distances.argmin(axis=1))), len(found) - len(set(distances.argmin(axis=0))))
 

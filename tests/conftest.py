@@ -16,9 +16,9 @@ def datasets():
 
 
 def _reference():
-    from kmbackend.backends.reference import ReferenceBackend
+    from kmbackend.backends.array_api import ArrayBackend
 
-    return ReferenceBackend()
+    return ArrayBackend()
 
 
 def _cpu():

@@ -13,31 +13,31 @@ def seen(X, metric="euclidean", normalize=False):
     return X
 
 
-def costs(X, centres, metric="euclidean"):
+def costs(X, centers, metric="euclidean"):
     if metric == "cosine":
-        return np.maximum(1 - np.stack([(X * c).sum(axis=1) for c in centres], axis=1), 0)
+        return np.maximum(1 - np.stack([(X * c).sum(axis=1) for c in centers], axis=1), 0)
     term = np.abs if metric == "manhattan" else np.square
-    return np.stack([term(X - c).sum(axis=1) for c in centres], axis=1)
+    return np.stack([term(X - c).sum(axis=1) for c in centers], axis=1)
 
 
-def nearest(X, centres, metric="euclidean"):
-    labels = costs(X, centres, metric).argmin(axis=1)
+def nearest(X, centers, metric="euclidean"):
+    labels = costs(X, centers, metric).argmin(axis=1)
     return np.where(X.any(axis=1), labels, -1) if metric == "cosine" else labels
 
 
-def centre(rows, metric, center="auto"):
+def center_of(rows, metric, center="auto"):
     if metric == "manhattan" and center != "mean":
         return np.median(rows, axis=0)
     return seen(rows.mean(axis=0, keepdims=True), metric)[0]
 
 
 def lloyd(X, start, metric="euclidean", center="auto", max_iter=300):
-    """Labels and centres. The start must never leave a cluster empty."""
-    centres = seen(start, metric)
-    labels = nearest(X, centres, metric)
+    """Labels and centers. The start must never leave a cluster empty."""
+    centers = seen(start, metric)
+    labels = nearest(X, centers, metric)
     for _ in range(max_iter):
-        centres = np.array([centre(X[labels == j], metric, center) for j in range(len(centres))])
-        labels, before = nearest(X, centres, metric), labels
+        centers = np.array([center_of(X[labels == j], metric, center) for j in range(len(centers))])
+        labels, before = nearest(X, centers, metric), labels
         if np.array_equal(labels, before):
             break
-    return labels, centres
+    return labels, centers

@@ -63,7 +63,7 @@ def test_squares_past_the_reach_of_float32(fit):
     assert objective == pytest.approx(1e38, rel=1e-5)
 
 
-def test_a_fill_value_does_not_blur_the_other_centres(fit):
+def test_a_fill_value_does_not_blur_the_other_centers(fit):
     model, _, objective = fit([9.97e36, 0.125, 0.25, 7.125, 7.25], 3, np.float32)
     assert sorted(model.cluster_centers_.ravel())[:2] == [0.1875, 7.1875]
     assert objective == pytest.approx(0.015625)
@@ -142,19 +142,19 @@ def test_dtype_order_and_writability_change_no_label(backend):
         np.testing.assert_array_equal(kmb.KMeans(6, random_state=0, max_iter=10).fit(form).labels_, model.labels_)
 
 
-def test_many_centres_in_bounded_memory():
+def test_many_centers_in_bounded_memory():
     from scipy.spatial import KDTree
 
     rng = np.random.default_rng(0)
-    X, centres = rng.random((250_000, 2), np.float32), rng.random((10_000, 2))
+    X, centers = rng.random((250_000, 2), np.float32), rng.random((10_000, 2))
     model = kmb.KMeans(2).fit(X[:10])
-    model.cluster_centers_ = centres
+    model.cluster_centers_ = centers
     model.predict(X[:5000])
     tracemalloc.start()
     labels = model.predict(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    np.testing.assert_array_equal(labels, KDTree(centres).query(X)[1])
+    np.testing.assert_array_equal(labels, KDTree(centers).query(X)[1])
     assert peak < 50e6
 
 
@@ -206,5 +206,5 @@ def test_threads_concurrent_fits_and_forks_change_no_byte(sparse, metric):
     alone = sweep_bytes(sparse, metric, 1)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(sweep_bytes, [sparse] * 2, [metric] * 2, [2, 7])) == [alone] * 2
-    with multiprocessing.get_context("fork").Pool(1) as pool:
+    with multiprocessing.get_context("fork").SeedSample(1) as pool:
         assert pool.apply_async(sweep_bytes, (sparse, metric, 2)).get(120) == alone

@@ -76,7 +76,7 @@ def test_column_names_are_checked():
         model.predict(frame[list("edcba")])
 
 
-def test_centres_can_be_set_and_a_new_fit_replaces_them():
+def test_centers_can_be_set_and_a_new_fit_replaces_them():
     model = kmb.KMeans(2, random_state=0)
     assert not hasattr(model, "cluster_centers_")
     with pytest.raises(NotFittedError):

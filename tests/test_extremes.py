@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu import CpuBackend
-from kmbackend.backends.reference import ReferenceBackend
 from kmbackend.errors import InputError
 from tests import oracle
 
@@ -58,11 +58,11 @@ def test_a_row_too_short_to_have_a_direction_is_refused_and_a_zero_row_is_not(ba
 
 @pytest.mark.parametrize("seed", range(3))
 def test_back_ends_draw_the_same_sample_of_nearly_parallel_rows(seed, monkeypatch):
-    rows, centres = (np.random.default_rng(seed).normal(size=(20_000, 5)) + 1e6).astype(np.float32), []
-    for make in ReferenceBackend, CpuBackend:
+    rows, centers = (np.random.default_rng(seed).normal(size=(20_000, 5)) + 1e6).astype(np.float32), []
+    for make in ArrayBackend, CpuBackend:
         monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, make=make: make())
-        centres.append(kmb.KMeans(4, "cosine", max_iter=1, random_state=seed).fit(rows).cluster_centers_)
-    np.testing.assert_array_equal(*centres)
+        centers.append(kmb.KMeans(4, "cosine", max_iter=1, random_state=seed).fit(rows).cluster_centers_)
+    np.testing.assert_array_equal(*centers)
 
 
 def test_a_fit_may_outlive_the_main_thread():

@@ -14,7 +14,7 @@ def drawn(X, size, seed=0, weights=None):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
-def test_centres_come_from_the_sample_and_all_else_from_every_row(backend, layout, metric):
+def test_centers_come_from_the_sample_and_all_else_from_every_row(backend, layout, metric):
     X, options = blobs(), {"metric": metric, "n_init": 1, "refine": False}
     run = kmb.fit(layout(X), 3, sample=90, **options)
     np.testing.assert_array_equal(run.centers, kmb.fit(layout(X[drawn(X, 90)]), 3, **options).centers)

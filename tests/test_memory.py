@@ -37,14 +37,14 @@ def traced(job, *args, **options):
 
 @pytest.mark.parametrize("options", [{"metric": "cosine"}, {"metric": "euclidean", "sample": 300}], ids=str)
 def test_a_sweep_takes_about_what_its_largest_k_does(monkeypatch, options):
-    monkeypatch.setattr("kmbackend.sources.source.KEPT_CENTRES", 1 << 20)
+    monkeypatch.setattr("kmbackend.sources.source.KEPT_CENTERS", 1 << 20)
     monkeypatch.setattr("kmbackend.evaluation.internal.MEANS_BYTES", 1 << 20)
     monkeypatch.setattr("kmbackend.backends.cpu.sparse.WAVE_BYTES", 1 << 20)
     X, options = documents(), options | {"n_init": 1, "refine": False}
     kmb.sweep(X, [2, 40], **options)
     _, _, alone = traced(kmb.sweep, X, [2, 40], **options)
     result, held, peak = traced(kmb.sweep, X, range(2, 41), **options)
-    assert peak < alone + 3e6  # the dense centres of every k are 80 MB
+    assert peak < alone + 3e6  # the dense centers of every k are 80 MB
     assert held < 2e6
     for k in (2, 21, 40):
         assert_same_run(pickle.loads(pickle.dumps(result[k])), kmb.fit(X, k, **options))
@@ -82,6 +82,6 @@ def test_a_job_is_refused_at_once_or_stays_within_its_budget(monkeypatch, metric
 def test_giving_up_memory_during_a_breath_changes_nothing(monkeypatch):
     X = documents(d=2000)
     plain = kmb.fit(X, 12, metric="cosine", n_init=1)
-    monkeypatch.setattr("kmbackend.engine.breathing.RELEASED_VALUES", 0)
+    monkeypatch.setattr("kmbackend.engine.search.breathing.RELEASED_VALUES", 0)
     assert_same_run(kmb.fit(X, 12, metric="cosine", n_init=1), plain)
     assert plain.objective < kmb.fit(X, 12, metric="cosine", n_init=1, refine=False).objective

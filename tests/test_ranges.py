@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from kmbackend.backends.grid import Grid
 from kmbackend.evaluation import internal_scores
+from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests import oracle
@@ -42,24 +42,24 @@ def exact_mean(rows):
     return rows[0] + (rows - rows[0]).mean(axis=0)
 
 
-def lloyd(X, centres):
+def lloyd(X, centers):
     labels = None
-    while not np.array_equal(labels, labels := oracle.nearest(X, centres)):
-        centres = np.array([exact_mean(X[labels == j]) for j in range(len(centres))])
-    return labels, centres
+    while not np.array_equal(labels, labels := oracle.nearest(X, centers)):
+        centers = np.array([exact_mean(X[labels == j]) for j in range(len(centers))])
+    return labels, centers
 
 
 @pytest.mark.parametrize("spoil", [constant_column, fills_in_every_row_and_column, two_sizes_of_giant, one_cell])
 @pytest.mark.parametrize(
     ("dtype", "giant"), [(np.float32, 1.7e12), (np.float32, FILL), (np.float64, FILL), (np.float64, 1e130)]
 )
-def test_labels_and_centres_are_those_of_float64_lloyd(backend, layout, spoil, dtype, giant):
+def test_labels_and_centers_are_those_of_float64_lloyd(backend, layout, spoil, dtype, giant):
     X = blobs(dtype)
     spoil(X, giant)
-    labels, centres = lloyd(oracle.seen(X), oracle.seen(X[:6]))
+    labels, centers = lloyd(oracle.seen(X), oracle.seen(X[:6]))
     model = kmb.KMeans(6, init=X[:6], tol=0).fit(layout(X))
     np.testing.assert_array_equal(model.labels_, labels)
-    np.testing.assert_allclose(oracle.seen(model.cluster_centers_), centres, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(oracle.seen(model.cluster_centers_), centers, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize("giant", [1e100, 1.234e130])
@@ -128,6 +128,8 @@ ORDINARY = {
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_probes_add_no_limbs_to_ordinary_rows(layout, name, dtype):
     X = ORDINARY[name](np.random.default_rng(0)).astype(dtype)
-    with open_source(layout(X), Options(), centres=2) as source:
+    with open_source(layout(X), Options(), centers=2) as source:
         assert source.summary.probes
-        assert source.grid.limbs == Grid.covering(replace(source.summary, probes=()), None, dtype == np.float64).limbs
+        assert (
+            source.grid.limbs == ExactSum.covering(replace(source.summary, probes=()), None, dtype == np.float64).limbs
+        )

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable
 from functools import cache
 
-from kmbackend.backends.forking import LOADING
+from kmbackend.backends.array_api.lone import LoneBackend
 from kmbackend.backends.protocol import Backend
-from kmbackend.backends.reference.lone import LoneBackend
 from kmbackend.errors import CardError, DeviceError, InputError
+from kmbackend.numerics.forking import LOADING
 
-# Work is counted as stored values times the centres of all runs.
+# Work is counted as stored values times the centers of all runs.
 SMALL_WORK = 1e8  # the reference is done before Numba has loaded
 FEW_ROWS = 400  # beyond these, a fit takes ever more iterations
 GPU_WORK = 2e10  # a GPU wins back the time to start it and to upload

@@ -17,9 +17,9 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.lazy import cached_property
-from kmbackend.backends.summary import Summary
+from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.summary import Summary
 
 Array: TypeAlias = Any  # of the back end's array library
 Matrix: TypeAlias = Any  # a C-ordered 2-D array, or CSR with sorted, distinct indices and floating-point values
@@ -167,18 +167,18 @@ class Rows(ABC):
 
     @abstractmethod
     def take(self, ids: Array) -> Array:
-        """A few rows as dense float64, fit to be centres."""
+        """A few rows as dense float64, fit to be centers."""
 
     @abstractmethod
-    def distances(self, centres: Array, ids: Array | None = None) -> Array:
-        """The (rows, centres) costs. The caller bounds the size of the tile."""
+    def distances(self, centers: Array, ids: Array | None = None) -> Array:
+        """The (rows, centers) costs. The caller bounds the size of the tile."""
 
     @abstractmethod
     def between(self, ids: Array) -> Array:
         """The (len(ids), n) costs from the given rows to all rows, in a new array."""
 
     def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array]:
-        """What the rows would cost with each of the (runs, tries) `ids` as one more centre.
+        """What the rows would cost with each of the (runs, tries) `ids` as one more center.
 
         That is `between`, weighted, and capped at each run's `ceilings`: (runs, tries, n). Also its sums over the rows.
         """
@@ -196,27 +196,27 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
-        """The int32 index of each row's cheapest centre, the lowest among ties.
+    def nearest(self, centers: Array, ids: Array | None = None, exclude: Array | None = None) -> Array:
+        """The int32 index of each row's cheapest center, the lowest among ties.
 
-        With `barred`, each row passes over that centre: given the labels, this finds the runners-up.
+        With `exclude`, each row passes over that center: given the labels, this finds the runners-up.
         """
 
-    def nearest_within(self, centres: Array, limit: float) -> Array | None:
+    def nearest_within(self, centers: Array, limit: float) -> Array | None:
         """`nearest`, or None if the rows are not `within` the limit. A back end may tell both from one pass."""
-        return self.nearest(centres) if self.within(limit) else None
+        return self.nearest(centers) if self.within(limit) else None
 
     @abstractmethod
-    def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
-        """Each row's unweighted cost at the centre that `labels` names, of shape (rows,) or (runs, rows)."""
+    def costs(self, centers: Array, labels: Array, ids: Array | None = None) -> Array:
+        """Each row's unweighted cost at the center that `labels` names, of shape (rows,) or (runs, rows)."""
 
-    def strip_costs(self, centres: Array, labels: Array | None, length: int) -> Array:
-        """The weighted `costs` of (runs, rows) labels, or at a lone centre, summed over strips of rows.
+    def strip_costs(self, centers: Array, labels: Array | None, length: int) -> Array:
+        """The weighted `costs` of (runs, rows) labels, or at a lone center, summed over strips of rows.
 
         `length` is a power of two from 8 to 128. A strip is added as a row's terms are, the last with zeros to fill it.
         """
         xp, zeros = self.xp, self.backend.zeros
-        costs = self.costs(centres, zeros((1, self.n), xp.int32) if labels is None else labels)
+        costs = self.costs(centers, zeros((1, self.n), xp.int32) if labels is None else labels)
         if self.uneven_weights is not None:
             costs *= self.weights
         if self.n % length:
@@ -236,21 +236,21 @@ class Rows(ABC):
         """The weighted median of each column over these rows; halfway, where the weight splits evenly."""
 
     @abstractmethod
-    def track(self, offsets: np.ndarray, grid: Grid) -> "BlockTracker": ...
+    def track(self, offsets: np.ndarray, grid: ExactSum) -> "BlockState": ...
 
     def wave_bytes(self) -> int:
         """The memory that a wave of runs should take."""
         return self.backend.budget()
 
-    def lengths(self, centres: Array) -> Array | None:
-        """Float32 (rows, centres) distances, right to about five digits, if that is quicker than `distances`.
+    def lengths(self, centers: Array) -> Array | None:
+        """Float32 (rows, centers) distances, right to about five digits, if that is quicker than `distances`.
 
         They are the costs' square roots for the Euclidean metric, and otherwise the costs. A row with a NaN or
         an infinity makes it None too.
         """
         return None
 
-    def run_bytes(self, k: int, grid: Grid) -> int:
+    def run_bytes(self, k: int, grid: ExactSum) -> int:
         """The memory that one more run in a wave takes."""
         return 24 * self.n + 8 * k * self.d * (grid.limbs + 2)
 
@@ -259,25 +259,25 @@ class Rows(ABC):
 class Totals:
     """Exact weighted sums of clusters, limb by limb (see `grid`). Those of separate blocks simply add."""
 
-    grid: Grid
+    grid: ExactSum
     sums: Array  # (clusters, limbs, d); with d = 0, only masses are kept
     mass: Array  # (clusters, limbs)
 
     @classmethod
-    def zeros(cls, backend: Backend, grid: Grid, clusters: int, d: int) -> "Totals":
+    def zeros(cls, backend: Backend, grid: ExactSum, clusters: int, d: int) -> "Totals":
         return cls(grid, backend.zeros((clusters, grid.limbs, d)), backend.zeros((clusters, grid.limbs)))
 
 
 @dataclass
-class Centres:
-    """The centres of a wave of runs, stacked: run r owns `values[offsets[r]:offsets[r + 1]]`."""
+class Centers:
+    """The centers of a wave of runs, stacked: run r owns `values[offsets[r]:offsets[r + 1]]`."""
 
     values: Array
     offsets: np.ndarray  # on the host
-    travel: Array  # an odometer for each centre, which never understates; bounds are kept against it
+    drift: Array  # an odometer for each center, which never understates; bounds are kept against it
 
     @classmethod
-    def stack(cls, backend: Backend, runs: list[Array]) -> "Centres":
+    def stack(cls, backend: Backend, runs: list[Array]) -> "Centers":
         values = backend.xp.concat([backend.asarray(run, backend.xp.float64) for run in runs])
         offsets = np.cumsum([0] + [run.shape[0] for run in runs])
         return cls(values, offsets, backend.zeros(values.shape[0]))
@@ -289,73 +289,73 @@ class Centres:
         return self.values[self.span(run), ...]
 
 
-class Tracker(ABC):
+class LloydState(ABC):
     """The state of a wave of runs over all the rows. `live` is a boolean for each run, on the device.
 
-    Labels are a function of the centres alone, so whatever a tracker remembers only saves work.
+    Labels are a function of the centers alone, so whatever a tracker remembers only saves work.
     """
 
     backend: Backend
     geometry: Geometry
     offsets: np.ndarray
-    totals: Totals  # of the latest labels; only the masses are kept where centres are medians
+    totals: Totals  # of the latest labels; only the masses are kept where centers are medians
     stride = 1  # iterations that the loop queues before it waits for the device
 
     @abstractmethod
-    def assign(self, centres: Centres, live: Array) -> None:
-        """Give each row its nearest centre in every live run, and bring the totals up to date."""
+    def assign(self, centers: Centers, live: Array) -> None:
+        """Give each row its nearest center in every live run, and bring the totals up to date."""
 
     @abstractmethod
-    def starved(self) -> Array:
+    def has_empty(self) -> Array:
         """For each run, whether a cluster has no weight."""
 
     @abstractmethod
-    def update(self, centres: Centres, live: Array) -> Array:
-        """Move the live runs' centres to their clusters' means or medians; return each run's squared shift."""
+    def update(self, centers: Centers, live: Array) -> Array:
+        """Move the live runs' centers to their clusters' means or medians; return each run's squared shift."""
 
-    def step(self, centres: Centres, live: Array, ending: Array, most: int, least_shift: float) -> Step:
+    def step(self, centers: Centers, live: Array, ending: Array, most: int, least_shift: float) -> Step:
         """Assign the live runs, and update those that are neither starved nor `ending`.
 
         A tracker may go on, for up to `most` iterations in all, while every live run's shift is above `least_shift`.
         Return their number, and from the last one, which live runs were starved and each run's shift.
         """
-        self.assign(centres, live)
-        starved = live & self.starved()
-        return 1, starved, self.update(centres, live & ~(starved | ending))
+        self.assign(centers, live)
+        has_empty = live & self.has_empty()
+        return 1, has_empty, self.update(centers, live & ~(has_empty | ending))
 
     @abstractmethod
-    def place(self, centres: Centres, first: int, values: Array) -> Array:
-        """Overwrite the stacked centres from index `first` on; return their squared shift."""
+    def place(self, centers: Centers, first: int, values: Array) -> Array:
+        """Overwrite the stacked centers from index `first` on; return their squared shift."""
 
     @abstractmethod
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
         """`function(block_tracker, *args)` for each block, in order. It must return host data."""
 
 
-class BlockTracker(Tracker):
+class BlockState(LloydState):
     """A tracker of one block. Labels written into it before its first `assign` count as already in the totals."""
 
     rows: Rows
-    labels: Array  # (runs, rows) int32 indices into the stacked centres, or -1
+    labels: Array  # (runs, rows) int32 indices into the stacked centers, or -1
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
         return [function(self, *args)]
 
     def run_labels(self, run: int) -> Array:
-        """One run's labels, counted from its own first centre."""
+        """One run's labels, counted from its own first center."""
         labels = self.labels[run, :]
         return self.backend.xp.where(labels < 0, labels, labels - int(self.offsets[run]))
 
     def contested(self, run: int, ratio: float) -> Array:
-        """The ids of at least those labelled rows whose runner-up costs under `ratio` times their own centre."""
+        """The ids of at least those labelled rows whose runner-up costs under `ratio` times their own center."""
         return self.backend.xp.nonzero(self.labels[run, :] >= 0)[0]
 
-    def rivals(self, centres: Centres, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
+    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
         """The contested rows' ids, their runners-up (counted within the run), their own costs and the runners-up's.
 
-        The run must have two centres or more, and have been assigned since they last moved.
+        The run must have two centers or more, and have been assigned since they last moved.
         """
-        rows, ids, values = self.rows, self.contested(run, ratio), centres.of(run)
+        rows, ids, values = self.rows, self.contested(run, ratio), centers.of(run)
         own = self.backend.xp.take(self.run_labels(run), ids)
-        rival = rows.nearest(values, ids, own)
-        return ids, rival, rows.costs(values, own, ids), rows.costs(values, rival, ids)
+        runner_up = rows.nearest(values, ids, own)
+        return ids, runner_up, rows.costs(values, own, ids), rows.costs(values, runner_up, ids)

@@ -5,8 +5,8 @@ import platform
 import psutil
 
 from kmbackend.backends import cuda
-from kmbackend.backends.cores import usable_cores
 from kmbackend.cli.terminal import print_json, say
+from kmbackend.numerics.cores import usable_cores
 from kmbackend.report.wording import count
 
 

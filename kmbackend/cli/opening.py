@@ -9,12 +9,12 @@ from typing import Any
 
 from kmbackend import io
 from kmbackend.backends import devices
-from kmbackend.backends.cores import usable_cores
 from kmbackend.cli.flags import Reading, Running
 from kmbackend.cli.terminal import note, progress
 from kmbackend.errors import InputError
+from kmbackend.numerics.cores import usable_cores
 from kmbackend.options import Options
-from kmbackend.sources.connection import connect
+from kmbackend.sources.dask.connection import connect
 
 THREADS = "OMP_NUM_THREADS"
 

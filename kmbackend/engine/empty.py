@@ -1,11 +1,11 @@
-"""Empty clusters: their centres move to the rows that are served worst."""
+"""Empty clusters: their centers move to the rows that are served worst."""
 
 import numpy as np
 
-from kmbackend.backends.grid import split
-from kmbackend.backends.protocol import Array, BlockTracker, Centres, Tracker
-from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.backends.reference.tracker import limb_sum
+from kmbackend.backends.array_api.tracker import limb_sum
+from kmbackend.backends.protocol import Array, BlockState, Centers, LloydState
+from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.exact_sums import split
 from kmbackend.sources import Source
 from kmbackend.sources.changes import changed_error
 
@@ -13,25 +13,25 @@ COSINE_NOISE = 2.0**-46  # one minus a row's cosine with itself can round to thi
 
 
 class Refiller:
-    """Moves the empty centres of a wave's runs."""
+    """Moves the empty centers of a wave's runs."""
 
-    def __init__(self, source: Source, tracker: Tracker, centres: Centres):
+    def __init__(self, source: Source, tracker: LloydState, centers: Centers):
         self.source = source
         self.tracker = tracker
-        self.centres = centres
-        self._served: dict[int, tuple[int, set[int]]] = {}  # by run: an iteration, and the rows given a centre in it
+        self.centers = centers
+        self._served: dict[int, tuple[int, set[int]]] = {}  # by run: an iteration, and the rows given a center in it
 
     def refill(self, run: int, n_iter: int) -> bool:
-        """Move a run's empty centres. False if every row already sits on a centre.
+        """Move a run's empty centers. False if every row already sits on a center.
 
-        A row that is given a centre costs nothing until the next update. So unless the rows have changed, each refill
+        A row that is given a center costs nothing until the next update. So unless the rows have changed, each refill
         within an iteration serves other rows, and there is an end to them.
         """
         source = self.source
         tracker = self.tracker
-        span = self.centres.span(run)
+        span = self.centers.span(run)
         empty = np.flatnonzero(source.backend.to_host(limb_sum(tracker.totals.mass[span, ...])) <= 0)
-        found = tracker.map(_worst_served, self.centres.of(run), run, len(empty))
+        found = tracker.map(_worst_served, self.centers.of(run), run, len(empty))
         ids, costs = (np.concatenate(parts) for parts in zip(*found, strict=True))
         if len(ids) == 0:
             return False
@@ -49,21 +49,21 @@ class Refiller:
 
     def _move(self, run: int, empty: np.ndarray, ids: np.ndarray) -> None:
         source = self.source
-        centres = self.centres
-        span = self.centres.span(run)
+        centers = self.centers
+        span = self.centers.span(run)
         ascending, order = np.unique(ids, return_inverse=True)
         host = source.backend.to_host
         rows = source.gather(ascending)
         for part in spans(span.stop - span.start, source.d, source.backend.tile):
             if (here := (empty >= part.start) & (empty < part.stop)).any():
-                values = np.array(host(centres.of(run)[part, ...]))
+                values = np.array(host(centers.of(run)[part, ...]))
                 values[empty[here] - part.start] = host(rows.take(order[here]))
-                self.tracker.place(centres, span.start + part.start, values)
+                self.tracker.place(centers, span.start + part.start, values)
 
 
-def _worst_served(block: BlockTracker, centres: Array, run: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _worst_served(block: BlockState, centers: Array, run: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     rows = block.rows
-    costs = rows.costs(centres, block.run_labels(run))
+    costs = rows.costs(centers, block.run_labels(run))
     noise = COSINE_NOISE if rows.geometry.metric == "cosine" else 0.0
     counted = sum(split(rows.weights, block.totals.grid.weights)) > 0  # a row far lighter than the rest adds no mass
     costs = rows.backend.to_host(rows.xp.where(counted & (costs > noise), costs, 0.0))

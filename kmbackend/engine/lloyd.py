@@ -6,11 +6,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from kmbackend.backends.lazy import cached_property
-from kmbackend.backends.protocol import Array, BlockTracker, Centres, Matrix, Tracker
-from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.backends.reference.tracker import limb_sum, mean_centres
+from kmbackend.backends.array_api.tracker import limb_sum, mean_centers
+from kmbackend.backends.protocol import Array, BlockState, Centers, LloydState, Matrix
 from kmbackend.engine.empty import Refiller
+from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources import Source
 from kmbackend.sources.changes import changed_error
 
@@ -22,14 +22,14 @@ class Stop(IntEnum):
     STABLE = 1  # no label changed
     TOL = 2
     MAX_ITER = 3
-    FEW_DISTINCT_ROWS = 4  # every row sits on a centre, and some centres are left over
+    FEW_DISTINCT_ROWS = 4  # every row sits on a center, and some centers are left over
 
 
 @dataclass(frozen=True)
 class Solution:
-    """A finished run, on the host. Its centres and means are as `Source.widen` stores them."""
+    """A finished run, on the host. Its centers and means are as `Source.widen` stores them."""
 
-    centres: Matrix
+    centers: Matrix
     labels: np.ndarray
     objective: float
     n_iter: int
@@ -43,11 +43,11 @@ class Solution:
 
     def kept(self, source: Source) -> "Solution":
         """The same, to be held until the job ends."""
-        means = None if self.means is None else source.keep_centres(self.means)
-        return replace(self, centres=source.keep_centres(self.centres), means=means)
+        means = None if self.means is None else source.keep_centers(self.means)
+        return replace(self, centers=source.keep_centers(self.centers), means=means)
 
 
-class Wave:
+class RunBatch:
     """Runs that share each pass over the rows. A single fit is a wave of one."""
 
     def __init__(self, source: Source, starts: list[Array]):
@@ -56,48 +56,48 @@ class Wave:
         self.start(starts)
 
     def start(self, starts: list[Array]) -> None:
-        """Begin a run at each set of centres, in a wave that is new or released."""
-        self.centres = Centres.stack(self.backend, starts)
+        """Begin a run at each set of centers, in a wave that is new or released."""
+        self.centers = Centers.stack(self.backend, starts)
         self.size = len(starts)
         self.n_iter = np.zeros(self.size, np.int64)
         self.stop = np.zeros(self.size, np.int64)
 
     def release(self) -> None:
         """Give up the runs' memory, until the next `start`."""
-        del self.centres
+        del self.centers
         vars(self).pop("tracker", None)
 
     @cached_property
-    def tracker(self) -> Tracker:
+    def tracker(self) -> LloydState:
         """Made on first use, by when the starts have been freed."""
-        return self.source.track(self.centres.offsets)
+        return self.source.track(self.centers.offsets)
 
     def converge(self, max_iter: int, tol: float, report: Callable[[int], None] | None = None) -> None:
-        """Iterate until every run stops, with each row labelled by its nearest centre.
+        """Iterate until every run stops, with each row labelled by its nearest center.
 
-        `tol` is scikit-learn's: a bound on the squared shift of the centres, relative to the mean column variance.
+        `tol` is scikit-learn's: a bound on the squared shift of the centers, relative to the mean column variance.
         `report` hears how many runs have finished. With a `max_iter` of 0, the rows are only assigned.
         """
-        xp, host, tracker, centres = self.backend.xp, self.backend.to_host, self.tracker, self.centres
+        xp, host, tracker, centers = self.backend.xp, self.backend.to_host, self.tracker, self.centers
         least_shift = tol * self._scatter / self.source.n / self.source.n_features
         n_iter, stop = self.backend.zeros(self.size, xp.int64), self.backend.zeros(self.size, xp.int64)
         live, passes = stop == 0, 0
-        refiller = Refiller(self.source, tracker, centres)
+        refiller = Refiller(self.source, tracker, centers)
         stop += int(Stop.RUNNING if max_iter else Stop.MAX_ITER)
         while remaining := int(xp.count_nonzero(live)):
             if report:
                 report(self.size - remaining)
             for _ in range(min(tracker.stride, max_iter + 1)):
                 ending = stop != 0  # a run that was told to stop gets one last assignment
-                count, starved, shift = tracker.step(centres, live, ending, max(max_iter - passes, 1), least_shift)
-                moving, passes = live & ~(starved | ending), passes + count
+                count, has_empty, shift = tracker.step(centers, live, ending, max(max_iter - passes, 1), least_shift)
+                moving, passes = live & ~(has_empty | ending), passes + count
                 n_iter = xp.where(moving, n_iter + count, xp.where(live, n_iter + (count - 1), n_iter))
                 if passes >= max_iter:
                     stop = xp.where(moving & (n_iter >= max_iter), int(Stop.MAX_ITER), stop)
                 stop = xp.where(moving & (shift <= least_shift), int(Stop.TOL), stop)
                 stop = xp.where(moving & (shift == 0), int(Stop.STABLE), stop)
-                live = starved | (moving & (shift > 0))
-            for run in np.flatnonzero(host(starved)).tolist():
+                live = has_empty | (moving & (shift > 0))
+            for run in np.flatnonzero(host(has_empty)).tolist():
                 done = int(n_iter[run])
                 if not refiller.refill(run, done):
                     live[run], stop[run] = False, int(Stop.FEW_DISTINCT_ROWS)
@@ -107,7 +107,7 @@ class Wave:
 
     def objectives(self) -> np.ndarray:
         """Each run's weighted sum of costs."""
-        objectives: np.ndarray = np.sum(self.tracker.map(_objectives, self.centres.values), axis=0)
+        objectives: np.ndarray = np.sum(self.tracker.map(_objectives, self.centers.values), axis=0)
         if not np.isfinite(objectives).all():  # the values were checked when the job began
             raise changed_error()
         return objectives
@@ -120,7 +120,7 @@ class Wave:
         return joined(self.tracker.map(_labels_at, ids))[0].T
 
     def sizes(self) -> np.ndarray:
-        """How firmly each centre stands: its cluster's weight, or under cosine the length of its sum."""
+        """How firmly each center stands: its cluster's weight, or under cosine the length of its sum."""
         host, totals = self.backend.to_host, self.tracker.totals
         if self.source.geometry.metric != "cosine":
             return host(limb_sum(totals.mass))
@@ -129,14 +129,14 @@ class Wave:
         return np.sqrt(np.concatenate([np.einsum("kd,kd->k", sums, sums) for sums in tiles]))
 
     def solution(self, run: int, objective: float) -> Solution:
-        source, host, totals, span = self.source, self.backend.to_host, self.tracker.totals, self.centres.span(run)
-        centres, means, stop = self.centres.of(run), None, Stop(self.stop[run])
+        source, host, totals, span = self.source, self.backend.to_host, self.tracker.totals, self.centers.span(run)
+        centers, means, stop = self.centers.of(run), None, Stop(self.stop[run])
         sums, mass = totals.sums[span, ...], totals.mass[span, ...]
         # The means of sparse rows at hand are quicker to find again than to store.
         if source.geometry.center == "mean" and source.sample_weight is None and not (source.sparse and source.at_hand):
-            means = source.widen(host(mean_centres(self.backend.xp, "euclidean", sums, mass, centres)))
+            means = source.widen(host(mean_centers(self.backend.xp, "euclidean", sums, mass, centers)))
         labels, n_iter, masses = source.keep(self.labels(run)), int(self.n_iter[run]), np.array(host(limb_sum(mass)))
-        return Solution(source.widen(host(centres)), labels, float(objective), n_iter, stop, masses, means)
+        return Solution(source.widen(host(centers)), labels, float(objective), n_iter, stop, masses, means)
 
 
 def joined(blocks: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
@@ -144,15 +144,15 @@ def joined(blocks: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
     return blocks[0] if len(blocks) == 1 else tuple(np.concatenate(parts) for parts in zip(*blocks, strict=True))
 
 
-def _objectives(block: BlockTracker, centres: Array) -> np.ndarray:
-    return block.backend.to_host(block.backend.xp.sum(block.rows.strip_costs(centres, block.labels, 128), axis=1))
+def _objectives(block: BlockState, centers: Array) -> np.ndarray:
+    return block.backend.to_host(block.backend.xp.sum(block.rows.strip_costs(centers, block.labels, 128), axis=1))
 
 
-def _labels(block: BlockTracker, run: int) -> tuple[np.ndarray]:
+def _labels(block: BlockState, run: int) -> tuple[np.ndarray]:
     return (block.backend.to_host(block.run_labels(run)),)
 
 
-def _labels_at(block: BlockTracker, ids: np.ndarray) -> tuple[np.ndarray]:
+def _labels_at(block: BlockState, ids: np.ndarray) -> tuple[np.ndarray]:
     backend, labels, start = block.backend, block.labels, block.rows.start
     own = ids[(ids >= start) & (ids < start + labels.shape[1])] - start
     found = backend.to_host(backend.xp.take(labels, backend.asarray(own), axis=1)).T

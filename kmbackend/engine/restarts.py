@@ -8,10 +8,10 @@ from itertools import groupby
 import numpy as np
 
 from kmbackend.backends.protocol import Array
-from kmbackend.engine.lloyd import Solution, Wave
+from kmbackend.engine.lloyd import RunBatch, Solution
 from kmbackend.engine.randomness import stream
-from kmbackend.engine.refine import refine
-from kmbackend.engine.seeding import TIE, Seeder
+from kmbackend.engine.search.refine import refine
+from kmbackend.engine.seeding.seeder import TIE, Seeder
 from kmbackend.options import Options
 from kmbackend.sources import Source
 
@@ -26,7 +26,9 @@ class Restarts:
 
     best: Solution
     objectives: list[float]
-    witnesses: list[np.ndarray]  # the first restarts' labels on one sample of rows; none if there was one restart
+    stability_labels: list[
+        np.ndarray
+    ]  # the first restarts' labels on one sample of rows; none if there was one restart
 
 
 def search(
@@ -35,19 +37,19 @@ def search(
     options: Options,
     seed: int,
     given: np.ndarray | None = None,
-    merit: Callable[[np.ndarray], float] | None = None,
+    selection_score: Callable[[np.ndarray], float] | None = None,
     progress: Progress | None = None,
 ) -> dict[int, Restarts]:
-    """Run every restart of every k, from `given` centres if there are any.
+    """Run every restart of every k, from `given` centers if there are any.
 
-    The lowest objective wins, and the earliest among equals; but first the highest `merit` of the labels, if given.
+    The lowest objective wins, and the earliest among equals; but first the highest `selection_score` of the labels, if given.
     Refinement starts from the lowest objective of each k whatever the merit, and its result is one more candidate.
     """
     # One cluster has one answer, whatever the start.
     plans = {k: range(options.restarts if k > 1 else 1) for k in ks}
-    standings = {k: _Standings(merit) for k in ks}
+    standings = {k: _Standings(selection_score) for k in ks}
     seeder = None if given is not None else Seeder(source, options.init, seed)
-    witnesses = _witness_rows(source.n, seed) if options.restarts > 1 else None
+    stability_labels = _witness_rows(source.n, seed) if options.restarts > 1 else None
     total = sum(map(len, plans.values()))
     finished: dict[object, int] = {}
 
@@ -57,18 +59,18 @@ def search(
             progress(max(sum(finished.copy().values()) - len(ks) * options.refines, 0), total)
 
     def run_all(some: list[int]) -> None:
-        for runs in waves(source, ((k, restart) for k in some for restart in plans[k])):
-            wave = Wave(source, _starts(seeder, runs) if seeder else [given])
-            wave.converge(options.max_iter, options.tol, partial(report, runs[0]))
-            objectives = wave.objectives().tolist()
+        for runs in batches(source, ((k, restart) for k in some for restart in plans[k])):
+            batch = RunBatch(source, _starts(seeder, runs) if seeder else [given])
+            batch.converge(options.max_iter, options.tol, partial(report, runs[0]))
+            objectives = batch.objectives().tolist()
             for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
-                standings[k].enter(wave, {run: objectives[run] for run in group})
-            if witnesses is not None:
-                for (k, restart), labels in zip(runs, wave.labels_at(witnesses), strict=True):
+                standings[k].enter(batch, {run: objectives[run] for run in group})
+            if stability_labels is not None:
+                for (k, restart), labels in zip(runs, batch.labels_at(stability_labels), strict=True):
                     if restart < WITNESS_RUNS:
-                        standings[k].witnesses.append(labels.copy())
+                        standings[k].stability_labels.append(labels.copy())
             report(runs[0], len(runs))
-            del wave  # before the next one takes its memory
+            del batch  # before the next one takes its memory
             for k, restart in runs:
                 if source.shares_passes and restart == plans[k][-1]:
                     standings[k].put_away(source)
@@ -87,7 +89,7 @@ def search(
         run_all(ks)
     threaded = options.refines or not source.shares_passes
     source.backend.side_by_side(finish, sorted(ks, reverse=True), source.runs_at_once(max(ks)) if threaded else 1)
-    return {k: Restarts(each.chosen, each.objectives, each.witnesses) for k, each in standings.items()}
+    return {k: Restarts(each.chosen, each.objectives, each.stability_labels) for k, each in standings.items()}
 
 
 class _Standings:
@@ -96,26 +98,26 @@ class _Standings:
     lowest: Solution
     chosen: Solution
 
-    def __init__(self, merit: Callable[[np.ndarray], float] | None):
-        self.merit = merit
+    def __init__(self, selection_score: Callable[[np.ndarray], float] | None):
+        self.selection_score = selection_score
         self.objectives: list[float] = []
-        self.witnesses: list[np.ndarray] = []
+        self.stability_labels: list[np.ndarray] = []
         self._least, self._rank = np.inf, (np.inf, np.inf)
         self._kept: list[Solution] = []
 
-    def enter(self, wave: Wave, objectives: dict[int, float]) -> None:
+    def enter(self, batch: RunBatch, objectives: dict[int, float]) -> None:
         """Take in some of a wave's runs. Only the winners are copied from the device."""
         lowest = chosen = None
         for run, objective in objectives.items():
             self.objectives.append(objective)
             if objective * (1 + TIE) < self._least:
                 self._least, lowest = objective, run
-            if self._leads(partial(wave.labels, run), objective):
+            if self._leads(partial(batch.labels, run), objective):
                 chosen = run
         if lowest is not None:
-            self.lowest = wave.solution(lowest, objectives[lowest])
+            self.lowest = batch.solution(lowest, objectives[lowest])
         if chosen is not None:
-            self.chosen = self.lowest if chosen == lowest else wave.solution(chosen, objectives[chosen])
+            self.chosen = self.lowest if chosen == lowest else batch.solution(chosen, objectives[chosen])
 
     def offer(self, solution: Solution) -> None:
         if self._leads(lambda: solution.labels, solution.objective):
@@ -133,25 +135,25 @@ class _Standings:
 
     def _leads(self, labels: Callable[[], np.ndarray], objective: float) -> bool:
         """Whether this beats all before it; if so, it is now the one to beat."""
-        lack = -self.merit(labels()) if self.merit else 0.0
+        lack = -self.selection_score(labels()) if self.selection_score else 0.0
         leads = (lack, objective * (1 + TIE)) < self._rank
         if leads:
             self._rank = lack, objective
         return leads
 
 
-def waves(source: Source, plan: Iterable[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
+def batches(source: Source, plan: Iterable[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
     """The planned (k, restart) runs, in groups that fit in memory together."""
-    wave: list[tuple[int, int]] = []
+    batch: list[tuple[int, int]] = []
     filled = 0.0
     for k, restart in plan:
         share = source.wave_share(k)
-        if wave and filled + share > 1:
-            yield wave
-            wave, filled = [], 0.0
-        wave.append((k, restart))
+        if batch and filled + share > 1:
+            yield batch
+            batch, filled = [], 0.0
+        batch.append((k, restart))
         filled += share
-    yield wave
+    yield batch
 
 
 def _starts(seeder: Seeder, runs: list[tuple[int, int]]) -> list[Array]:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.blas import one_blas_thread
+from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.protocol import Array, Rows
-from kmbackend.backends.reference import is_sparse
-from kmbackend.backends.reference.arithmetic import spans, unit_rows
 from kmbackend.engine.randomness import stream
 from kmbackend.errors import InputError
+from kmbackend.numerics.arithmetic import spans, unit_rows
+from kmbackend.numerics.blas import one_blas_thread
 from kmbackend.options import Options, check_count
 from kmbackend.sources import Source, open_source
 from kmbackend.sources.budget import require
@@ -56,7 +56,7 @@ def svd(
     device: str = "auto",
     memory: int | str | None = None,
 ) -> Projection:
-    """Reduce X to `n_components` columns, or as many as it has rows or columns in use. X is not centred (as in LSA).
+    """Reduce X to `n_components` columns, or as many as it has rows or columns in use. X is not centered (as in LSA).
 
     `metric` is the one that the rows will be clustered by. Under cosine, rows are scaled to unit length before and
     after.
@@ -86,7 +86,7 @@ def _components(X: Any, n_components: int, options: Options) -> np.ndarray:
 @contextmanager
 def _open(X: Any, options: Options, n_components: int) -> Iterator[Source]:
     check_count("the number of SVD components", n_components)
-    with open_source(X, options, centres=n_components) as source, one_blas_thread():
+    with open_source(X, options, centers=n_components) as source, one_blas_thread():
         source.check()
         yield source
 

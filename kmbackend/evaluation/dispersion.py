@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
-from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
+from kmbackend.numerics.arithmetic import spans
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.means import as_euclidean
 
@@ -30,14 +30,14 @@ def _distance_sums(
     rows: Rows, means: np.ndarray, firsts: list[int], partitions: list[np.ndarray], spare: float
 ) -> np.ndarray:
     """For each of the stacked means, the sum of its rows' squared distances, and the sum of their distances."""
-    rows, centres = as_euclidean(rows), rows.backend.asarray(means)
+    rows, centers = as_euclidean(rows), rows.backend.asarray(means)
     xp = rows.xp
     offsets = rows.backend.asarray(np.array(firsts, np.int32)[:, None])
 
     def sums(part: slice, ids: np.ndarray | None) -> np.ndarray:
         own = xp.stack([rows.backend.asarray(labels[part]) for labels in partitions])
         stacked = xp.where(own < 0, own, own + offsets)
-        squares = xp.reshape(rows.costs(centres, stacked, ids), (-1,))
+        squares = xp.reshape(rows.costs(centers, stacked, ids), (-1,))
         stacked = xp.reshape(xp.where(own < 0, 0, stacked), (-1,))  # a row with no cluster costs nothing
         return np.array([rows.cluster_sums(stacked, each, len(means)) for each in (squares, xp.sqrt(squares))])
 

@@ -48,7 +48,7 @@ def internal_scores(
 @cpu_fallback
 def _internal_scores(X: Any, groups: Groups, exact: bool, options: Options) -> dict[str, Any]:
     work = len(groups) + (len(groups.codes) if exact else silhouette_work(len(groups.codes), options.metric))
-    with open_source(X, options, centres=work) as source:
+    with open_source(X, options, centers=work) as source:
         if len(groups.codes) != source.n:
             raise InputError(f"there are {len(groups.codes)} labels, but X has {source.n} rows")
         codes = groups.codes

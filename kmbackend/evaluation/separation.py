@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
-from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Geometry, Rows
 from kmbackend.engine.randomness import stream
 from kmbackend.evaluation.clusters import Clusters
+from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources import Source
 from kmbackend.sources.means import as_euclidean
 
@@ -65,7 +65,7 @@ class Separation:
 
 def _axes(squares: np.ndarray) -> np.ndarray:
     """The matrix that turns squared distances to some points into coordinates in their span (classical scaling)."""
-    centring = np.eye(len(squares)) - 1 / len(squares)
-    values, vectors = np.linalg.eigh(centring @ squares @ centring / -2)
+    centering = np.eye(len(squares)) - 1 / len(squares)
+    values, vectors = np.linalg.eigh(centering @ squares @ centering / -2)
     kept = values > FLAT * values[-1]
-    return np.asarray(centring @ vectors[:, kept] / (-2 * np.sqrt(values[kept])))
+    return np.asarray(centering @ vectors[:, kept] / (-2 * np.sqrt(values[kept])))

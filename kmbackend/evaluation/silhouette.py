@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.blas import one_blas_thread
 from kmbackend.backends.protocol import Array, Backend, Rows
-from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.engine.randomness import stream
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
+from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.blas import one_blas_thread
 from kmbackend.sources import ByRow, Source
 
 EXACT_ROWS = 4096
@@ -44,7 +44,7 @@ def silhouettes(source: Source, partitions: list[Clusters], seed: int, exact: bo
 
 
 def silhouette_work(n: int, metric: str) -> float:
-    """About how many more centres a fit could score in the silhouette's time. It helps to choose the back end."""
+    """About how many more centers a fit could score in the silhouette's time. It helps to choose the back end."""
     if metric.startswith("cosine"):
         return 0
     return (n if n <= EXACT_ROWS else SAMPLED_PAIRS / max(EXACT_ROWS, n)) / 4
@@ -76,13 +76,13 @@ def _cosine_sums(
 
 
 def _cosine_sum(rows: Rows, means: np.ndarray, sizes: np.ndarray, labels: np.ndarray, spare: float) -> np.ndarray:
-    backend, centres = rows.backend, rows.backend.asarray(means)
+    backend, centers = rows.backend, rows.backend.asarray(means)
     xp = rows.xp
     padded_sizes = backend.asarray(np.append(0.0, sizes))  # the label -1 has the first
 
     def total(part: slice, ids: np.ndarray | None) -> np.ndarray:
         own = backend.asarray(labels[part])
-        costs = rows.costs(centres, xp.stack([own, rows.nearest(centres, ids, own)]), ids)
+        costs = rows.costs(centers, xp.stack([own, rows.nearest(centers, ids, own)]), ids)
         costs = xp.where(costs < ROUNDING, 0.0, costs)
         size = xp.take(padded_sizes, own + 1)
         return backend.to_host(xp.sum(_widths(xp, costs[0, :] * size, costs[1, :], size)))

@@ -6,11 +6,11 @@ from kmbackend.evaluation.contingency import tally
 from kmbackend.evaluation.external import pair_scores
 
 
-def stability(witnesses: list[np.ndarray]) -> float | None:
+def stability(stability_labels: list[np.ndarray]) -> float | None:
     """The mean adjusted Rand index between restarts, given their labels on the same rows. None without two."""
-    if len(witnesses) < 2:
+    if len(stability_labels) < 2:
         return None
-    labels = np.stack(witnesses, dtype=np.int64) + 1
+    labels = np.stack(stability_labels, dtype=np.int64) + 1
     (runs, n), k = labels.shape, int(labels.max()) + 1
     squares = []  # squares[a][b - a] is the sum of the squared cells of run a's table against run b
     for run in range(runs):

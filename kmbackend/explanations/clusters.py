@@ -36,13 +36,13 @@ class Cluster:
     cluster: int
     size: int
     share: float  # of all rows
-    tightness: float | None  # the members' mean distance from the centre; None if there are no members
+    tightness: float | None  # the members' mean distance from the center; None if there are no members
     neighbour: int | None  # the cluster that is most often its members' runner-up
     features: tuple[Feature, ...]
-    members: tuple[Member, ...]  # those nearest the centre
+    members: tuple[Member, ...]  # those nearest the center
     main_class: Any = None
     n_misplaced: int = 0  # members of any other class
-    misplaced: tuple[Member, ...] = ()  # those of them nearest the centre
+    misplaced: tuple[Member, ...] = ()  # those of them nearest the center
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.protocol import Rows
-from kmbackend.backends.reference import is_sparse
-from kmbackend.backends.reference.arithmetic import spans
+from kmbackend.numerics.arithmetic import spans
 from kmbackend.sources import ByRow, Source
 
 TILE = 1 << 17  # values in a float64 copy of dense rows
@@ -51,12 +51,16 @@ def distinctive(
             columns, inside = np.arange(source.d), sums[cluster]
         mean, elsewhere = inside / size, (total[columns] - inside) / max(n - size, 1)
         if origin is None:
-            merit = mean - elsewhere
+            selection_score = mean - elsewhere
         else:  # a lone cluster has nothing to differ from
-            merit, mean, elsewhere = np.abs(mean - elsewhere) / spread * (size < n), mean + origin, elsewhere + origin
+            selection_score, mean, elsewhere = (
+                np.abs(mean - elsewhere) / spread * (size < n),
+                mean + origin,
+                elsewhere + origin,
+            )
         if source.columns is not None:
             columns = source.columns[columns]
-        top = [at for at in _smallest(-merit, count).tolist() if merit[at] > 0]
+        top = [at for at in _smallest(-selection_score, count).tolist() if selection_score[at] > 0]
         return tuple(
             Feature(str(column if names is None else names[column]), column, float(mean[at]), float(elsewhere[at]))
             for at, column in zip(top, columns[top].tolist(), strict=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.blas import one_blas_thread
 from kmbackend.errors import InputError
+from kmbackend.numerics.blas import one_blas_thread
 from kmbackend.sources.budget import SMALL, require
 from kmbackend.sources.shards import Shard, Shards
 

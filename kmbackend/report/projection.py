@@ -1,11 +1,11 @@
-"""A flat map of a clustering: a linear projection of a sample of rows, chosen to keep the centres apart."""
+"""A flat map of a clustering: a linear projection of a sample of rows, chosen to keep the centers apart."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.reference import is_sparse
+from kmbackend.backends.array_api import is_sparse
 from kmbackend.engine.randomness import stream
 from kmbackend.options import Options
 from kmbackend.results import Run
@@ -19,7 +19,7 @@ MAX_LANDMARKS = 60  # the largest clusters, which steer the projection
 class Projection:
     rows: np.ndarray  # which rows are shown
     points: np.ndarray  # (rows, 2)
-    method: str  # "columns", "centres" or "principal"
+    method: str  # "columns", "centers" or "principal"
 
 
 def project(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Projection:
@@ -28,23 +28,23 @@ def project(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Projection:
     chosen = chosen[labels[chosen] >= 0] if labels[chosen].max() >= 0 else np.array([np.argmax(labels)])
     sizes = np.bincount(labels[chosen])
     largest = np.argsort(-sizes, kind="stable")[: min(MAX_LANDMARKS, np.count_nonzero(sizes))]
-    centres = run.stored_centers[largest]
+    centers = run.stored_centers[largest]
     host = replace(Options(run.metric, run.center, run.normalize, **options), device="cpu")
     with open_source(
-        X, host, keep=centres.indices if is_sparse(centres) else centres.any(axis=0).nonzero()[0]
+        X, host, keep=centers.indices if is_sparse(centers) else centers.any(axis=0).nonzero()[0]
     ) as source:
-        block, centres = source.gather(chosen), source.narrow(centres)
+        block, centers = source.gather(chosen), source.narrow(centers)
         sample = block.matrix.astype(np.float64)
         scale = np.ones(len(chosen)) if block.scale is None else np.array(block.scale)
-    rows = _Centred(sample, scale)
-    if centres.shape[1] <= 2:
-        return Projection(chosen, (sample @ np.eye(centres.shape[1], 2)) * scale[:, None], "columns")
-    if len(centres) < 3:
+    rows = _Centerd(sample, scale)
+    if centers.shape[1] <= 2:
+        return Projection(chosen, (sample @ np.eye(centers.shape[1], 2)) * scale[:, None], "columns")
+    if len(centers) < 3:
         return Projection(chosen, rows.times(_principal_axes(rows)), "principal")
-    return Projection(chosen, rows.times(_separating_axes(centres)), "centres")
+    return Projection(chosen, rows.times(_separating_axes(centers)), "centers")
 
 
-class _Centred:
+class _Centerd:
     """Scaled rows less their mean, without forming them, so that sparse rows stay sparse."""
 
     def __init__(self, matrix: Any, scale: np.ndarray) -> None:
@@ -58,21 +58,21 @@ class _Centred:
         return self.matrix.T @ ((points - points.mean(axis=0)) * self.scale)
 
 
-def _principal_axes(rows: _Centred) -> np.ndarray:
+def _principal_axes(rows: _Centerd) -> np.ndarray:
     axes = stream(0, "map axes").standard_normal((rows.matrix.shape[1], 2))
     for _ in range(20):
         axes, _ = np.linalg.qr(rows.transposed_times(rows.times(axes)))
     return axes
 
 
-def _separating_axes(centres: np.ndarray) -> np.ndarray:
-    """The linear map that takes the centres nearest to a layout that keeps their distances.
+def _separating_axes(centers: np.ndarray) -> np.ndarray:
+    """The linear map that takes the centers nearest to a layout that keeps their distances.
 
     Principal axes alone would pile up all but three of a set of equally distant topics.
     """
-    centred = centres - centres.mean(axis=0)
-    centred /= np.abs(centred).max() or 1.0
-    gram = centred @ centred.T
+    centered = centers - centers.mean(axis=0)
+    centered /= np.abs(centered).max() or 1.0
+    gram = centered @ centered.T
     wanted = np.sqrt(np.maximum(np.diag(gram)[:, None] + np.diag(gram) - 2 * gram, 0))
     values, vectors = np.linalg.eigh(gram)
     layout = vectors[:, :-3:-1] * np.sqrt(np.abs(values[:-3:-1]))
@@ -82,4 +82,4 @@ def _separating_axes(centres: np.ndarray) -> np.ndarray:
         lengths = np.maximum(np.linalg.norm(offsets, axis=2), 1e-12)
         layout = (offsets * (wanted / lengths)[..., None]).mean(axis=1)
     ridge = 0.01 * np.trace(gram) / len(gram) or 1.0
-    return centred.T @ np.linalg.solve(gram + ridge * np.eye(len(gram)), layout)
+    return centered.T @ np.linalg.solve(gram + ridge * np.eye(len(gram)), layout)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.protocol import Backend, Matrix
-from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.errors import InputError
+from kmbackend.numerics.arithmetic import spans
 
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
 LARGEST = 1e140  # beyond this, sums of squares overflow float64

@@ -64,5 +64,5 @@ def screening_bytes(table: Any) -> int:
 
 
 def totals_bytes(clusters: int, d: int, limbs: int) -> int:
-    """What a tracker keeps for its clusters: their sums, and the centres in the forms that kernels read."""
+    """What a tracker keeps for its clusters: their sums, and the centers in the forms that kernels read."""
     return 8 * clusters * d * (limbs + 1)

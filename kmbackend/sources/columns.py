@@ -28,7 +28,7 @@ def _distinct(indices: Any, width: int) -> np.ndarray:
 
 def kept_columns(used: Iterable[np.ndarray], width: int, keep: np.ndarray | None) -> np.ndarray | None:
     """The columns that some block uses or `keep` names, and at least one. None stands for all."""
-    # Centres of another width are refused later, with both widths named.
+    # Centers of another width are refused later, with both widths named.
     columns = np.zeros(0, np.int64) if keep is None else _distinct(keep[keep < width], width)
     parts = iter(used)
     while len(columns) < width and (more := next(parts, None)) is not None:
@@ -53,16 +53,16 @@ def narrow(matrix: Matrix, columns: np.ndarray | None) -> Matrix:
     return type(matrix)((matrix.data, indices, indptr), shape=(matrix.shape[0], len(columns)))
 
 
-def widen(centres: np.ndarray, columns: np.ndarray | None, width: int) -> Matrix:
+def widen(centers: np.ndarray, columns: np.ndarray | None, width: int) -> Matrix:
     """A copy of dense rows on `columns`, at the full width: CSR, unless a dense array is no larger."""
     from scipy.sparse import csr_array
 
-    k, d = centres.shape
-    places = np.flatnonzero(centres != 0)
+    k, d = centers.shape
+    places = np.flatnonzero(centers != 0)
     if columns is None and 3 * len(places) >= 2 * k * d:
-        return centres.copy()
+        return centers.copy()
     index_type = np.int32 if max(width, len(places)) < 2**31 else np.int64
-    values = centres.take(places)
+    values = centers.take(places)
     starts = np.searchsorted(places, np.arange(k + 1) * d)
     places -= np.repeat(np.arange(k) * d, np.diff(starts))
     indices = places if columns is None else columns.take(places)

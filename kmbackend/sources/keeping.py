@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 
 from kmbackend.backends.protocol import Matrix
-from kmbackend.sources.spool import ALIGNMENT, Spool
+from kmbackend.sources.spill import ALIGNMENT, SpillFile
 
 FILE_BYTES = 64 << 20  # small results share a file, since each file takes a descriptor for as long as it is mapped
 
@@ -17,7 +17,7 @@ class Keeper:
     def __init__(self, room: float):
         self._room = room
         self._held: dict[int, int] = {}  # the bytes of each result that is in memory and still in use
-        self._spool: Spool | None = None
+        self._spool: SpillFile | None = None
         self._lock = threading.Lock()
 
     def keep(self, matrix: Matrix, largest: float = np.inf) -> Matrix:
@@ -27,13 +27,13 @@ class Keeper:
         parts = [matrix] if isinstance(matrix, np.ndarray) else [matrix.data, matrix.indices, matrix.indptr]
         size = sum(part.nbytes + 2 * ALIGNMENT for part in parts)
         with self._lock:
-            if size <= min(largest, self._room - sum(self._held.copy().values())) or not (spool := self._file(size)):
+            if size <= min(largest, self._room - sum(self._held.copy().values())) or not (spill := self._file(size)):
                 self._held[id(matrix)] = size
                 weakref.finalize(matrix, self._held.pop, id(matrix), None)
                 return matrix
-            return spool.put(np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix)
+            return spill.put(np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix)
 
-    def _file(self, size: int) -> Spool | None:
+    def _file(self, size: int) -> SpillFile | None:
         if self._spool is None or self._spool.free < size:
-            self._spool = Spool.open(max(size, FILE_BYTES))
+            self._spool = SpillFile.open(max(size, FILE_BYTES))
         return self._spool

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmbackend.backends.grid import Grid
+from kmbackend.backends.array_api.tracker import mean_centers
 from kmbackend.backends.protocol import Backend, Geometry, Rows, Totals
-from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.backends.reference.tracker import mean_centres
+from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.exact_sums import ExactSum
 
 
 @dataclass(frozen=True)
@@ -22,18 +22,18 @@ class HostTotals:
         k, _, d = self.sums.shape
         means = np.empty((k, d))
         for part in spans(k, d, Backend.tile):
-            means[part] = mean_centres(np, "euclidean", self.sums[part], self.mass[part], np.zeros(1))
+            means[part] = mean_centers(np, "euclidean", self.sums[part], self.mass[part], np.zeros(1))
         return means
 
 
-def block_totals(rows: Rows, labels: np.ndarray, k: int, grid: Grid) -> HostTotals:
+def block_totals(rows: Rows, labels: np.ndarray, k: int, grid: ExactSum) -> HostTotals:
     backend = rows.backend
     totals = Totals.zeros(rows.backend, grid, k, rows.d)
     (rows if rows.sample_weight is None else as_euclidean(rows)).accumulate(totals, labels)
     return HostTotals(backend.to_host(totals.sums), backend.to_host(totals.mass))
 
 
-def block_sum(rows: Rows, grid: Grid) -> HostTotals:
+def block_sum(rows: Rows, grid: ExactSum) -> HostTotals:
     """The totals of one cluster that has every row."""
     return block_totals(as_euclidean(rows), np.zeros(rows.n, np.int32), 1, grid)
 

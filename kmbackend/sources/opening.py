@@ -25,13 +25,13 @@ from kmbackend.sources.arrays import (
     to_host,
 )
 from kmbackend.sources.budget import PASSING_BYTES, ROW_BYTES, budget_for, format_size, free_memory, screening_bytes
-from kmbackend.sources.card import CardSource
 from kmbackend.sources.columns import kept_columns, narrow, used_columns
 from kmbackend.sources.fallback import fallback_notes
 from kmbackend.sources.shards import Shards, Spread
-from kmbackend.sources.shelf import Limits, Segment, Shelf, card_bytes, within_reach
 from kmbackend.sources.source import MemorySource, Source
-from kmbackend.sources.streamed import StreamedSource
+from kmbackend.sources.streaming.block_cache import BlockCache, Limits, Segment, card_bytes, within_reach
+from kmbackend.sources.streaming.card import CardSource
+from kmbackend.sources.streaming.source import StreamedSource
 
 # How much longer the reference takes over a value when it cannot use a matrix product.
 MANHATTAN_WORK = 8
@@ -73,16 +73,16 @@ def open_source(
     options: Options,
     sample_weight: Any = None,
     *,
-    centres: float = 1,
+    centers: float = 1,
     keep: np.ndarray | None = None,
     fitting: bool = False,
 ) -> Iterator[Source]:
     """Check X and put it on a device.
 
-    `centres` is how many centres the job will score at once, which helps to choose the device. `keep` names
+    `centers` is how many centers the job will score at once, which helps to choose the device. `keep` names
     columns of sparse input that must stay even if no row uses them. `fitting` says that there will be many passes.
     """
-    work = centres * (MANHATTAN_WORK if options.metric == "manhattan" else 1)
+    work = centers * (MANHATTAN_WORK if options.metric == "manhattan" else 1)
     request = Request(options, geometry_of(options), sample_weight, work, keep, fitting)
     with _open(X, request) as source:
         source.notes += fallback_notes(options)
@@ -91,11 +91,11 @@ def open_source(
 
 def _open(X: Any, request: Request) -> AbstractContextManager[Source]:
     if isinstance(X, Spread):
-        from kmbackend.sources.cluster import ClusterSource
+        from kmbackend.sources.dask.source import DaskSource
 
-        return closing(ClusterSource.of_shards(X, request))
+        return closing(DaskSource.of_shards(X, request))
     if is_dask(X):
-        from kmbackend.sources.chunks import open_chunks
+        from kmbackend.sources.dask.chunks import open_chunks
 
         return open_chunks(X, request)
     return open_local(X, request)
@@ -176,11 +176,11 @@ def _stream(
     columns = kept_columns(map(used_columns, table.blocks()), table.shape[1], request.keep) if table.sparse else None
     free = free_memory()
     limits = Limits(budget if budget < math.inf else free / 2, free, request.fitting)
-    shelf = Shelf(backend, request.geometry, [Segment(0, table, weights)], columns, limits)
+    cache = BlockCache(backend, request.geometry, [Segment(0, table, weights)], columns, limits)
     if backend.room() is None:
-        source = StreamedSource(shelf, table, weights)
+        source = StreamedSource(cache, table, weights)
     else:
         open_cpu = partial(devices.cpu_backend, request.options.n_threads, stored_values(table) * request.work)
-        source = CardSource(shelf, table, weights, limits, open_cpu)
-    source.notes = (f"the rows were streamed in {len(shelf.blocks)} blocks, within {format_size(shelf.budget)}",)
+        source = CardSource(cache, table, weights, limits, open_cpu)
+    source.notes = (f"the rows were streamed in {len(cache.blocks)} blocks, within {format_size(cache.budget)}",)
     return source

@@ -12,27 +12,27 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.lazy import cached_property
-from kmbackend.backends.probes import probe_ids, take_probes
-from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows, Tracker
-from kmbackend.backends.reference import is_sparse
-from kmbackend.backends.reference.arithmetic import spans
-from kmbackend.backends.summary import Summary
+from kmbackend.backends.array_api import is_sparse
+from kmbackend.backends.protocol import Backend, Geometry, LloydState, Matrix, Rows
 from kmbackend.errors import InputError
+from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.probes import probe_ids, take_probes
+from kmbackend.numerics.summary import Summary
 from kmbackend.sources.arrays import LARGEST, send_back, to_host
 from kmbackend.sources.budget import BLOCKED_COPIES, totals_bytes
 from kmbackend.sources.columns import narrow, widen
 from kmbackend.sources.keeping import Keeper
 from kmbackend.sources.means import block_scatter, block_sum
-from kmbackend.sources.spool import Spool
+from kmbackend.sources.spill import SpillFile
 from kmbackend.sources.usable import Unusable, check_lengths, if_usable
 
 T = TypeVar("T")
 
-THREAD_WORK = 4e6  # values times centres; smaller runs spend their time in Python, where threads only take turns
+THREAD_WORK = 4e6  # values times centers; smaller runs spend their time in Python, where threads only take turns
 KEPT_ARRAYS = 16  # a per-row result stays in memory if this many like it would fit in what is spare
-KEPT_CENTRES = 128 << 20  # the most bytes of finished centres that stay in memory, even with no budget
+KEPT_CENTERS = 128 << 20  # the most bytes of finished centers that stay in memory, even with no budget
 TIGHT = 2.0**-20  # a spread under this share of the largest value is measured exactly
 SPARSE_COPIES = 16  # bytes for each stored value: its screening copy, and the rows by column
 
@@ -60,9 +60,9 @@ def cut_arguments(args: tuple[Any, ...], start: int, n: int) -> list[Any]:
 
 
 class Source(ABC):
-    """All the rows of a job. Sparse input is narrowed to the columns in use, and so are centres inside a job."""
+    """All the rows of a job. Sparse input is narrowed to the columns in use, and so are centers inside a job."""
 
-    backend: Backend  # where centres are kept and samples are loaded
+    backend: Backend  # where centers are kept and samples are loaded
     geometry: Geometry
     n: int
     d: int  # the columns in use
@@ -95,19 +95,19 @@ class Source(ABC):
         """The given rows (ascending), as they are stored."""
 
     @abstractmethod
-    def track(self, offsets: np.ndarray) -> Tracker: ...
+    def track(self, offsets: np.ndarray) -> LloydState: ...
 
     @abstractmethod
     def wave_share(self, k: int) -> float:
         """The share of a wave's memory that one run of `k` clusters takes."""
 
-    def centre_bytes(self, k: int) -> int:
-        """The least memory that the centres and sums of one run take, in all their forms."""
+    def center_bytes(self, k: int) -> int:
+        """The least memory that the centers and sums of one run take, in all their forms."""
         return BLOCKED_COPIES * totals_bytes(k, self.d, self.grid.limbs)
 
-    def budget_needed(self, centre_bytes: float) -> float:
-        """A budget that has room for so many bytes of centres beside the rows."""
-        return centre_bytes
+    def budget_needed(self, center_bytes: float) -> float:
+        """A budget that has room for so many bytes of centers beside the rows."""
+        return center_bytes
 
     def runs_at_once(self, k: int) -> int:
         """How many separate runs of `k` clusters are worth having on threads of their own."""
@@ -145,28 +145,28 @@ class Source(ABC):
     def _held(self, ids: np.ndarray) -> Matrix:
         """`stored`, with dense rows in a temporary file if they are more than is spare."""
         row_bytes = self.d * self.dtype.itemsize
-        if self.sparse or len(ids) * row_bytes <= self.spare or not (spool := Spool.open(len(ids) * row_bytes)):
+        if self.sparse or len(ids) * row_bytes <= self.spare or not (spill := SpillFile.open(len(ids) * row_bytes)):
             return self.stored(ids)
-        with closing(spool):
+        with closing(spill):
             parts = (to_host(self.stored(ids[part])) for part in spans(len(ids), row_bytes, int(self.spare / 4)))
-            return spool.join(parts, (len(ids), self.d), self.dtype)
+            return spill.join(parts, (len(ids), self.d), self.dtype)
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         """A per-row result that will be held for long: as it is, or in a temporary file if memory is tight."""
         kept: np.ndarray = self._row_keeper.keep(array, self.spare / KEPT_ARRAYS)
         return kept
 
-    def keep_centres(self, centres: Matrix) -> Matrix:
+    def keep_centers(self, centers: Matrix) -> Matrix:
         """The same for what `widen` returns."""
-        return self._centre_keeper.keep(centres)
+        return self._center_keeper.keep(centers)
 
     @cached_property
     def _row_keeper(self) -> Keeper:
         return Keeper(self.spare)
 
     @cached_property
-    def _centre_keeper(self) -> Keeper:
-        return Keeper(min(self.spare / 4, KEPT_CENTRES if self.sparse else math.inf))
+    def _center_keeper(self) -> Keeper:
+        return Keeper(min(self.spare / 4, KEPT_CENTERS if self.sparse else math.inf))
 
     def give_back(self, array: np.ndarray) -> Any:
         """A per-row result in the library that the input came in."""
@@ -202,14 +202,14 @@ class Source(ABC):
         return results
 
     @cached_property
-    def grid(self) -> Grid:
-        return Grid.covering(self.summary, self.sample_weight, self.dtype.itemsize > 4)
+    def grid(self) -> ExactSum:
+        return ExactSum.covering(self.summary, self.sample_weight, self.dtype.itemsize > 4)
 
     @property
-    def unweighted_grid(self) -> Grid:
+    def unweighted_grid(self) -> ExactSum:
         if self.sample_weight is None:
             return self.grid
-        return Grid.covering(self.summary, None, self.dtype.itemsize > 4)
+        return ExactSum.covering(self.summary, None, self.dtype.itemsize > 4)
 
     @cached_property
     def moments(self) -> Summary:
@@ -223,17 +223,17 @@ class Source(ABC):
         mean = self.fold(block_sum, self.unweighted_grid).means()
         return replace(summary, mean=mean[0], scatter=self.fold(block_scatter, mean))
 
-    def narrow(self, centres: Any) -> np.ndarray:
-        """Full-width centres, dense or CSR, as a dense array on the columns in use."""
-        if is_sparse(centres):
-            centres = narrow(centres, self.columns)
+    def narrow(self, centers: Any) -> np.ndarray:
+        """Full-width centers, dense or CSR, as a dense array on the columns in use."""
+        if is_sparse(centers):
+            centers = narrow(centers, self.columns)
         elif self.columns is not None:
-            centres = centres[:, self.columns]
-        return np.ascontiguousarray(centres.toarray() if is_sparse(centres) else centres, np.float64)
+            centers = centers[:, self.columns]
+        return np.ascontiguousarray(centers.toarray() if is_sparse(centers) else centers, np.float64)
 
-    def widen(self, centres: np.ndarray) -> Matrix:
+    def widen(self, centers: np.ndarray) -> Matrix:
         """The reverse of `narrow`, as a copy. Means of sparse rows have no more non-zeros than the rows."""
-        return widen(centres, self.columns, self.n_features) if self.sparse else np.array(centres)
+        return widen(centers, self.columns, self.n_features) if self.sparse else np.array(centers)
 
 
 class MemorySource(Source):
@@ -265,19 +265,19 @@ class MemorySource(Source):
     def gather(self, ids: np.ndarray | None = None) -> Rows:
         return self.rows if ids is None else super().gather(ids)
 
-    def track(self, offsets: np.ndarray) -> Tracker:
+    def track(self, offsets: np.ndarray) -> LloydState:
         return self.rows.track(offsets, self.grid)
 
     def wave_share(self, k: int) -> float:
         return self.rows.run_bytes(k, self.grid) / min(self.rows.wave_bytes(), self.spare)
 
-    def centre_bytes(self, k: int) -> int:
+    def center_bytes(self, k: int) -> int:
         return totals_bytes(k, self.d, self.grid.limbs + 1)
 
-    def budget_needed(self, centre_bytes: float) -> float:
+    def budget_needed(self, center_bytes: float) -> float:
         if not self.sparse:
-            return centre_bytes
-        return centre_bytes + int(self.rows.matrix.nnz) * (self.dtype.itemsize + 4 + SPARSE_COPIES)
+            return center_bytes
+        return center_bytes + int(self.rows.matrix.nnz) * (self.dtype.itemsize + 4 + SPARSE_COPIES)
 
     @property
     def working_bytes(self) -> float:

@@ -93,7 +93,7 @@ def faiss(task: Task) -> Call:
 
 
 def superkmeans(task: Task, threads: int) -> Call:
-    """Approximate, and it draws its own random start: it takes neither centres nor k-means++."""
+    """Approximate, and it draws its own random start: it takes neither centers nor k-means++."""
     from superkmeans import SuperKMeans
 
     X, (k,) = _unit(task), task.row.ks
@@ -117,12 +117,12 @@ def cdist_loop(task: Task) -> Call:
     X = _dense(task)
 
     def call(seed: int):
-        centres = task.start.copy()
-        labels = cdist(X, centres, "cityblock").argmin(axis=1)
+        centers = task.start.copy()
+        labels = cdist(X, centers, "cityblock").argmin(axis=1)
         for _ in range(STEPS):
             for j in np.unique(labels):
-                centres[j] = np.median(X[labels == j], axis=0)
-            labels, before = cdist(X, centres, "cityblock").argmin(axis=1), labels
+                centers[j] = np.median(X[labels == j], axis=0)
+            labels, before = cdist(X, centers, "cityblock").argmin(axis=1), labels
             if np.array_equal(labels, before):
                 break
         return [labels]

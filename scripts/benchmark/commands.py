@@ -40,12 +40,12 @@ def _cluster(row: Row, name: str) -> Call:
 def _predict(row: Row, name: str) -> Call:
     file = files.path(row.data)
     folder = Path(f"{file}-{row.ks[0]}")
-    if not (centres := folder / "centres.npy").exists():
+    if not (centers := folder / "centers.npy").exists():
         from kmbackend.io import load_model
 
         _python(*KMB, "fit", file, "--k", row.ks[0], "--restarts", 1, "--no-refine", "--out", folder)
-        np.save(centres, load_model(folder / "model.kmb").centers.astype(np.float32))
-    command = [*KMB, "predict", folder, file] if name == "kmbackend" else [plain.__file__, name, file, centres]
+        np.save(centers, load_model(folder / "model.kmb").centers.astype(np.float32))
+    command = [*KMB, "predict", folder, file] if name == "kmbackend" else [plain.__file__, name, file, centers]
     return lambda seed: (_python(*command), None)[1]
 
 

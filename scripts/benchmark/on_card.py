@@ -145,8 +145,8 @@ def flashlib(dtype: str, work: Work, X, target: float | None) -> dict:
 
     def run(k: int, iterations: int):
         given = x[:k].clone()[None] if work.plain and len(work.ks) == 1 else None
-        labels, centres = flash_kmeans(x[None], k, max_iters=iterations, tol=0.0, init_centroids=given)[:2]
-        return labels[0], centres[0]
+        labels, centers = flash_kmeans(x[None], k, max_iters=iterations, tol=0.0, init_centroids=given)[:2]
+        return labels[0], centers[0]
 
     torch.manual_seed(0)
     return least_effort(run, "iterations", [ITERATIONS] if work.plain else [5, 10, 20, 50, 100], work, X, target)
@@ -160,8 +160,8 @@ def e_means(work: Work, X, target: float | None) -> dict:
 
     def run(k: int, passes: int):
         model = Emeans(work.d, k, nepochs=passes, assignment_backend="triton")
-        centres = model.train(x)[0]
-        return model.assign(x)[1], centres
+        centers = model.train(x)[0]
+        return model.assign(x)[1], centers
 
     return least_effort(run, "passes", [2, 5, 15, 45], work, X, target)
 
@@ -170,9 +170,9 @@ def least_effort(run, unit: str, efforts: list[int], work: Work, X, target: floa
     """Time a peer's runs at the first effort that reaches the target, or else at the last."""
     import torch
 
-    def objective(labels, centres) -> float:
+    def objective(labels, centers) -> float:
         pieces = zip(torch.from_dlpack(X).split(200_000), labels.reshape(-1).long().split(200_000), strict=True)
-        return sum(float(((rows.double() - centres.double()[own]) ** 2).sum()) for rows, own in pieces)
+        return sum(float(((rows.double() - centers.double()[own]) ** 2).sum()) for rows, own in pieces)
 
     def run_all(effort: int) -> list:
         return [run(k, effort) for k in work.runs]

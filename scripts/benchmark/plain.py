@@ -1,7 +1,7 @@
 """What a user would write in place of `kmb`. It imports only what its job needs.
 
 python plain.py LIBRARY FILE METRIC RESTARTS SEED K...    fit and score each k
-python plain.py LIBRARY FILE CENTRES.npy                  print the columns of labels.csv
+python plain.py LIBRARY FILE CENTERS.npy                  print the columns of labels.csv
 """
 
 import json
@@ -69,16 +69,16 @@ def sweep(library, X, metric, restarts, seed, *ks):
     print(json.dumps({"runs": runs}))
 
 
-def predict(library, X, centres):
+def predict(library, X, centers):
     if library == "FAISS":
         import faiss
 
-        squares, two = faiss.knn(X, np.load(centres), 2)
+        squares, two = faiss.knn(X, np.load(centers), 2)
         distances = np.sqrt(squares)
     else:
         from sklearn.neighbors import NearestNeighbors
 
-        distances, two = NearestNeighbors(n_neighbors=2, algorithm="brute").fit(np.load(centres)).kneighbors(X)
+        distances, two = NearestNeighbors(n_neighbors=2, algorithm="brute").fit(np.load(centers)).kneighbors(X)
     columns = np.arange(len(X)), two[:, 0], distances[:, 0], two[:, 1], distances[:, 1] - distances[:, 0]
     header = "id,cluster,distance,runner_up,margin"
     np.savetxt(sys.stdout, np.column_stack(columns), "%d,%d,%.9g,%d,%.9g", header=header, comments="")

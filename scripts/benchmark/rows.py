@@ -10,7 +10,7 @@ class Row:
     sweep      every k, 10 restarts each, seeded by k-means++ and run to convergence; ours includes its scores
     steps      20 iterations from the same random rows
     fit        one run, seeded by k-means++ and run to convergence
-    predict    or `transform`: of the first `rows` rows, with random rows as the centres
+    predict    or `transform`: of the first `rows` rows, with random rows as the centers
     kmb fit    or `kmb sweep`, `kmb predict`: the same as a whole process, from a file to the scores or labels
     read       a file into memory
     internal   or `external`: the scores of given labels

@@ -39,7 +39,7 @@ class Task:
 
 
 def objectives(row: Row, results: list[Any]) -> list[float]:
-    """For each call's result, the objective of its labels at their best centres, by one float64 formula."""
+    """For each call's result, the objective of its labels at their best centers, by one float64 formula."""
     if not isinstance(results[0], list):
         return [found for found in results if found is not None]
     task = Task.of(row)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.protocol import Geometry
-from kmbackend.backends.reference import ReferenceBackend
 
 
 class FusingCsr(sp.csr_array):
@@ -21,7 +21,7 @@ class FusingCsr(sp.csr_array):
         return sums
 
 
-class FusingBackend(ReferenceBackend):
+class FusingBackend(ArrayBackend):
     csr = FusingCsr
 
 
@@ -29,10 +29,10 @@ class FusingBackend(ReferenceBackend):
 def test_fusing_changes_no_cost(metric):
     rng = np.random.default_rng(0)
     X = sp.csr_array(rng.random((20, 12)) * (rng.random((20, 12)) < 0.7))
-    centres = rng.random((3, 12)) / 3
+    centers = rng.random((3, 12)) / 3
     geometry = Geometry(metric, unit=True)
     fusing = FusingBackend().load(X, None, geometry)
-    plain = ReferenceBackend().load(X, None, geometry)
+    plain = ArrayBackend().load(X, None, geometry)
     assert isinstance(fusing.scaled, FusingCsr)
-    np.testing.assert_array_equal(fusing.distances(centres), plain.distances(centres))
+    np.testing.assert_array_equal(fusing.distances(centers), plain.distances(centers))
     np.testing.assert_array_equal(fusing.between(np.arange(3)), plain.between(np.arange(3)))

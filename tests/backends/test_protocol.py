@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Centres, Geometry, Totals
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.backends.protocol import Centers, Geometry, Totals
+from kmbackend.numerics.exact_sums import ExactSum
 from tests import oracle
 
 GEOMETRIES = [
@@ -26,12 +26,12 @@ class Case:
         self.rng, self.host, self.metric = rng, backend.to_host, geometry.metric
         self.weights = rng.integers(0, 4, 150).astype(float) if weighted else None
         self.rows = backend.load(layout(X), self.weights, geometry)
-        self.reference = ReferenceBackend().load(layout(X), self.weights, geometry)
+        self.reference = ArrayBackend().load(layout(X), self.weights, geometry)
         self.X = oracle.seen(X, normalize=geometry.unit)
         self.w = np.ones(150) if self.weights is None else self.weights.copy()
         self.w[~self.X.any(axis=1)] *= geometry.metric != "cosine"
-        self.centres = oracle.seen(rng.normal(size=(19, d)) * (0.1 if geometry.unit else 1), geometry.metric)
-        self.grid = Grid.covering(self.reference.summary(), self.weights, dtype == np.float64)
+        self.centers = oracle.seen(rng.normal(size=(19, d)) * (0.1 if geometry.unit else 1), geometry.metric)
+        self.grid = ExactSum.covering(self.reference.summary(), self.weights, dtype == np.float64)
         self.ids = rng.permutation(150)[:70]
 
 
@@ -56,10 +56,10 @@ def test_summary(case):
 
 
 def test_distances_are_right_and_the_same_bytes_as_the_reference(case):
-    found = case.host(case.rows.distances(case.centres))
-    np.testing.assert_allclose(found, oracle.costs(case.X, case.centres, case.metric), rtol=1e-11, atol=1e-13)
-    np.testing.assert_array_equal(found, case.reference.distances(case.centres))
-    np.testing.assert_array_equal(case.host(case.rows.distances(case.centres, case.ids)), found[case.ids])
+    found = case.host(case.rows.distances(case.centers))
+    np.testing.assert_allclose(found, oracle.costs(case.X, case.centers, case.metric), rtol=1e-11, atol=1e-13)
+    np.testing.assert_array_equal(found, case.reference.distances(case.centers))
+    np.testing.assert_array_equal(case.host(case.rows.distances(case.centers, case.ids)), found[case.ids])
     np.testing.assert_array_equal(case.host(case.rows.take(case.ids)), case.reference.take(case.ids))
 
 
@@ -69,18 +69,18 @@ def test_between(case):
 
 
 def test_nearest_runner_up_and_costs(case):
-    centres = np.vstack([case.centres, case.centres[:2]])  # ties go to the lower index
-    costs = case.reference.distances(centres)
+    centers = np.vstack([case.centers, case.centers[:2]])  # ties go to the lower index
+    costs = case.reference.distances(centers)
     order = np.where((case.metric != "cosine") | case.X.any(axis=1)[:, None], costs.argsort(stable=True), -1)
-    first = case.rows.nearest(centres)
+    first = case.rows.nearest(centers)
     np.testing.assert_array_equal(case.host(first), order[:, 0])
-    np.testing.assert_array_equal(case.host(case.rows.nearest(centres, barred=first)), order[:, 1])
-    some = case.rows.nearest(centres, case.ids, order[case.ids, 0].astype(np.int32))
+    np.testing.assert_array_equal(case.host(case.rows.nearest(centers, exclude=first)), order[:, 1])
+    some = case.rows.nearest(centers, case.ids, order[case.ids, 0].astype(np.int32))
     np.testing.assert_array_equal(case.host(some), order[case.ids, 1])
     expected = np.where(order < 0, 0, np.take_along_axis(costs, order, axis=1))
-    np.testing.assert_array_equal(case.host(case.rows.costs(centres, some, case.ids)), expected[case.ids, 1])
+    np.testing.assert_array_equal(case.host(case.rows.costs(centers, some, case.ids)), expected[case.ids, 1])
     stacked = np.ascontiguousarray(order[:, :3].T, np.int32)
-    np.testing.assert_array_equal(case.host(case.rows.costs(centres, stacked)), expected[:, :3].T)
+    np.testing.assert_array_equal(case.host(case.rows.costs(centers, stacked)), expected[:, :3].T)
 
 
 def test_moving_rows_gives_the_same_bytes_as_summing_afresh(case):
@@ -107,47 +107,47 @@ def test_medians_treat_weights_as_repeats(case, count):
 
 
 def test_a_tracker_matches_the_reference_at_every_step(case):
-    starts = [case.centres[:1], case.centres[1:4], case.centres[4:]]
+    starts = [case.centers[:1], case.centers[1:4], case.centers[4:]]
     sides = []
     for rows in (case.rows, case.reference):
-        centres = Centres.stack(rows.backend, starts)
-        sides.append((rows.track(centres.offsets, case.grid), centres))
+        centers = Centers.stack(rows.backend, starts)
+        sides.append((rows.track(centers.offsets, case.grid), centers))
     for step in range(5):
         live, states = np.array([True, step != 2, True]), []
-        for tracker, centres in sides:
+        for tracker, centers in sides:
             backend = tracker.backend
             if step == 3:
-                tracker.place(centres, 5, case.centres[:2])
-            tracker.assign(centres, backend.asarray(live))
-            starved = tracker.starved()
-            shift = tracker.update(centres, backend.asarray(live))
-            states.append([np.array(backend.to_host(a)) for a in (tracker.labels, starved, centres.values, shift)])
+                tracker.place(centers, 5, case.centers[:2])
+            tracker.assign(centers, backend.asarray(live))
+            has_empty = tracker.has_empty()
+            shift = tracker.update(centers, backend.asarray(live))
+            states.append([np.array(backend.to_host(a)) for a in (tracker.labels, has_empty, centers.values, shift)])
         for found, expected in zip(states[0][:3], states[1][:3], strict=True):
             np.testing.assert_array_equal(found, expected)
         np.testing.assert_allclose(states[0][3], states[1][3], rtol=1e-12)
 
 
 def test_rivals_include_every_close_call(case):
-    centres = Centres.stack(case.rows.backend, [case.centres])
-    tracker = case.rows.track(centres.offsets, case.grid)
-    tracker.assign(centres, case.rows.backend.asarray(np.array([True])))
-    ids, rivals, own_costs, rival_costs = map(case.host, tracker.rivals(centres, 0, 1.2))
-    costs = oracle.costs(case.X, case.centres, case.metric)
+    centers = Centers.stack(case.rows.backend, [case.centers])
+    tracker = case.rows.track(centers.offsets, case.grid)
+    tracker.assign(centers, case.rows.backend.asarray(np.array([True])))
+    ids, runners_up, own_costs, rival_costs = map(case.host, tracker.runners_up(centers, 0, 1.2))
+    costs = oracle.costs(case.X, case.centers, case.metric)
     ordered = np.sort(costs, axis=1)
     close = np.flatnonzero((ordered[:, 1] < 1.2 * ordered[:, 0]) & (case.host(tracker.labels)[0] >= 0))
     assert len(close)
     assert set(close) <= set(ids)
-    assert (rivals != case.host(tracker.labels)[0, ids]).all()
+    assert (runners_up != case.host(tracker.labels)[0, ids]).all()
     np.testing.assert_allclose(own_costs, ordered[ids, 0], rtol=1e-11, atol=1e-13)
     np.testing.assert_allclose(rival_costs, ordered[ids, 1], rtol=1e-11, atol=1e-13)
-    np.testing.assert_allclose(rival_costs, costs[ids, rivals], rtol=1e-11, atol=1e-13)
+    np.testing.assert_allclose(rival_costs, costs[ids, runners_up], rtol=1e-11, atol=1e-13)
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES[:4], ids=str)
 def test_sparse_rows_with_no_stored_value(backend, geometry):
-    centres = np.eye(2, 3)
+    centers = np.eye(2, 3)
     rows = backend.load(sp.csr_array((4, 3)), None, geometry)
-    np.testing.assert_array_equal(backend.to_host(rows.distances(centres)), np.ones((4, 2)))
+    np.testing.assert_array_equal(backend.to_host(rows.distances(centers)), np.ones((4, 2)))
     between = backend.to_host(rows.between(np.array([1])))
     np.testing.assert_array_equal(between, np.full((1, 4), geometry.metric == "cosine"))
 
@@ -193,15 +193,15 @@ def test_nearer_lists_exactly_the_pairs_under_their_ceilings(case):
 @pytest.mark.parametrize("length", [8, 32, 128])
 def test_strip_costs_are_sums_of_weighted_costs(case, length):
     labels = case.rng.integers(-1, 19, (3, 150), dtype=np.int32)
-    costs = np.where(labels < 0, 0, oracle.costs(case.X, case.centres, case.metric)[np.arange(150), labels]) * case.w
-    found = case.host(case.rows.strip_costs(case.centres, case.rows.backend.asarray(labels), length))
+    costs = np.where(labels < 0, 0, oracle.costs(case.X, case.centers, case.metric)[np.arange(150), labels]) * case.w
+    found = case.host(case.rows.strip_costs(case.centers, case.rows.backend.asarray(labels), length))
     np.testing.assert_allclose(found, np.add.reduceat(costs, np.arange(0, 150, length), axis=1), rtol=1e-11)
     np.testing.assert_allclose(
-        case.host(case.rows.strip_costs(case.centres[:1], None, length)).sum(),
-        oracle.costs(case.X, case.centres[:1], case.metric)[:, 0] @ case.w,
+        case.host(case.rows.strip_costs(case.centers[:1], None, length)).sum(),
+        oracle.costs(case.X, case.centers[:1], case.metric)[:, 0] @ case.w,
     )
     if case.rows.backend.name == "cpu":
-        np.testing.assert_array_equal(found, case.reference.strip_costs(case.centres, labels, length))
+        np.testing.assert_array_equal(found, case.reference.strip_costs(case.centers, labels, length))
 
 
 def test_draws_go_by_chance(backend):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.array_api import ArrayBackend
 
 
-class StrictBackend(ReferenceBackend):
+class StrictBackend(ArrayBackend):
     """Arrays on this device refuse to meet those of any other, or to become NumPy arrays unasked."""
 
     name = "strict"
@@ -22,7 +22,7 @@ class StrictBackend(ReferenceBackend):
 @pytest.fixture
 def on_both(use_backend):
     def call(function):
-        for make in (StrictBackend, ReferenceBackend):
+        for make in (StrictBackend, ArrayBackend):
             use_backend(make)
             yield function()
 

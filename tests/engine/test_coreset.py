@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kmbackend.engine.coreset import coreset
-from kmbackend.engine.lloyd import Wave
+from kmbackend.engine.lloyd import RunBatch
+from kmbackend.engine.search.coreset import coreset
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests import oracle
@@ -10,14 +10,14 @@ from tests import oracle
 RNG = np.random.default_rng(0)
 X = np.vstack([RNG.normal(size=(150_000, 2)), [[40, 40], [40, 41], [-300, 0]]])
 WEIGHTS = np.append(RNG.integers(0, 3, 150_000), [1, 1, 1]).astype(float)
-CENTRES = np.array([[-1.0, 0.0], [1.0, 0.0], [40.0, 40.5]])
+CENTERS = np.array([[-1.0, 0.0], [1.0, 0.0], [40.0, 40.5]])
 
 
 def drawn(X, weights=None, **options):
     with open_source(X, Options(**options), weights) as source:
-        wave = Wave(source, [CENTRES])
-        wave.converge(0, 0)
-        sample = coreset(source, wave.solution(0, wave.objectives()[0]), np.random.default_rng(1))
+        batch = RunBatch(source, [CENTERS])
+        batch.converge(0, 0)
+        sample = coreset(source, batch.solution(0, batch.objectives()[0]), np.random.default_rng(1))
         return sample and (sample.backend.to_host(sample.gather().matrix).copy(), sample.sample_weight)
 
 
@@ -26,9 +26,9 @@ def test_stands_for_the_rows_and_keeps_those_that_matter(backend):
     assert len(rows) < len(X) / 10
     np.testing.assert_array_equal(rows[-3:], X[-3:])
     np.testing.assert_array_equal(weights[-3:], 1)
-    for centres in RNG.normal(size=(3, 4, 2)):
-        estimate = weights @ oracle.costs(rows, centres).min(axis=1)
-        assert estimate == pytest.approx(WEIGHTS @ oracle.costs(X, centres).min(axis=1), rel=0.05)
+    for centers in RNG.normal(size=(3, 4, 2)):
+        estimate = weights @ oracle.costs(rows, centers).min(axis=1)
+        assert estimate == pytest.approx(WEIGHTS @ oracle.costs(X, centers).min(axis=1), rel=0.05)
 
 
 def test_blocks_do_not_change_the_draw(tmp_path):

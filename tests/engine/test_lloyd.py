@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from kmbackend.engine.lloyd import Stop, Wave
+from kmbackend.engine.lloyd import RunBatch, Stop
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests import oracle
@@ -23,10 +23,10 @@ def test_equals_brute_force_from_the_same_start(backend, layout, metric, center,
     X = overlapping(seed)
     run = kmb.fit(layout(X), 5, metric=metric, center=center, init=X[:5], tol=0, max_iter=40)
     rows = oracle.seen(X, metric)
-    labels, centres = oracle.lloyd(rows, X[:5], metric, center, max_iter=40)
+    labels, centers = oracle.lloyd(rows, X[:5], metric, center, max_iter=40)
     np.testing.assert_array_equal(run.labels, labels)
-    np.testing.assert_allclose(run.centers, centres, atol=1e-12)
-    assert run.objective == pytest.approx(oracle.costs(rows, centres, metric).min(axis=1)[labels >= 0].sum())
+    np.testing.assert_allclose(run.centers, centers, atol=1e-12)
+    assert run.objective == pytest.approx(oracle.costs(rows, centers, metric).min(axis=1)[labels >= 0].sum())
 
 
 @pytest.mark.parametrize(
@@ -57,21 +57,21 @@ def test_runs_in_one_wave_stop_on_their_own(backend):
     X = overlapping(5)
     starts = [X[:1], X[:3], X[10:17]]
     with open_source(X, Options()) as source:
-        wave = Wave(source, starts)
-        wave.converge(300, 0)
+        batch = RunBatch(source, starts)
+        batch.converge(300, 0)
         for run, start in enumerate(starts):
-            np.testing.assert_array_equal(wave.labels(run), oracle.lloyd(X, start)[0])
-    assert len(set(wave.n_iter)) == 3
-    assert set(wave.stop) == {Stop.STABLE}
+            np.testing.assert_array_equal(batch.labels(run), oracle.lloyd(X, start)[0])
+    assert len(set(batch.n_iter)) == 3
+    assert set(batch.stop) == {Stop.STABLE}
 
 
 def test_no_iterations_only_assign(backend):
     X = overlapping(6)
     with open_source(X, Options()) as source:
-        wave = Wave(source, [X[:4]])
-        wave.converge(0, 0)
-        solution = wave.solution(0, wave.objectives()[0])
+        batch = RunBatch(source, [X[:4]])
+        batch.converge(0, 0)
+        solution = batch.solution(0, batch.objectives()[0])
     labels = oracle.nearest(X, X[:4])
-    np.testing.assert_array_equal(solution.centres, X[:4])
+    np.testing.assert_array_equal(solution.centers, X[:4])
     np.testing.assert_array_equal(solution.labels, labels)
     np.testing.assert_allclose(solution.means, [X[labels == j].mean(axis=0) for j in range(4)], atol=1e-12)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.cluster.hierarchy import fcluster, ward
 
-from kmbackend.engine import merging
+from kmbackend.engine.search import merging
 
 RNG = np.random.default_rng(0)
 
@@ -28,13 +28,13 @@ def test_an_empty_cluster_goes_first_and_moves_nothing():
 def test_the_closest_pairs_are_found_among_thousands():
     points = np.stack(np.divmod(np.arange(1600.0), 40), axis=1)
     twins = RNG.choice(1600, merging.MOST_MERGES, replace=False)
-    centres = np.vstack([points, points[twins] + 0.02])
-    found = merging.merged(centres, np.ones(len(centres)), len(twins), "euclidean", RNG)
+    centers = np.vstack([points, points[twins] + 0.02])
+    found = merging.merged(centers, np.ones(len(centers)), len(twins), "euclidean", RNG)
     points[twins] += 0.01
     np.testing.assert_allclose(found, points)
 
 
 def test_manhattan_cares_less_for_a_far_row():
-    centres, sizes = np.array([[0.0], [1.0], [30.0]]), np.array([200.0, 200.0, 1.0])
-    assert merging.merged(centres, sizes, 1, "euclidean", RNG)[1] == 30
-    assert merging.merged(centres, sizes, 1, "manhattan", RNG)[1] < 2
+    centers, sizes = np.array([[0.0], [1.0], [30.0]]), np.array([200.0, 200.0, 1.0])
+    assert merging.merged(centers, sizes, 1, "euclidean", RNG)[1] == 30
+    assert merging.merged(centers, sizes, 1, "manhattan", RNG)[1] < 2

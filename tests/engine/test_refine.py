@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from sklearn.metrics import adjusted_rand_score
 
 import kmbackend as kmb
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.array_api import ArrayBackend
 from tests import oracle
 
 GEOMETRIES = [("euclidean", "auto"), ("cosine", "auto"), ("manhattan", "auto"), ("manhattan", "mean")]
@@ -58,14 +58,14 @@ def test_finds_the_topics_of_short_documents_under_idf_with_restarts(seed):
 
 
 @pytest.mark.parametrize(("metric", "center"), [pair for pair in GEOMETRIES if pair[0] != "cosine"])
-def test_moves_centres_to_clusters_that_lack_one(backend, layout, metric, center):
+def test_moves_centers_to_clusters_that_lack_one(backend, layout, metric, center):
     X, classes = grid_of_blobs(4, 25)
     options = {"metric": metric, "center": center, "init": "random", "n_init": 1}
     assert kmb.fit(layout(X), 16, classes, refine=False, **options).scores["ari"] < 0.95
     assert kmb.fit(layout(X), 16, classes, **options).scores["ari"] == 1
 
 
-def test_moves_centres_under_cosine(backend, layout):
+def test_moves_centers_under_cosine(backend, layout):
     rng = np.random.default_rng(0)
     classes = np.arange(12).repeat(20)
     X = (np.eye(12)[classes] + 0.03 * rng.normal(size=(240, 12))) * rng.uniform(1, 9, (240, 1))
@@ -87,12 +87,12 @@ def test_a_large_input_keeps_its_small_far_cluster(backend):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 @pytest.mark.parametrize("n", [3, 4, 9])
-def test_hardly_more_rows_than_centres(backend, metric, n):
+def test_hardly_more_rows_than_centers(backend, metric, n):
     X = np.random.default_rng(n).normal(size=(n, 3))
     run = kmb.fit(X, n - 1, metric=metric, init="random", n_init=1)
     rows = oracle.seen(X, metric)
     pairs = (rows[list(pair)] for pair in combinations(range(n), 2))
-    least = min(oracle.costs(pair, [oracle.centre(pair, metric)], metric).sum() for pair in pairs)
+    least = min(oracle.costs(pair, [oracle.center_of(pair, metric)], metric).sum() for pair in pairs)
     assert len(set(run.labels)) == n - 1
     # Under Manhattan the price of a merge is only estimated.
     assert run.objective == pytest.approx(least, rel=0.1 if metric == "manhattan" else 1e-9)
@@ -122,7 +122,7 @@ def test_every_back_end_gives_the_bytes_of_the_reference(backend, layout, monkey
     X = layout(np.random.default_rng(1).normal(size=(120, 12)).astype(np.float32))
     run = kmb.fit(X, 6, metric=metric, n_init=1)
     assert run.objective < kmb.fit(X, 6, metric=metric, n_init=1, refine=False).objective
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ReferenceBackend())
+    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ArrayBackend())
     assert kmb.fit(X, 6, metric=metric, n_init=1).centers.tobytes() == run.centers.tobytes()
 
 

@@ -10,15 +10,15 @@ CLASSES = RNG.integers(5, size=240)
 X = RNG.normal(size=(240, 12)) + 0.8 * RNG.normal(size=(5, 12))[CLASSES]
 
 
-def solve(X, ks, merit=None, progress=None, **options):
+def solve(X, ks, selection_score=None, progress=None, **options):
     with open_job(X, ks, Options(**{"n_init": 4, "random_state": 1} | options)) as job:
-        return job.solve(merit, progress)
+        return job.solve(selection_score, progress)
 
 
 def assert_same(one, other):
-    assert one.best.centres.tobytes() == other.best.centres.tobytes()
+    assert one.best.centers.tobytes() == other.best.centers.tobytes()
     np.testing.assert_array_equal(one.best.labels, other.best.labels)
-    np.testing.assert_array_equal(one.witnesses, other.witnesses)
+    np.testing.assert_array_equal(one.stability_labels, other.stability_labels)
     assert (one.objectives, one.best.objective) == (other.objectives, other.best.objective)
     assert (one.best.n_iter, one.best.stop) == (other.best.n_iter, other.best.stop)
 
@@ -40,15 +40,15 @@ def test_the_lowest_restart_wins(backend):
     found = solve(X, [7], refine=False, n_init=6)[7]
     assert len(set(found.objectives)) > 1
     assert found.best.objective == min(found.objectives)
-    np.testing.assert_array_equal(found.best.labels, found.witnesses[np.argmin(found.objectives)])
+    np.testing.assert_array_equal(found.best.labels, found.stability_labels[np.argmin(found.objectives)])
 
 
 def test_merit_comes_before_the_objective():
-    def merit(labels):
+    def selection_score(labels):
         return np.bincount(labels).max()
 
-    found = solve(X, [7], merit, refine=False, n_init=6)[7]
-    assert merit(found.best.labels) == max(map(merit, found.witnesses))
+    found = solve(X, [7], selection_score, refine=False, n_init=6)[7]
+    assert selection_score(found.best.labels) == max(map(selection_score, found.stability_labels))
     assert found.best.objective > min(found.objectives)
 
 
@@ -63,7 +63,7 @@ def test_selecting_by_f1_loses_to_no_other_setting():
 
 
 def test_witnesses_do_not_depend_on_refinement():
-    np.testing.assert_array_equal(solve(X, [6])[6].witnesses, solve(X, [6], refine=False)[6].witnesses)
+    np.testing.assert_array_equal(solve(X, [6])[6].stability_labels, solve(X, [6], refine=False)[6].stability_labels)
 
 
 @pytest.mark.parametrize("refine", [False, True])

@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
-from kmbackend.engine.lloyd import Wave
-from kmbackend.engine.row_moves import move_rows
+from kmbackend.engine.lloyd import RunBatch
+from kmbackend.engine.search.row_moves import move_rows
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests import oracle
 
 
-def centres_of(X, weights, labels, metric):
+def centers_of(X, weights, labels, metric):
     return oracle.seen([np.average(X, axis=0, weights=weights * (labels == j)) for j in range(4)], metric)
 
 
 def objective(X, weights, labels, metric):
-    return weights @ oracle.costs(X, centres_of(X, weights, labels, metric), metric)[np.arange(len(X)), labels]
+    return weights @ oracle.costs(X, centers_of(X, weights, labels, metric), metric)[np.arange(len(X)), labels]
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -24,16 +24,16 @@ def test_gains_equal_those_of_moving_each_row_and_starting_afresh(backend, layou
     weights = rng.uniform(0.5, 2, 80) if weighted else np.ones(80)
     rows = oracle.seen(X, metric)
     with open_source(layout(X), Options(metric=metric), weights if weighted else None) as source:
-        wave = Wave(source, [rows[:4]])
-        wave.converge(300, 0)
-        labels = wave.labels(0)
-        gain = move_rows(wave, rng, share=1)
-        placed = wave.backend.to_host(wave.centres.values)
-    rivals = oracle.costs(rows, centres_of(rows, weights, labels, metric), metric).argsort(axis=1)[:, 1]
-    after = [objective(rows, weights, np.where(np.arange(80) == i, rivals, labels), metric) for i in range(80)]
+        batch = RunBatch(source, [rows[:4]])
+        batch.converge(300, 0)
+        labels = batch.labels(0)
+        gain = move_rows(batch, rng, share=1)
+        placed = batch.backend.to_host(batch.centers.values)
+    runners_up = oracle.costs(rows, centers_of(rows, weights, labels, metric), metric).argsort(axis=1)[:, 1]
+    after = [objective(rows, weights, np.where(np.arange(80) == i, runners_up, labels), metric) for i in range(80)]
     gains = objective(rows, weights, labels, metric) - np.array(after)
     assert np.count_nonzero(gains > 0) > 3
     assert gain == pytest.approx(gains[gains > 0].sum())
     np.testing.assert_allclose(
-        placed, centres_of(rows, weights, np.where(gains > 0, rivals, labels), metric), atol=1e-12
+        placed, centers_of(rows, weights, np.where(gains > 0, runners_up, labels), metric), atol=1e-12
     )

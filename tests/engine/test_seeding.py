@@ -3,8 +3,8 @@ import pytest
 from sklearn.cluster import kmeans_plusplus
 from sklearn.datasets import make_blobs
 
-from kmbackend.engine.pool import draw_pool
-from kmbackend.engine.seeding import Seeder
+from kmbackend.engine.seeding.sample import draw_pool
+from kmbackend.engine.seeding.seeder import Seeder
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests import oracle

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 from sklearn import metrics
 
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.errors import InputError
 from kmbackend.evaluation import INTERNAL_SCORES, external_scores, internal_scores
 from tests import oracle
@@ -137,12 +137,12 @@ def test_every_back_end_gives_the_scores_of_the_reference(backend, layout, metri
     X, labels = blobs(300, 20, 4)
     scores = internal_scores(layout(X), labels, metric)
     assert internal_scores(layout(X), labels, metric) == scores
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ReferenceBackend())
+    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ArrayBackend())
     rounding = 0 if backend.name == "cpu" else 1e-13
     assert internal_scores(layout(X), labels, metric) == pytest.approx(scores, rel=rounding, abs=0)
 
 
-class StrictBackend(ReferenceBackend):
+class StrictBackend(ArrayBackend):
     """Offers only the array API, on a device that NumPy cannot read."""
 
     xp, device = array_api_strict, array_api_strict.Device("device1")

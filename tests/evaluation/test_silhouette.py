@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from sklearn.metrics import silhouette_score
 
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.evaluation import internal_scores
 from kmbackend.evaluation.clusters import Clusters
 from kmbackend.evaluation.silhouette import silhouettes
@@ -52,16 +52,16 @@ def test_with_a_giant_the_bytes_are_the_same_on_every_back_end_and_in_any_compan
     halves = np.arange(300) % 2
 
     def scores(*partitions):
-        with open_source(X, Options(), centres=4) as source:
+        with open_source(X, Options(), centers=4) as source:
             return silhouettes(source, [Clusters.of(source, each) for each in partitions], 0, False)
 
     together = scores(labels, halves)
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ReferenceBackend())
+    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ArrayBackend())
     assert scores(labels) + scores(halves) == together
 
 
 def test_the_device_is_waited_for_once_however_many_tiles_there_are(monkeypatch):
-    class Counting(ReferenceBackend):
+    class Counting(ArrayBackend):
         tile, waits = 3000, 0
 
         def to_host(self, array):
@@ -70,7 +70,7 @@ def test_the_device_is_waited_for_once_however_many_tiles_there_are(monkeypatch)
 
     monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: Counting())
     X, labels = blobs(300, 3)
-    with open_source(X, Options(), centres=3) as source:
+    with open_source(X, Options(), centers=3) as source:
         clusters = Clusters.of(source, labels)
         before = source.backend.waits
         silhouettes(source, [clusters, clusters], 0, False)

@@ -10,4 +10,4 @@ def small_budgets(monkeypatch):
 
 @pytest.fixture
 def no_spool(monkeypatch):
-    monkeypatch.setattr("kmbackend.sources.spool.Spool.open", lambda size: None)
+    monkeypatch.setattr("kmbackend.sources.spill.SpillFile.open", lambda size: None)

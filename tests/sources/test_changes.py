@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from kmbackend.engine.lloyd import Wave
+from kmbackend.engine.lloyd import RunBatch
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from kmbackend.sources.shards import Shard, Shards
@@ -106,10 +106,10 @@ def test_a_writable_map_may_reach_its_file_late(path):
     assert_same_run(run, kmb.fit(blobs(), 3))
 
 
-def test_refilling_ends_when_a_centre_on_a_row_cannot_keep_it(monkeypatch):
+def test_refilling_ends_when_a_center_on_a_row_cannot_keep_it(monkeypatch):
     rows = blobs()
     with open_source(rows, Options(device="cpu")) as source:
         monkeypatch.setattr(source, "stored", lambda ids: rows[ids] + 1e6)  # as if they had been rewritten
-        wave = Wave(source, [np.array([rows[0], rows[0] + 1e6])])
+        batch = RunBatch(source, [np.array([rows[0], rows[0] + 1e6])])
         with pytest.raises(kmb.InputError, match=CHANGED):
-            wave.converge(10, 0)
+            batch.converge(10, 0)

@@ -20,10 +20,11 @@ from distributed.core import Status
 
 import kmbackend as kmb
 from kmbackend import prediction
-from kmbackend.engine.lloyd import Wave
+from kmbackend.engine.lloyd import RunBatch
 from kmbackend.options import Options
-from kmbackend.sources import crew, open_source
-from kmbackend.sources.connection import connect, local_cluster
+from kmbackend.sources import open_source
+from kmbackend.sources.dask import group as crew
+from kmbackend.sources.dask.connection import connect, local_cluster
 from kmbackend.sources.shards import Shard, Shards
 from tests.sources.cases import assert_same_run, blobs, chunked, pieces
 
@@ -83,9 +84,9 @@ def test_an_iteration_is_one_task_a_worker_and_moves_no_rows(client):
         return sum(client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total).values())
 
     with open_source(da.from_array(X, (5000, -1)), Options()) as source:
-        wave, before = Wave(source, [X[:2], X[:5]]), received()
+        batch, before = RunBatch(source, [X[:2], X[:5]]), received()
         with get_task_stream(client) as stream:
-            wave.converge(3, 0)
+            batch.converge(3, 0)
         assert len(stream.data) == 2 * 4
         assert received() == before
 
@@ -100,7 +101,7 @@ def test_workers_are_left_empty(client):
 
 
 def test_an_array_beyond_the_workers_memory_is_computed_as_it_is_read(client, monkeypatch):
-    monkeypatch.setattr("kmbackend.sources.chunks._cluster_memory", lambda client: 1000)
+    monkeypatch.setattr("kmbackend.sources.dask.chunks._cluster_memory", lambda client: 1000)
     monkeypatch.setattr(client, "persist", None)
     X = blobs()
     assert_same_run(kmb.fit(chunked(X), 3, **QUICK), kmb.fit(X, 3, **QUICK))
@@ -121,7 +122,7 @@ def test_bad_chunks_are_named(client, parts, message):
 
 
 def test_workers_read_large_files_for_themselves(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr("kmbackend.sources.cluster.SENT_BYTES", 0)
+    monkeypatch.setattr("kmbackend.sources.dask.source.SENT_BYTES", 0)
     X, paths = blobs(), [tmp_path / "a.npy", tmp_path / "b.npy"]
     for path, part in zip(paths, pieces(X, [0, 250, 600]), strict=True):
         np.save(path, part)
@@ -139,13 +140,13 @@ def test_workers_read_large_files_for_themselves(cluster, tmp_path, monkeypatch)
 def test_a_worker_that_forgets_is_told_again(client):
     X = blobs()
     with open_source(chunked(X), Options()) as source, open_source(X, Options()) as local:
-        waves = [Wave(each, [X[:2], X[:5]]) for each in (source, local)]
+        batches = [RunBatch(each, [X[:2], X[:5]]) for each in (source, local)]
         for _ in range(2):
-            for wave in waves:
-                wave.converge(2, 0)
+            for batch in batches:
+                batch.converge(2, 0)
             client.run(_spill)
         for run in range(2):
-            np.testing.assert_array_equal(waves[0].labels(run), waves[1].labels(run))
+            np.testing.assert_array_equal(batches[0].labels(run), batches[1].labels(run))
 
 
 def _spill(dask_worker):
@@ -162,7 +163,7 @@ def test_nothing_listens_beyond_loopback(client):
 
 
 def test_an_unreachable_scheduler(monkeypatch):
-    monkeypatch.setattr("kmbackend.sources.connection.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("kmbackend.sources.dask.connection.CONNECT_SECONDS", 0.2)
     with closing(socket.socket()) as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
@@ -177,7 +178,7 @@ def test_losing_the_scheduler_in_the_middle():
 
 
 def test_a_scheduler_without_workers(monkeypatch):
-    monkeypatch.setattr("kmbackend.sources.roster.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("kmbackend.sources.dask.scheduler.PATIENCE_SECONDS", 0.1)
     refusal = pytest.raises(kmb.DeviceError, match="has no workers")
     with local_cluster(0) as empty, connect(empty.scheduler_address) as spread, refusal:
         kmb.fit(spread(blobs()), 2)
@@ -246,19 +247,19 @@ def test_streamed_chunks_are_followed_when_dask_moves_them(client, small_workers
     X = blobs()
     persisted = chunked(X).persist()
     with open_source(persisted, Options()) as source, open_source(X, Options()) as local:
-        waves = [Wave(each, [X[:2], X[:5]]) for each in (source, local)]
-        for wave in waves:
-            wave.converge(2, 0)
+        batches = [RunBatch(each, [X[:2], X[:5]]) for each in (source, local)]
+        for batch in batches:
+            batch.converge(2, 0)
         group = source.crew.groups[0]
         chunk = source.crew.pieces[max(group.places, key=source.counts.__getitem__)]
         (other,) = client.nthreads().keys() - {group.worker.address}
         client.submit(np.shape, chunk, workers=[other]).result()
         client.run_on_scheduler(_drop_copy, group.worker.address, chunk.key)
-        for wave in waves:
-            wave.converge(2, 0)
+        for batch in batches:
+            batch.converge(2, 0)
         assert group not in source.crew.groups
         for run in range(2):
-            np.testing.assert_array_equal(waves[0].labels(run), waves[1].labels(run))
+            np.testing.assert_array_equal(batches[0].labels(run), batches[1].labels(run))
 
 
 async def _drop_copy(address, key, dask_scheduler):
@@ -268,8 +269,8 @@ async def _drop_copy(address, key, dask_scheduler):
 @pytest.fixture
 def pause(client, monkeypatch):
     """Pauses the given number of workers until the test ends."""
-    monkeypatch.setattr("kmbackend.sources.crew.STALL_SECONDS", 0.2)
-    monkeypatch.setattr("kmbackend.sources.crew.POLL_SECONDS", 0.1)
+    monkeypatch.setattr("kmbackend.sources.dask.group.STALL_SECONDS", 0.2)
+    monkeypatch.setattr("kmbackend.sources.dask.group.POLL_SECONDS", 0.1)
 
     def set_status(count, status):
         addresses = sorted(client.nthreads())[:count]

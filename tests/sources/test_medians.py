@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kmbackend.backends.protocol import Centres
+from kmbackend.backends.protocol import Centers
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests import oracle
@@ -35,16 +35,16 @@ def test_medians_over_blocks_are_those_of_repeated_rows(backend, layout, seed):
     starts = [X[:1], X[:2], np.vstack([X[2:5], np.full(9, 1e60)])]
     options = Options("manhattan", memory=1000)
     with open_source(encoded(pieces(layout(X), cuts)), options, repeats / 10 if seed % 2 else None) as source:
-        host, centres = source.backend.to_host, Centres.stack(source.backend, starts)
-        tracker, live = source.track(centres.offsets), source.backend.asarray(np.ones(3, bool))
-        tracker.assign(centres, live)
+        host, centers = source.backend.to_host, Centers.stack(source.backend, starts)
+        tracker, live = source.track(centers.offsets), source.backend.asarray(np.ones(3, bool))
+        tracker.assign(centers, live)
         labels = [np.concatenate(tracker.map(_labels, run)) for run in range(3)]
-        tracker.update(centres, live)
-        found = [host(centres.of(run)) for run in range(3)]
+        tracker.update(centers, live)
+        found = [host(centers.of(run)) for run in range(3)]
     for start, own, medians in zip(starts, labels, found, strict=True):
         for j, old in enumerate(start):
             rows = np.repeat(X, repeats * (own == j), axis=0)
-            np.testing.assert_array_equal(medians[j], oracle.centre(rows, "manhattan") if len(rows) else old)
+            np.testing.assert_array_equal(medians[j], oracle.center_of(rows, "manhattan") if len(rows) else old)
 
 
 def _labels(block, run):

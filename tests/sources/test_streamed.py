@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu import CpuBackend
-from kmbackend.backends.reference import ReferenceBackend
-from kmbackend.engine.lloyd import Wave
+from kmbackend.engine.lloyd import RunBatch
 from kmbackend.options import Options
 from kmbackend.sources import ByRow, open_source
-from kmbackend.sources.spool import Spool
-from kmbackend.sources.tracking import ParkedTracker
+from kmbackend.sources.spill import SpillFile
+from kmbackend.sources.streaming.tracking import LabelsOnlyState
 from tests import oracle
 from tests.sources.cases import GEOMETRIES, assert_same_run, blobs, dense, encoded, pieces
 
@@ -36,10 +36,10 @@ def test_shards_give_the_result_in_memory(backend, layout, geometry, no_spool):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_labels_are_those_of_brute_force(backend, metric):
     X = blobs().astype(np.float64)
-    labels, centres = oracle.lloyd(X, X[:3], metric)
+    labels, centers = oracle.lloyd(X, X[:3], metric)
     model = kmb.KMeans(3, metric, init=X[:3], tol=0, memory=TIGHT).fit(encoded(pieces(X)))
     np.testing.assert_array_equal(model.labels_, labels)
-    np.testing.assert_allclose(model.cluster_centers_, centres, atol=1e-12)
+    np.testing.assert_allclose(model.cluster_centers_, centers, atol=1e-12)
 
 
 @pytest.mark.parametrize("spooled", [True, False])
@@ -80,11 +80,11 @@ def test_a_sweep_shares_each_read_of_a_shard(no_spool):
     table = encoded(pieces(X, range(0, 601, 20)), reads)
     with open_source(table, Options(memory="1MB"), fitting=True) as source:
         assert sum(source.wave_share(k) for k in (2, 3, 4)) < 1
-        wave = Wave(source, [X[:k] for k in (2, 3, 4)])
+        batch = RunBatch(source, [X[:k] for k in (2, 3, 4)])
         reads.clear()
-        wave.converge(1, 0)
+        batch.converge(1, 0)
         assert reads.count(25) == 2  # an assignment before the one update, and one after
-        wave.labels(1)
+        batch.labels(1)
         assert reads.count(25) == 2
 
 
@@ -95,9 +95,9 @@ def test_encoded_shards_are_decoded_once_into_a_spool():
 
 
 def test_screening_copies_past_the_budget_go_to_a_file(monkeypatch):
-    X, given, blank = blobs(4000, 128).astype(np.float64), [], Spool.blank
+    X, given, blank = blobs(4000, 128).astype(np.float64), [], SpillFile.blank
     monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: CpuBackend(2))
-    monkeypatch.setattr(Spool, "blank", lambda self, size: (given.append(blank(self, size)), given[-1])[1])
+    monkeypatch.setattr(SpillFile, "blank", lambda self, size: (given.append(blank(self, size)), given[-1])[1])
     found = kmb.fit(X, 4, init=X[:4], memory="800kB")
     assert sum(copy.nbytes for copy in given) >= 2 * X.size
     assert_same_run(found, kmb.fit(X, 4, init=X[:4]))
@@ -106,7 +106,7 @@ def test_screening_copies_past_the_budget_go_to_a_file(monkeypatch):
 def test_blocks_keep_their_bounds_while_the_budget_lasts():
     with open_source(blobs(3000, 64), Options(memory="400kB")) as source:
         kinds = [
-            [isinstance(block, ParkedTracker) for block in source.track(np.arange(runs + 1)).ledger.trackers]
+            [isinstance(block, LabelsOnlyState) for block in source.track(np.arange(runs + 1)).ledger.trackers]
             for runs in (1, 10)
         ]
     assert not any(kinds[0])
@@ -170,7 +170,7 @@ def small_card(backend, room):
 def test_host_rows_stream_through_a_small_card(backend, layout, metric, monkeypatch):
     X = layout(blobs(60, 100))
     options = {"metric": metric, "init": dense(X[:3]), "max_iter": 2}
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: ReferenceBackend())
+    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: ArrayBackend())
     expected = kmb.fit(X, 3, **options)
     threads = small_card(backend, 40_000)
     monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: backend)

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.array_api import ArrayBackend, is_sparse
 from kmbackend.backends.cpu.dense import CpuDenseRows
 from kmbackend.backends.cpu.kernels import draws
-from kmbackend.backends.cpu.kernels.structs import aligned
+from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.sparse import CpuSparseRows
 from kmbackend.backends.cpu.threads import Threads
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows, T
-from kmbackend.backends.reference import ReferenceBackend, is_sparse
 from kmbackend.errors import InputError
 
 MOST_ROWS = 2**31 - 128  # kernels number a block's rows in 32 bits
 
 
-class CpuBackend(ReferenceBackend):
+class CpuBackend(ArrayBackend):
     """Dense blocks that get no room for a screening copy are encoded as they are scanned."""
 
     def __init__(self, n_threads: int | None = None, cache_bytes: float = math.inf):

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.cpu.dense_screening import INT16_COLUMNS, choose_screening
 from kmbackend.backends.cpu.kernels import dense, dense_screen, medians, nearer, trials
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.widening import DTYPES
 from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
 from kmbackend.backends.cpu.scanner import Screening
-from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array
-from kmbackend.backends.reference.dense import DenseRows
-from kmbackend.backends.summary import Summary
+from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.summary import Summary
 
 ABREAST_BYTES = 64 << 20  # the largest float64 copy that seeding makes of its sample
 TRIAL_VALUES = 1 << 15  # in an item
@@ -48,16 +48,16 @@ class CpuDenseRows(CpuRows, DenseRows):
         """A few rows' summary, unless all have been surveyed."""
         return self.surveyed if "surveyed" in vars(self) or not self._large else self._tile_summary(self._probes)
 
-    def nearest_within(self, centres: Array, limit: float) -> Array | None:
+    def nearest_within(self, centers: Array, limit: float) -> Array | None:
         """A NaN or a huge value leaves its row with no finite bound, so the survey is needed only after that."""
         if not self._large or not 0 < self.outline.column_peaks.max() < limit * 2.0**-130:
-            return super().nearest_within(centres, limit)
-        labels, gaps = self.scan(centres, None, None)
+            return super().nearest_within(centers, limit)
+        labels, gaps = self.scan(centers, None, None)
         sound = gaps.min() > -np.inf and (self.scale is None or not np.isnan(self.scale.sum()))
         return labels if sound or self.within(limit) else None
 
     def between(self, ids: Array) -> Array:
-        return self.tile_of_costs(self.take(ids), None, by_centre=True)
+        return self.tile_of_costs(self.take(ids), None, by_center=True)
 
     @cached_property
     def _abreast(self) -> np.ndarray:
@@ -80,7 +80,7 @@ class CpuDenseRows(CpuRows, DenseRows):
         # Encoding a long row again takes little beside scoring it, and spares the budget a copy of the sample.
         screening = self.screening(np.array([0, k]), lasting=self.d < INT16_COLUMNS)
         screening.pack(self.take(ids))
-        args = self.struct, screening.unranked(), screening.centres, screening.packed
+        args = self.struct, screening.unranked(), screening.centers, screening.packed
         room, time = min(k, NEARER_PAIRS) * self.n, self.n * (4 + k * screening.pair_ns)
         while True:
             places, costs = np.empty(room, np.int64), np.empty(room)

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.cpu.kernels import coarse, dense_screen
-from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
-from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.tiles import (
     FLOAT_DOT,
     FLOAT_L1,
@@ -18,18 +16,20 @@ from kmbackend.backends.cpu.kernels.tiles import (
     LANES,
     REGISTER,
 )
+from kmbackend.backends.cpu.runtime.structs import aligned
+from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
 
 if TYPE_CHECKING:
     from kmbackend.backends.cpu.dense import CpuDenseRows
 
 INT16_COLUMNS = 24  # fewer gain nothing from int16
-INT16_CENTRES = 48  # for a single pass over float32, fewer do not pay for encoding the rows
+INT16_CENTERS = 48  # for a single pass over float32, fewer do not pay for encoding the rows
 INT16_PASSES = 3  # and neither do fewer passes over short rows
 SWITCH_NS = 300e3  # nor does less scoring than this, beside the time to set up another screen
 LONG_WORDS = 64  # shorter rows are quicker transposed
-LONG_CENTRES = 160  # and so are rows that meet more centres than this
-COARSE_CENTRES, COARSE_VALUES = 64, 12000  # int8 pays if the centres past the first so many have so many values
+LONG_CENTERS = 160  # and so are rows that meet more centers than this
+COARSE_CENTERS, COARSE_VALUES = 64, 12000  # int8 pays if the centers past the first so many have so many values
 COARSE_COLUMNS = 1 << 15  # with more, its sums could overflow
 DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 
@@ -39,7 +39,7 @@ def choose_screening(rows: "CpuDenseRows", offsets: np.ndarray, lasting: bool, f
         return DenseScreening(rows, offsets, FLOAT_L1, lasting)
     # Float32 rows can be screened as they are, so encoding them has to pay for itself.
     wide = rows.d >= 2 * LONG_WORDS
-    pays = wide or offsets[-1] >= INT16_CENTRES or rows.matrix.dtype != np.float32 or INT16_DOT in rows.screens
+    pays = wide or offsets[-1] >= INT16_CENTERS or rows.matrix.dtype != np.float32 or INT16_DOT in rows.screens
     if floats or not HAS_INT16 or rows.d < INT16_COLUMNS:
         return DenseScreening(rows, offsets, FLOAT_DOT, lasting)
     return DenseScreening(rows, offsets, INT16_DOT if pays else FLOAT_DOT, lasting, on_trial=not pays)
@@ -83,20 +83,20 @@ def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.Den
 class DenseScreening(Screening):
     rows: "CpuDenseRows"
     screen: dense_screen.DenseScreen
-    partial = small_centres = True
+    partial = small_centers = True
 
     def __init__(self, rows: "CpuDenseRows", offsets: np.ndarray, mode: int, lasting: bool, on_trial: bool = False):
         self.rows, self.offsets, self.screen = rows, offsets, _encoded(rows, mode, lasting)
         if mode == INT16_DOT and lasting and not self.screen.stored and rows.matrix.dtype == np.float32:
             self.screen = _encoded(rows, FLOAT_DOT, lasting)  # quicker than encoding a row again for each run
         clusters, width = int(offsets[-1]), self.screen.width
-        stride, k, least = self.screen.stride, clusters / (len(offsets) - 1), COARSE_CENTRES + COARSE_VALUES // rows.d
+        stride, k, least = self.screen.stride, clusters / (len(offsets) - 1), COARSE_CENTERS + COARSE_VALUES // rows.d
         small = small_terms = None
         if self.screen.long and HAS_VNNI and k >= least and rows.d <= COARSE_COLUMNS:
             panel = self.screen.panel
             self.screen = self.screen.replace(coarse=panel, panel=panel + coarse.room(stride))
             small, small_terms = aligned((clusters, stride // 2), np.float32), np.empty((clusters, 4), np.float32)
-        elif self.screen.long and k > LONG_CENTRES:
+        elif self.screen.long and k > LONG_CENTERS:
             self.screen = self.screen.replace(long=False)
         words, terms = aligned((clusters, stride), np.float32), np.empty((clusters, 4), np.float32)
         self.packed = Packed(
@@ -108,9 +108,9 @@ class DenseScreening(Screening):
         self.doubt_cost = DOUBT_COST if self.screen.mode == INT16_DOT else 0
 
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[None, Job]:
-        self.centres = self.rows.stack(values)
+        self.centers = self.rows.stack(values)
         return None, Job(
-            dense_screen.pack_centres, self.rows.struct, self.screen, self.centres, self.packed, Chosen(items=stale)
+            dense_screen.pack_centers, self.rows.struct, self.screen, self.centers, self.packed, Chosen(items=stale)
         )
 
     def unranked(self) -> dense_screen.DenseScreen:

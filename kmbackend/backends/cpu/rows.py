@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from kmbackend.backends.array_api.rows import ArrayRows
 from kmbackend.backends.cpu.kernels import exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.plan import MOVES
-from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.vectors import FACTS, METRICS, Stack
+from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.scanner import Scanner, Screening
 from kmbackend.backends.cpu.sums import describe
-from kmbackend.backends.cpu.tracker import CpuTracker
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.lazy import cached_property
-from kmbackend.backends.protocol import Array, BlockTracker, Totals
-from kmbackend.backends.reference.rows import ReferenceRows
-from kmbackend.backends.summary import Summary
+from kmbackend.backends.cpu.tracker import CpuState
+from kmbackend.backends.protocol import Array, BlockState, Totals
+from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.summary import Summary
 
 if TYPE_CHECKING:
     from kmbackend.backends.cpu.backend import CpuBackend
 
 SURVEY_VALUES = 1 << 17  # in an item of the survey, which is the same for any number of threads
 BLOCK_VALUES = 1024  # widened at once
-CACHED_BYTES = 400 << 10  # of centres that stay in the cache while rows pass
+CACHED_BYTES = 400 << 10  # of centers that stay in the cache while rows pass
 LENGTH_TERMS = 4096  # a longer sum in float32 can lose its fifth digit
 TINY_NS = 60e3  # exact costs for all pairs beat setting up a screen
 
@@ -47,7 +47,7 @@ def eight_abreast(values: np.ndarray) -> np.ndarray:
     return tables
 
 
-class CpuRows(ReferenceRows):
+class CpuRows(ArrayRows):
     backend: "CpuBackend"
     value_ns: float  # the time to bring in one stored value and use it once in float64
 
@@ -59,8 +59,8 @@ class CpuRows(ReferenceRows):
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         """A screen for runs of these sizes; `lasting` if it will serve many passes, and `floats` to rule out int16."""
 
-    def stack(self, centres: Array) -> Stack:
-        values = np.ascontiguousarray(centres, np.float64)
+    def stack(self, centers: Array) -> Stack:
+        values = np.ascontiguousarray(centers, np.float64)
         return Stack(values=values, count=len(values), origin=None, filled=None)
 
     def _described(self, scale: np.ndarray | None) -> AnyRows:
@@ -125,57 +125,57 @@ class CpuRows(ReferenceRows):
         return bool(self.surveyed.column_peaks.max() <= limit)
 
     def _few(self, count: int) -> bool:
-        """Whether so many rows hold too few values to pay for laying the centres out anew."""
+        """Whether so many rows hold too few values to pay for laying the centers out anew."""
         return bool(count * self.width <= 2 * self.d)
 
-    def tile_of_costs(self, centres: Array, ids: Array | None, by_centre: bool) -> np.ndarray:
-        stack, ids = self.stack(centres), as_ids(ids)
+    def tile_of_costs(self, centers: Array, ids: Array | None, by_center: bool) -> np.ndarray:
+        stack, ids = self.stack(centers), as_ids(ids)
         k, count = stack.count, self.n if ids is None else len(ids)
         if self._few(count):
             found = self.stack_costs(stack, np.repeat(np.arange(k, dtype=np.int32), count).reshape(k, count), ids)
-            return found if by_centre else np.ascontiguousarray(found.T)
+            return found if by_center else np.ascontiguousarray(found.T)
         tables = eight_abreast(stack.values)
-        out = np.empty((k, count) if by_centre else (count, k))
-        strides = {"row_stride": 1, "centre_stride": count} if by_centre else {"row_stride": k, "centre_stride": 1}
+        out = np.empty((k, count) if by_center else (count, k))
+        strides = {"row_stride": 1, "center_stride": count} if by_center else {"row_stride": k, "center_stride": 1}
         task = exact.Tile(ids=ids, count=count, tables=tables, out=out, **strides)
         time = count * len(tables) * self.row_ns * 2
         self.backend.threads.run(exact.distances, -(-count // exact.ROWS), time, self.struct, stack, task)
         return out
 
-    def distances(self, centres: Array, ids: Array | None = None) -> Array:
-        return self.tile_of_costs(centres, ids, by_centre=False)
+    def distances(self, centers: Array, ids: Array | None = None) -> Array:
+        return self.tile_of_costs(centers, ids, by_center=False)
 
-    def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
+    def nearest(self, centers: Array, ids: Array | None = None, exclude: Array | None = None) -> Array:
         count = self.n if ids is None else len(ids)
-        if count * (len(centres) / 4 + 2) * self.row_ns < TINY_NS or self._few(count):
-            return super().nearest(centres, ids, barred)
-        return self.scan(centres, as_ids(ids), barred)[0]
+        if count * (len(centers) / 4 + 2) * self.row_ns < TINY_NS or self._few(count):
+            return super().nearest(centers, ids, exclude)
+        return self.scan(centers, as_ids(ids), exclude)[0]
 
-    def scan(self, centres: Array, ids: np.ndarray | None, barred: Array | None) -> tuple[np.ndarray, np.ndarray]:
-        scanner = Scanner(self, self.screening(np.array([0, len(centres)]), lasting=False))
-        scanner.screening.pack(centres)
-        return scanner.once(0, ids, barred)
+    def scan(self, centers: Array, ids: np.ndarray | None, exclude: Array | None) -> tuple[np.ndarray, np.ndarray]:
+        scanner = Scanner(self, self.screening(np.array([0, len(centers)]), lasting=False))
+        scanner.screening.pack(centers)
+        return scanner.once(0, ids, exclude)
 
-    def lengths(self, centres: Array) -> Array | None:
-        k = len(centres)
+    def lengths(self, centers: Array) -> Array | None:
+        k = len(centers)
         if self.n * k * self.row_ns < 20 * TINY_NS or self._few(self.n) or self.width > LENGTH_TERMS:
             return None
         screening, every = self.screening(np.array([0, k]), lasting=False, floats=True), np.arange(k, dtype=np.int32)
-        screening.pack(centres)
+        screening.pack(centers)
         least = max(2.0**-30, screening.row_rounding * 2**17) ** (1 if self.geometry.metric == "manhattan" else 2)
         out = np.empty((self.n, k), np.float32)
         task = lengths.Lengths(every=every, least=least, out=out, unsound=np.zeros(1, np.int64))
-        args = self.struct, screening.screen, screening.centres, screening.packed, task
+        args = self.struct, screening.screen, screening.centers, screening.packed, task
         self.backend.threads.run(
             lengths.lengths, -(-self.n // lengths.ROWS), self.n * (k + 8) * (0.5 + screening.pair_ns), *args
         )
         return None if task.unsound[0] else out
 
-    def screen(self, centres: Array, ids: Array) -> tuple[Array, Array | None]:
-        return self.distances(centres, ids), None
+    def screen(self, centers: Array, ids: Array) -> tuple[Array, Array | None]:
+        return self.distances(centers, ids), None
 
-    def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
-        return self.stack_costs(self.stack(centres), np.asarray(labels), as_ids(ids))
+    def costs(self, centers: Array, labels: Array, ids: Array | None = None) -> Array:
+        return self.stack_costs(self.stack(centers), np.asarray(labels), as_ids(ids))
 
     def stack_costs(self, stack: Stack, labels: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
         if labels.size and labels.max() >= stack.count:
@@ -183,12 +183,12 @@ class CpuRows(ReferenceRows):
         count, out = labels.shape[-1], np.empty(labels.shape)
         return self._costs_into(out, stack, ids, count, np.ascontiguousarray(labels, np.int32), count, 0)
 
-    def strip_costs(self, centres: Array, labels: Array | None, length: int) -> Array:
+    def strip_costs(self, centers: Array, labels: Array | None, length: int) -> Array:
         out, stride = np.empty((1 if labels is None else len(labels), -(-self.n // length))), self.n
         if labels is not None:  # a tracker's are padded, and are read where they lie
             stride = labels.strides[0] // labels.itemsize
             labels = as_strided(labels, ((len(labels) - 1) * stride + self.n,), labels.strides[1:])
-        return self._costs_into(out, self.stack(centres), None, self.n, labels, stride, length)
+        return self._costs_into(out, self.stack(centers), None, self.n, labels, stride, length)
 
     def _costs_into(
         self, out: np.ndarray, stack: Stack, ids: np.ndarray | None, count: int, labels: Array, stride: int, strip: int
@@ -231,5 +231,5 @@ class CpuRows(ReferenceRows):
             if len(ids := members.ids[members.starts[j] : members.starts[j + 1]]):
                 out[j] = self.medians(ids)
 
-    def track(self, offsets: np.ndarray, grid: Grid) -> BlockTracker:
-        return CpuTracker(self, offsets, grid)
+    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
+        return CpuState(self, offsets, grid)

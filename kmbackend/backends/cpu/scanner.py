@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.cpu.kernels import assign, copying
-from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.layouts import AnyScreen
 from kmbackend.backends.cpu.kernels.loop import ROW_NS, SPARE_PAIRS
 from kmbackend.backends.cpu.kernels.plan import FRESH, Plan
 from kmbackend.backends.cpu.kernels.screen import FLOOR, Packed
-from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.vectors import Stack
+from kmbackend.backends.cpu.runtime.structs import aligned
+from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.protocol import Array
 
 if TYPE_CHECKING:
@@ -29,34 +29,34 @@ def screen_gain(rows: "CpuRows") -> float:
 
 
 def screen_floor(rows: "CpuRows") -> float:
-    """The error that any score may have. Under cosine, rows and centres have unit length only to within rounding."""
+    """The error that any score may have. Under cosine, rows and centers have unit length only to within rounding."""
     return FLOOR + (rows.geometry.metric == "cosine") * (rows.d + 8) * 2.0**-50 * screen_gain(rows) ** 2
 
 
 class Screening(ABC):
-    """Rows and the centres of some runs, in the form that is screened."""
+    """Rows and the centers of some runs, in the form that is screened."""
 
     rows: "CpuRows"
     offsets: np.ndarray
     screen: AnyScreen
     packed: Packed
-    centres: Stack
+    centers: Stack
     row_bytes: int
     row_rounding = 0.0  # the error of a row that is not in proportion to its distance from the screen's origin
-    pair_ns: float  # the time to score a row against a centre
-    small_centres: bool  # whether all runs' centres fit the cache beside a tile of rows
-    partial: bool  # whether it can score just some of a run's centres
-    pack_items = 1  # for each centre
+    pair_ns: float  # the time to score a row against a center
+    small_centers: bool  # whether all runs' centers fit the cache beside a tile of rows
+    partial: bool  # whether it can score just some of a run's centers
+    pack_items = 1  # for each center
     pack_ns: float
     # A lasting screen gives way to its successor after so many rows, or if close calls cost too many pairs each.
     patience, doubt_cost = math.inf, 0
 
     @abstractmethod
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[Job | None, Job]:
-        """Take in these centres. The jobs measure, if need be, and then pack the first so many of `stale`."""
+        """Take in these centers. The jobs measure, if need be, and then pack the first so many of `stale`."""
 
     def pack(self, values: Array) -> None:
-        """Take in and pack these centres."""
+        """Take in and pack these centers."""
         k, threads = len(values), self.rows.backend.threads
         measure, pack = self.packing(np.ascontiguousarray(values, np.float64), np.arange(k, dtype=np.int32))
         if measure:
@@ -64,7 +64,7 @@ class Screening(ABC):
         threads.share(pack, k * self.pack_items, k * self.pack_ns)
 
     def unranked(self) -> AnyScreen:
-        """The screen for uses that need good scores for more than each row's best centre."""
+        """The screen for uses that need good scores for more than each row's best center."""
         return self.screen
 
     def successor(self) -> "Screening":
@@ -80,7 +80,7 @@ class Scanner:
             offsets=offsets,
             runs=runs,
             largest=self.ks.max(),
-            together=runs if screening.small_centres else 1,
+            together=runs if screening.small_centers else 1,
             action=np.zeros(runs, np.int32),
             every=np.arange(clusters, dtype=np.int32),
             fast=np.empty(clusters, np.int32),
@@ -93,7 +93,7 @@ class Scanner:
     def row_ns(self, k: float) -> float:
         return ROW_NS + (k + SPARE_PAIRS) * self.screening.pair_ns
 
-    def state(self, runs: int, ids: np.ndarray | None = None, barred: np.ndarray | None = None) -> assign.State:
+    def state(self, runs: int, ids: np.ndarray | None = None, exclude: np.ndarray | None = None) -> assign.State:
         count = self.rows.n if ids is None else len(ids)
         shape = (runs, -(-count // 64) * 64)
         # A tile fits the cache, is over quickly, and leaves several for each thread.
@@ -103,7 +103,7 @@ class Scanner:
         self.copy_labels(None, 0, labels)
         return assign.State(
             ids=ids,
-            barred=barred,
+            exclude=exclude,
             count=count,
             stride=shape[1],
             tile=max(64, int(tile) // 64 * 64),
@@ -124,17 +124,17 @@ class Scanner:
         screening, items = self.screening, -(-state.count // state.tile) * -(-plan.runs // plan.together)
         args = (
             self.rows.struct,
-            screening.screen if state.barred is None else screening.unranked(),
-            screening.centres,
+            screening.screen if state.exclude is None else screening.unranked(),
+            screening.centers,
             screening.packed,
             plan,
             state,
         )
         return Job(assign.assign, *args), items
 
-    def once(self, run: int, ids: np.ndarray | None, barred: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """One run's nearest centres, by stacked index, with no bounds used; and each row's `gap`."""
-        state = self.state(1, ids, None if barred is None else np.ascontiguousarray(barred, np.int32))
+    def once(self, run: int, ids: np.ndarray | None, exclude: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """One run's nearest centers, by stacked index, with no bounds used; and each row's `gap`."""
+        state = self.state(1, ids, None if exclude is None else np.ascontiguousarray(exclude, np.int32))
         action = np.zeros(len(self.ks), np.int32)
         action[run] = FRESH
         idle = {"action": action, "fast_count": np.zeros_like(action), "tallies": np.zeros_like(self.plan.tallies)}

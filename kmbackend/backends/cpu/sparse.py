@@ -4,26 +4,26 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.array_api.sparse import CANCELLED, SparseRows
 from kmbackend.backends.cpu.kernels import sparse
-from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.screen import SLAB, Chosen, Packed
-from kmbackend.backends.cpu.kernels.structs import aligned
 from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import Stack
 from kmbackend.backends.cpu.rows import CpuRows, as_ids
+from kmbackend.backends.cpu.runtime.structs import aligned
+from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.lazy import cached_property
 from kmbackend.backends.protocol import Array
-from kmbackend.backends.reference.sparse import CANCELLED, SparseRows
-from kmbackend.backends.summary import Summary
+from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.summary import Summary
 
-WAVE_BYTES = 12 << 20  # so that a wave's sums and centres stay in the cache
+WAVE_BYTES = 12 << 20  # so that a wave's sums and centers stay in the cache
 
 
 class CpuSparseRows(CpuRows, SparseRows):
     value_ns = 1.0
-    shares_passes = False  # a run's centres are larger than a tile of rows
+    shares_passes = False  # a run's centers are larger than a tile of rows
 
     def describe(self, **common: Any) -> sparse.Sparse:
         matrix, data = self.matrix, np.ascontiguousarray(self.matrix.data)
@@ -48,15 +48,15 @@ class CpuSparseRows(CpuRows, SparseRows):
             row[matrix.indices[span]] = matrix.data[span] * np.float64(1 if self.scale is None else self.scale[i])
         return rows
 
-    def blank_stack(self, centres: Array) -> Stack:
-        values, count = np.ascontiguousarray(centres, np.float64), len(centres)
+    def blank_stack(self, centers: Array) -> Stack:
+        values, count = np.ascontiguousarray(centers, np.float64), len(centers)
         return Stack(values=values, count=count, origin=np.ones(count), filled=np.zeros(count, np.int64))
 
-    def stack(self, centres: Array) -> Stack:
-        stack = self.blank_stack(centres)
+    def stack(self, centers: Array) -> Stack:
+        stack = self.blank_stack(centers)
         if self.geometry.metric != "cosine":
             every, time = Chosen(items=np.arange(stack.count, dtype=np.int32)), stack.count * self.d * 0.4
-            self.backend.threads.run(sparse.measure_centres, stack.count, time, self.struct, stack, every)
+            self.backend.threads.run(sparse.measure_centers, stack.count, time, self.struct, stack, every)
         return stack
 
     @cached_property
@@ -93,18 +93,18 @@ class CpuSparseRows(CpuRows, SparseRows):
     def wave_bytes(self) -> int:
         return WAVE_BYTES
 
-    def run_bytes(self, k: int, grid: Grid) -> int:
+    def run_bytes(self, k: int, grid: ExactSum) -> int:
         return super().run_bytes(k, grid) + 4 * self.d * sparse.table_width.py_func(k)
 
 
 class SparseScreening(Screening):
     rows: CpuSparseRows
     screen: sparse.SparseScreen
-    partial = small_centres = False
+    partial = small_centers = False
 
     def __init__(self, rows: CpuSparseRows, offsets: np.ndarray, lasting: bool):
         self.rows, self.offsets, self.screen = rows, offsets.astype(np.int64), rows.encoded
-        # A tracker's cosine centres have unit length, so they need no measuring.
+        # A tracker's cosine centers have unit length, so they need no measuring.
         self._measured = not (lasting and rows.geometry.metric == "cosine")
         self._run_of = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         sizes = [-(-rows.d * sparse.table_width.py_func(k) // 16) * 16 for k in np.diff(offsets).tolist()]
@@ -117,6 +117,6 @@ class SparseScreening(Screening):
 
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[Job | None, Job]:
         rows, runs = self.rows.struct, sparse.Runs(offsets=self.offsets, run_of=self._run_of, stale=stale)
-        self.centres = self.rows.blank_stack(values)
-        measure = Job(sparse.measure_centres, rows, self.centres, Chosen(items=stale)) if self._measured else None
-        return measure, Job(sparse.pack_centres, rows, self.screen, self.centres, self.packed, runs)
+        self.centers = self.rows.blank_stack(values)
+        measure = Job(sparse.measure_centers, rows, self.centers, Chosen(items=stale)) if self._measured else None
+        return measure, Job(sparse.pack_centers, rows, self.screen, self.centers, self.packed, runs)

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.cores import usable_cores
-from kmbackend.backends.cpu.kernels import crew
-from kmbackend.backends.cpu.kernels.crew import CANCELLED, FAILED, GONE, HELD, SLOTS, SPAN, TURN, Crew, Job
-from kmbackend.backends.cpu.kernels.queue import Queue
-from kmbackend.backends.cpu.kernels.structs import NO_MEMORY, aligned
+from kmbackend.backends.cpu.runtime import thread_pool as crew
+from kmbackend.backends.cpu.runtime.queue import Queue
+from kmbackend.backends.cpu.runtime.structs import NO_MEMORY, aligned
+from kmbackend.backends.cpu.runtime.thread_pool import CANCELLED, FAILED, GONE, HELD, SLOTS, SPAN, TURN, Crew, Job
+from kmbackend.numerics.cores import usable_cores
 
 T = TypeVar("T")
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kmbackend.backends.array_api.tracker import UpdatingState
 from kmbackend.backends.cpu.kernels import loop, moves, plan, update
-from kmbackend.backends.cpu.kernels.crew import Job
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.kernels.vectors import METRICS
+from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.scanner import Scanner
 from kmbackend.backends.cpu.sums import MarkedTotals, describe
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Array, BlockTracker, Centres, Step
-from kmbackend.backends.reference.tracker import UpdatingTracker
+from kmbackend.backends.protocol import Array, BlockState, Centers, Step
+from kmbackend.numerics.exact_sums import ExactSum
 
 if TYPE_CHECKING:
     from kmbackend.backends.cpu.rows import CpuRows
@@ -22,12 +22,12 @@ AHEAD = 8  # iterations that a run is expected to go on for, when threads are wo
 ODOMETER_LIMIT = 256  # in typical distances from the mean
 
 
-class CpuTracker(UpdatingTracker, BlockTracker):
+class CpuState(UpdatingState, BlockState):
     rows: "CpuRows"
     totals: MarkedTotals
-    _centres: Centres | None  # those that the loop was prepared for
+    _centers: Centers | None  # those that the loop was prepared for
 
-    def __init__(self, rows: "CpuRows", offsets: np.ndarray, grid: Grid):
+    def __init__(self, rows: "CpuRows", offsets: np.ndarray, grid: ExactSum):
         super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
         runs, clusters = len(offsets) - 1, int(offsets[-1])
         self.rows, summary = rows, rows.surveyed
@@ -36,7 +36,7 @@ class CpuTracker(UpdatingTracker, BlockTracker):
         self._state = self._scanner.state(runs)
         self.labels = self._state.labels[:, : rows.n]
         self._run_of = np.repeat(np.arange(runs), self._scanner.ks)
-        self._sums, self._centres = describe(self.totals), None
+        self._sums, self._centers = describe(self.totals), None
         self._flags, self._shifts = np.zeros((3, runs), bool), np.zeros(runs)
         self._pass_ns = rows.n * (runs * self._scanner.row_ns(clusters / runs))
         spread = math.sqrt(summary.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
@@ -52,12 +52,12 @@ class CpuTracker(UpdatingTracker, BlockTracker):
             partial=screening.partial,
         )
 
-    def _prepare(self, centres: Centres) -> None:
-        """Describe an iteration with these centres and the present screen."""
+    def _prepare(self, centers: Centers) -> None:
+        """Describe an iteration with these centers and the present screen."""
         rows, scanner, state, history = self.rows, self._scanner, self._state, self._history
         screening, clusters, runs = scanner.screening, len(self._run_of), len(self._shifts)
         changed, squares = np.empty(clusters, np.int32), np.empty(clusters)
-        measure, pack = screening.packing(centres.values, history.stale)
+        measure, pack = screening.packing(centers.values, history.stale)
         assign, items = scanner.job(scanner.plan, state)
         moved = moves.Moves(
             ids=None, count=rows.n, width=rows.width, runs=runs, offsets=scanner.plan.offsets,
@@ -65,59 +65,59 @@ class CpuTracker(UpdatingTracker, BlockTracker):
         )  # fmt: skip
         accumulate = Job(moves.accumulate, rows.struct, moved, self._sums)
         metric = METRICS[self.geometry.metric]
-        targets = update.Targets(values=centres.values, travel=centres.travel, shifts=squares, d=rows.d, metric=metric)
+        targets = update.Targets(values=centers.values, drift=centers.drift, shifts=squares, d=rows.d, metric=metric)
         means = Job(update.means, self._sums, targets, Chosen(items=changed))
-        live, ending, starved = self._flags.view(np.uint8)
+        live, ending, has_empty = self._flags.view(np.uint8)
         self._loop = loop.Loop(
             measure=measure.start if measure else 0, pack=pack.start, pack_items=screening.pack_items,
             pack_ns=screening.pack_ns, assign=assign.start, assign_items=items, pair_ns=screening.pair_ns,
             accumulate=accumulate.start,
             move_ns=rows.move_ns, means=means.start, mean_ns=50 + rows.d * 0.8,
             patience=screening.patience, doubt_cost=screening.doubt_cost, record=np.zeros(2, np.int64),
-            travel=centres.travel, changed=changed, squares=squares, live=live, ending=ending, starved=starved,
+            drift=centers.drift, changed=changed, squares=squares, live=live, ending=ending, has_empty=has_empty,
             shifts=self._shifts, kept=(measure, pack, assign, accumulate, means),
         )  # fmt: skip
-        self._centres, history.packed[:] = centres, np.nan
+        self._centers, history.packed[:] = centers, np.nan
 
-    def _iterate(self, centres: Centres, live: Array, ending: Array, most: int, least_shift: float = 0.0) -> int:
-        if centres is not self._centres:
-            self._prepare(centres)
+    def _iterate(self, centers: Centers, live: Array, ending: Array, most: int, least_shift: float = 0.0) -> int:
+        if centers is not self._centers:
+            self._prepare(centers)
         self._flags[0], self._flags[1] = live, ending
         scanner, threads, time = self._scanner, self.rows.backend.threads, self._pass_ns * min(max(most, 1), AHEAD)
         args = self._loop, scanner.plan, self._history, self._sums, threads.worth(time), most, least_shift
         done, spent = threads.lead(loop.iterate, time, self._pass_ns, *args)
         if spent:
-            scanner.screening, self._centres = scanner.screening.successor(), None
+            scanner.screening, self._centers = scanner.screening.successor(), None
         return int(done)
 
-    def step(self, centres: Centres, live: Array, ending: Array, most: int, least_shift: float) -> Step:
+    def step(self, centers: Centers, live: Array, ending: Array, most: int, least_shift: float) -> Step:
         if self.geometry.center == "median":
-            return super().step(centres, live, ending, most, least_shift)
-        return self._iterate(centres, live, ending, most, least_shift), self._flags[2].copy(), self._shifts.copy()
+            return super().step(centers, live, ending, most, least_shift)
+        return self._iterate(centers, live, ending, most, least_shift), self._flags[2].copy(), self._shifts.copy()
 
-    def assign(self, centres: Centres, live: Array) -> None:
-        self._iterate(centres, live, True, 1)
+    def assign(self, centers: Centers, live: Array) -> None:
+        self._iterate(centers, live, True, 1)
 
-    def update(self, centres: Centres, live: Array) -> Array:
+    def update(self, centers: Centers, live: Array) -> Array:
         if self.geometry.center == "median":
-            shifts = super().update(centres, live)
+            shifts = super().update(centers, live)
             self.totals.dirty[live[self._run_of]] = 0
             return shifts
-        self._iterate(centres, live, False, 0)
+        self._iterate(centers, live, False, 0)
         return self._shifts.copy()
 
-    def place(self, centres: Centres, first: int, values: Array) -> Array:
+    def place(self, centers: Centers, first: int, values: Array) -> Array:
         span = slice(first, first + len(values))
-        before = centres.travel[span].copy()
-        shift = super().place(centres, first, values)
-        self.totals.dirty[span] |= centres.travel[span] != before
+        before = centers.drift[span].copy()
+        shift = super().place(centers, first, values)
+        self.totals.dirty[span] |= centers.drift[span] != before
         return shift
 
     def run_labels(self, run: int) -> Array:
         return self._scanner.copy_labels(self.labels[run], int(self.offsets[run]), np.empty(self.rows.n, np.int32))
 
-    def medians(self, centres: Centres, run: int) -> Array:
-        span, medians = centres.span(run), centres.of(run).copy()
+    def medians(self, centers: Centers, run: int) -> Array:
+        span, medians = centers.span(run), centers.of(run).copy()
         changed = np.flatnonzero(self.totals.dirty[span]).astype(np.int32)
         self.rows.cluster_medians(self._state.labels[run], span.start, changed, medians)
         return medians
@@ -133,10 +133,10 @@ class CpuTracker(UpdatingTracker, BlockTracker):
             )
         return np.flatnonzero(~clear & (labels >= 0))
 
-    def rivals(self, centres: Centres, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
-        self.assign(centres, np.arange(len(self.offsets) - 1) == run)  # only packs the centres, if the screen is new
+    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
+        self.assign(centers, np.arange(len(self.offsets) - 1) == run)  # only packs the centers, if the screen is new
         ids = self.contested(run, ratio)
         own = self.labels[run, ids]
-        rival, _ = self._scanner.once(run, ids, own)
-        costs = self.rows.stack_costs(self._scanner.screening.centres, np.stack([own, rival]), ids)
-        return ids, rival - np.int32(self.offsets[run]), costs[0], costs[1]
+        runner_up, _ = self._scanner.once(run, ids, own)
+        costs = self.rows.stack_costs(self._scanner.screening.centers, np.stack([own, runner_up]), ids)
+        return ids, runner_up - np.int32(self.offsets[run]), costs[0], costs[1]

@@ -12,9 +12,9 @@ from kmbackend.errors import CardError, DeviceError
 def open_backend(index: int | None) -> Backend:
     """The back end on a card (by default CuPy's current one), or an error that says what is missing."""
     index = usable_card(index)
-    from kmbackend.backends.cuda.backend import KernelBackend
+    from kmbackend.backends.cuda.backend import CudaBackend
 
-    return KernelBackend(index)
+    return CudaBackend(index)
 
 
 def open_reference(index: int | None) -> Backend:

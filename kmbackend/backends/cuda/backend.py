@@ -11,13 +11,13 @@ from typing import Any
 import cupy
 import numpy as np
 
+from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.cuda.card import CupyBackend
 from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, Variant
 from kmbackend.backends.cuda.proof import prove
-from kmbackend.backends.cuda.rows import DenseKernelRows, KernelRows, SparseKernelRows
+from kmbackend.backends.cuda.rows import CudaDenseRows, CudaRows, CudaSparseRows
 from kmbackend.backends.cuda.tensor_trial import distrust
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
-from kmbackend.backends.reference import is_sparse
 from kmbackend.errors import CardError, ScreenError
 
 MOST_ROWS = 2**31 - 1  # row numbers are 32 bits wide; places in the matrix are 64
@@ -30,12 +30,12 @@ SMALL_ARRAYS = 32 * 512  # the pool rounds each up
 _proved: set[tuple[int, Variant, Geometry]] = set()
 
 
-class KernelBackend(CupyBackend):
+class CudaBackend(CupyBackend):
     stride = 4  # iterations queued between looks; those after a run's end cost only their launches
 
     def __init__(self, index: int):
         super().__init__(index)
-        self._loaded: weakref.WeakValueDictionary[int, KernelRows] = weakref.WeakValueDictionary()  # by their matrix
+        self._loaded: weakref.WeakValueDictionary[int, CudaRows] = weakref.WeakValueDictionary()  # by their matrix
         self._misproved: dict[int, Array] = {}  # by thread, so that one which only copies never waits for kernels
 
     @property
@@ -74,9 +74,7 @@ class KernelBackend(CupyBackend):
         same = self._loaded.get(id(placed))
         values = same.floats if same else self.contiguous(placed.data if sparse else placed, _float_type(placed.dtype))
         kernels = Kernels(_variant(placed), self.function, cupy.ndarray)
-        rows = (SparseKernelRows if sparse else DenseKernelRows)(
-            self, placed, weights, geometry, start, kernels, values
-        )
+        rows = (CudaSparseRows if sparse else CudaDenseRows)(self, placed, weights, geometry, start, kernels, values)
         self._loaded.setdefault(id(placed), rows)
         return rows
 
@@ -95,7 +93,7 @@ class KernelBackend(CupyBackend):
         return ROW_BYTES + medians * SORTING_BYTES  # dense columns are sorted a few at a time, and at least one
 
     def tracker_bytes(self, d: int) -> int:
-        return 8 * PANEL * d + SMALL_ARRAYS  # centres are padded to whole panels, in each form that screens read
+        return 8 * PANEL * d + SMALL_ARRAYS  # centers are padded to whole panels, in each form that screens read
 
 
 def _float_type(dtype: Any) -> np.dtype:

@@ -11,12 +11,12 @@ import cupy
 import cupyx
 import numpy as np
 
+from kmbackend.backends.array_api import ArrayBackend, is_sparse
 from kmbackend.backends.cuda import memory
 from kmbackend.backends.cuda.detection import gist
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
-from kmbackend.backends.reference import ReferenceBackend, is_sparse
-from kmbackend.backends.reference.arithmetic import spans
 from kmbackend.errors import CardError
+from kmbackend.numerics.arithmetic import spans
 
 PIECE = 16 << 20  # bytes that go through pinned memory at a time
 COPIERS = 4  # one thread cannot fill pinned memory as fast as the card drains it
@@ -25,7 +25,7 @@ SMALLEST_TILE, LARGEST_TILE = 1 << 12, 1 << 26
 in_job: ContextVar[bool] = ContextVar("in_job", default=False)  # whether this thread is working on a card
 
 
-class CupyBackend(ReferenceBackend):
+class CupyBackend(ArrayBackend):
     """The reference on CuPy. Its card is the current one until it is closed."""
 
     xp = array_api_compat.cupy

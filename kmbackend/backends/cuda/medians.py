@@ -5,37 +5,37 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.protocol import Array
-from kmbackend.backends.reference.arithmetic import spans
+from kmbackend.numerics.arithmetic import spans
 
 if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import KernelRows
-    from kmbackend.backends.cuda.tracker import KernelTracker
+    from kmbackend.backends.cuda.rows import CudaRows
+    from kmbackend.backends.cuda.tracker import CudaState
 
 
 class SortedColumns:
     """For each column, the rows that store a value in it, by ascending value: `order[starts[j]:starts[j + 1]]`."""
 
-    def __init__(self, rows: "KernelRows"):
+    def __init__(self, rows: "CudaRows"):
         self.order, self.starts = _sort_sparse(rows) if rows.kernels.variant.sparse else _sort_dense(rows)
 
-    def medians(self, tracker: "KernelTracker", centres: Array, live: Array) -> Array:
-        """The stacked centres, with the medians of the live runs' clusters in place of those that have weight."""
+    def medians(self, tracker: "CudaState", centers: Array, live: Array) -> Array:
+        """The stacked centers, with the medians of the live runs' clusters in place of those that have weight."""
         rows, screen, limbs = tracker.rows, tracker.screen, tracker.totals.grid.limbs
-        sides, fresh = rows.backend.zeros((screen.clusters, 2, limbs, rows.d)), centres.copy()
+        sides, fresh = rows.backend.zeros((screen.clusters, 2, limbs, rows.d)), centers.copy()
         members = (*rows.arguments, rows.n, tracker.labels, screen.runs, live)
         weighing = (rows.sample_weight, tracker.constants, limbs, sides)
-        rows.kernels.tasks("weigh_sides", rows.n, screen.runs, *members, centres, *weighing)
+        rows.kernels.tasks("weigh_sides", rows.n, screen.runs, *members, centers, *weighing)
         # Nearly every sparse coordinate stays at zero, so there a warp checks 32 at a time.
         batch = 32 if rows.kernels.variant.sparse else 1
         columns = (*rows.arguments, rows.n, self.order, self.starts)
         clusters = (tracker.labels, screen.clusters, screen.run_of, live)
         weights = (rows.sample_weight, sides, tracker.totals.mass, limbs)
         threads = 32 * screen.clusters * -(-rows.d // batch)
-        rows.kernels.threads("median_centres", threads, *columns, *clusters, *weights, batch, fresh)
+        rows.kernels.threads("median_centers", threads, *columns, *clusters, *weights, batch, fresh)
         return fresh
 
 
-def _sort_dense(rows: "KernelRows") -> tuple[Array, Array]:
+def _sort_dense(rows: "CudaRows") -> tuple[Array, Array]:
     xp, n = rows.xp, rows.n
     order = xp.empty((rows.d, n), dtype=np.int32)
     for part in spans(rows.d, n, rows.backend.tile):
@@ -45,7 +45,7 @@ def _sort_dense(rows: "KernelRows") -> tuple[Array, Array]:
     return order, xp.arange(rows.d + 1, dtype=np.int64) * n
 
 
-def _sort_sparse(rows: "KernelRows") -> tuple[Array, Array]:
+def _sort_sparse(rows: "CudaRows") -> tuple[Array, Array]:
     xp, count = rows.xp, len(rows.floats)
     keys, owners = xp.empty(count), xp.empty(count, dtype=np.int32)
     rows.kernels.threads("sort_keys", 32 * rows.n, *rows.arguments, rows.n, 0, 0, keys, owners)

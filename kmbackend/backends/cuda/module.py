@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kmbackend.backends.reference.arithmetic import EVEN_SPLIT, SUM_COLUMNS
-from kmbackend.backends.reference.sparse import CANCELLED
-from kmbackend.backends.reference.tracker import ROUND_UP
+from kmbackend.backends.array_api.sparse import CANCELLED
+from kmbackend.backends.array_api.tracker import ROUND_UP
+from kmbackend.numerics.arithmetic import EVEN_SPLIT, SUM_COLUMNS
 
 OPTIONS = ("--std=c++17", "--fmad=false")
 METRICS = ("euclidean", "manhattan", "cosine")  # in the order of the kernels' enum
 
 TILE = 128  # rows that a block screens at a time
-PANEL = 64  # centres that it screens them against
+PANEL = 64  # centers that it screens them against
 CHUNK = 1024  # rows whose moves a block sorts at a time
 COST_ROWS = 256  # rows whose costs in one run a block finds at a time
 MOST_BLOCKS = 1 << 15  # kernels with more work than this loop over it
@@ -25,7 +25,7 @@ ACTIVE_ROWS, DOUBTFUL_ROWS, COUNTS = 2, 3, 5  # places in the kernels' `counts`,
 
 STEP_COLUMNS = 32  # of a row, in one step of the tensor screen
 MOST_STEPS = 12  # that a warp's registers hold
-STAGE_STEPS = 32  # of a strip of centres, in one stage of shared memory
+STAGE_STEPS = 32  # of a strip of centers, in one stage of shared memory
 RECHECK = 127  # one in so many of the rows that it screens is screened again in float32
 WIDE_STEPS, WIDE_STRIPS = 2, 8  # for longer rows, the registers go to sums
 
@@ -89,7 +89,7 @@ class TensorVariant(Variant):
 
     @property
     def abreast(self) -> int:
-        """The strips of 8 centres that are summed at the same time."""
+        """The strips of 8 centers that are summed at the same time."""
         return WIDE_STRIPS if self.wide else 2 if self.steps < MOST_STEPS else 1
 
     @property

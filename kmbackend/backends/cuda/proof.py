@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Centres, Geometry, Matrix, Rows
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.backends.protocol import Centers, Geometry, Matrix, Rows
 from kmbackend.errors import CardError
+from kmbackend.numerics.exact_sums import ExactSum
 
 Load: TypeAlias = Callable[[Matrix, None, Geometry], Rows]
 
@@ -21,7 +21,7 @@ ROUNDING = 1e-12  # the values are of order 1
 def prove(load: Load, name: str, dtype: np.dtype, sparse: bool, geometry: Geometry) -> None:
     """Raise a CardError unless the card that `load` puts rows on agrees with the reference on the CPU."""
     matrix = _matrix(dtype, sparse)
-    expected = _answers(ReferenceBackend().load(matrix, None, geometry))
+    expected = _answers(ArrayBackend().load(matrix, None, geometry))
     found = _answers(load(matrix, None, geometry))
     for what, wanted in expected.items():
         if not np.allclose(found[what], wanted, rtol=ROUNDING, atol=ROUNDING):
@@ -51,16 +51,16 @@ def _answers(rows: Rows) -> dict[str, np.ndarray]:
     backend, summary = rows.backend, rows.summary()
     host = backend.to_host
     answers = {"column means": summary.mean}
-    centres = Centres.stack(backend, [rows.take(np.arange(k)) for k in KS])
-    tracker = rows.track(centres.offsets, Grid.covering(summary, None, wide=True))
+    centers = Centers.stack(backend, [rows.take(np.arange(k)) for k in KS])
+    tracker = rows.track(centers.offsets, ExactSum.covering(summary, None, wide=True))
     live = backend.asarray(np.ones(len(KS), bool))
-    tracker.assign(centres, live)
+    tracker.assign(centers, live)
     answers["first labels"] = np.array(host(tracker.labels))
     for _ in range(UPDATES):
-        tracker.update(centres, live)
-        tracker.assign(centres, live)
-    answers["centres"] = host(centres.values)
+        tracker.update(centers, live)
+        tracker.assign(centers, live)
+    answers["centers"] = host(centers.values)
     answers["labels"] = host(tracker.labels)
-    answers["costs"] = host(rows.costs(centres.values, tracker.labels))
-    answers["predictions"] = host(rows.nearest(centres.values))
+    answers["costs"] = host(rows.costs(centers.values, tracker.labels))
+    answers["predictions"] = host(rows.nearest(centers.values))
     return answers

@@ -4,38 +4,38 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kmbackend.backends.array_api.dense import DenseRows
+from kmbackend.backends.array_api.rows import ArrayRows
+from kmbackend.backends.array_api.sparse import SparseRows
+from kmbackend.backends.array_api.tracker import limb_sum
 from kmbackend.backends.cuda.medians import SortedColumns
 from kmbackend.backends.cuda.module import COST_ROWS, METRICS, Kernels
 from kmbackend.backends.cuda.screen import Frame, Screen
 from kmbackend.backends.cuda.tensor import HalfRows
 from kmbackend.backends.cuda.tensor_trial import trusted
-from kmbackend.backends.cuda.tracker import KernelTracker
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.lazy import cached_property
-from kmbackend.backends.protocol import Array, BlockTracker, Geometry, Matrix, Totals
-from kmbackend.backends.reference.dense import DenseRows
-from kmbackend.backends.reference.rows import ReferenceRows
-from kmbackend.backends.reference.sparse import SparseRows
-from kmbackend.backends.reference.tracker import limb_sum
-from kmbackend.backends.summary import Summary
+from kmbackend.backends.cuda.tracker import CudaState
+from kmbackend.backends.protocol import Array, BlockState, Geometry, Matrix, Totals
+from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.summary import Summary
 
 if TYPE_CHECKING:
-    from kmbackend.backends.cuda.backend import KernelBackend
+    from kmbackend.backends.cuda.backend import CudaBackend
 
 SCAN_THREADS = 1 << 18  # enough to fill a card
 STRIPE_SUMS = 1 << 22  # that stripes keep in all
 
 
-class KernelRows(ReferenceRows):
+class CudaRows(ArrayRows):
     """What dense and sparse rows share, which is nearly all: the kernels are compiled for each."""
 
-    backend: "KernelBackend"
+    backend: "CudaBackend"
     team: int  # lanes that work on one cost
     structure: tuple[Array | None, Array | None] = (None, None)  # CSR's indices and indptr
 
     def __init__(
         self,
-        backend: "KernelBackend",
+        backend: "CudaBackend",
         matrix: Matrix,
         weights: Array | None,
         geometry: Geometry,
@@ -113,18 +113,18 @@ class KernelRows(ReferenceRows):
         self.kernels.threads("take_rows", 32 * count, *self.arguments, ids, count, taken)
         return taken
 
-    def exact(self, centres: Array) -> tuple[Array, Array | None]:
-        """What the kernels declare as CENTRES."""
-        centres, origins = self.backend.contiguous(centres, np.float64), None
-        if centres.shape[1] != self.d:
-            raise ValueError(f"centres of {centres.shape[1]} columns do not fit rows of {self.d}")
+    def exact(self, centers: Array) -> tuple[Array, Array | None]:
+        """What the kernels declare as CENTERS."""
+        centers, origins = self.backend.contiguous(centers, np.float64), None
+        if centers.shape[1] != self.d:
+            raise ValueError(f"centres of {centers.shape[1]} columns do not fit rows of {self.d}")
         if self.kernels.variant.sparse and self.geometry.metric != "cosine":
-            origins = self.xp.empty(len(centres))
-            self.kernels.blocks("origin_costs", len(centres), centres, self.d, self.metric, origins)
-        return centres, origins
+            origins = self.xp.empty(len(centers))
+            self.kernels.blocks("origin_costs", len(centers), centers, self.d, self.metric, origins)
+        return centers, origins
 
     def pair_costs(self, exact: tuple, ids: Array | None, labels: Array | None, mutual: bool = False) -> Array:
-        """Costs at the centres in (runs, rows) `labels`; or else at all centres, with a row for each if `mutual`."""
+        """Costs at the centers in (runs, rows) `labels`; or else at all centers, with a row for each if `mutual`."""
         ids, count = self._chosen(ids)
         runs, by_row = len(exact[0] if labels is None else labels), labels is None and not mutual
         costs = self.xp.empty((count, runs) if by_row else (runs, count))
@@ -134,28 +134,28 @@ class KernelRows(ReferenceRows):
         self.kernels.threads("pair_costs", threads, *self.arguments, *exact, mutual, *pairs, costs)
         return costs
 
-    def distances(self, centres: Array, ids: Array | None = None) -> Array:
-        return self.pair_costs(self.exact(centres), ids, None)
+    def distances(self, centers: Array, ids: Array | None = None) -> Array:
+        return self.pair_costs(self.exact(centers), ids, None)
 
     def between(self, ids: Array) -> Array:
-        parts = [self.pair_costs(self._as_centres(few), None, None, True) for _, few in self.tiles(ids, self.d)]
+        parts = [self.pair_costs(self._as_centers(few), None, None, True) for _, few in self.tiles(ids, self.d)]
         return parts[0] if len(parts) == 1 else self.xp.concat(parts)
 
-    def _as_centres(self, ids: Array) -> tuple[Array, Array | None]:
+    def _as_centers(self, ids: Array) -> tuple[Array, Array | None]:
         return self.take(ids), None
 
-    def costs(self, centres: Array, labels: Array, ids: Array | None = None) -> Array:
+    def costs(self, centers: Array, labels: Array, ids: Array | None = None) -> Array:
         if labels.ndim == 1:
-            return self.costs(centres, labels[None, :], ids)[0]
-        return self.pair_costs(self.exact(centres), ids, labels)
+            return self.costs(centers, labels[None, :], ids)[0]
+        return self.pair_costs(self.exact(centers), ids, labels)
 
-    def nearest(self, centres: Array, ids: Array | None = None, barred: Array | None = None) -> Array:
+    def nearest(self, centers: Array, ids: Array | None = None, exclude: Array | None = None) -> Array:
         ids, count = self._chosen(ids)
-        offsets = np.array([0, centres.shape[0]])
+        offsets = np.array([0, centers.shape[0]])
         screen = Screen(self, offsets, count)
-        if barred is None:
+        if exclude is None:
             screen.use_tensor_cores(offsets)
-        screen.nearest(centres, self.xp.ones(1, dtype=bool), ids, self._per_row(barred, count))
+        screen.nearest(centers, self.xp.ones(1, dtype=bool), ids, self._per_row(exclude, count))
         return screen.found[0]
 
     def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray:
@@ -166,7 +166,7 @@ class KernelRows(ReferenceRows):
         self.kernels.threads("sum_by_label", stripes, *terms, stripes, sums)
         return self.backend.to_host(self.xp.sum(sums, axis=1))
 
-    def constants(self, grid: Grid) -> Array:
+    def constants(self, grid: ExactSum) -> Array:
         """A grid as the kernels take it."""
         return self.backend.asarray(np.concatenate([grid.values, grid.weights]))
 
@@ -185,21 +185,21 @@ class KernelRows(ReferenceRows):
         )
         self.kernels.tasks("move_rows", count, 1, *self.arguments, *slots, *labels, weights, *target)
 
-    def track(self, offsets: np.ndarray, grid: Grid) -> BlockTracker:
-        return KernelTracker(self, offsets, grid)
+    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
+        return CudaState(self, offsets, grid)
 
-    def run_bytes(self, k: int, grid: Grid) -> int:
-        # For each row: a label, a key, a verdict, a rival, and at the end a cost. For each coordinate: the centre, its
+    def run_bytes(self, k: int, grid: ExactSum) -> int:
+        # For each row: a label, a key, a verdict, a rival, and at the end a cost. For each coordinate: the center, its
         # start, its successor, its float32 and float16 copies, and limbs of sums or of the weights beside a median.
         limbs = grid.limbs * (2 if self.geometry.center == "median" else 1)
         return 24 * self.n + k * self.d * (30 + 8 * limbs)
 
 
-class DenseKernelRows(KernelRows, DenseRows):
+class CudaDenseRows(CudaRows, DenseRows):
     team = 8
 
 
-class SparseKernelRows(KernelRows, SparseRows):
+class CudaSparseRows(CudaRows, SparseRows):
     team = 1
 
     @cached_property
@@ -213,7 +213,7 @@ class SparseKernelRows(KernelRows, SparseRows):
         peaks = self.columns[0]
         if not peaks.max() < 2.0**900:
             return self.backend.zeros(self.d) + np.nan
-        grid = Grid.covering(Summary(self.n, peaks, 0.0, peaks, np.inf, 0), None, wide=True)
+        grid = ExactSum.covering(Summary(self.n, peaks, 0.0, peaks, np.inf, 0), None, wide=True)
         totals = Totals.zeros(self.backend, grid, 1, self.d)
         self._move(totals, self.backend.zeros(self.n, np.int32), None, None, None)
         return limb_sum(totals.sums)[0] / max(self.n, 1)
@@ -224,5 +224,5 @@ class SparseKernelRows(KernelRows, SparseRows):
         self.kernels.threads("row_origins", self.n, *self.arguments, self.n, False, origin)
         return origin
 
-    def _as_centres(self, ids: Array) -> tuple[Array, Array | None]:
+    def _as_centers(self, ids: Array) -> tuple[Array, Array | None]:
         return self.take(ids), None if self.geometry.metric == "cosine" else self.xp.take(self.origin, ids)

@@ -10,21 +10,21 @@ from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, RECHECK, 
 from kmbackend.backends.protocol import Array, Backend
 
 if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import KernelRows
+    from kmbackend.backends.cuda.rows import CudaRows
     from kmbackend.backends.cuda.screen import Screen
 
 SWITCH = "KMB_TENSOR_CORES"
 OLDEST_CARD = 75  # compute capability
-FEWEST_COLUMNS = 16  # shorter rows would be mostly padding, and their centres lie too close for float16
+FEWEST_COLUMNS = 16  # shorter rows would be mostly padding, and their centers lie too close for float16
 FEWEST_PRODUCTS = 1 << 28  # in a pass; for less, the float32 screen is done in the time of the extra launches
-FEWEST_LONE_CENTRES = 128  # for fewer, a single pass does not repay the copy
+FEWEST_LONE_CENTERS = 128  # for fewer, a single pass does not repay the copy
 
 
-def worth_it(rows: "KernelRows", pairs: int, lasting: bool) -> bool:
-    """Whether a screen of so many pairs of a row and a centre should start on tensor cores."""
+def worth_it(rows: "CudaRows", pairs: int, lasting: bool) -> bool:
+    """Whether a screen of so many pairs of a row and a center should start on tensor cores."""
     if rows.kernels.variant.sparse or rows.geometry.metric == "manhattan" or rows.d < FEWEST_COLUMNS:
         return False
-    if pairs * rows.d < FEWEST_PRODUCTS or not (lasting or pairs >= FEWEST_LONE_CENTRES * rows.n):
+    if pairs * rows.d < FEWEST_PRODUCTS or not (lasting or pairs >= FEWEST_LONE_CENTERS * rows.n):
         return False
     return os.environ.get(SWITCH) != "0" and int(rows.floats.device.compute_capability) >= OLDEST_CARD
 
@@ -32,7 +32,7 @@ def worth_it(rows: "KernelRows", pairs: int, lasting: bool) -> bool:
 class HalfRows:
     """A float16 copy of the rows in their frame, with each one's squared length and rounding error."""
 
-    def __init__(self, rows: "KernelRows", variant: TensorVariant):
+    def __init__(self, rows: "CudaRows", variant: TensorVariant):
         xp, frame = rows.xp, rows.frame
         self.variant = variant
         self.kernels = Kernels(variant, rows.kernels.function, rows.kernels.array_type)
@@ -49,7 +49,7 @@ class HalfRows:
         return self.pairs, self.sizes, self.errors
 
     @classmethod
-    def if_room(cls, rows: "KernelRows") -> "HalfRows | None":
+    def if_room(cls, rows: "CudaRows") -> "HalfRows | None":
         """The copy only saves time, so it is made only from the back end's spare bytes."""
         variant = TensorVariant.for_width(rows.kernels.variant.value, rows.d)
         size = rows.n * (2 * variant.chunks(rows.d) * variant.chunk_columns + 8)
@@ -68,7 +68,7 @@ def _change_spare(backend: Backend, size: int) -> None:
 class TensorScreen:
     """Gives a screen's verdicts in float16, and lists the rows that are worth a look in float32."""
 
-    def __init__(self, halves: HalfRows, rows: "KernelRows", offsets: np.ndarray, count: int):
+    def __init__(self, halves: HalfRows, rows: "CudaRows", offsets: np.ndarray, count: int):
         self.halves = halves
         variant = halves.variant
         strips = int(np.sum(-(-np.diff(offsets) // 8)))
@@ -78,12 +78,12 @@ class TensorScreen:
         self.doubtful = rows.xp.empty(count, dtype=np.int32)
         self.passes = 0
 
-    def pack(self, screen: "Screen", centres: Array, live: Array) -> None:
+    def pack(self, screen: "Screen", centers: Array, live: Array) -> None:
         halves, rows = self.halves, screen.rows
-        source = (centres, screen.lifts, screen.clusters, rows.d)
+        source = (centers, screen.lifts, screen.clusters, rows.d)
         view = (rows.frame.shift, rows.frame.zoom, halves.largest_size, halves.chunks)
         runs = (screen.offsets, screen.run_of, live, screen.run_bounds)
-        halves.kernels.threads("halve_centres", 32 * screen.clusters, *source, *view, *runs, self.stages, self.bias)
+        halves.kernels.threads("halve_centers", 32 * screen.clusters, *source, *view, *runs, self.stages, self.bias)
 
     def label(self, screen: "Screen", ids: Array | None) -> None:
         halves, rows = self.halves, screen.rows
@@ -95,7 +95,7 @@ class TensorScreen:
             *screen.slots(screen.active, ACTIVE_ROWS),
             ids,
             scale,
-            rows.frame.slips,
+            rows.frame.row_errors,
             halves.largest_size,
             halves.chunks,
             *halves.arrays,

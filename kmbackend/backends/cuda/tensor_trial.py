@@ -13,11 +13,11 @@ from kmbackend.backends.cuda.tensor import HalfRows, TensorScreen
 from kmbackend.backends.protocol import Geometry
 
 if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import KernelRows
+    from kmbackend.backends.cuda.rows import CudaRows
 
 DISTINCT_ROWS = 509  # repeated, so that each meets many lanes and blocks, and the host has little to work out
 MOST_ROWS, MOST_VALUES = 100_003, 1 << 24  # several waves of blocks
-CENTRE_VALUES, FEWEST_CENTRES = 1 << 16, 131  # enough work to time
+CENTER_VALUES, FEWEST_CENTERS = 1 << 16, 131  # enough work to time
 VALUE_BYTES = 16  # the trial's rows, their copy and its results
 SLACK = 2.0**-6  # of a row's distance: a lead that is understated by more shows scores outside their bound
 TIMINGS = 3
@@ -26,7 +26,7 @@ _passed: dict[tuple[int, TensorVariant], bool] = {}
 _faulty: set[int] = set()
 
 
-def trusted(rows: "KernelRows") -> bool:
+def trusted(rows: "CudaRows") -> bool:
     """Whether the tensor screen is right and quicker for such rows on their card. False if there is no room to try."""
     backend, d = rows.backend, rows.d
     kind = backend.device, TensorVariant.for_width(rows.kernels.variant.value, d)
@@ -48,19 +48,19 @@ def distrust(card: int) -> None:
 def _trial(backend: Any, variant: TensorVariant, dtype: np.dtype, n: int, d: int) -> bool:
     rng = np.random.default_rng(0)
     distinct = _points(rng, DISTINCT_ROWS, d).astype(dtype)
-    centres = _points(rng, max(CENTRE_VALUES // d + 3, FEWEST_CENTRES), d)
+    centers = _points(rng, max(CENTER_VALUES // d + 3, FEWEST_CENTERS), d)
     copies = np.arange(n) % DISTINCT_ROWS
     rows = backend.load(backend.asarray(distinct)[backend.asarray(copies)], None, Geometry())
-    offsets = np.array([0, len(centres)])
+    offsets = np.array([0, len(centers)])
     screen = Screen(rows, offsets, n)
     screen.remember()
     screen.tensor = tensor = TensorScreen(HalfRows(rows, variant), rows, offsets, n)
     unlabelled = backend.zeros((1, n), np.int32) - 1
-    screen.prepare(backend.asarray(centres), backend.zeros(len(centres)), backend.asarray([True]), unlabelled)
+    screen.prepare(backend.asarray(centers), backend.zeros(len(centers)), backend.asarray([True]), unlabelled)
     tensor.label(screen, None)
     labels = backend.to_host(screen.found[0])
     leads = backend.to_host(screen.leads(0, screen.found[0]))
-    nearest, distances, true_leads = (each[copies] for each in _two_nearest(distinct, centres))
+    nearest, distances, true_leads = (each[copies] for each in _two_nearest(distinct, centers))
     proved, least_leads = labels >= 0, true_leads - SLACK * distances
     if np.any(labels[proved] != nearest[proved]) or np.any(leads > true_leads):
         return False
@@ -85,10 +85,10 @@ def _points(rng: np.random.Generator, count: int, d: int) -> np.ndarray:
     return points
 
 
-def _two_nearest(rows: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's nearest centre, its distance, and how much farther the runner-up is."""
+def _two_nearest(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's nearest center, its distance, and how much farther the runner-up is."""
     rows = rows.astype(np.float64)
-    squares = np.sum(rows**2, axis=1)[:, None] + np.sum(centres**2, axis=1) - 2 * rows @ centres.T
+    squares = np.sum(rows**2, axis=1)[:, None] + np.sum(centers**2, axis=1) - 2 * rows @ centers.T
     first, second = np.sqrt(np.partition(squares, 1)[:, :2]).T
     return squares.argmin(axis=1), first, second - first
 

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.cuda.screen import Screen
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Array, BlockTracker, Centres, Totals
+from kmbackend.backends.protocol import Array, BlockState, Centers, Totals
+from kmbackend.numerics.exact_sums import ExactSum
 
 if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import KernelRows
+    from kmbackend.backends.cuda.rows import CudaRows
 
 
-class KernelTracker(BlockTracker):
+class CudaState(BlockState):
     """The kernels read `live` on the device, so the host queues the same launches whichever runs are left."""
 
-    rows: "KernelRows"
+    rows: "CudaRows"
 
-    def __init__(self, rows: "KernelRows", offsets: np.ndarray, grid: Grid):
+    def __init__(self, rows: "CudaRows", offsets: np.ndarray, grid: ExactSum):
         self.rows, self.backend, self.geometry, self.offsets = rows, rows.backend, rows.geometry, offsets
         self.stride, self.kernels, self.constants = rows.backend.stride, rows.kernels, rows.constants(grid)
         self.screen = Screen(rows, offsets, rows.n)
@@ -30,10 +30,10 @@ class KernelTracker(BlockTracker):
     def _flags(self, live: Array) -> Array:
         return self.rows.backend.contiguous(live, np.bool_)
 
-    def assign(self, centres: Centres, live: Array) -> None:
+    def assign(self, centers: Centers, live: Array) -> None:
         rows, screen, totals = self.rows, self.screen, self.totals
         screen.follow(
-            centres.values, rows.backend.contiguous(centres.travel, np.float64), self._flags(live), self.labels
+            centers.values, rows.backend.contiguous(centers.drift, np.float64), self._flags(live), self.labels
         )
         slots = (screen.live_runs, screen.counts, screen.active, rows.n, None)
         labels = (screen.found, self.labels, self.labels)
@@ -42,42 +42,42 @@ class KernelTracker(BlockTracker):
             "move_rows", rows.n, screen.runs, *rows.arguments, *slots, *labels, rows.uneven_weights, *target
         )
 
-    def rivals(self, centres: Centres, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
+    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
         """Rows with a known lead are not screened again, and only those that are truly contested are returned."""
-        rows, xp, values, own = self.rows, self.rows.xp, centres.of(run), self.run_labels(run)
+        rows, xp, values, own = self.rows, self.rows.xp, centers.of(run), self.run_labels(run)
         own_costs, manhattan = rows.costs(values, own), self.geometry.metric == "manhattan"
         lengths = own_costs if manhattan else xp.sqrt(own_costs * (2.0 if self.geometry.metric == "cosine" else 1.0))
         stretch = (ratio if manhattan else ratio**0.5) * (1 + 2.0**-40) - 1
         (ids,) = xp.nonzero((own >= 0) & ~(self.screen.leads(run, self.labels[run]) > stretch * lengths))
-        rival = rows.nearest(values, ids, xp.take(own, ids))
-        found = (ids, rival, xp.take(own_costs, ids), rows.costs(values, rival, ids))
+        runner_up = rows.nearest(values, ids, xp.take(own, ids))
+        found = (ids, runner_up, xp.take(own_costs, ids), rows.costs(values, runner_up, ids))
         (close,) = xp.nonzero(~(found[3] > ratio * found[2]))
-        ids, rival, own_costs, rival_costs = (xp.take(part, close) for part in found)
-        return ids, rival, own_costs, rival_costs
+        ids, runner_up, own_costs, rival_costs = (xp.take(part, close) for part in found)
+        return ids, runner_up, own_costs, rival_costs
 
-    def starved(self) -> Array:
+    def has_empty(self) -> Array:
         screen, totals = self.screen, self.totals
-        starved = self.rows.xp.empty(screen.runs, dtype=bool)
-        self.kernels.blocks("starved_runs", screen.runs, screen.offsets, totals.mass, totals.grid.limbs, starved)
-        return starved
+        has_empty = self.rows.xp.empty(screen.runs, dtype=bool)
+        self.kernels.blocks("starved_runs", screen.runs, screen.offsets, totals.mass, totals.grid.limbs, has_empty)
+        return has_empty
 
-    def update(self, centres: Centres, live: Array) -> Array:
+    def update(self, centers: Centers, live: Array) -> Array:
         rows, screen, totals, live = self.rows, self.screen, self.totals, self._flags(live)
         runs = (rows.d, rows.metric, screen.run_of, live)
         if self.geometry.center == "median":
-            fresh = rows.sorted_columns.medians(self, centres.values, live)
+            fresh = rows.sorted_columns.medians(self, centers.values, live)
         else:
-            fresh = rows.xp.empty(centres.values.shape)
+            fresh = rows.xp.empty(centers.values.shape)
             sums = (totals.sums, totals.mass, totals.grid.limbs)
-            self.kernels.blocks("mean_centres", screen.clusters, *sums, *runs, centres.values, fresh)
+            self.kernels.blocks("mean_centers", screen.clusters, *sums, *runs, centers.values, fresh)
         squares, shifts = rows.xp.empty(screen.clusters), rows.xp.empty(screen.runs)
-        self.kernels.blocks("place_centres", screen.clusters, fresh, *runs, centres.values, centres.travel, squares)
+        self.kernels.blocks("place_centers", screen.clusters, fresh, *runs, centers.values, centers.drift, squares)
         self.kernels.blocks("run_shifts", screen.runs, screen.offsets, live, squares, shifts)
         return shifts
 
-    def place(self, centres: Centres, first: int, values: Array) -> Array:
+    def place(self, centers: Centers, first: int, values: Array) -> Array:
         rows, values = self.rows, self.rows.backend.contiguous(values, np.float64)
         span, squares = slice(first, first + len(values)), rows.xp.empty(len(values))
-        targets = (centres.values[span], centres.travel[span], squares)
-        self.kernels.blocks("place_centres", len(values), values, rows.d, rows.metric, None, None, *targets)
+        targets = (centers.values[span], centers.drift[span], squares)
+        self.kernels.blocks("place_centers", len(values), values, rows.d, rows.metric, None, None, *targets)
         return rows.xp.sum(squares)

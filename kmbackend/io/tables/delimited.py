@@ -9,7 +9,6 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from kmbackend.backends.lazy import cached_property
 from kmbackend.io import arrow
 from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File
@@ -17,6 +16,7 @@ from kmbackend.io.tables.cells import SWAP_MARKS, is_numeric_column, looks_numer
 from kmbackend.io.tables.layout import Record, find_layout, fitted
 from kmbackend.io.tables.names import expected_names
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
+from kmbackend.numerics.lazy import cached_property
 
 NO_DELIMITER = "\x1f"
 """Stands for the delimiter of a file with one column."""

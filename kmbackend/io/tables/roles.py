@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kmbackend.backends.lazy import cached_property
 from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading, class_array
 from kmbackend.io.file import listed, quoted
 from kmbackend.io.numbers import is_count, is_number
@@ -15,6 +14,7 @@ from kmbackend.io.tables.cells import MISSING, are_plain_numbers, cell_text, is_
 from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, TEXT_NAMES, id_rank, is_id_name
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table, list_items
 from kmbackend.io.text import count_words
+from kmbackend.numerics.lazy import cached_property
 
 PROSE_WORDS = 4
 """A column is prose when its cells hold this many words on average."""

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.lazy import cached_property
 from kmbackend.errors import InputError
 from kmbackend.io.file import File, listed, quoted
 from kmbackend.io.numbers import narrowed
 from kmbackend.io.tables.cells import SWAP_MARKS, cell_number, cell_text, looks_numeric, name_key
+from kmbackend.numerics.lazy import cached_property
 
 SAMPLE_ROWS = 200
 """The rows from which the layout and each column's type are judged."""

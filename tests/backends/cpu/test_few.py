@@ -16,14 +16,14 @@ def warm(monkeypatch):
 @pytest.mark.parametrize("d", [1, 5, 140])
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
-def test_a_few_rows_get_their_nearest_centres_and_the_lowest_among_ties(metric, normalize, d, dtype):
+def test_a_few_rows_get_their_nearest_centers_and_the_lowest_among_ties(metric, normalize, d, dtype):
     rng = np.random.default_rng(d)
     X = rng.integers(1, 4, (40, d)).astype(dtype)
-    centres = np.tile(oracle.seen(rng.normal(size=(6, d)) + 1, metric), (2, 1))
-    labels = prediction.predict_few(X, centres, metric, normalize)
+    centers = np.tile(oracle.seen(rng.normal(size=(6, d)) + 1, metric), (2, 1))
+    labels = prediction.predict_few(X, centers, metric, normalize)
     assert labels.dtype == np.int32
     assert labels.max() < 6
-    costs = oracle.costs(oracle.seen(X, metric, normalize), centres, metric)
+    costs = oracle.costs(oracle.seen(X, metric, normalize), centers, metric)
     np.testing.assert_allclose(costs[np.arange(40), labels], costs.min(axis=1), atol=1e-13)
 
 

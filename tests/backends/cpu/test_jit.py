@@ -14,7 +14,7 @@ from numba.core import event
 from numba.core.codegen import CPUCodeLibrary, JITCPUCodegen
 from numba.experimental import jitclass
 
-from kmbackend.backends.cpu.kernels import internals, jit
+from kmbackend.backends.cpu.runtime import internals, jit
 from kmbackend.errors import DeviceError
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from kmbackend.backends.cpu import CpuBackend
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Centres, Geometry
+from kmbackend.backends.protocol import Centers, Geometry
+from kmbackend.numerics.exact_sums import ExactSum
 from tests import oracle
 
 X = np.random.default_rng(0).normal(size=(20_000, 8))
@@ -48,11 +48,11 @@ def test_the_error_reaches_the_caller_and_the_threads_go_on(layout, threads, cou
 
 def test_the_error_ends_the_loop():
     with closing(CpuBackend(2)) as backend:
-        rows, centres = backend.load(X, None, Geometry()), Centres.stack(backend, [X[:9]])
-        tracker = rows.track(centres.offsets, Grid.covering(rows.summary(), None, wide=True))
+        rows, centers = backend.load(X, None, Geometry()), Centers.stack(backend, [X[:9]])
+        tracker = rows.track(centers.offsets, ExactSum.covering(rows.summary(), None, wide=True))
         ask_too_much(rows)
         with pytest.raises(MemoryError, match="working memory"):
-            tracker.step(centres, np.ones(1, bool), np.zeros(1, bool), 100, 0.0)
+            tracker.step(centers, np.ones(1, bool), np.zeros(1, bool), 100, 0.0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")

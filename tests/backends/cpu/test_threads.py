@@ -10,7 +10,7 @@ import pytest
 
 import kmbackend as kmb
 from kmbackend.backends.cpu import CpuBackend, threads
-from kmbackend.backends.cpu.kernels.crew import GONE
+from kmbackend.backends.cpu.runtime.thread_pool import GONE
 from kmbackend.backends.protocol import Geometry
 from tests import oracle
 
@@ -61,7 +61,7 @@ def test_an_interrupt_ends_a_long_pass_before_all_its_items_are_done(count, requ
         claimed = team.board[:2]
 
         def interrupt():
-            while not 2 <= claimed[0] < claimed[1] - 50 < 100_000:  # past packing the centres
+            while not 2 <= claimed[0] < claimed[1] - 50 < 100_000:  # past packing the centers
                 time.sleep(0.001)
             os.kill(os.getpid(), signal.SIGINT)
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu import CpuBackend, threads
 from kmbackend.backends.cpu.kernels.plan import DOUBTS
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Centres, Geometry
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.protocol import Centers, Geometry
 from kmbackend.fitting import open_job
+from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.options import Options
 from tests import oracle
 
@@ -67,32 +67,32 @@ def test_the_same_bytes_as_the_reference_at_every_step(seed, monkeypatch):
     monkeypatch.setattr(threads, "SHARE_NS", 1)
     rng, X, weights, geometry = draw(seed)
     tuned = CpuBackend(int(rng.integers(1, 5)), cache_bytes=0 if rng.random() < 0.2 else np.inf)
-    both = [backend.load(X, weights, geometry) for backend in (tuned, ReferenceBackend())]
-    grid = Grid.covering(both[1].summary(), weights, X.dtype.itemsize > 4)
+    both = [backend.load(X, weights, geometry) for backend in (tuned, ArrayBackend())]
+    grid = ExactSum.covering(both[1].summary(), weights, X.dtype.itemsize > 4)
     usable = np.flatnonzero(both[1].weights)
     ks = [[3], [70], [1, 2, 9, 20], [5] * 9][seed % 4]
     starts = [both[1].take(rng.choice(usable, k)) for k in ks]
     if geometry.metric != "cosine" and rng.random() < 0.2:
         starts[-1][0] = 1e130
-    stacks = [Centres.stack(rows.backend, starts) for rows in both]
+    stacks = [Centers.stack(rows.backend, starts) for rows in both]
     trackers = [rows.track(stacks[0].offsets, grid) for rows in both]
     for step in range(12):
         live = (rng.random(len(ks)) < 0.9) | (step == 0)
         swapped, row = rng.integers(sum(ks)), rng.choice(usable, 1)
-        for tracker, centres in zip(trackers, stacks, strict=True):
-            tracker.assign(centres, live)
-            tracker.update(centres, live)
+        for tracker, centers in zip(trackers, stacks, strict=True):
+            tracker.assign(centers, live)
+            tracker.update(centers, live)
             if step == 8:
-                tracker.place(centres, swapped, both[1].take(row))
+                tracker.place(centers, swapped, both[1].take(row))
         np.testing.assert_array_equal(trackers[0].labels, trackers[1].labels)
         np.testing.assert_array_equal(stacks[0].values, stacks[1].values)
 
-    for tracker, centres in zip(trackers, stacks, strict=True):
-        tracker.assign(centres, np.ones(len(ks), bool))
-    ids, rival, own_cost, rival_cost = trackers[0].rivals(stacks[0], len(ks) - 1, 1.3)
-    every = trackers[1].rivals(stacks[1], len(ks) - 1, 1.3)
+    for tracker, centers in zip(trackers, stacks, strict=True):
+        tracker.assign(centers, np.ones(len(ks), bool))
+    ids, runner_up, own_cost, rival_cost = trackers[0].runners_up(stacks[0], len(ks) - 1, 1.3)
+    every = trackers[1].runners_up(stacks[1], len(ks) - 1, 1.3)
     assert set(every[0][every[3] < 1.3 * every[2]]) <= set(ids)
-    for found, expected in zip((rival, own_cost, rival_cost), every[1:], strict=True):
+    for found, expected in zip((runner_up, own_cost, rival_cost), every[1:], strict=True):
         np.testing.assert_array_equal(found, expected[np.searchsorted(every[0], ids)])
     np.testing.assert_array_equal(both[0].between(usable[:5]), both[1].between(usable[:5]))
     tuned.close()
@@ -102,21 +102,21 @@ def test_the_same_bytes_as_the_reference_at_every_step(seed, monkeypatch):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_rows_a_hair_from_a_boundary(metric, d, layout):
     rng = np.random.default_rng(d)
-    centres = oracle.seen(rng.normal(size=(60, d)), metric)
-    a, b = centres[rng.integers(0, 60, (2, 2000))]
+    centers = oracle.seen(rng.normal(size=(60, d)), metric)
+    a, b = centers[rng.integers(0, 60, (2, 2000))]
     X = (a + b) / 2 + (a - b) * rng.choice([-1, 1], (2000, 1)) * 10 ** rng.uniform(-10, -2, (2000, 1))
     for rows in (X, X.astype(np.float32)):
         geometry = Geometry(metric, unit=metric == "cosine")
-        found = CpuBackend(1).load(layout(rows), None, geometry).nearest(centres)
-        expected = ReferenceBackend().load(layout(rows), None, geometry).distances(centres).argmin(axis=1)
+        found = CpuBackend(1).load(layout(rows), None, geometry).nearest(centers)
+        expected = ArrayBackend().load(layout(rows), None, geometry).distances(centers).argmin(axis=1)
         np.testing.assert_array_equal(found, expected)
 
 
-def test_cosine_centres_may_be_shorter_than_unit(layout):
+def test_cosine_centers_may_be_shorter_than_unit(layout):
     rng = np.random.default_rng(0)
-    X, centres = rng.normal(size=(3000, 40)), oracle.seen(rng.normal(size=(9, 40)), "cosine") * rng.random((9, 1))
-    found = CpuBackend(1).load(layout(X), None, Geometry("cosine", unit=True)).nearest(centres)
-    np.testing.assert_array_equal(found, (X @ centres.T).argmax(axis=1))
+    X, centers = rng.normal(size=(3000, 40)), oracle.seen(rng.normal(size=(9, 40)), "cosine") * rng.random((9, 1))
+    found = CpuBackend(1).load(layout(X), None, Geometry("cosine", unit=True)).nearest(centers)
+    np.testing.assert_array_equal(found, (X @ centers.T).argmax(axis=1))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"])
@@ -141,13 +141,13 @@ def test_float16_infinities_and_nans_are_noticed(value):
 def test_quick_float32_distances_keep_five_digits(seed, monkeypatch):
     monkeypatch.setattr("kmbackend.backends.cpu.rows.TINY_NS", 0)
     rng, X, _, geometry = draw(seed)
-    reference = ReferenceBackend().load(X, None, geometry)
-    centres = reference.take(rng.choice(np.flatnonzero(reference.weights), [3, 70][seed % 2]))
-    centres[::2] *= 1 if geometry.metric == "cosine" else 1.001
-    costs = reference.distances(centres)
+    reference = ArrayBackend().load(X, None, geometry)
+    centers = reference.take(rng.choice(np.flatnonzero(reference.weights), [3, 70][seed % 2]))
+    centers[::2] *= 1 if geometry.metric == "cosine" else 1.001
+    costs = reference.distances(centers)
     with np.errstate(over="ignore"):
         expected = (np.sqrt(costs) if geometry.metric == "euclidean" else costs).astype(np.float32)
-    np.testing.assert_allclose(CpuBackend(1).load(X, None, geometry).lengths(centres), expected, rtol=1e-5, atol=1e-44)
+    np.testing.assert_allclose(CpuBackend(1).load(X, None, geometry).lengths(centers), expected, rtol=1e-5, atol=1e-44)
 
 
 @pytest.mark.parametrize(("dtype", "offset", "fill"), [(np.float32, 0, 1e10), (np.float64, 1e9 + 30, 0)])
@@ -155,10 +155,10 @@ def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, 
     X = (blobs(np.random.default_rng(0), 10_000, 30, 1.0) + offset).astype(dtype)
     X[5] += fill
     rows = CpuBackend(1).load(X, None, Geometry())
-    centres = Centres.stack(rows.backend, [X[10:20]])
-    tracker = rows.track(centres.offsets, Grid.covering(rows.summary(), None, wide=True))
-    tracker.assign(centres, np.array([True]))
-    np.testing.assert_array_equal(tracker.labels[0], oracle.nearest(oracle.seen(X), centres.values))
+    centers = Centers.stack(rows.backend, [X[10:20]])
+    tracker = rows.track(centers.offsets, ExactSum.covering(rows.summary(), None, wide=True))
+    tracker.assign(centers, np.array([True]))
+    np.testing.assert_array_equal(tracker.labels[0], oracle.nearest(oracle.seen(X), centers.values))
     assert tracker._scanner.plan.tallies[0, DOUBTS] < 0.05 * len(X)
 
 
@@ -167,18 +167,18 @@ def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, 
 @pytest.mark.parametrize(("dtype", "k"), [(np.float32, 1), (np.float32, 60), (np.float64, 5)])
 def test_one_pass_both_labels_rows_and_notices_a_bad_value(dtype, k, geometry, value):
     X = blobs(np.random.default_rng(0), 9000, 25, 1.0)
-    centres = oracle.seen(X[:k], geometry.metric)
+    centers = oracle.seen(X[:k], geometry.metric)
     for row in (0, 4321):  # one that is probed, and one that is not
         with np.errstate(all="ignore"):
             changed = X.copy()
             changed[row, 3] = value
             rows, reference = (
-                backend.load(changed.astype(dtype), None, geometry) for backend in (CpuBackend(1), ReferenceBackend())
+                backend.load(changed.astype(dtype), None, geometry) for backend in (CpuBackend(1), ArrayBackend())
             )
-            found = rows.nearest_within(centres, 1e140)
+            found = rows.nearest_within(centers, 1e140)
         if reference.within(1e140) or (found is not None and geometry.unit and dtype == np.float64 and value == 1e141):
             ids = np.r_[:50, 4300:4350]
-            np.testing.assert_array_equal(found[ids], reference.nearest(centres, ids))
+            np.testing.assert_array_equal(found[ids], reference.nearest(centers, ids))
         else:
             assert found is None
 
@@ -187,7 +187,7 @@ def test_one_pass_both_labels_rows_and_notices_a_bad_value(dtype, k, geometry, v
 def test_the_screen_misses_no_nearer_pair(seed, monkeypatch):
     monkeypatch.setattr("kmbackend.backends.cpu.dense.NEARER_PAIRS", 1 + seed % 2 * 100)
     rng, X, weights, geometry = draw(seed)
-    reference, ids = ReferenceBackend().load(X, weights, geometry), rng.integers(0, X.shape[0], 70)
+    reference, ids = ArrayBackend().load(X, weights, geometry), rng.integers(0, X.shape[0], 70)
     ceilings = np.nextafter(np.sort(reference.between(ids), axis=0)[3], np.resize([0, np.inf], X.shape[0]))
     found = CpuBackend(1).load(X, weights, geometry).nearer(ids, ceilings)
     for ours, expected in zip(found, reference.nearer(ids, ceilings), strict=True):
@@ -196,19 +196,19 @@ def test_the_screen_misses_no_nearer_pair(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(70))
 def test_whole_fits_have_the_same_bytes_as_the_reference(seed, monkeypatch):
-    """Here iterations follow each other inside one kernel, and most of 40 centres are seeded in rounds."""
+    """Here iterations follow each other inside one kernel, and most of 40 centers are seeded in rounds."""
     monkeypatch.setattr(threads, "THREAD_NS", 1)
     monkeypatch.setattr(threads, "SHARE_NS", 1)
     _, X, weights, geometry = draw(seed)
     options = {"metric": geometry.metric, "center": geometry.center, "normalize": geometry.unit, "refine": False}
     options |= {"n_init": 1 + seed % 3, "max_iter": [4, 25][seed % 2], "tol": [0, 0, 1e-2][seed % 3], "random_state": 0}
     runs = []
-    for backend in CpuBackend(1 + seed % 4), ReferenceBackend():
+    for backend in CpuBackend(1 + seed % 4), ArrayBackend():
         monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, backend=backend: backend)
         with open_job(X, [[6, 40][seed // 2 % 2]], Options(**options), weights) as job:
             (restarts,) = job.solve().values()
-            centres = job.source.narrow(restarts.best.centres)
-        runs.append((restarts.objectives, restarts.best.n_iter, restarts.best.stop, centres.tobytes()))
+            centers = job.source.narrow(restarts.best.centers)
+        runs.append((restarts.objectives, restarts.best.n_iter, restarts.best.stop, centers.tobytes()))
     assert runs[0] == runs[1]
 
 
@@ -217,11 +217,11 @@ def test_whole_fits_have_the_same_bytes_as_the_reference(seed, monkeypatch):
 @pytest.mark.parametrize("row", [0, 4321])
 def test_quick_distances_notice_a_bad_value(row, geometry, value, layout):
     X = blobs(np.random.default_rng(0), 9000, 25, 1.0).astype(np.float32)
-    centres = oracle.seen(X[:30], geometry.metric)
-    assert CpuBackend(1).load(layout(X), None, geometry).lengths(centres) is not None
+    centers = oracle.seen(X[:30], geometry.metric)
+    assert CpuBackend(1).load(layout(X), None, geometry).lengths(centers) is not None
     X[row, 3] = value
     with np.errstate(all="ignore"):
-        assert CpuBackend(1).load(layout(X), None, geometry).lengths(centres) is None
+        assert CpuBackend(1).load(layout(X), None, geometry).lengths(centers) is None
 
 
 @pytest.mark.parametrize("seed", range(56))
@@ -230,30 +230,33 @@ def test_the_int8_stage_changes_no_label(seed):
     geometry, d = GEOMETRIES[[0, 1, 3][seed % 3]], int(rng.choice([128, 150, 257]))
     X = KINDS[list(KINDS)[seed % len(KINDS)]](rng, 700, d)
     tuned = CpuBackend(1, cache_bytes=np.inf if seed % 5 else 0)
-    both = [backend.load(X, None, geometry) for backend in (tuned, ReferenceBackend())]
+    both = [backend.load(X, None, geometry) for backend in (tuned, ArrayBackend())]
     start = both[1].take(rng.choice(np.flatnonzero(both[1].weights), 200))
     if seed % 3 == 0:
         start[rng.choice(200, 3)] = np.array([[1e130], [0], [1e3 * np.abs(start).max()]])
-    grid, stacks = Grid.covering(both[1].summary(), None, X.itemsize > 4), [Centres.stack(tuned, [start]) for _ in both]
+    grid, stacks = (
+        ExactSum.covering(both[1].summary(), None, X.itemsize > 4),
+        [Centers.stack(tuned, [start]) for _ in both],
+    )
     trackers, live = [rows.track(stacks[0].offsets, grid) for rows in both], np.ones(1, bool)
     for _ in range(4):
-        for tracker, centres in zip(trackers, stacks, strict=True):
-            tracker.assign(centres, live)
-            tracker.update(centres, live)
+        for tracker, centers in zip(trackers, stacks, strict=True):
+            tracker.assign(centers, live)
+            tracker.update(centers, live)
         np.testing.assert_array_equal(trackers[0].labels, trackers[1].labels)
-    barred = both[1].nearest(start)
-    np.testing.assert_array_equal(*(rows.nearest(start, barred=barred) for rows in both))
+    exclude = both[1].nearest(start)
+    np.testing.assert_array_equal(*(rows.nearest(start, exclude=exclude) for rows in both))
 
 
 @pytest.mark.parametrize("d", [128, 384])
 def test_the_int8_stage_survives_residues_that_all_point_one_way(d):
-    """As bytes, each row is far nearer one of two opposite centres. Its residue just tips it to the other."""
+    """As bytes, each row is far nearer one of two opposite centers. Its residue just tips it to the other."""
     rng = np.random.default_rng(d)
     signs = np.r_[0, rng.choice([-1.0, 1.0], d - 1)]
     X = np.tile(0.45 * signs, (50, 1))
     for row in X:
         against = 1 + rng.permutation(d - 1)[: int(0.45 * d) - 2]
         row[against], row[0] = row[against] - signs[against], 127
-    X, centres = np.concatenate([X, -X]), np.array([signs, -signs, *np.eye(d)[1 + np.arange(198) % 99] * 100])
-    found = CpuBackend(1).load(X, None, Geometry()).nearest(centres)
-    np.testing.assert_array_equal(found, oracle.nearest(X, centres))
+    X, centers = np.concatenate([X, -X]), np.array([signs, -signs, *np.eye(d)[1 + np.arange(198) % 99] * 100])
+    found = CpuBackend(1).load(X, None, Geometry()).nearest(centers)
+    np.testing.assert_array_equal(found, oracle.nearest(X, centers))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry
-from kmbackend.backends.reference import ReferenceBackend
 from tests.backends.cuda.test_tracker import Twins, blobs
 
 
@@ -26,8 +26,8 @@ def test_every_kernel(kernels, store, dtype, monkeypatch):
         twins = Twins(kernels, X, geometry, [k, 1], np.arange(n) % 3 + 0.5)
         twins.step()
         twins.step()
-        rows, reference, ids = twins.tracker.rows, ReferenceBackend().load(X, None, geometry), np.array([n - 1, 0])
+        rows, reference, ids = twins.tracker.rows, ArrayBackend().load(X, None, geometry), np.array([n - 1, 0])
         np.testing.assert_array_equal(kernels.to_host(rows.between(ids)), reference.between(ids))
-        centres = reference.take(ids[[0, 1, 0, 0]])
-        np.testing.assert_array_equal(kernels.to_host(rows.nearest(centres, ids)), reference.nearest(centres, ids))
+        centers = reference.take(ids[[0, 1, 0, 0]])
+        np.testing.assert_array_equal(kernels.to_host(rows.nearest(centers, ids)), reference.nearest(centers, ids))
     assert set(rows.kernels.signatures) - launched <= ({"origin_costs"} if store is np.asarray else set())

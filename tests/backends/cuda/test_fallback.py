@@ -13,7 +13,7 @@ from kmbackend.options import Options
 from tests.backends.cuda.test_tracker import blobs
 
 X = blobs(300, 6)
-CENTRES = X[:3].astype(np.float64)
+CENTERS = X[:3].astype(np.float64)
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def spoil(cupy, monkeypatch):
     def spoil_kernel(spoilt):
         def function(variant, name, index):
             def launch(grid, block, arguments):
-                if name not in ("place_centres", "move_rows"):  # these leave no memory unwritten that is then used
+                if name not in ("place_centers", "move_rows"):  # these leave no memory unwritten that is then used
                     compiled(variant, name, index)(grid, block, arguments)
                     arguments[-1][...] *= 1 + 1e-9
 
@@ -47,14 +47,14 @@ def spoil(cupy, monkeypatch):
 def cause(request, spoil, leave):
     """What is wrong with the card."""
     if request.param == "failed its check":
-        spoil("place_centres")
+        spoil("place_centers")
     else:
         leave(2000)
     return request.param
 
 
 def model(device):
-    return kmb.KMeans(3, init=CENTRES, device="cpu").fit(X).set_params(device=device)
+    return kmb.KMeans(3, init=CENTERS, device="cpu").fit(X).set_params(device=device)
 
 
 def labelled(result):
@@ -65,10 +65,10 @@ WITH_NOTES = {
     "sweep": lambda on: labelled(kmb.sweep(X, iter([2, 3]), random_state=np.random.default_rng(1), device=on)[3]),
     "fit": lambda on: labelled(kmb.fit(X, 3, device=on)),
     "KMeans": lambda on: labelled(kmb.KMeans(9, random_state=np.random.RandomState(1), device=on).fit(X).run_),
-    "assign": lambda on: labelled(prediction.assign(X, CENTRES, Options(device=on))),
+    "assign": lambda on: labelled(prediction.assign(X, CENTERS, Options(device=on))),
 }
 WITH_A_WARNING = {
-    "predict": lambda on: prediction.predict(X, CENTRES, Options(device=on)),
+    "predict": lambda on: prediction.predict(X, CENTERS, Options(device=on)),
     "transform": lambda on: model(on).transform(X),
     "score": lambda on: model(on).score(X),
     "svd": lambda on: kmb.svd(X, 2, device=on).rows,
@@ -106,9 +106,9 @@ def test_a_card_that_was_asked_for_fails_with_the_cause(cause, call, device):
 @pytest.mark.parametrize(
     ("metric", "kernel"),
     [
-        ("euclidean", "mean_centres"),
-        ("cosine", "place_centres"),
-        ("manhattan", "median_centres"),
+        ("euclidean", "mean_centers"),
+        ("cosine", "place_centers"),
+        ("manhattan", "median_centers"),
         ("euclidean", "move_rows"),
         ("manhattan", "pair_costs"),
     ],
@@ -126,7 +126,7 @@ def test_the_check_runs_once_and_only_for_the_jobs_own_kind(cupy, monkeypatch):
     monkeypatch.setattr(backend, "_proved", set())
     monkeypatch.setattr(backend, "prove", lambda *args: checked.append(args[2:4]) or prove(*args))
     for rows in (X, X.astype(np.float16), X.astype(np.float64)):
-        prediction.predict(rows, CENTRES, Options(device="gpu"))
+        prediction.predict(rows, CENTERS, Options(device="gpu"))
     assert checked == [(np.float32, False), (np.float64, False)]
 
 
@@ -140,9 +140,9 @@ assert "numba" not in sys.modules
 
 
 def test_memory_that_goes_in_the_middle_of_a_job(cupy, monkeypatch):
-    from kmbackend.backends.cuda.tracker import KernelTracker
+    from kmbackend.backends.cuda.tracker import CudaState
 
-    monkeypatch.setattr(KernelTracker, "starved", lambda self: cupy.empty(1 << 45))
+    monkeypatch.setattr(CudaState, "has_empty", lambda self: cupy.empty(1 << 45))
     found, expected = (
         kmb.fit(X, 9, random_state=np.random.default_rng(0), n_init=1, device=on) for on in ("auto", "cpu")
     )
@@ -151,12 +151,12 @@ def test_memory_that_goes_in_the_middle_of_a_job(cupy, monkeypatch):
 
 
 def test_a_driver_error_in_the_middle_of_a_job(cupy, monkeypatch):
-    from kmbackend.backends.cuda.tracker import KernelTracker
+    from kmbackend.backends.cuda.tracker import CudaState
 
     def refuse(self):
         raise cupy.cuda.runtime.CUDARuntimeError(719)
 
-    monkeypatch.setattr(KernelTracker, "starved", refuse)
+    monkeypatch.setattr(CudaState, "has_empty", refuse)
     assert kmb.fit(X, 3).notes[0].startswith("cuda:0 failed (cudaErrorLaunchFailure")
 
 
@@ -172,14 +172,14 @@ def test_rows_on_the_card_finish_on_the_cpu_and_their_labels_go_back(cupy, leave
 
 
 def test_a_result_that_the_card_cannot_hold_stays_on_the_host(cupy, leave):
-    given, centres = cupy.asarray(X), blobs(2000, 6)
+    given, centers = cupy.asarray(X), blobs(2000, 6)
     leave(300 * 2000 * 4 - 1000)
     with pytest.raises(kmb.DeviceError, match="ran out of memory"):
-        prediction.transform(given, centres, Options(device="gpu"))
+        prediction.transform(given, centers, Options(device="gpu"))
     with pytest.warns(RuntimeWarning) as heard:
-        found = prediction.transform(given, centres, Options())
+        found = prediction.transform(given, centers, Options())
     assert "stays on the host" in str(heard[0].message)
-    np.testing.assert_allclose(found, np.linalg.norm(X[:, None] - centres, axis=2), atol=1e-3)
+    np.testing.assert_allclose(found, np.linalg.norm(X[:, None] - centers, axis=2), atol=1e-3)
 
 
 def test_a_workers_card_that_fails(cause):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.array_api import ArrayBackend
 from tests.backends.cuda.test_tracker import blobs
 
 
@@ -15,7 +15,7 @@ def to_rounding(scores):
 @pytest.fixture
 def on_both(kernels, use_backend):
     def call(function):
-        for make in (lambda: kernels, ReferenceBackend):
+        for make in (lambda: kernels, ArrayBackend):
             use_backend(make)
             yield function()
 
@@ -53,9 +53,9 @@ def test_the_estimator_with_weights_and_an_empty_cluster(on_both, X):
 
 
 def test_seeding_and_refining_on_samples(on_both, monkeypatch):
-    """The samples' weights come from sums that a card adds in its own order. No centre may show it."""
-    monkeypatch.setattr("kmbackend.engine.seeding.LEAST_SAMPLE", 64)
-    monkeypatch.setattr("kmbackend.engine.coreset.LEAST_ROWS", 64)
+    """The samples' weights come from sums that a card adds in its own order. No center may show it."""
+    monkeypatch.setattr("kmbackend.engine.seeding.seeder.LEAST_SAMPLE", 64)
+    monkeypatch.setattr("kmbackend.engine.search.coreset.LEAST_ROWS", 64)
     X = blobs(1500, 2, count=9)
     found, expected = on_both(lambda: kmb.KMeans(6, init="random", n_init=1, random_state=0).fit(X))
     assert found.inertia_ < kmb.KMeans(6, init="random", n_init=1, random_state=0, refine=False).fit(X).inertia_

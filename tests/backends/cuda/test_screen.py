@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry
-from kmbackend.backends.reference import ReferenceBackend
 from tests import oracle
 
 METRICS = [Geometry("euclidean"), Geometry("manhattan"), Geometry("cosine", unit=True)]
@@ -28,14 +28,14 @@ DISTORTIONS = {
 }
 
 
-def assert_same_two_nearest(backend, X, centres, geometry):
-    rows, reference = (side.load(X, None, geometry) for side in (backend, ReferenceBackend()))
-    costs = reference.distances(centres)
-    np.testing.assert_array_equal(backend.to_host(rows.distances(centres)), costs)
+def assert_same_two_nearest(backend, X, centers, geometry):
+    rows, reference = (side.load(X, None, geometry) for side in (backend, ArrayBackend()))
+    costs = reference.distances(centers)
+    np.testing.assert_array_equal(backend.to_host(rows.distances(centers)), costs)
     order = np.where((reference.weights > 0)[:, None], costs.argsort(stable=True), -1)
-    first = rows.nearest(centres)
+    first = rows.nearest(centers)
     np.testing.assert_array_equal(backend.to_host(first), order[:, 0])
-    np.testing.assert_array_equal(backend.to_host(rows.nearest(centres, barred=first)), order[:, 1])
+    np.testing.assert_array_equal(backend.to_host(rows.nearest(centers, exclude=first)), order[:, 1])
 
 
 @by_metric
@@ -43,42 +43,42 @@ def assert_same_two_nearest(backend, X, centres, geometry):
 def test_awkward_magnitudes(kernels, layout, geometry, distortion, many):
     dtype, distort = DISTORTIONS[distortion]
     X = distort(np.random.default_rng(0).normal(size=(70 * many, 6))).astype(dtype)
-    centres = ReferenceBackend().load(X, None, geometry).take(np.linspace(0, len(X) - 1, 6).astype(int))
-    assert_same_two_nearest(kernels, layout(X), centres, geometry)
+    centers = ArrayBackend().load(X, None, geometry).take(np.linspace(0, len(X) - 1, 6).astype(int))
+    assert_same_two_nearest(kernels, layout(X), centers, geometry)
 
 
 @by_metric
 @pytest.mark.parametrize(("d", "dtype"), [(1, np.float64), (5, np.float32), (16, np.float64), (260, np.float32)])
-def test_centres_too_close_for_float32(kernels, layout, geometry, d, dtype, many):
-    """Pairs and triples of centres at every distance from float32's rounding to well above it."""
+def test_centers_too_close_for_float32(kernels, layout, geometry, d, dtype, many):
+    """Pairs and triples of centers at every distance from float32's rounding to well above it."""
     rng = np.random.default_rng(d)
     X = rng.normal(size=(130 * many, d)).astype(dtype)
-    centres = rng.normal(size=(5, d))
-    centres = [centres + rng.normal(size=(5, d)) * np.logspace(-9, -5, 5)[::step, None] for step in (1, 1, -1)]
-    assert_same_two_nearest(kernels, layout(X), oracle.seen(np.vstack(centres), geometry.metric), geometry)
+    centers = rng.normal(size=(5, d))
+    centers = [centers + rng.normal(size=(5, d)) * np.logspace(-9, -5, 5)[::step, None] for step in (1, 1, -1)]
+    assert_same_two_nearest(kernels, layout(X), oracle.seen(np.vstack(centers), geometry.metric), geometry)
 
 
 @by_metric
 @pytest.mark.parametrize("length", [0, 1e-3, 0.7, 3, 1e30, 1e100])
-def test_centres_of_any_length(kernels, layout, geometry, length):
+def test_centers_of_any_length(kernels, layout, geometry, length):
     rng = np.random.default_rng(1)
-    centres = oracle.seen(rng.normal(size=(7, 9)), "cosine")
-    centres[::2] *= length
-    assert_same_two_nearest(kernels, layout(rng.normal(size=(50, 9)).astype(np.float32)), centres, geometry)
+    centers = oracle.seen(rng.normal(size=(7, 9)), "cosine")
+    centers[::2] *= length
+    assert_same_two_nearest(kernels, layout(rng.normal(size=(50, 9)).astype(np.float32)), centers, geometry)
 
 
 def test_rows_too_small_to_scale_exactly_tie_as_their_costs_do(kernels, layout):
     rng = np.random.default_rng(7)
-    centres = oracle.seen(rng.normal(size=(30, 2)), "cosine")
-    assert_same_two_nearest(kernels, layout(rng.normal(size=(60, 2)) * 3e-162), centres, METRICS[2])
+    centers = oracle.seen(rng.normal(size=(30, 2)), "cosine")
+    assert_same_two_nearest(kernels, layout(rng.normal(size=(60, 2)) * 3e-162), centers, METRICS[2])
 
 
 @pytest.mark.parametrize(("d", "k"), [(2, 300), (17, 33), (20, 64), (32, 65), (48, 97), (4200, 3)])
 def test_shapes_around_the_tiles(kernels, layout, d, k, many):
     rng = np.random.default_rng(k)
     X = rng.normal(size=(129 * many if d < 100 else 9, d)).astype(np.float32)
-    labels = kernels.load(layout(X), None, Geometry()).nearest(centres := rng.normal(size=(k, d)))
-    np.testing.assert_array_equal(kernels.to_host(labels), oracle.nearest(X, centres))
+    labels = kernels.load(layout(X), None, Geometry()).nearest(centers := rng.normal(size=(k, d)))
+    np.testing.assert_array_equal(kernels.to_host(labels), oracle.nearest(X, centers))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64, np.float16])
@@ -109,6 +109,6 @@ def test_the_screen_proves_nearly_every_label(kernels, layout, geometry, scale, 
     offset = 1000 if layout is np.asarray and not geometry.unit else 0
     X = ((rng.normal(size=(256, 40)) + offset) * scale).astype(np.float32)
     rows = kernels.load(layout(X), None, geometry)
-    centres = kernels.to_host(rows.take(np.arange(24))).reshape(2, 12, 40).mean(axis=0)
+    centers = kernels.to_host(rows.take(np.arange(24))).reshape(2, 12, 40).mean(axis=0)
     monkeypatch.setattr(Kernels, "blocks", lambda self, name, *rest: name == "settle" or launch(self, name, *rest))
-    assert np.count_nonzero(kernels.to_host(rows.nearest(centres)) < 0) <= 3
+    assert np.count_nonzero(kernels.to_host(rows.nearest(centers)) < 0) <= 3

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda import tensor
 from kmbackend.backends.cuda.module import DOUBTFUL_ROWS, Kernels
 from kmbackend.backends.protocol import Geometry
-from kmbackend.backends.reference import ReferenceBackend
 from tests import oracle
 from tests.backends.cuda.test_screen import DISTORTIONS
 from tests.backends.cuda.test_tracker import Twins, blobs
@@ -23,27 +23,27 @@ def _at_any_size(cupy, monkeypatch):
     monkeypatch.setattr(tensor_trial, "_faulty", set())
     monkeypatch.setattr(rows_module, "trusted", lambda rows: not tensor_trial._faulty)
     monkeypatch.setattr(tensor, "FEWEST_PRODUCTS", 0)
-    monkeypatch.setattr(tensor, "FEWEST_LONE_CENTRES", 0)
+    monkeypatch.setattr(tensor, "FEWEST_LONE_CENTERS", 0)
 
 
-def float16_verdicts(rows, centres):
+def float16_verdicts(rows, centers):
     """A row that the float16 screen could not prove is left with a label below -1."""
     launch = Kernels.blocks
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             Kernels, "blocks", lambda self, name, *rest: name in ("screen", "settle") or launch(self, name, *rest)
         )
-        return rows.backend.to_host(rows.nearest(centres))
+        return rows.backend.to_host(rows.nearest(centers))
 
 
-def assert_exact(backend, X, centres, geometry):
+def assert_exact(backend, X, centers, geometry):
     """Also before the later stages, which could hide a wrong proof. Returns the share of rows proved in float16."""
     rows = backend.load(X, None, geometry)
-    reference = ReferenceBackend().load(X, None, geometry)
-    expected = np.where(reference.nearest(centres) < 0, -1, reference.distances(centres).argmin(axis=1))
-    np.testing.assert_array_equal(backend.to_host(rows.nearest(centres)), expected)
+    reference = ArrayBackend().load(X, None, geometry)
+    expected = np.where(reference.nearest(centers) < 0, -1, reference.distances(centers).argmin(axis=1))
+    np.testing.assert_array_equal(backend.to_host(rows.nearest(centers)), expected)
     assert vars(rows)["halves"] is not None
-    verdicts = float16_verdicts(rows, centres)
+    verdicts = float16_verdicts(rows, centers)
     proved = verdicts >= -1
     np.testing.assert_array_equal(verdicts[proved], expected[proved])
     return proved.mean()
@@ -55,8 +55,8 @@ def test_ragged_shapes_are_right_and_mostly_proved(kernels, geometry, d, k, many
     rng = np.random.default_rng(k)
     X = rng.normal(size=(67 * many, d)).astype(np.float32)
     X[3] = 0
-    centres = oracle.seen(rng.normal(size=(k, d)), geometry.metric)
-    assert assert_exact(kernels, X, centres, geometry) > 0.85
+    centers = oracle.seen(rng.normal(size=(k, d)), geometry.metric)
+    assert assert_exact(kernels, X, centers, geometry) > 0.85
 
 
 @by_metric
@@ -64,8 +64,8 @@ def test_ragged_shapes_are_right_and_mostly_proved(kernels, geometry, d, k, many
 def test_awkward_magnitudes(kernels, geometry, distortion, many):
     dtype, distort = DISTORTIONS[distortion]
     X = distort(np.random.default_rng(0).normal(size=(70 * many, 20))).astype(dtype)
-    centres = ReferenceBackend().load(X, None, geometry).take(np.linspace(0, len(X) - 1, 6).astype(int))
-    assert_exact(kernels, X, centres, geometry)
+    centers = ArrayBackend().load(X, None, geometry).take(np.linspace(0, len(X) - 1, 6).astype(int))
+    assert_exact(kernels, X, centers, geometry)
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1e-25), (1e4, 1), (0, 1e20)])
@@ -76,44 +76,44 @@ def test_offsets_and_values_beyond_float16_are_still_proved(kernels, offset, sca
 
 @by_metric
 @pytest.mark.parametrize("length", [0, 1e-3, 0.7, 3, 1e30, 1e100])
-def test_centres_of_any_length(kernels, geometry, length, many):
+def test_centers_of_any_length(kernels, geometry, length, many):
     rng = np.random.default_rng(1)
-    centres = oracle.seen(rng.normal(size=(7, 19)), "cosine")
-    centres[::2] *= length
-    assert_exact(kernels, rng.normal(size=(50 * many, 19)).astype(np.float32), centres, geometry)
+    centers = oracle.seen(rng.normal(size=(7, 19)), "cosine")
+    centers[::2] *= length
+    assert_exact(kernels, rng.normal(size=(50 * many, 19)).astype(np.float32), centers, geometry)
 
 
 @pytest.mark.parametrize("radius", [0.01, 1, 30])
 @pytest.mark.parametrize("d", [16, 449])
 def test_rows_at_every_distance_from_a_border(kernels, d, radius, many):
-    """Rounding flips the nearest ones. Short centres test the rows' error, and long ones their own."""
+    """Rounding flips the nearest ones. Short centers test the rows' error, and long ones their own."""
     rng = np.random.default_rng(d)
-    centres = rng.normal(size=(2, d)) * radius
-    across = (centres[0] - centres[1]) / np.linalg.norm(centres[0] - centres[1])
+    centers = rng.normal(size=(2, d)) * radius
+    across = (centers[0] - centers[1]) / np.linalg.norm(centers[0] - centers[1])
     X = rng.normal(size=(192 * many, d))
-    X += (centres.mean(axis=0) @ across - X @ across + rng.choice([-1, 1], len(X)) * np.logspace(-7, 1, len(X)))[
+    X += (centers.mean(axis=0) @ across - X @ across + rng.choice([-1, 1], len(X)) * np.logspace(-7, 1, len(X)))[
         :, None
     ] * across
-    assert 0 < assert_exact(kernels, X.astype(np.float32), centres, EUCLIDEAN) < 0.8
+    assert 0 < assert_exact(kernels, X.astype(np.float32), centers, EUCLIDEAN) < 0.8
 
 
-@pytest.mark.parametrize("rounded", ["rows", "centres"])
+@pytest.mark.parametrize("rounded", ["rows", "centers"])
 def test_rounding_that_all_points_one_way(kernels, rounded):
     """Every coordinate loses almost half a unit in its last place, which takes the error close to its bound."""
     ones, lost = np.ones(32), 2.0**-11 * 0.99
     if rounded == "rows":
-        row, centres = ones + lost, np.stack([ones * 0.5, ones * (1.5 + 2.0**-10 * 0.8)])
-        centres[1] = np.where(np.arange(32) < 26, 1.5 + 2.0**-10, 1.5)
+        row, centers = ones + lost, np.stack([ones * 0.5, ones * (1.5 + 2.0**-10 * 0.8)])
+        centers[1] = np.where(np.arange(32) < 26, 1.5 + 2.0**-10, 1.5)
     else:
-        row, centres = ones * 0.25, np.stack([ones + lost, 0.5 - ones - 2.0**-11 * (np.arange(32) < 26)])
+        row, centers = ones * 0.25, np.stack([ones + lost, 0.5 - ones - 2.0**-11 * (np.arange(32) < 26)])
     X = np.stack([row, -row]).astype(np.float32)
-    assert oracle.nearest(X[:1], centres) != oracle.nearest(
-        X[:1].astype(np.float16), centres.astype(np.float16).astype(float)
+    assert oracle.nearest(X[:1], centers) != oracle.nearest(
+        X[:1].astype(np.float16), centers.astype(np.float16).astype(float)
     )
-    assert_exact(kernels, X, centres, EUCLIDEAN)
+    assert_exact(kernels, X, centers, EUCLIDEAN)
 
 
-def test_equal_centres_go_to_the_lowest_index(kernels, many):
+def test_equal_centers_go_to_the_lowest_index(kernels, many):
     rng = np.random.default_rng(2)
     X = rng.integers(-2, 3, (40 * many, 16)).astype(np.float32)
     assert assert_exact(kernels, X, np.tile(X[:20].astype(float), (30, 1)), EUCLIDEAN) == 0
@@ -148,11 +148,11 @@ def test_rows_that_defeat_float16_go_to_float32(kernels, many):
     X = blobs(100 * many, 16)
     X[0] *= 1e5
     twins = Twins(kernels, X, EUCLIDEAN, [len(X) // many])
-    twins.tracker.place(twins.centres, 0, X[:1])
-    twins.tracker.assign(twins.centres, kernels.asarray(twins.all))
+    twins.tracker.place(twins.centers, 0, X[:1])
+    twins.tracker.assign(twins.centers, kernels.asarray(twins.all))
     assert twins.host(twins.tracker.screen.counts)[DOUBTFUL_ROWS] > len(X) / 2
     np.testing.assert_array_equal(
-        twins.host(twins.tracker.labels)[0], oracle.nearest(X, twins.host(twins.centres.values))
+        twins.host(twins.tracker.labels)[0], oracle.nearest(X, twins.host(twins.centers.values))
     )
 
 

@@ -31,7 +31,7 @@ def trial(cupy, monkeypatch):
     monkeypatch.setattr(tensor_trial, "_seconds", lambda launch: launch() or "32" in launch.__name__)
     if ON_THE_STAND_IN:  # where the trial must be small
         monkeypatch.setattr(tensor_trial, "MOST_ROWS", 300)
-        monkeypatch.setattr(tensor_trial, "CENTRE_VALUES", 0)
+        monkeypatch.setattr(tensor_trial, "CENTER_VALUES", 0)
     return tensor_trial
 
 

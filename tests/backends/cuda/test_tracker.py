@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from kmbackend.backends.grid import Grid
-from kmbackend.backends.protocol import Centres, Geometry, Totals
-from kmbackend.backends.reference import ReferenceBackend
+from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.backends.protocol import Centers, Geometry, Totals
+from kmbackend.numerics.exact_sums import ExactSum
 
 GEOMETRIES = [Geometry("euclidean"), Geometry("cosine", unit=True), Geometry("manhattan", "median")]
 by_metric = pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda geometry: geometry.metric)
@@ -20,24 +20,24 @@ class Twins:
     """One wave, on the back end under test and on the reference."""
 
     def __init__(self, backend, X, geometry, ks, weights=None):
-        reference = ReferenceBackend().load(X, weights, geometry)
-        grid = Grid.covering(reference.summary(), weights, X.dtype == np.float64)
+        reference = ArrayBackend().load(X, weights, geometry)
+        grid = ExactSum.covering(reference.summary(), weights, X.dtype == np.float64)
         starts = [reference.take(np.random.default_rng(run).permutation(X.shape[0])[:k]) for run, k in enumerate(ks)]
         self.sides = []
         for rows in (backend.load(X, weights, geometry), reference):
-            centres = Centres.stack(rows.backend, starts)
-            self.sides.append((rows.track(centres.offsets, grid), centres))
-        (self.tracker, self.centres), self.host, self.all = self.sides[0], backend.to_host, np.ones(len(ks), bool)
+            centers = Centers.stack(rows.backend, starts)
+            self.sides.append((rows.track(centers.offsets, grid), centers))
+        (self.tracker, self.centers), self.host, self.all = self.sides[0], backend.to_host, np.ones(len(ks), bool)
 
     def step(self, live=None, update=True):
         live, states = self.all if live is None else live, []
-        for tracker, centres in self.sides:
+        for tracker, centers in self.sides:
             backend = tracker.backend
-            tracker.assign(centres, backend.asarray(live))
+            tracker.assign(centers, backend.asarray(live))
             if update:
-                tracker.update(centres, backend.asarray(live))
-            state = (tracker.labels, tracker.totals.sums, tracker.totals.mass, centres.values, centres.travel)
-            states.append([backend.to_host(part) for part in (*state, tracker.starved())])
+                tracker.update(centers, backend.asarray(live))
+            state = (tracker.labels, tracker.totals.sums, tracker.totals.mass, centers.values, centers.drift)
+            states.append([backend.to_host(part) for part in (*state, tracker.has_empty())])
         for found, expected in zip(*states, strict=True):
             np.testing.assert_array_equal(found, expected)
 
@@ -54,8 +54,8 @@ def test_a_run_skips_more_rows_as_it_settles(kernels, layout, geometry, many):
     for _ in range(14):
         twins.step()
     assert twins.screened < 200 * many
-    for tracker, centres in twins.sides:
-        tracker.place(centres, 2, tracker.rows.take(np.array([7])))
+    for tracker, centers in twins.sides:
+        tracker.place(centers, 2, tracker.rows.take(np.array([7])))
     twins.step()
 
 
@@ -80,9 +80,9 @@ def test_sums_with_few_limbs_and_many(kernels, layout, spread):
     rng = np.random.default_rng(spread)
     X = (rng.uniform(1, 2, (90, 133)) * np.logspace(-spread, spread, 133)).astype(np.float32)
     labels, found = rng.integers(-1, 3, 90), []
-    grid = Grid.covering(ReferenceBackend().load(X, None, Geometry()).summary(), None, False)
+    grid = ExactSum.covering(ArrayBackend().load(X, None, Geometry()).summary(), None, False)
     assert grid.limbs == {0: 1, 3: 2, 30: 6}[spread]
-    for backend in (kernels, ReferenceBackend()):
+    for backend in (kernels, ArrayBackend()):
         totals = Totals.zeros(backend, grid, 3, 133)
         backend.load(layout(X), None, Geometry()).accumulate(totals, labels)
         found.append(backend.to_host(totals.sums))
@@ -111,12 +111,12 @@ def test_rivals_are_exactly_the_contested_rows(kernels, layout, geometry, ratio)
     twins = Twins(kernels, layout(X), geometry, [2, 7])
     for update in (True, True, True, False):
         twins.step(update=update)
-    reference, centres = twins.sides[1]
-    expected = reference.rivals(centres, 1, ratio)
+    reference, centers = twins.sides[1]
+    expected = reference.runners_up(centers, 1, ratio)
     with np.errstate(invalid="ignore"):
         close = ~(expected[3] > ratio * expected[2])
     assert close.any()
-    for found, whole in zip(twins.tracker.rivals(twins.centres, 1, ratio), expected, strict=True):
+    for found, whole in zip(twins.tracker.runners_up(twins.centers, 1, ratio), expected, strict=True):
         np.testing.assert_array_equal(twins.host(found), whole[close])
 
 
@@ -125,8 +125,8 @@ def test_an_iteration_does_not_wait_for_the_device(kernels, stand_in, layout, ge
     twins = Twins(kernels, layout(blobs(50, 3)), geometry, [2, 3])
     live = kernels.asarray(twins.all)
     before = stand_in.counters.waits
-    twins.tracker.assign(twins.centres, live)
-    twins.tracker.update(twins.centres, live & ~twins.tracker.starved())
+    twins.tracker.assign(twins.centers, live)
+    twins.tracker.update(twins.centers, live & ~twins.tracker.has_empty())
     assert stand_in.counters.waits == before
     twins.host(live)
     assert stand_in.counters.waits > before

@@ -1,5 +1,5 @@
 """The Numba kernels. Only `dense` and `sparse` know how a row is stored; `layouts` picks between them."""
 
-from kmbackend.backends.cpu.kernels import internals
+from kmbackend.backends.cpu.runtime import internals
 
 internals.check()

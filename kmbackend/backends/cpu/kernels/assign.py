@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
 from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_panel, read_row, row_cost, score_slab
 from kmbackend.backends.cpu.kernels.plan import DOUBTS, DOWN, FRESH, IDLE, MOVES, SCANNED, SLOW, UP, Plan
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.kernels.screen import (
     BASE,
     MARGIN,
@@ -20,7 +18,11 @@ from kmbackend.backends.cpu.kernels.screen import (
     Packed,
     low_scores,
 )
-from kmbackend.backends.cpu.kernels.simd import (
+from kmbackend.backends.cpu.kernels.tiles import LANES, list_bits
+from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
+from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed, fetch_add
+from kmbackend.backends.cpu.runtime.simd import (
     absolute,
     bits,
     fields,
@@ -36,13 +38,11 @@ from kmbackend.backends.cpu.kernels.simd import (
     store,
     where,
 )
-from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, Struct, allocate, at, given, release, view
-from kmbackend.backends.cpu.kernels.tiles import LANES, list_bits
-from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
+from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct, allocate, at, given, release, view
 
 BOTH = 2 * LANES  # this panel and the next
 SHRINK = np.float32(1 - MARGIN)
-FAR = 2.0**100  # stands for "no other centre"
+FAR = 2.0**100  # stands for "no other center"
 # What a scan leaves after the panel's terms, lane by lane.
 NEAR, OTHERS, THRESHOLD, WINNER, RIVAL, BARRED = range(4 * LANES, 10 * LANES, LANES)
 
@@ -51,7 +51,7 @@ class State(Struct):
     """What is kept for each run and row. A run's part is `stride` long: `count`, rounded up to a multiple of 64."""
 
     ids: Longs
-    barred: Ints
+    exclude: Ints
     count: int
     stride: int
     tile: int  # rows in an item; a multiple of 64
@@ -72,11 +72,11 @@ def _scan(
     rows: AnyRows, screen: AnyScreen, packed: Packed, plan: Plan, state: State, run: int, chosen: Ints, count: int,
     work: Any,
 ) -> None:  # fmt: skip
-    """Screen the panel's rows against `chosen[:count]`, leaving each centre's `low` in `scores`."""
+    """Screen the panel's rows against `chosen[:count]`, leaving each center's `low` in `scores`."""
     ids, buffer, panel, lanes, scores = work
     open_panel(rows, screen, ids, buffer, panel, lanes)
     factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES)
-    barred = load(view(lanes, np.int32), BARRED, LANES)
+    exclude = load(view(lanes, np.int32), BARRED, LANES)
     best = second = full(FAR, np.float32, LANES)
     winner, k = full(chosen[0], np.int32, LANES), plan.offsets[run + 1] - plan.offsets[run]
     for first in range(0, count, SLAB):
@@ -85,8 +85,8 @@ def _scan(
         for place in range(size):
             j = chosen[first + place]
             low = low_scores(load(slab, place * LANES, LANES), factors, errors, at(packed.terms, 4 * j))
-            if given(state.barred):
-                low = where(barred == j, FAR, low)
+            if given(state.exclude):
+                low = where(exclude == j, FAR, low)
             store(slab, place * LANES, low)
             winner = where(low < best, j, winner)
             best, second = minimum(low, best), minimum(maximum(low, best), second)
@@ -95,12 +95,12 @@ def _scan(
     high = best + own[PAD] + errors * own[SIZE] * 2
     base, slack = load(lanes, BASE, LANES), load(lanes, SLACK, LANES)
     store(lanes, THRESHOLD, high + slack * 2)
-    near, others, rival = high + base + slack, second + base - slack, best + base - slack
+    near, others, runner_up = high + base + slack, second + base - slack, best + base - slack
     if rows.metric != MANHATTAN:
-        near, others, rival = root(near), root(maximum(others, 0)), root(maximum(rival, 0))
+        near, others, runner_up = root(near), root(maximum(others, 0)), root(maximum(runner_up, 0))
     store(lanes, NEAR, near * (1 + MARGIN))
     store(lanes, OTHERS, others * (1 - MARGIN))
-    store(lanes, RIVAL, rival * (1 - MARGIN))
+    store(lanes, RIVAL, runner_up * (1 - MARGIN))
 
 
 @inline
@@ -113,8 +113,8 @@ def _distance(rows: AnyRows, screen: AnyScreen, cost: float, side: int) -> Any:
 
 
 @inner
-def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int, unsure: int, work: Any) -> int:
-    """Decide the first close call in float64, among the centres that the screen left; return their number."""
+def _settle(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: int, unsure: int, work: Any) -> int:
+    """Decide the first close call in float64, among the centers that the screen left; return their number."""
     ids, buffer, _, lanes, scores = work
     lane, later = lowest_bit(unsure), unsure & (unsure - 1)
     coming = np.int64(ids[lowest_bit(later) if later else lane])
@@ -127,7 +127,7 @@ def _settle(rows: AnyRows, screen: AnyScreen, centres: Stack, first: int, k: int
         if low > threshold and low < np.inf:
             rest = min(rest, low)
         elif j != ints[BARRED + lane]:
-            cost = row_cost(rows, i, buffer, centres, j)
+            cost = row_cost(rows, i, buffer, centers, j)
             if cost < best or count == 0:
                 ints[WINNER + lane] = j
             best, second, count = min(cost, best), min(max(cost, best), second), count + 1
@@ -177,12 +177,12 @@ def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, st
 @inline
 def _select(state: State, todo: Ints, work: Any) -> None:
     """Make the first rows of `todo` the panel, and those after them the next."""
-    ids, barred = work[0], at(view(work[3], np.int32), BARRED)
+    ids, exclude = work[0], at(view(work[3], np.int32), BARRED)
     store(ids, 0, load(todo, 0, BOTH))
-    store(barred, 0, full(-1, np.int32, LANES))
-    if given(state.barred):
+    store(exclude, 0, full(-1, np.int32, LANES))
+    if given(state.exclude):
         for lane in range(LANES):
-            barred[lane] = state.barred[ids[lane]]
+            exclude[lane] = state.exclude[ids[lane]]
     if given(state.ids):
         for lane in range(BOTH):
             ids[lane] = state.ids[ids[lane]]
@@ -190,7 +190,7 @@ def _select(state: State, todo: Ints, work: Any) -> None:
 
 @inner
 def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: Ints, lanes: Floats) -> int:
-    """After a scan of only the fast centres, renew the bounds that hold. List the other rows, and return how many."""
+    """After a scan of only the fast centers, renew the bounds that hold. List the other rows, and return how many."""
     ints, chosen = view(lanes, np.int32), load(places, 0, LANES)
     labels = gather(at(state.labels, base), chosen)
     lower, gap = gather(at(state.lower, base), chosen), gather(at(state.gap, base), chosen)
@@ -225,7 +225,7 @@ def _record(plan: Plan, state: State, base: int, places: Ints, size: int, lanes:
 
 @kernel
 def assign(
-    queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, packed: Packed, plan: Plan, state: State
+    queue: Queue, rows: AnyRows, screen: AnyScreen, centers: Stack, packed: Packed, plan: Plan, state: State
 ) -> None:
     """An item is a tile of rows, which stays in the cache while several runs visit it."""
     ids, buffer, panel = allocate(BOTH, np.int32), zeros(rows.buffer), allocate(screen.panel, np.float32)
@@ -258,7 +258,7 @@ def assign(
                 _scan(rows, screen, packed, plan, state, run, at(plan.every, first), k, work)
                 unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, OTHERS, LANES)) & ((1 << size) - 1)
                 while unsure:
-                    doubts += 4 + _settle(rows, screen, centres, first, k, unsure, work)
+                    doubts += 4 + _settle(rows, screen, centers, first, k, unsure, work)
                     unsure &= unsure - 1
                 moves += _record(plan, state, run * state.stride, at(todo, done), size, lanes)
             if count:

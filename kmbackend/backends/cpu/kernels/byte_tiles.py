@@ -5,9 +5,6 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from kmbackend.backends.cpu.kernels.flow import plain_loop
-from kmbackend.backends.cpu.kernels.jit import intrinsic
-from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, call, hint, read, write
 from kmbackend.backends.cpu.kernels.tiles import (
     AVX512,
     HAS_VNNI,
@@ -19,39 +16,42 @@ from kmbackend.backends.cpu.kernels.tiles import (
     four_totals,
     int16_step,
 )
+from kmbackend.backends.cpu.runtime.control_flow import plain_loop
+from kmbackend.backends.cpu.runtime.jit import intrinsic
+from kmbackend.backends.cpu.runtime.simd import I32, I64, broadcast, call, hint, read, write
 
 _F32 = ir.FloatType()
 
 
 @intrinsic
 def byte_tile(
-    _: Any, panel: Any, words: Any, centres: Any, chosen: Any, size: Any, out: Any, base: Any, starts: Any
+    _: Any, panel: Any, words: Any, centers: Any, chosen: Any, size: Any, out: Any, base: Any, starts: Any
 ) -> Any:
     """`tile` for unsigned and signed bytes. As it goes, it prefetches the int16 rows at `starts[:4]`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        panel, words, centres, chosen, size, out, base, starts = args
+        panel, words, centers, chosen, size, out, base, starts = args
 
         def fetch(word: Any) -> None:
             start = builder.load(builder.gep(starts, [builder.and_(word, I64(3))]))
             hint(builder, base, builder.add(start, builder.add(word, word)))
 
-        build_tile(builder, [INT8_DOT], (I64(INT8_DOT), panel, words, centres, words, chosen, size, out), fetch)
+        build_tile(builder, [INT8_DOT], (I64(INT8_DOT), panel, words, centers, words, chosen, size, out), fetch)
 
-    return types.void(panel, types.int64, centres, chosen, types.int64, out, base, starts), build
+    return types.void(panel, types.int64, centers, chosen, types.int64, out, base, starts), build
 
 
 @intrinsic
-def four_sums(_: Any, base: Any, starts: Any, centres: Any, chosen: Any, stride: Any, pairs: Any, out: Any) -> Any:
+def four_sums(_: Any, base: Any, starts: Any, centers: Any, chosen: Any, stride: Any, pairs: Any, out: Any) -> Any:
     """What `long_tile` would write at the four places `pairs`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        base, starts, centres, chosen, stride, pairs, out = args
+        base, starts, centers, chosen, stride, pairs, out = args
         floats, zero = ir.VectorType(_F32, REGISTER), ir.Constant(ir.VectorType(I32, REGISTER), None)
         places = [builder.zext(builder.load(builder.gep(pairs, [I64(i)])), I64) for i in range(4)]
         rows = [builder.gep(base, [builder.load(builder.gep(starts, [builder.urem(p, I64(LANES))]))]) for p in places]
         columns = [
-            chosen_rows(builder, centres, stride, builder.gep(chosen, [builder.udiv(p, I64(LANES))]), 1)[0]
+            chosen_rows(builder, centers, stride, builder.gep(chosen, [builder.udiv(p, I64(LANES))]), 1)[0]
             for p in places
         ]
 
@@ -64,7 +64,7 @@ def four_sums(_: Any, base: Any, starts: Any, centres: Any, chosen: Any, stride:
             for i, place in enumerate(places):
                 write(builder, out, place, builder.sitofp(builder.extract_element(totals, I32(i)), _F32))
 
-    return types.void(base, starts, centres, chosen, types.int64, pairs, out), build
+    return types.void(base, starts, centers, chosen, types.int64, pairs, out), build
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""An int8 stage before the int16 one, for long rows that meet many centres. It takes half the arithmetic.
+"""An int8 stage before the int16 one, for long rows that meet many centers. It takes half the arithmetic.
 
 It works in int16's units. A vector q is `step * bytes + residue`, so the sum q.p lies within
 `|residue_q| |p| + (|q| + |residue_q|) |residue_p|` of what the bytes give. Pairs that could still be a row's best get
@@ -8,12 +8,12 @@ their int16 sum. The others get the top of that range, which is as good for ruli
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.byte_tiles import byte_tile, four_sums, to_bytes
-from kmbackend.backends.cpu.kernels.jit import inner
-from kmbackend.backends.cpu.kernels.queue import fetch_add
 from kmbackend.backends.cpu.kernels.screen import FACTOR, PAD, ROW_ERROR, ROW_FACTOR, SLAB, Packed, low_scores
-from kmbackend.backends.cpu.kernels.simd import bits, full, fused, load, minimum, store
-from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, at, view
 from kmbackend.backends.cpu.kernels.tiles import GROUP, LANES, list_bits, transpose
+from kmbackend.backends.cpu.runtime.jit import inner
+from kmbackend.backends.cpu.runtime.queue import fetch_add
+from kmbackend.backends.cpu.runtime.simd import bits, full, fused, load, minimum, store
+from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, at, view
 
 STEP, RESIDUE, LENGTH, OFFSET = range(4)  # a vector's terms; rows have no offset, and keep their threshold there
 # The stage's working memory, in floats: the rows' terms, where they start, whether this panel uses the stage, each

@@ -4,9 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import inline, inner
-from kmbackend.backends.cpu.kernels.simd import absolute, bits, full, fused, largest, load, maximum, store, total, where
-from kmbackend.backends.cpu.kernels.structs import Bytes, Doubles, Longs, Struct, at, given, nothing, release, view
 from kmbackend.backends.cpu.kernels.vectors import (
     COSINE,
     EUCLIDEAN,
@@ -20,7 +17,10 @@ from kmbackend.backends.cpu.kernels.vectors import (
     zeros,
 )
 from kmbackend.backends.cpu.kernels.widening import read_values
-from kmbackend.backends.reference.arithmetic import SUM_COLUMNS
+from kmbackend.backends.cpu.runtime.jit import inline, inner
+from kmbackend.backends.cpu.runtime.simd import absolute, bits, full, fused, largest, load, maximum, store, total, where
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Longs, Struct, at, given, nothing, release, view
+from kmbackend.numerics.arithmetic import SUM_COLUMNS
 
 AHEAD_BYTES = 4096  # how far prefetching runs ahead of rows that are read in order
 
@@ -63,13 +63,13 @@ def read_rows(rows: Dense, ids: Longs, first: int, stop: int, buffer: Doubles) -
 
 
 @inline
-def row_cost(rows: Dense, i: int, buffer: Doubles, centres: Stack, j: int) -> Any:
-    return finish(rows.metric, combine(rows.metric, buffer, at(centres.values, j * rows.d), rows.d))
+def row_cost(rows: Dense, i: int, buffer: Doubles, centers: Stack, j: int) -> Any:
+    return finish(rows.metric, combine(rows.metric, buffer, at(centers.values, j * rows.d), rows.d))
 
 
 @inline
 def table_costs(metric: int, x: Doubles, table: Doubles, d: int) -> Any:
-    """The costs of `x` at the eight centres of a (d, 8) table, added in the order that `combine` uses."""
+    """The costs of `x` at the eight centers of a (d, 8) table, added in the order that `combine` uses."""
     result = zero = full(0, np.float64, 8)
     j = 0
     while j < d:
@@ -94,8 +94,8 @@ def table_costs(metric: int, x: Doubles, table: Doubles, d: int) -> Any:
 
 
 @inner
-def eight_costs(rows: Dense, i: int, buffer: Doubles, centres: Stack, first: int, table: Doubles, out: Doubles) -> None:
-    """A row's costs at the eight centres from `first` on, which `table` holds column by column."""
+def eight_costs(rows: Dense, i: int, buffer: Doubles, centers: Stack, first: int, table: Doubles, out: Doubles) -> None:
+    """A row's costs at the eight centers from `first` on, which `table` holds column by column."""
     if rows.metric == EUCLIDEAN:
         store(out, 0, table_costs(np.int64(EUCLIDEAN), buffer, table, rows.d))
     elif rows.metric == MANHATTAN:

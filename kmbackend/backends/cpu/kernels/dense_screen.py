@@ -1,11 +1,9 @@
-"""The screen of dense rows: encoding rows and centres, and scoring a panel."""
+"""The screen of dense rows: encoding rows and centers, and scoring a panel."""
 
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.coarse import IN_USE, OFFSET, coarsen, open_coarse, score_coarse
 from kmbackend.backends.cpu.kernels.dense import AHEAD_BYTES, Dense, read_row
-from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed
 from kmbackend.backends.cpu.kernels.screen import (
     BASE,
     EPSILON,
@@ -19,7 +17,20 @@ from kmbackend.backends.cpu.kernels.screen import (
     Packed,
     set_terms,
 )
-from kmbackend.backends.cpu.kernels.simd import (
+from kmbackend.backends.cpu.kernels.tiles import (
+    FLOAT_L1,
+    GROUP,
+    INT16_DOT,
+    LANES,
+    LONG_GROUP,
+    long_tile,
+    tile,
+    transpose,
+)
+from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, Stack, combine, zeros
+from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed
+from kmbackend.backends.cpu.runtime.simd import (
     absolute,
     bits,
     fields,
@@ -36,7 +47,7 @@ from kmbackend.backends.cpu.kernels.simd import (
     total,
     where,
 )
-from kmbackend.backends.cpu.kernels.structs import (
+from kmbackend.backends.cpu.runtime.structs import (
     Doubles,
     Floats,
     Ints,
@@ -49,17 +60,6 @@ from kmbackend.backends.cpu.kernels.structs import (
     release,
     view,
 )
-from kmbackend.backends.cpu.kernels.tiles import (
-    FLOAT_L1,
-    GROUP,
-    INT16_DOT,
-    LANES,
-    LONG_GROUP,
-    long_tile,
-    tile,
-    transpose,
-)
-from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, Stack, combine, zeros
 
 ROUNDER = 1.5 * 2.0**23
 ENCODE_ROWS = 256
@@ -81,7 +81,7 @@ class DenseScreen(Struct):
     origin: Doubles
     middle: Floats  # the origin times the gain, for float32 rows; it is exact
     gain: float
-    rounding: float  # an encoded centre's error, as a share of its `size`, plus that of the sum
+    rounding: float  # an encoded center's error, as a share of its `size`, plus that of the sum
     row_rounding: float  # what scaling float32 rows adds to their error
     floor: float
     panel: int  # floats of working memory that `open_panel` and `score_slab` need
@@ -153,13 +153,13 @@ def encode_rows(queue: Queue, rows: Dense, screen: DenseScreen) -> None:
 
 
 @kernel
-def pack_centres(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packed: Packed, stale: Chosen) -> None:
+def pack_centers(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack, packed: Packed, stale: Chosen) -> None:
     d, gain = rows.d, screen.gain
     buffer, y, measures = zeros(rows.buffer), view(zeros(d // 2 + LANES), np.float32), allocate(4, np.float32)
     for item in claimed(queue.span):
         j = stale.items[item]
         for column in range(d):
-            buffer[column] = centres.values[j * d + column]
+            buffer[column] = centers.values[j * d + column]
         words, step, square, short = at(packed.words, j * screen.stride), 1.0, 0.0, 0.0
         _narrow(screen, buffer, d, y if screen.mode == INT16_DOT else words)
         size = combine(MANHATTAN if rows.metric == MANHATTAN else EUCLIDEAN, buffer, screen.origin, d) * gain
@@ -263,7 +263,7 @@ def score_slab(
     rows: Dense, screen: DenseScreen, ids: Ints, panel: Floats, packed: Packed, run: int, k: int, first: int,
     chosen: Ints, count: int, lanes: Floats, sums: Floats,
 ) -> None:  # fmt: skip
-    """The panel's sums with the centres `chosen[:count]`, which come after `first` others."""
+    """The panel's sums with the centers `chosen[:count]`, which come after `first` others."""
     starts, work = _starts(screen, panel), at(panel, screen.coarse)
     if screen.coarse and first == 0:
         work[IN_USE] = count == SLAB and packed.credit[0] > 0

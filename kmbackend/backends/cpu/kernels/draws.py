@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import kernel
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed
-from kmbackend.backends.cpu.kernels.structs import Doubles, Longs, Struct, allocate, at, release
+from kmbackend.backends.cpu.runtime.jit import kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed
+from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct, allocate, at, release
 
 
 class Draws(Struct):

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import inner, kernel
 from kmbackend.backends.cpu.kernels.layouts import AnyRows, eight_costs, read_rows, row_cost, row_square, survey_rows
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed
-from kmbackend.backends.cpu.kernels.simd import full, load, total
-from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
 from kmbackend.backends.cpu.kernels.vectors import COSINE, FACTS, Stack, inverse_length, zeros
+from kmbackend.backends.cpu.runtime.jit import inner, kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed
+from kmbackend.backends.cpu.runtime.simd import full, load, total
+from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
 
 ROWS = 512  # in an item
-TOGETHER = 8  # rows that share each pass over a table of centres
+TOGETHER = 8  # rows that share each pass over a table of centers
 
 
 class Survey(Struct):
@@ -70,7 +70,7 @@ def _add_strips(rows: AnyRows, task: Labelled, first: int, stop: int, costs: Dou
 
 
 @kernel
-def costs(queue: Queue, rows: AnyRows, centres: Stack, task: Labelled) -> None:
+def costs(queue: Queue, rows: AnyRows, centers: Stack, task: Labelled) -> None:
     buffer, parts = zeros(rows.block * rows.buffer), (task.count + ROWS - 1) // ROWS
     held = allocate(ROWS * task.together, np.float64)
     for item in claimed(queue.span):
@@ -84,7 +84,7 @@ def costs(queue: Queue, rows: AnyRows, centres: Stack, task: Labelled) -> None:
                 for place in range(first, stop):
                     i, row = task.ids[place] if given(task.ids) else place, at(buffer, (place - first) * rows.pitch)
                     j = np.int64(task.labels[run * task.stride + place] if given(task.labels) else 0)
-                    out[place] = row_cost(rows, i, row, centres, j) if j >= 0 else 0.0
+                    out[place] = row_cost(rows, i, row, centers, j) if j >= 0 else 0.0
         for run in range(runs if task.strip else 0):
             out = at(task.out, (some + run) * ((task.count + task.strip - 1) // task.strip))
             _add_strips(rows, task, start, end, at(held, run * ROWS), out)
@@ -95,24 +95,24 @@ def costs(queue: Queue, rows: AnyRows, centres: Stack, task: Labelled) -> None:
 class Tile(Struct):
     ids: Longs
     count: int
-    tables: Doubles  # the centres, eight at a time, column by column
+    tables: Doubles  # the centers, eight at a time, column by column
     row_stride: int
-    centre_stride: int
+    center_stride: int
     out: Doubles
 
 
 @kernel
-def distances(queue: Queue, rows: AnyRows, centres: Stack, task: Tile) -> None:
+def distances(queue: Queue, rows: AnyRows, centers: Stack, task: Tile) -> None:
     buffers, eight = zeros(TOGETHER * rows.buffer), allocate(8, np.float64)
     for item in claimed(queue.span):
         for start in range(item * ROWS, min((item + 1) * ROWS, task.count), TOGETHER):
             stop = min(start + TOGETHER, task.count)
             read_rows(rows, task.ids, start, stop, buffers)
-            for first in range(0, centres.count, 8):
+            for first in range(0, centers.count, 8):
                 for place in range(start, stop):
                     i, buffer = task.ids[place] if given(task.ids) else place, at(buffers, (place - start) * rows.pitch)
-                    eight_costs(rows, i, buffer, centres, first, at(task.tables, first * rows.d), eight)
-                    for lane in range(min(8, centres.count - first)):
-                        task.out[place * task.row_stride + (first + lane) * task.centre_stride] = eight[lane]
+                    eight_costs(rows, i, buffer, centers, first, at(task.tables, first * rows.d), eight)
+                    for lane in range(min(8, centers.count - first)):
+                        task.out[place * task.row_stride + (first + lane) * task.center_stride] = eight[lane]
     release(buffers)
     release(eight)

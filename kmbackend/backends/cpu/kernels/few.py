@@ -1,20 +1,20 @@
-"""The nearest centres of a few dense rows, in one call that needs nothing set up."""
+"""The nearest centers of a few dense rows, in one call that needs nothing set up."""
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import kernel
-from kmbackend.backends.cpu.kernels.structs import allocate, at, data_of, release
 from kmbackend.backends.cpu.kernels.vectors import COSINE, combine, finish, inverse_length
 from kmbackend.backends.cpu.kernels.widening import read_values
+from kmbackend.backends.cpu.runtime.jit import kernel
+from kmbackend.backends.cpu.runtime.structs import allocate, at, data_of, release
 
 TAME = 1e130  # sums below this come from values that are far from overflowing
 UNIT = 1e-10
 
 
 @kernel
-def few_nearest(rows: int, dtype: int, n: int, d: int, centres: int, k: int, metric: int, unit: bool, out: int) -> bool:
+def few_nearest(rows: int, dtype: int, n: int, d: int, centers: int, k: int, metric: int, unit: bool, out: int) -> bool:
     """Arrays are given by their `id`. False if a value is wild, or under cosine a length is off."""
-    data, values, labels = data_of(rows, np.uint8), data_of(centres, np.float64), data_of(out, np.int32)
+    data, values, labels = data_of(rows, np.uint8), data_of(centers, np.float64), data_of(out, np.int32)
     row, plain = allocate(d, np.float64), True
     for j in range(k if metric == COSINE else 0):
         plain &= abs(combine(metric, at(values, j * d), at(values, j * d), d) - 1) < UNIT

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kmbackend.backends.cpu.kernels import dense, dense_screen, sparse
-from kmbackend.backends.cpu.kernels.jit import by_type
+from kmbackend.backends.cpu.runtime.jit import by_type
 
 AnyRows = dense.Dense | sparse.Sparse
 AnyScreen = dense_screen.DenseScreen | sparse.SparseScreen

@@ -1,15 +1,15 @@
-"""Float32 distances to all centres, from the float32 screen wherever it has not cancelled."""
+"""Float32 distances to all centers, from the float32 screen wherever it has not cancelled."""
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import kernel
 from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_panel, read_row, row_cost, score_slab
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed
 from kmbackend.backends.cpu.kernels.screen import BASE, BIAS, FACTOR, PAD, SIZE, SLAB, SLACK, Packed
-from kmbackend.backends.cpu.kernels.simd import fused, load, maximum, root, store, where
-from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, Struct, allocate, at, given, release
 from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, Stack, zeros
+from kmbackend.backends.cpu.runtime.jit import kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed
+from kmbackend.backends.cpu.runtime.simd import fused, load, maximum, root, store, where
+from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct, allocate, at, given, release
 
 ROWS = 8 * LANES  # in an item
 KEPT = 1 / 8  # a result below this share of its terms has lost too many digits
@@ -23,10 +23,10 @@ class Lengths(Struct):
 
 
 @kernel
-def lengths(queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, packed: Packed, task: Lengths) -> None:
+def lengths(queue: Queue, rows: AnyRows, screen: AnyScreen, centers: Stack, packed: Packed, task: Lengths) -> None:
     """See `Rows.lengths`."""
     ids, buffer, panel = allocate(2 * LANES, np.int32), zeros(rows.buffer), allocate(screen.panel, np.float32)
-    lanes, sums, k = allocate(4 * LANES, np.float32), allocate(SLAB * LANES, np.float32), centres.count
+    lanes, sums, k = allocate(4 * LANES, np.float32), allocate(SLAB * LANES, np.float32), centers.count
     unscale = np.float32(0.5 / screen.gain / screen.gain if rows.metric == COSINE else 1 / screen.gain)
     for item in claimed(queue.span):
         for start in range(item * ROWS, min((item + 1) * ROWS, rows.n), LANES):
@@ -58,7 +58,7 @@ def lengths(queue: Queue, rows: AnyRows, screen: AnyScreen, centres: Stack, pack
                             if read != i:
                                 read_row(rows, i, buffer, i)
                                 read = i
-                            exact = row_cost(rows, i, buffer, centres, first + j)
+                            exact = row_cost(rows, i, buffer, centers, first + j)
                             if not exact < np.inf or (given(rows.scale) and np.isnan(rows.scale[i])):
                                 task.unsound[0] = 1
                             out[j] = np.sqrt(exact) if rows.metric == EUCLIDEAN else exact

@@ -1,13 +1,13 @@
 """Lloyd's iterations, one after another for as long as nothing happens that the engine must decide."""
 
-from kmbackend.backends.cpu.kernels.crew import CANCELLED, Crew, share
-from kmbackend.backends.cpu.kernels.jit import inner, kernel
 from kmbackend.backends.cpu.kernels.plan import DOUBTS, MOVES, SCANNED, History, Plan, plan_pass
-from kmbackend.backends.cpu.kernels.queue import peek
-from kmbackend.backends.cpu.kernels.structs import Bytes, Doubles, Ints, Longs, Struct, at
 from kmbackend.backends.cpu.kernels.update import Sums
+from kmbackend.backends.cpu.runtime.jit import inner, kernel
+from kmbackend.backends.cpu.runtime.queue import peek
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Ints, Longs, Struct, at
+from kmbackend.backends.cpu.runtime.thread_pool import CANCELLED, Crew, share
 
-ROW_NS, SPARE_PAIRS = 4, 4  # what scanning a row takes beyond its pairs with centres
+ROW_NS, SPARE_PAIRS = 4, 4  # what scanning a row takes beyond its pairs with centers
 SLICE_NS = 20e6  # of work for a thread, after which the threads may be shared out anew
 ALL_SCANNED, STRIKES = range(2)  # rows in all passes; passes in a row that left too many close calls
 
@@ -17,7 +17,7 @@ class Loop(Struct):
 
     measure: int  # 0 if there is none
     pack: int
-    pack_items: int  # for each centre
+    pack_items: int  # for each center
     pack_ns: float
     assign: int
     assign_items: int
@@ -30,20 +30,20 @@ class Loop(Struct):
     patience: float
     doubt_cost: int  # in pairs
     record: Longs
-    travel: Doubles
-    changed: Ints  # the centres for `means` to move
+    drift: Doubles
+    changed: Ints  # the centers for `means` to move
     squares: Doubles  # and their squared shifts
     # For each run:
     live: Bytes
     ending: Bytes
-    starved: Bytes
+    has_empty: Bytes
     shifts: Doubles
 
 
 @inner
 def _assign(crew: Crew, loop: Loop, plan: Plan, history: History, threads: int) -> float:
     """Returns a rough time."""
-    stale, rows, pairs = plan_pass(plan, history, loop.live, loop.travel)
+    stale, rows, pairs = plan_pass(plan, history, loop.live, loop.drift)
     share(crew, loop.measure, stale if loop.measure else 0, stale * loop.pack_ns)
     share(crew, loop.pack, stale * loop.pack_items, stale * loop.pack_ns)
     if rows == 0:
@@ -67,16 +67,16 @@ def _assign(crew: Crew, loop: Loop, plan: Plan, history: History, threads: int) 
 
 @inner
 def _update(crew: Crew, loop: Loop, plan: Plan, totals: Sums, assigned: bool, least_shift: float) -> bool:
-    """Move the centres that changed. True if every live run moved by more than `least_shift`."""
+    """Move the centers that changed. True if every live run moved by more than `least_shift`."""
     count = 0
     for run in range(plan.runs):
-        first, stop, starved = plan.offsets[run], plan.offsets[run + 1], False
+        first, stop, has_empty = plan.offsets[run], plan.offsets[run + 1], False
         for j in range(first, stop if assigned and loop.live[run] else first):
             weight = 0.0
             for limb in range(totals.limbs):
                 weight += totals.mass[j * totals.limbs + limb]
-            starved |= weight <= 0
-        loop.starved[run], moves = starved, loop.live[run] and not (starved or loop.ending[run])
+            has_empty |= weight <= 0
+        loop.has_empty[run], moves = has_empty, loop.live[run] and not (has_empty or loop.ending[run])
         for j in range(first, stop):
             loop.squares[j] = 0
             if moves and totals.dirty[j]:
@@ -95,7 +95,7 @@ def _update(crew: Crew, loop: Loop, plan: Plan, totals: Sums, assigned: bool, le
 def iterate(
     crew: Crew, loop: Loop, plan: Plan, history: History, totals: Sums, threads: int, most: int, least_shift: float
 ) -> tuple[int, bool]:
-    """See `Tracker.step`; with a `most` of 0, only update. Returns the iterations, and whether the screen is spent."""
+    """See `LloydState.step`; with a `most` of 0, only update. Returns the iterations, and whether the screen is spent."""
     done, time = 0, 0.0
     while True:
         if most:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.dense import Dense
-from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed
-from kmbackend.backends.cpu.kernels.simd import (
+from kmbackend.backends.cpu.kernels.widening import widen
+from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed
+from kmbackend.backends.cpu.runtime.simd import (
     full,
     largest,
     load,
@@ -19,9 +20,8 @@ from kmbackend.backends.cpu.kernels.simd import (
     total,
     where,
 )
-from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, release
-from kmbackend.backends.cpu.kernels.widening import widen
-from kmbackend.backends.reference.arithmetic import EVEN_SPLIT
+from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, given, release
+from kmbackend.numerics.arithmetic import EVEN_SPLIT
 
 AHEAD = 12  # rows
 STRIP = 32  # columns gathered at once

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.crew import rest
-from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
 from kmbackend.backends.cpu.kernels.layouts import AnyRows, move_row, read_row
 from kmbackend.backends.cpu.kernels.plan import MOVES
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed, swap
-from kmbackend.backends.cpu.kernels.simd import full, lowest_bit, prefetch, store
-from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
 from kmbackend.backends.cpu.kernels.update import Sums
 from kmbackend.backends.cpu.kernels.vectors import COSINE, move_terms, zeros
+from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed, swap
+from kmbackend.backends.cpu.runtime.simd import full, lowest_bit, prefetch, store
+from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
+from kmbackend.backends.cpu.runtime.thread_pool import rest
 
 LEAD_BYTES = 2048  # how far fetching runs ahead
 COPY_COST = 16  # copies of the sums must be this much smaller than the values that move

@@ -1,17 +1,17 @@
-"""The pairs of a dense row and a candidate centre that cost less than the row's ceiling."""
+"""The pairs of a dense row and a candidate center that cost less than the row's ceiling."""
 
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.dense import Dense
 from kmbackend.backends.cpu.kernels.dense_screen import DenseScreen
-from kmbackend.backends.cpu.kernels.jit import kernel
 from kmbackend.backends.cpu.kernels.layouts import open_panel, read_row, row_cost, score_slab
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.kernels.screen import BASE, MARGIN, ROW_ERROR, ROW_FACTOR, SLAB, SLACK, Packed, low_scores
-from kmbackend.backends.cpu.kernels.simd import bits, load, lowest_bit
-from kmbackend.backends.cpu.kernels.structs import Doubles, Ints, Longs, Struct, allocate, at, release
 from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
+from kmbackend.backends.cpu.runtime.jit import kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed, fetch_add
+from kmbackend.backends.cpu.runtime.simd import bits, load, lowest_bit
+from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, release
 
 ROWS = 16 * LANES  # in an item
 
@@ -28,14 +28,14 @@ class Pairs(Struct):
 
 
 @kernel
-def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packed: Packed, task: Pairs) -> None:
+def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack, packed: Packed, task: Pairs) -> None:
     ids, panel, lanes = (
         allocate(2 * LANES, np.int32),
         allocate(screen.panel, np.float32),
         allocate(5 * LANES, np.float32),
     )
     sums, limits, buffers = allocate(SLAB * LANES, np.float32), at(lanes, 4 * LANES), zeros(LANES * rows.buffer)
-    places, costs, k = allocate(SLAB * LANES, np.int64), allocate(SLAB * LANES, np.float64), centres.count
+    places, costs, k = allocate(SLAB * LANES, np.int64), allocate(SLAB * LANES, np.float64), centers.count
     unit = screen.gain * (1 + 4 * MARGIN)
     unit *= 1.0 if rows.metric == MANHATTAN else screen.gain * (2 if rows.metric == COSINE else 1)
     for item in claimed(queue.span):
@@ -62,7 +62,7 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centres: Stack, packe
                         if not read >> lane & 1:
                             read_row(rows, i, buffer, i)
                             read |= 1 << lane
-                        places[found], costs[found] = j * rows.n + i, row_cost(rows, i, buffer, centres, j)
+                        places[found], costs[found] = j * rows.n + i, row_cost(rows, i, buffer, centers, j)
                         found += costs[found] < task.ceilings[i]
                 slot = fetch_add(task.count, 0, found) if found else 0
                 for pair in range(min(found, task.room - slot)):

@@ -1,17 +1,17 @@
-"""Planning an assignment pass from how far the centres have moved.
+"""Planning an assignment pass from how far the centers have moved.
 
 Bounds are Hamerly's, on true distances in the screen's units, kept against odometers so that skipping a row
-writes nothing. `up[j]` totals how far centre j has moved, and `down[j]` the largest moves of its run's other centres.
-A row labelled j stores `lower` = its bound on other centres + down[j], and `gap` = `lower` - (its bound on j - up[j]).
+writes nothing. `up[j]` totals how far center j has moved, and `down[j]` the largest moves of its run's other centers.
+A row labelled j stores `lower` = its bound on other centers + down[j], and `gap` = `lower` - (its bound on j - up[j]).
 Its label stands while `gap > up[j] + down[j]`.
 """
 
-from kmbackend.backends.cpu.kernels.jit import inner
 from kmbackend.backends.cpu.kernels.screen import MARGIN
-from kmbackend.backends.cpu.kernels.structs import Bytes, Doubles, Floats, Ints, Longs, Struct, at
+from kmbackend.backends.cpu.runtime.jit import inner
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Floats, Ints, Longs, Struct, at
 
 IDLE, FRESH, BOUNDED = range(3)  # what a pass does for a run
-UP, DOWN, SLOW = range(3)  # a centre's odometers, and `down` as a scan of only the fast centres needs it
+UP, DOWN, SLOW = range(3)  # a center's odometers, and `down` as a scan of only the fast centers needs it
 MOVES, SCANNED, DOUBTS = range(3)  # the tallies of a run
 GROW = 1 + MARGIN / 4  # rounds an odometer up
 
@@ -25,43 +25,43 @@ class Plan(Struct):
     together: int  # runs in an item
     action: Ints
     every: Ints  # 0, 1, 2, ...
-    fast: Ints  # from each run's offset on, the centres that moved most
+    fast: Ints  # from each run's offset on, the centers that moved most
     fast_count: Ints  # 0 where scanning those first is no gain
-    meters: Floats  # (centres, 4)
-    reach: Floats  # 0 for the label -1, then up + down for each centre, then 16 spare
+    meters: Floats  # (centers, 4)
+    reach: Floats  # 0 for the label -1, then up + down for each center, then 16 spare
     tallies: Longs  # (runs, 8)
 
 
 class History(Struct):
     """What a tracker remembers between passes."""
 
-    seen: Doubles  # each centre's `travel` at its run's last pass; NaN before the first
+    seen: Doubles  # each center's `drift` at its run's last pass; NaN before the first
     packed: Doubles  # and when it was last packed
-    stale: Ints  # the centres to pack for this pass
+    stale: Ints  # the centers to pack for this pass
     share: Doubles  # of the rows, that each run's next pass is expected to scan
     count: int
     gain: float
     limit: float  # odometers past this would swamp the bounds' digits
-    partial: int  # whether a scan can cover just some centres
+    partial: int  # whether a scan can cover just some centers
 
 
 @inner
-def _plan_run(plan: Plan, history: History, travel: Doubles, run: int) -> int:
-    """Advance a live run's odometers, and list its fast centres if scanning those first will save most of the work."""
+def _plan_run(plan: Plan, history: History, drift: Doubles, run: int) -> int:
+    """Advance a live run's odometers, and list its fast centers if scanning those first will save most of the work."""
     first, stop, unit = plan.offsets[run], plan.offsets[run + 1], history.gain * (1 + MARGIN)
     most, next_most, moving, fast = 0.0, 0.0, 0, 0
     for j in range(first, stop):
-        move = (travel[j] - history.seen[j]) * unit
+        move = (drift[j] - history.seen[j]) * unit
         most, next_most, moving = max(move, most), max(min(move, most), next_most), moving + (move != 0)
     if moving == 0:
         return IDLE
     slow, worn = 0.0 if moving <= 0.6 * (stop - first) else most / 4, False
     for j in range(first, stop):
-        meters, move = at(plan.meters, 4 * j), (travel[j] - history.seen[j]) * unit
+        meters, move = at(plan.meters, 4 * j), (drift[j] - history.seen[j]) * unit
         meters[SLOW] = (meters[DOWN] + slow) * GROW
         meters[UP] = (meters[UP] + move) * GROW
         meters[DOWN] = (meters[DOWN] + (next_most if move == most else most)) * GROW
-        plan.reach[1 + j], history.seen[j] = (meters[UP] + meters[DOWN]) * GROW, travel[j]
+        plan.reach[1 + j], history.seen[j] = (meters[UP] + meters[DOWN]) * GROW, drift[j]
         worn |= not plan.reach[1 + j] < history.limit
         if move > slow:
             plan.fast[first + fast], fast = j, fast + 1
@@ -75,19 +75,19 @@ def _plan_run(plan: Plan, history: History, travel: Doubles, run: int) -> int:
 
 
 @inner
-def plan_pass(plan: Plan, history: History, live: Bytes, travel: Doubles) -> tuple[int, float, float]:
-    """Returns how many centres are stale, and the rows and row-centre pairs that the pass is expected to scan."""
+def plan_pass(plan: Plan, history: History, live: Bytes, drift: Doubles) -> tuple[int, float, float]:
+    """Returns how many centers are stale, and the rows and row-center pairs that the pass is expected to scan."""
     stale, rows, pairs = 0, 0.0, 0.0
     for run in range(plan.runs):
         tallies, first, stop = at(plan.tallies, 8 * run), plan.offsets[run], plan.offsets[run + 1]
         if plan.action[run] != IDLE:
             history.share[run] = max(tallies[SCANNED] / history.count, history.share[run] / 2)
         tallies[MOVES] = tallies[SCANNED] = tallies[DOUBTS] = plan.fast_count[run] = 0
-        plan.action[run] = _plan_run(plan, history, travel, run) if live[run] else IDLE
+        plan.action[run] = _plan_run(plan, history, drift, run) if live[run] else IDLE
         if plan.action[run] != IDLE:
             scanned = history.count * (history.share[run] + 0.02)
             rows, pairs = rows + scanned, pairs + scanned * (stop - first) + history.count * plan.fast_count[run]
         for j in range(first, stop if live[run] else first):
-            if travel[j] != history.packed[j]:
-                history.stale[stale], history.packed[j], stale = j, travel[j], stale + 1
+            if drift[j] != history.packed[j]:
+                history.stale[stale], history.packed[j], stale = j, drift[j], stale + 1
     return stale, rows, pairs

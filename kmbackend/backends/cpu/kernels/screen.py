@@ -1,6 +1,6 @@
 """What the dense and the sparse screen have in common.
 
-A screen works on y = (row - origin) * gain, and on centres moved alike. For row i and centre j it finds a `sum`, and
+A screen works on y = (row - origin) * gain, and on centers moved alike. For row i and center j it finds a `sum`, and
 
     low  = bias[j] + sum * row_factor[i] * factor[j] - row_error[i] * size[j]
     high = low + 2 * row_error[i] * size[j] + pad[j]
@@ -14,27 +14,27 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import inline, inner
-from kmbackend.backends.cpu.kernels.simd import fused
-from kmbackend.backends.cpu.kernels.structs import Floats, Ints, Longs, Struct
 from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import MANHATTAN
+from kmbackend.backends.cpu.runtime.jit import inline, inner
+from kmbackend.backends.cpu.runtime.simd import fused
+from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct
 
-FACTOR, BIAS, SIZE, PAD = range(4)  # a centre's terms
+FACTOR, BIAS, SIZE, PAD = range(4)  # a center's terms
 ROW_FACTOR, ROW_ERROR, BASE, SLACK = range(0, 4 * LANES, LANES)  # a panel's, lane by lane
-SLAB = 64  # centres scored before their scores are folded into the best two
+SLAB = 64  # centers scored before their scores are folded into the best two
 EPSILON = 2.0**-24  # float32 rounding
 MARGIN = 2.0**-20  # covers the few roundings outside the sum itself
 FLOOR = 2.0**-80  # covers underflow
-WILD = 2.0**40  # a centre this far out is not screened
+WILD = 2.0**40  # a center this far out is not screened
 
 
 class Packed(Struct):
-    """Centres, as a screen needs them."""
+    """Centers, as a screen needs them."""
 
     words: Floats
     starts: Longs  # where each run's table begins, for sparse rows
-    terms: Floats  # (centres, 4)
+    terms: Floats  # (centers, 4)
     # For the `coarse` stage:
     bytes: Floats
     byte_terms: Floats
@@ -42,14 +42,14 @@ class Packed(Struct):
 
 
 class Chosen(Struct):
-    """Some centres or runs, by index."""
+    """Some centers or runs, by index."""
 
     items: Ints
 
 
 @inner
 def set_terms(terms: Floats, metric: int, factor: float, bias: float, doubt: float, size: float) -> None:
-    """A centre's terms. `doubt` is the magnitude that its bias was rounded at."""
+    """A center's terms. `doubt` is the magnitude that its bias was rounded at."""
     terms[FACTOR] = factor if metric == MANHATTAN else -2 * factor
     terms[BIAS], terms[SIZE], terms[PAD] = bias - MARGIN * doubt, size, 2 * MARGIN * doubt
     if not size < WILD:
@@ -58,5 +58,5 @@ def set_terms(terms: Floats, metric: int, factor: float, bias: float, doubt: flo
 
 @inline
 def low_scores(sums: Any, factors: Any, errors: Any, terms: Floats) -> Any:
-    """`low` for a panel and one centre."""
+    """`low` for a panel and one center."""
     return fused(sums * factors, terms[FACTOR], fused(errors, -terms[SIZE], terms[BIAS]))

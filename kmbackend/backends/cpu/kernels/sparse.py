@@ -1,11 +1,10 @@
-"""CSR rows: costing and adding one, and screening a panel of them against centres stored term by term."""
+"""CSR rows: costing and adding one, and screening a panel of them against centers stored term by term."""
 
 from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import inline, inner, kernel
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed
+from kmbackend.backends.array_api.sparse import CANCELLED
 from kmbackend.backends.cpu.kernels.screen import (
     BASE,
     EPSILON,
@@ -17,19 +16,6 @@ from kmbackend.backends.cpu.kernels.screen import (
     Chosen,
     Packed,
     set_terms,
-)
-from kmbackend.backends.cpu.kernels.simd import absolute, full, fused, load, narrow, prefetch, store, total
-from kmbackend.backends.cpu.kernels.structs import (
-    Doubles,
-    Floats,
-    Ints,
-    Longs,
-    Struct,
-    allocate,
-    at,
-    given,
-    release,
-    view,
 )
 from kmbackend.backends.cpu.kernels.tiles import LANES, transpose, transpose_eight
 from kmbackend.backends.cpu.kernels.vectors import (
@@ -43,7 +29,21 @@ from kmbackend.backends.cpu.kernels.vectors import (
     move_terms,
     zeros,
 )
-from kmbackend.backends.reference.sparse import CANCELLED
+from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed
+from kmbackend.backends.cpu.runtime.simd import absolute, full, fused, load, narrow, prefetch, store, total
+from kmbackend.backends.cpu.runtime.structs import (
+    Doubles,
+    Floats,
+    Ints,
+    Longs,
+    Struct,
+    allocate,
+    at,
+    given,
+    release,
+    view,
+)
 
 ENCODE_ROWS = 256
 PACK_TERMS = 2048
@@ -105,7 +105,7 @@ def row_square(rows: Sparse, i: int, buffer: Doubles) -> float:
 
 @inline
 def _correction(metric: int, x: float, c: Any) -> Any:
-    """What a non-zero adds to a centre's cost from the origin, or for cosine to the dot product, in each lane."""
+    """What a non-zero adds to a center's cost from the origin, or for cosine to the dot product, in each lane."""
     if metric == COSINE:
         return x * c
     return x * (x - 2.0 * c) if metric == EUCLIDEAN else absolute(x - c) - absolute(c)
@@ -118,49 +118,49 @@ def _densify(rows: Sparse, i: int, buffer: Doubles, factor: float) -> None:
 
 
 @inner
-def _column_by_column(rows: Sparse, i: int, buffer: Doubles, centre: Doubles, filled: int) -> Any:
-    """The cost of a row that is too close to a centre for the correction to keep its digits."""
+def _column_by_column(rows: Sparse, i: int, buffer: Doubles, center: Doubles, filled: int) -> Any:
+    """The cost of a row that is too close to a center for the correction to keep its digits."""
     scale, equal = _scale(rows, i), True
     for place in range(rows.starts[i], rows.starts[i + 1]):
-        c = centre[rows.columns[place]]
+        c = center[rows.columns[place]]
         equal, filled = equal and _value(rows, place) * scale == c, filled - (c != 0)
     if equal and filled == 0:
         return 0.0
     _densify(rows, i, buffer, scale)
-    cost = combine(rows.metric, buffer, centre, rows.d)
+    cost = combine(rows.metric, buffer, center, rows.d)
     _densify(rows, i, buffer, np.float64(0))
     return cost
 
 
 @inline
-def _corrected(rows: Sparse, i: int, buffer: Doubles, centres: Stack, j: int, correction: float) -> Any:
+def _corrected(rows: Sparse, i: int, buffer: Doubles, centers: Stack, j: int, correction: float) -> Any:
     if rows.metric == COSINE:
         return finish(rows.metric, correction)
-    cost = centres.origin[j] + correction
-    if cost < CANCELLED * centres.origin[j]:
-        return _column_by_column(rows, i, buffer, at(centres.values, j * rows.d), centres.filled[j])
+    cost = centers.origin[j] + correction
+    if cost < CANCELLED * centers.origin[j]:
+        return _column_by_column(rows, i, buffer, at(centers.values, j * rows.d), centers.filled[j])
     return cost
 
 
 @inner
-def row_cost(rows: Sparse, i: int, buffer: Doubles, centres: Stack, j: int) -> Any:
-    centre, scale, correction = at(centres.values, j * rows.d), _scale(rows, i), full(0, np.float64, 1)
+def row_cost(rows: Sparse, i: int, buffer: Doubles, centers: Stack, j: int) -> Any:
+    center, scale, correction = at(centers.values, j * rows.d), _scale(rows, i), full(0, np.float64, 1)
     for place in range(rows.starts[i], rows.starts[i + 1]):
-        correction += _correction(rows.metric, _value(rows, place) * scale, load(centre, rows.columns[place], 1))
-    return _corrected(rows, i, buffer, centres, j, total(correction))
+        correction += _correction(rows.metric, _value(rows, place) * scale, load(center, rows.columns[place], 1))
+    return _corrected(rows, i, buffer, centers, j, total(correction))
 
 
 @inner
 def eight_costs(
-    rows: Sparse, i: int, buffer: Doubles, centres: Stack, first: int, table: Doubles, out: Doubles
+    rows: Sparse, i: int, buffer: Doubles, centers: Stack, first: int, table: Doubles, out: Doubles
 ) -> None:
-    """A row's costs at the eight centres from `first` on, which `table` holds column by column."""
+    """A row's costs at the eight centers from `first` on, which `table` holds column by column."""
     scale, corrections = _scale(rows, i), full(0, np.float64, 8)
     for place in range(rows.starts[i], rows.starts[i + 1]):
         corrections += _correction(rows.metric, _value(rows, place) * scale, load(table, 8 * rows.columns[place], 8))
     store(out, 0, corrections)
-    for lane in range(min(8, centres.count - first)):
-        out[lane] = _corrected(rows, i, buffer, centres, first + lane, out[lane])
+    for lane in range(min(8, centers.count - first)):
+        out[lane] = _corrected(rows, i, buffer, centers, first + lane, out[lane])
 
 
 @inline
@@ -190,17 +190,17 @@ def survey_rows(rows: Sparse, first: int, stop: int, shift: Doubles, out: Double
 
 
 @kernel
-def measure_centres(queue: Queue, rows: Sparse, centres: Stack, stale: Chosen) -> None:
-    """Fill in `centres.origin` (for cosine, the squared length) and `centres.filled`."""
+def measure_centers(queue: Queue, rows: Sparse, centers: Stack, stale: Chosen) -> None:
+    """Fill in `centers.origin` (for cosine, the squared length) and `centers.filled`."""
     nothing = zeros(rows.d)
     for item in claimed(queue.span):
         j = stale.items[item]
-        centre, filled = at(centres.values, j * rows.d), 0
-        centres.origin[j] = combine(rows.metric, centre, centre if rows.metric == COSINE else nothing, rows.d)
+        center, filled = at(centers.values, j * rows.d), 0
+        centers.origin[j] = combine(rows.metric, center, center if rows.metric == COSINE else nothing, rows.d)
         if rows.metric != COSINE:
             for column in range(rows.d):
-                filled += centre[column] != 0
-        centres.filled[j] = filled
+                filled += center[column] != 0
+        centers.filled[j] = filled
     release(nothing)
 
 
@@ -218,19 +218,19 @@ def encode_rows(queue: Queue, rows: Sparse, screen: SparseScreen) -> None:
 
 @inline
 def table_width(k: int) -> int:
-    """The floats that a term takes in the table of a run of k centres."""
+    """The floats that a term takes in the table of a run of k centers."""
     return (k + 7) // 8 * 8 if k <= 8 else (k + 15) // 16 * 16
 
 
 class Runs(Struct):
     offsets: Longs
-    run_of: Longs  # for each centre
-    stale: Ints  # centres, ascending
+    run_of: Longs  # for each center
+    stale: Ints  # centers, ascending
 
 
 @kernel
-def pack_centres(queue: Queue, rows: Sparse, screen: SparseScreen, centres: Stack, packed: Packed, runs: Runs) -> None:
-    """An item is a stale centre and a range of terms. The first such centre of a run rewrites the run's table."""
+def pack_centers(queue: Queue, rows: Sparse, screen: SparseScreen, centers: Stack, packed: Packed, runs: Runs) -> None:
+    """An item is a stale center and a range of terms. The first such center of a run rewrites the run's table."""
     d, gain, parts = rows.d, screen.gain, (rows.d + PACK_TERMS - 1) // PACK_TERMS
     square = allocate(64, np.float32)
     for item in claimed(queue.span):
@@ -244,19 +244,19 @@ def pack_centres(queue: Queue, rows: Sparse, screen: SparseScreen, centres: Stac
             term = start
             while term + 8 <= stop:
                 for lane in range(8):
-                    centre = at(centres.values, (first + min(group + lane, k - 1)) * d)
-                    store(square, 8 * lane, narrow(load(centre, term, 8) * gain, np.float32))
+                    center = at(centers.values, (first + min(group + lane, k - 1)) * d)
+                    store(square, 8 * lane, narrow(load(center, term, 8) * gain, np.float32))
                 transpose_eight(square, at(table, term * width + group), width)
                 term += 8
             while term < stop:
                 for lane in range(8):
                     table[term * width + group + lane] = (
-                        centres.values[(first + min(group + lane, k - 1)) * d + term] * gain
+                        centers.values[(first + min(group + lane, k - 1)) * d + term] * gain
                     )
                 term += 1
         if start == 0:
             for j in range(first, first + k):
-                origin = centres.origin[j] * (gain if rows.metric == MANHATTAN else gain * gain)
+                origin = centers.origin[j] * (gain if rows.metric == MANHATTAN else gain * gain)
                 size = (origin if rows.metric == MANHATTAN else np.sqrt(origin)) * (1 + MARGIN) + 2.0**-60
                 bias = gain * gain if rows.metric == COSINE else origin
                 set_terms(at(packed.terms, 4 * j), rows.metric, np.float64(1), bias, bias, size)
@@ -281,7 +281,7 @@ def open_panel(rows: Sparse, screen: SparseScreen, ids: Ints, buffer: Doubles, p
 
 @inline
 def _walk(rows: Sparse, screen: SparseScreen, i: int, table: Floats, width: int, zero: Any) -> Any:
-    """A row's sums with as many centres as `zero` has lanes. Two chains of additions hide each other's latency."""
+    """A row's sums with as many centers as `zero` has lanes. Two chains of additions hide each other's latency."""
     columns, values, place, stop = rows.columns, screen.values, rows.starts[i], rows.starts[i + 1]
     even = odd = zero
     if rows.metric == MANHATTAN:
@@ -303,7 +303,7 @@ def score_slab(
     rows: Sparse, screen: SparseScreen, ids: Ints, panel: Floats, packed: Packed, run: int, k: int, first: int,
     chosen: Ints, count: int, lanes: Floats, sums: Floats,
 ) -> None:  # fmt: skip
-    """The panel's sums with a run's centres from its `first` on."""
+    """The panel's sums with a run's centers from its `first` on."""
     table, width = at(packed.words, packed.starts[run] + first), table_width(k)
     starts = view(at(panel, SLAB * LANES), np.int64)
     for lane in range(LANES):
@@ -342,7 +342,7 @@ class Wanted(Struct):
 @kernel
 def between(queue: Queue, rows: Sparse, pairs: Pairs, wanted: Wanted) -> None:
     """Costs from some rows to all, touching only the pairs that share a column."""
-    buffer, centre, metric = zeros(rows.d), zeros(rows.d), rows.metric
+    buffer, center, metric = zeros(rows.d), zeros(rows.d), rows.metric
     for item in claimed(queue.span):
         i, out = wanted.ids[item], at(wanted.out, item * rows.n)
         scale, filled = _scale(rows, i), 0
@@ -350,7 +350,7 @@ def between(queue: Queue, rows: Sparse, pairs: Pairs, wanted: Wanted) -> None:
             out[other] = 0
         for place in range(rows.starts[i], rows.starts[i + 1]):
             c, column = _value(rows, place) * scale, rows.columns[place]
-            centre[column], filled = c, filled + (c != 0)
+            center[column], filled = c, filled + (c != 0)
             for entry in range(pairs.starts[column], pairs.starts[column + 1]):
                 x = pairs.values[entry]
                 out[pairs.rows[entry]] += abs(x - c) - abs(x) - abs(c) if metric == MANHATTAN else x * c
@@ -361,7 +361,7 @@ def between(queue: Queue, rows: Sparse, pairs: Pairs, wanted: Wanted) -> None:
                 apart = pairs.origin[i] + pairs.origin[other]
                 out[other] = apart + out[other] * (1.0 if metric == MANHATTAN else -2.0)
                 if out[other] < CANCELLED * apart:
-                    out[other] = _column_by_column(rows, other, buffer, centre, filled)
-        _densify(rows, i, centre, np.float64(0))
+                    out[other] = _column_by_column(rows, other, buffer, center, filled)
+        _densify(rows, i, center, np.float64(0))
     release(buffer)
-    release(centre)
+    release(center)

@@ -6,9 +6,9 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import config, types
 
-from kmbackend.backends.cpu.kernels.flow import plain_loop, switch_on
-from kmbackend.backends.cpu.kernels.jit import intrinsic
-from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, call, hint, maths, read, shuffle, write
+from kmbackend.backends.cpu.runtime.control_flow import plain_loop, switch_on
+from kmbackend.backends.cpu.runtime.jit import intrinsic
+from kmbackend.backends.cpu.runtime.simd import I32, I64, broadcast, call, hint, maths, read, shuffle, write
 
 
 def _features() -> set[str]:
@@ -24,10 +24,10 @@ HAS_INT16 = AVX512 or "avx2" in FEATURES
 HAS_VNNI = ("avx512vnni" if AVX512 else "avxvnni") in FEATURES
 REGISTER = 16 if AVX512 else 8  # 32-bit lanes
 LANES = 2 * REGISTER  # rows in a panel
-GROUP = 8 if AVX512 else 5  # centres scored together
+GROUP = 8 if AVX512 else 5  # centers scored together
 LONG_GROUP = 6 if AVX512 else 3
 
-# What the 32-bit words of a panel hold, and how they are combined with a centre's.
+# What the 32-bit words of a panel hold, and how they are combined with a center's.
 INT16_DOT, FLOAT_DOT, FLOAT_L1, INT8_DOT = range(4)
 
 _F32 = ir.FloatType()
@@ -111,41 +111,41 @@ def list_bits(_: Any, mask: Any, first: Any, out: Any) -> Any:
     return types.int64(types.int64, types.int64, out), build
 
 
-def int16_step(builder: Any, sums: Any, rows: Any, centre: Any) -> Any:
+def int16_step(builder: Any, sums: Any, rows: Any, center: Any) -> Any:
     ints, shorts = ir.VectorType(I32, REGISTER), ir.VectorType(ir.IntType(16), 2 * REGISTER)
     if HAS_VNNI:
-        operands = (builder.bitcast(value, ints) for value in (rows, centre))
+        operands = (builder.bitcast(value, ints) for value in (rows, center))
         return call(builder, f"llvm.x86.avx512.vpdpwssd.{32 * REGISTER}", ints, sums, *operands)
     name = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
-    return builder.add(sums, call(builder, name, ints, builder.bitcast(rows, shorts), builder.bitcast(centre, shorts)))
+    return builder.add(sums, call(builder, name, ints, builder.bitcast(rows, shorts), builder.bitcast(center, shorts)))
 
 
-def _int8_step(builder: Any, sums: Any, rows: Any, centre: Any) -> Any:
-    operands = (builder.bitcast(value, sums.type) for value in (rows, centre))
+def _int8_step(builder: Any, sums: Any, rows: Any, center: Any) -> Any:
+    operands = (builder.bitcast(value, sums.type) for value in (rows, center))
     return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER}", sums.type, sums, *operands)
 
 
 _STEPS: dict[int, Callable[..., Any]] = {
-    FLOAT_DOT: lambda builder, sums, rows, centre: maths(builder, "fmuladd", rows, centre, sums),
-    FLOAT_L1: lambda builder, sums, rows, centre: builder.fadd(
-        sums, maths(builder, "fabs", builder.fsub(rows, centre))
+    FLOAT_DOT: lambda builder, sums, rows, center: maths(builder, "fmuladd", rows, center, sums),
+    FLOAT_L1: lambda builder, sums, rows, center: builder.fadd(
+        sums, maths(builder, "fabs", builder.fsub(rows, center))
     ),
 } | ({INT16_DOT: int16_step} if HAS_INT16 else {})
 _STEPS |= {INT8_DOT: _int8_step} if HAS_VNNI else {}
 
 
-def chosen_rows(builder: Any, centres: Any, stride: Any, chosen: Any, count: int) -> list[Any]:
+def chosen_rows(builder: Any, centers: Any, stride: Any, chosen: Any, count: int) -> list[Any]:
     indices = (builder.sext(builder.load(builder.gep(chosen, [I64(j)])), I64) for j in range(count))
-    return [builder.gep(centres, [builder.mul(index, stride)]) for index in indices]
+    return [builder.gep(centers, [builder.mul(index, stride)]) for index in indices]
 
 
 def build_tile(builder: Any, kinds: list[int], args: Any, each_word: Callable[[Any], None]) -> None:
-    mode, panel, words, centres, stride, chosen, size, out = args
+    mode, panel, words, centers, stride, chosen, size, out = args
     floats = ir.VectorType(_F32, REGISTER)
 
     def variant(case: tuple[int, int]) -> None:
         kind, count = case
-        starts, whole = chosen_rows(builder, centres, stride, chosen, count), kind in (INT16_DOT, INT8_DOT)
+        starts, whole = chosen_rows(builder, centers, stride, chosen, count), kind in (INT16_DOT, INT8_DOT)
 
         def body(word: Any, sums: list[Any]) -> list[Any]:
             each_word(word)
@@ -153,8 +153,8 @@ def build_tile(builder: Any, kinds: list[int], args: Any, each_word: Callable[[A
             halves = [read(builder, panel, builder.add(first, I64(half)), floats) for half in (0, REGISTER)]
             following = []
             for j, start in enumerate(starts):
-                centre = broadcast(builder, builder.load(builder.gep(start, [word])), REGISTER)
-                following += [_STEPS[kind](builder, sums[2 * j + h], halves[h], centre) for h in (0, 1)]
+                center = broadcast(builder, builder.load(builder.gep(start, [word])), REGISTER)
+                following += [_STEPS[kind](builder, sums[2 * j + h], halves[h], center) for h in (0, 1)]
             return following
 
         zero = ir.Constant(ir.VectorType(I32, REGISTER) if whole else floats, None)
@@ -166,13 +166,13 @@ def build_tile(builder: Any, kinds: list[int], args: Any, each_word: Callable[[A
 
 
 @intrinsic
-def tile(_: Any, mode: Any, panel: Any, words: Any, centres: Any, stride: Any, chosen: Any, size: Any, out: Any) -> Any:
-    """`out[j * LANES + lane]` = a row of the panel combined with centre `chosen[j]`, for `j < size <= GROUP`."""
+def tile(_: Any, mode: Any, panel: Any, words: Any, centers: Any, stride: Any, chosen: Any, size: Any, out: Any) -> Any:
+    """`out[j * LANES + lane]` = a row of the panel combined with center `chosen[j]`, for `j < size <= GROUP`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         build_tile(builder, [INT16_DOT, FLOAT_DOT, FLOAT_L1], args, lambda word: None)
 
-    return types.void(types.int64, panel, types.int64, centres, types.int64, chosen, types.int64, out), build
+    return types.void(types.int64, panel, types.int64, centers, types.int64, chosen, types.int64, out), build
 
 
 def four_totals(builder: Any, vectors: list[Any]) -> Any:
@@ -190,18 +190,18 @@ def four_totals(builder: Any, vectors: list[Any]) -> Any:
 
 
 @intrinsic
-def long_tile(_: Any, base: Any, starts: Any, centres: Any, stride: Any, chosen: Any, size: Any, out: Any) -> Any:
+def long_tile(_: Any, base: Any, starts: Any, centers: Any, stride: Any, chosen: Any, size: Any, out: Any) -> Any:
     """As `tile`, for `size <= LONG_GROUP` and long int16 rows, which it reads where they lie: at `starts[:LANES]`.
 
     Lanes run along a row, so nothing is transposed. As it goes, it prefetches the rows at `starts[LANES:]`.
     """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        base, starts, centres, stride, chosen, size, out = args
+        base, starts, centers, stride, chosen, size, out = args
         floats, zero = ir.VectorType(_F32, REGISTER), ir.Constant(ir.VectorType(I32, REGISTER), None)
 
         def variant(count: int) -> None:
-            columns = chosen_rows(builder, centres, stride, chosen, count)
+            columns = chosen_rows(builder, centers, stride, chosen, count)
 
             def four_rows(lane: Any, _: Any) -> None:
                 places = (builder.add(lane, I64(first + i)) for first in (0, LANES) for i in range(4))
@@ -222,4 +222,4 @@ def long_tile(_: Any, base: Any, starts: Any, centres: Any, stride: Any, chosen:
 
         switch_on(builder, size, {count: count for count in range(1, LONG_GROUP + 1) if HAS_INT16}, variant)
 
-    return types.void(base, starts, centres, types.int64, chosen, types.int64, out), build
+    return types.void(base, starts, centers, types.int64, chosen, types.int64, out), build

@@ -1,16 +1,16 @@
-"""The update step: turning sums into centres."""
+"""The update step: turning sums into centers."""
 
 from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import inline, kernel
-from kmbackend.backends.cpu.kernels.queue import Queue, claimed
+from kmbackend.backends.array_api.tracker import ROUND_UP
 from kmbackend.backends.cpu.kernels.screen import Chosen
-from kmbackend.backends.cpu.kernels.simd import absolute, full, load, store, total
-from kmbackend.backends.cpu.kernels.structs import Bytes, Doubles, Longs, Struct, allocate, at, release
 from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, combine, inverse_length
-from kmbackend.backends.reference.tracker import ROUND_UP
+from kmbackend.backends.cpu.runtime.jit import inline, kernel
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed
+from kmbackend.backends.cpu.runtime.simd import absolute, full, load, store, total
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Longs, Struct, allocate, at, release
 
 
 class Sums(Struct):
@@ -27,10 +27,10 @@ class Sums(Struct):
 
 
 class Targets(Struct):
-    """The centres to move, and where their squared shifts go."""
+    """The centers to move, and where their squared shifts go."""
 
     values: Doubles
-    travel: Doubles
+    drift: Doubles
     shifts: Doubles
     d: int
     metric: int
@@ -38,7 +38,7 @@ class Targets(Struct):
 
 @inline
 def _advance(metric: int, sums: Doubles, limbs: int, d: int, by: float, old: Doubles, column: int, like: Any) -> Any:
-    """Write some columns of a centre, and return how they changed. `by` is the weight, or for cosine 1 / the length."""
+    """Write some columns of a center, and return how they changed. `by` is the weight, or for cosine 1 / the length."""
     if metric == COSINE:
         new = load(sums, column, like) * by
     else:
@@ -51,13 +51,13 @@ def _advance(metric: int, sums: Doubles, limbs: int, d: int, by: float, old: Dou
 
 
 @kernel
-def means(queue: Queue, totals: Sums, centres: Targets, clusters: Chosen) -> None:
-    """As the reference's `mean_centres` and `place`."""
-    d, limbs, metric = centres.d, totals.limbs, centres.metric
+def means(queue: Queue, totals: Sums, centers: Targets, clusters: Chosen) -> None:
+    """As the reference's `mean_centers` and `place`."""
+    d, limbs, metric = centers.d, totals.limbs, centers.metric
     direction, whole = allocate(d, np.float64), d // 8 * 8
     for item in claimed(queue.span):
         j = np.int64(clusters.items[item])
-        sums, old, by = at(totals.sums, j * limbs * d), at(centres.values, j * d), 0.0
+        sums, old, by = at(totals.sums, j * limbs * d), at(centers.values, j * d), 0.0
         if metric == COSINE:
             for limb in range(1, limbs):
                 rest = at(totals.sums, (j * limbs + limb) * d)
@@ -78,7 +78,7 @@ def means(queue: Queue, totals: Sums, centres: Targets, clusters: Chosen) -> Non
         for column in range(whole, d):
             last = total(_advance(metric, sums, limbs, d, by, old, column, full(0, np.float64, 1)))
             square, size = square + last * last, size + abs(last)
-        centres.shifts[j], length = square, size if metric == MANHATTAN else np.sqrt(square)
+        centers.shifts[j], length = square, size if metric == MANHATTAN else np.sqrt(square)
         if length > 0:
-            centres.travel[j] = (centres.travel[j] + length) * ROUND_UP
+            centers.drift[j] = (centers.drift[j] + length) * ROUND_UP
     release(direction)

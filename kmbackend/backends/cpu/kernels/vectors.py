@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.jit import inline, inner
-from kmbackend.backends.cpu.kernels.simd import absolute, full, load, store, total
-from kmbackend.backends.cpu.kernels.structs import Doubles, Longs, Struct, allocate, given
-from kmbackend.backends.reference.arithmetic import SUM_COLUMNS
+from kmbackend.backends.cpu.runtime.jit import inline, inner
+from kmbackend.backends.cpu.runtime.simd import absolute, full, load, store, total
+from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct, allocate, given
+from kmbackend.numerics.arithmetic import SUM_COLUMNS
 
 EUCLIDEAN, MANHATTAN, COSINE = range(3)
 METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE}
@@ -15,7 +15,7 @@ FACTS = 8  # places before the column sums in the record of a survey
 
 
 class Stack(Struct):
-    """Centres, as exact costs need them."""
+    """Centers, as exact costs need them."""
 
     values: Doubles
     count: int

@@ -6,10 +6,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from kmbackend.backends.cpu.kernels.flow import plain_loop, switch_on
-from kmbackend.backends.cpu.kernels.jit import inner, intrinsic
-from kmbackend.backends.cpu.kernels.simd import I32, I64, broadcast, hint, read, write
-from kmbackend.backends.cpu.kernels.structs import Bytes, Doubles
+from kmbackend.backends.cpu.runtime.control_flow import plain_loop, switch_on
+from kmbackend.backends.cpu.runtime.jit import inner, intrinsic
+from kmbackend.backends.cpu.runtime.simd import I32, I64, broadcast, hint, read, write
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles
 
 DTYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
 _F32, _F64 = ir.FloatType(), ir.DoubleType()

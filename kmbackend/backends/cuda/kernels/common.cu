@@ -62,7 +62,7 @@ struct Rows {
 };
 
 // Work on several runs is cut into tasks of one run and one chunk of rows. Neighbouring tasks run at the same time
-// and share the cache, so they share what is larger: dense rows, or the centres of sparse rows.
+// and share the cache, so they share what is larger: dense rows, or the centers of sparse rows.
 struct Task {
   int64 chunk;
   int run;

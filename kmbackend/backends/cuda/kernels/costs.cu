@@ -1,19 +1,19 @@
-// Exact costs: the same bytes as the reference. A team of lanes works on each pair of a row and a centre.
+// Exact costs: the same bytes as the reference. A team of lanes works on each pair of a row and a center.
 
 #define TEAM (SPARSE ? 1 : 8)
 #define TEAMS (32 / TEAM)
 
-// Centres, and for sparse rows each centre's cost from the origin.
-#define CENTRES const double* centres, const double* origins
+// Centers, and for sparse rows each center's cost from the origin.
+#define CENTERS const double* centers, const double* origins
 
 INLINE double difference_cost(int metric, double difference) {
   return metric == MANHATTAN ? fabs(difference) : difference * difference;
 }
 
-// With `mutual`, the centres are other sparse rows, and the formula is that of `between`.
+// With `mutual`, the centers are other sparse rows, and the formula is that of `between`.
 template <int METRIC>
-INLINE double metric_cost(const Rows& rows, int64 row, CENTRES, int which, bool mutual) {
-  const double* centre = centres + (int64)which * rows.d;
+INLINE double metric_cost(const Rows& rows, int64 row, CENTERS, int which, bool mutual) {
+  const double* center = centers + (int64)which * rows.d;
   const int64 begin = rows.begin(row);
   const double factor = rows.factor(row);
 #if SPARSE
@@ -21,7 +21,7 @@ INLINE double metric_cost(const Rows& rows, int64 row, CENTRES, int which, bool 
   double sum = 0, own = 0;
 #pragma unroll 4
   for (int entry = 0; entry < count; entry++) {
-    const double x = rows.stored(begin + entry) * factor, c = centre[rows.indices[begin + entry]];
+    const double x = rows.stored(begin + entry) * factor, c = center[rows.indices[begin + entry]];
     if (METRIC == MANHATTAN) sum += (mutual ? fabs(x - c) - fabs(x) : fabs(x - c)) - fabs(c);
     else sum += METRIC == COSINE || mutual ? x * c : x * (x - 2.0 * c);
     own += difference_cost(METRIC, x);
@@ -32,7 +32,7 @@ INLINE double metric_cost(const Rows& rows, int64 row, CENTRES, int which, bool 
     // Where too many digits cancelled, the warp compares the pair column by column.
     for (unsigned lost = __ballot_sync(ALL, sum < CANCELLED * apart); lost; lost &= lost - 1) {
       const int owner = __ffs(lost) - 1;
-      const double* other = centres + (int64)__shfl_sync(ALL, which, owner) * rows.d;
+      const double* other = centers + (int64)__shfl_sync(ALL, which, owner) * rows.d;
       const int64 redone = __shfl_sync(ALL, row, owner), end = rows.indptr[redone + 1];
       int64 at = rows.indptr[redone];
       const double whole = warp_sum([&](int j) {
@@ -46,40 +46,40 @@ INLINE double metric_cost(const Rows& rows, int64 row, CENTRES, int which, bool 
 #else
   const double sum = team_sum([&](int j) {
     const double x = rows.stored(begin + j) * factor;
-    return METRIC == COSINE ? x * centre[j] : difference_cost(METRIC, x - centre[j]);
+    return METRIC == COSINE ? x * center[j] : difference_cost(METRIC, x - center[j]);
   }, rows.d);
 #endif
   return METRIC != COSINE ? sum : sum > 1.0 ? 0.0 : 1.0 - sum;
 }
 
 // The whole warp must call it.
-INLINE double cost(const Rows& rows, int64 row, CENTRES, int which, bool mutual = false) {
-  if (rows.metric == EUCLIDEAN) return metric_cost<EUCLIDEAN>(rows, row, centres, origins, which, mutual);
-  if (rows.metric == MANHATTAN) return metric_cost<MANHATTAN>(rows, row, centres, origins, which, mutual);
-  return metric_cost<COSINE>(rows, row, centres, origins, which, mutual);
+INLINE double cost(const Rows& rows, int64 row, CENTERS, int which, bool mutual = false) {
+  if (rows.metric == EUCLIDEAN) return metric_cost<EUCLIDEAN>(rows, row, centers, origins, which, mutual);
+  if (rows.metric == MANHATTAN) return metric_cost<MANHATTAN>(rows, row, centers, origins, which, mutual);
+  return metric_cost<COSINE>(rows, row, centers, origins, which, mutual);
 }
 
-// A block for each centre.
-KERNEL(256, 1) origin_costs(const double* centres, int d, int metric, double* origins) {
-  const double* centre = centres + (int64)blockIdx.x * d;
-  const double sum = block_sum([&](int j) { return difference_cost(metric, centre[j]); }, d);
+// A block for each center.
+KERNEL(256, 1) origin_costs(const double* centers, int d, int metric, double* origins) {
+  const double* center = centers + (int64)blockIdx.x * d;
+  const double sum = block_sum([&](int j) { return difference_cost(metric, center[j]); }, d);
   if (threadIdx.x == 0) origins[blockIdx.x] = sum;
 }
 
-// For each of `count` rows (those in `ids`, if given), `runs` costs: at the centres that labels[run][row] names, or
-// without labels at every centre. Each goes to out[run * run_stride + row * row_stride].
-KERNEL(256, 4) pair_costs(ROWS, CENTRES, bool mutual, const int* ids, int64 count, const int* labels, int runs,
+// For each of `count` rows (those in `ids`, if given), `runs` costs: at the centers that labels[run][row] names, or
+// without labels at every center. Each goes to out[run * run_stride + row * row_stride].
+KERNEL(256, 4) pair_costs(ROWS, CENTERS, bool mutual, const int* ids, int64 count, const int* labels, int runs,
                           int64 run_stride, int64 row_stride, double* out) {
   const Rows rows = THESE_ROWS;
   const int64 chunks = (count + COST_ROWS - 1) / COST_ROWS;
-  // A block keeps to one run for many rows, so that the run's centres stay in its cache.
+  // A block keeps to one run for many rows, so that the run's centers stay in its cache.
   for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
     const Task task(block, chunks, runs);
     const int64 end = lesser((task.chunk + 1) * COST_ROWS, count);
     for (int64 first = task.chunk * COST_ROWS + threadIdx.x / 32 * TEAMS; first < end; first += 8 * TEAMS) {
       const int64 wanted = first + lane_index() / TEAM, slot = lesser(wanted, count - 1);
       const int label = labels ? labels[task.run * count + slot] : task.run;
-      const double found = cost(rows, ids ? ids[slot] : slot, centres, origins, label < 0 ? 0 : label, mutual);
+      const double found = cost(rows, ids ? ids[slot] : slot, centers, origins, label < 0 ? 0 : label, mutual);
       if (wanted < count && threadIdx.x % TEAM == 0) {
         out[task.run * run_stride + slot * row_stride] = label < 0 ? 0.0 : found;
       }

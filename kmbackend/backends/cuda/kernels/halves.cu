@@ -1,6 +1,6 @@
-// Float16 copies of dense rows and centres, with the length by which rounding moved each one.
+// Float16 copies of dense rows and centers, with the length by which rounding moved each one.
 //
-// A row is `chunks` chunks of STEPS steps of 32 columns, filled up with zeros. Centres go by *stages*: one chunk of
+// A row is `chunks` chunks of STEPS steps of 32 columns, filled up with zeros. Centers go by *stages*: one chunk of
 // STRIPS strips, as [strip][step][lane], which is how lanes read them.
 
 #define STAGE (STRIPS * STEPS * 32)  // its Halves
@@ -74,10 +74,10 @@ KERNEL(256, 4) halve_rows(ROWS, int64 n, const T* shift, double zoom, const floa
   }
 }
 
-// A warp for each centre of a live run. Sums start from the `bias`, which is minus half the centre's squared length
+// A warp for each center of a live run. Sums start from the `bias`, which is minus half the center's squared length
 // with its lift, and minus infinity for padding. The padding's values are left as they are, so `stages` must start
 // out finite.
-KERNEL(256, 4) halve_centres(const double* centres, const float* lifts, int clusters, int d, const T* shift,
+KERNEL(256, 4) halve_centers(const double* centers, const float* lifts, int clusters, int d, const T* shift,
                              double zoom, const float* largest_size, int chunks, const int* offsets, const int* run_of,
                              const bool* live, float* run_bounds, unsigned* stages, float* bias) {
   const double gain = half_gain(*largest_size);
@@ -92,7 +92,7 @@ KERNEL(256, 4) halve_centres(const double* centres, const float* lifts, int clus
 #pragma unroll
       for (int i = 0; i < 8; i++) {
         const int column = half_column(eight, i);
-        c[i] = column < d ? framed_centre(centres + cluster * d, shift, zoom, column) * gain : 0.0;
+        c[i] = column < d ? framed_center(centers + cluster * d, shift, zoom, column) * gain : 0.0;
       }
       const int step = eight / 4;
       const int64 stage = (int64)(strip / STRIPS) * chunks + step / STEPS;

@@ -1,6 +1,6 @@
-// Medians from columns that were sorted once. Each coordinate has a *pivot*: the old centre, or zero for sparse rows,
+// Medians from columns that were sorted once. Each coordinate has a *pivot*: the old center, or zero for sparse rows,
 // whose implicit zeros then need no visit. One pass weighs the members on either side of the pivot. If a side holds
-// half the weight, a warp walks into it along the sorted column; when centres move little, the walk is short.
+// half the weight, a warp walks into it along the sorted column; when centers move little, the walk is short.
 
 // What columns are sorted by. Dense: keys[column - first][row] for `width` columns. Sparse: the key and the row of each
 // stored value.
@@ -20,7 +20,7 @@ KERNEL(256, 1) sort_keys(ROWS, int64 n, int first, int width, double* keys, int*
 }
 
 // Adds to sides[cluster][0 or 1][limb][column] the weight of the members below or above the pivot.
-KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const bool* live, const double* centres,
+KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const bool* live, const double* centers,
                            const double* weights, const double* grid, int limbs, double* sides) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
@@ -46,7 +46,7 @@ KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const boo
         for (int first = lane_index(); first < d; first += 128) {
           double pivot[4], below[4] = {}, above[4] = {};
 #pragma unroll
-          for (int i = 0; i < 4; i++) pivot[i] = centres[(int64)cluster * d + lesser(first + 32 * i, d - 1)];
+          for (int i = 0; i < 4; i++) pivot[i] = centers[(int64)cluster * d + lesser(first + 32 * i, d - 1)];
 #pragma unroll 2
           for (int move = begin; move < end; move++) {
             const int row = moves.rows[move];
@@ -136,8 +136,8 @@ struct Column {
 };
 
 // Column j is order[starts[j]:starts[j + 1]]. A warp takes `batch` coordinates (1 or 32) at a time, and walks for those
-// that move; `fresh` starts as the old centres.
-KERNEL(256, 3) median_centres(ROWS, int64 n, const int* order, const int64* starts, const int* labels, int clusters,
+// that move; `fresh` starts as the old centers.
+KERNEL(256, 3) median_centers(ROWS, int64 n, const int* order, const int64* starts, const int* labels, int clusters,
                               const int* run_of, const bool* live, const double* weights, const double* sides,
                               const double* mass, int limbs, int batch, double* fresh) {
   const int64 batches = (d + batch - 1) / batch;
@@ -147,12 +147,12 @@ KERNEL(256, 3) median_centres(ROWS, int64 n, const int* order, const int64* star
     const double weight = limb_sum(mass + (int64)cluster * limbs, limbs, 1), half = weight / 2 * (1 - EVEN_SPLIT);
     if (!live[run_of[cluster]] || weight <= 0) continue;
     const bool valid = lane_index() < batch && own < d;
-    double* centre = fresh + (int64)cluster * d;
+    double* center = fresh + (int64)cluster * d;
     double own_below = 0, own_above = 0, value = 0;
     if (valid) {
       own_below = limb_sum(sides + (int64)cluster * 2 * limbs * d + own, limbs, d);
       own_above = limb_sum(sides + ((int64)cluster * 2 + 1) * limbs * d + own, limbs, d);
-      if (!SPARSE) value = centre[own];
+      if (!SPARSE) value = center[own];
     }
     for (unsigned moving = __ballot_sync(ALL, own_below >= half || own_above >= half); moving; moving &= moving - 1) {
       const int owner = __ffs(moving) - 1, j = first + owner;
@@ -171,6 +171,6 @@ KERNEL(256, 3) median_centres(ROWS, int64 n, const int* order, const int64* star
       }
       if (lane_index() == owner) value = (middles[0] + middles[1]) / 2;
     }
-    if (valid) centre[own] = value;
+    if (valid) center[own] = value;
   }
 }

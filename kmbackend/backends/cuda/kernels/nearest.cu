@@ -1,4 +1,4 @@
-// Nearest centres for all live runs in one pass: skip the rows that cannot have changed, screen the rest in float32,
+// Nearest centers for all live runs in one pass: skip the rows that cannot have changed, screen the rest in float32,
 // and settle in float64 what the screen cannot prove.
 
 // Lists the rows whose lead may be used up in any live run (Hamerly's test).
@@ -27,33 +27,33 @@ KERNEL(256, 1) sift_rows(const int* live_runs, int* counts, int64 count, const i
 
 // What a score proves about a length D, for a row of size X with m terms, where g = 1.125 (m + 32) 2^-24.
 //
-// The sum of m products, the centre's rounding and the last additions are off by at most g (3 X + D^2) in all, since
-// the centre is no longer than sqrt(X) + D. For centres no longer than C, g C (C + 2 sqrt(X)) and the rounding of X
+// The sum of m products, the center's rounding and the last additions are off by at most g (3 X + D^2) in all, since
+// the center is no longer than sqrt(X) + D. For centers no longer than C, g C (C + 2 sqrt(X)) and the rounding of X
 // hold too. For L1 they are off by at most g (X + D). The bounds are wider by another g D, for their own rounding and
 // that of exact costs, and by the row's slip. Every test on them fails for a NaN.
 struct Bounds {
   bool l1;
-  float size, spread, give, slip;
+  float size, spread, give, row_error;
 
-  INLINE Bounds(bool l1, float size, float slip, float terms, float radius) : l1(l1), size(size) {
+  INLINE Bounds(bool l1, float size, float row_error, float terms, float radius) : l1(l1), size(size) {
     const float g = (terms + 32) * (1.125f * 0x1p-24f);
     spread = l1 ? g * size : fminf(3 * g * size, g * radius * (radius + 2 * sqrtf(size)) + 0x1p-22f * size);
     give = 2 * g;
-    this->slip = g < 0.1f ? slip : INF;
+    this->row_error = g < 0.1f ? row_error : INF;
   }
   INLINE float lower(float score) const {
-    return (l1 ? score - spread : sqrtf(fmaxf((size + score) - spread, 0.0f))) * (1 - give) - slip;
+    return (l1 ? score - spread : sqrtf(fmaxf((size + score) - spread, 0.0f))) * (1 - give) - row_error;
   }
   INLINE float upper(float score) const {
-    return (l1 ? score + spread : sqrtf((size + score) + spread)) * (1 + give) + slip;
+    return (l1 ? score + spread : sqrtf((size + score) + spread)) * (1 + give) + row_error;
   }
 };
 
 // Scores never leave shared memory: after each panel, a thread reads its row's scores run by run.
-// `barred` is optional: a centre that each slot passes over, when there is one run. So is `misproved`, which is set
-// if `found` already names a centre that this screen can rule out.
-KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* shift, double zoom, const float* sizes,
-                      const float* slips, int depth, const float* panels, const float* bias, const float* run_bounds,
+// `exclude` is optional: a center that each slot passes over, when there is one run. So is `misproved`, which is set
+// if `found` already names a center that this screen can rule out.
+KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* shift, double zoom, const float* sizes,
+                      const float* row_errors, int depth, const float* panels, const float* bias, const float* run_bounds,
                       VERDICTS, bool* misproved) {
   __shared__ float4 memory[PANEL * TILE / 4];
   __shared__ Tile tile;
@@ -61,20 +61,20 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* sh
   const Rows rows = THESE_ROWS;
   const Verdicts verdicts = THESE_VERDICTS;
   const bool l1 = metric == MANHATTAN;
-  const int me = threadIdx.x, centres = counts[LIVE_CENTRES];
+  const int me = threadIdx.x, centers = counts[LIVE_CENTERS];
   const int64 listed = active ? *actives : count;
-  for (int64 top = (int64)blockIdx.x * TILE; centres && top < listed; top += thread_count()) {
+  for (int64 top = (int64)blockIdx.x * TILE; centers && top < listed; top += thread_count()) {
     const int64 entry = lesser(top + me, listed - 1);
     const int slot = active ? active[entry] : (int)entry, row = ids ? ids[slot] : slot;
     tile.begins[me] = rows.begin(row);
     tile.lengths[me] = top + me < listed ? rows.length(row) : 0;
     tile.gains[me] = (T)(rows.factor(row) * zoom);
-    Podium podium;
-    podium.clear();
-    int place = 0, taken = 0;  // the run in hand, and how many of its centres it has seen
-    for (int first = 0; first < centres; first += PANEL) {
+    Top3 top3;
+    top3.clear();
+    int place = 0, taken = 0;  // the run in hand, and how many of its centers it has seen
+    for (int first = 0; first < centers; first += PANEL) {
       const float* panel = panels + (int64)first * depth;
-      const int width = (int)lesser(PANEL, centres - first);
+      const int width = (int)lesser(PANEL, centers - first);
       __syncthreads();
       if (l1 && width > 32) score_tile<true, 2>(rows, tile, shift, depth, panel, bias + first, scores);
       else if (l1) score_tile<true, 1>(rows, tile, shift, depth, panel, bias + first, scores);
@@ -82,29 +82,29 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* sh
       else score_tile<false, 1>(rows, tile, shift, depth, panel, bias + first, scores);
       __syncthreads();
       if (top + me >= listed) continue;
-      if (barred && barred[slot] >= first && barred[slot] < first + width) {
-        scores[(barred[slot] - first) * TILE + me] = INF;
+      if (exclude && exclude[slot] >= first && exclude[slot] < first + width) {
+        scores[(exclude[slot] - first) * TILE + me] = INF;
       }
-      // Long sparse centres add rounding to exact costs, which counts as more terms.
-      const float terms = (float)(tile.lengths[me] + d / 4096), size = sizes[row], slip = slips[row];
+      // Long sparse centers add rounding to exact costs, which counts as more terms.
+      const float terms = (float)(tile.lengths[me] + d / 4096), size = sizes[row], row_error = row_errors[row];
       const bool unlabelled = rows.unlabelled(row);
       for (int j = 0; j < width;) {
         const int run = live_runs[place], start = offsets[run], k = offsets[run + 1] - start;
         const int end = (int)lesser(width, j + k - taken);
 #pragma unroll 4
-        for (; j < end; j++) podium.offer(scores[j * TILE + me], taken++);
+        for (; j < end; j++) top3.offer(scores[j * TILE + me], taken++);
         if (taken < k) break;
-        const RunBounds centres = ((const RunBounds*)run_bounds)[run];
-        const Bounds bounds(l1, size, slip, terms, centres.radius);
-        const float farthest = bounds.upper(podium.first) + 2 * centres.blur;
-        const float lead = bounds.lower(podium.second) - farthest, third_lead = bounds.lower(podium.third) - farthest;
+        const RunBounds centers = ((const RunBounds*)run_bounds)[run];
+        const Bounds bounds(l1, size, row_error, terms, centers.radius);
+        const float farthest = bounds.upper(top3.first) + 2 * centers.center_error;
+        const float lead = bounds.lower(top3.second) - farthest, third_lead = bounds.lower(top3.third) - farthest;
         if (misproved && !unlabelled) {
           const int claimed = found[run * count + slot] - start;
-          const bool beaten = lead > 0 || (third_lead > 0 && claimed != podium.rival);
-          if (claimed + start > OPEN && claimed != podium.winner && beaten) *misproved = true;
+          const bool beaten = lead > 0 || (third_lead > 0 && claimed != top3.runner_up);
+          if (claimed + start > OPEN && claimed != top3.winner && beaten) *misproved = true;
         }
-        verdicts.record(run * count + slot, start, k, podium, lead, third_lead, unlabelled);
-        podium.clear();
+        verdicts.record(run * count + slot, start, k, top3, lead, third_lead, unlabelled);
+        top3.clear();
         place++, taken = 0;
       }
     }
@@ -113,7 +113,7 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* barred, const T* sh
 }
 
 // Replaces the screen's doubts with labels. A warp looks at 32 slots, then works on each doubtful one together.
-KERNEL(256, 4) settle(ROWS, PASS, CENTRES, const int* ids, const int* barred, const int* rivals, int* found) {
+KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, const int* runners_up, int* found) {
   const Rows rows = THESE_ROWS;
   const int runs = counts[LIVE_RUNS], team = lane_index() / TEAM;
   const int64 listed = active ? *actives : count, chunks = (listed + 31) / 32;
@@ -131,10 +131,10 @@ KERNEL(256, 4) settle(ROWS, PASS, CENTRES, const int* ids, const int* barred, co
       int label = start;
       for (int first = 0; first < candidates; first += TEAMS) {
         const int j = (int)lesser(first + team, candidates - 1);
-        const int centre = verdict == OPEN ? start + j : j == 0 ? CONTEST - verdict : rivals[run * count + slot];
-        const double exact = cost(rows, ids ? ids[slot] : slot, centres, origins, centre);
-        if (barred && barred[slot] == centre) continue;
-        if (exact < least || (exact == least && centre < label)) least = exact, label = centre;
+        const int center = verdict == OPEN ? start + j : j == 0 ? CONTEST - verdict : runners_up[run * count + slot];
+        const double exact = cost(rows, ids ? ids[slot] : slot, centers, origins, center);
+        if (exclude && exclude[slot] == center) continue;
+        if (exact < least || (exact == least && center < label)) least = exact, label = center;
       }
 #pragma unroll
       for (int step = TEAM; step < 32; step *= 2) {

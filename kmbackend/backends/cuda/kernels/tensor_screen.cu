@@ -1,5 +1,5 @@
 // The first screen of dense Euclidean and cosine rows, in float16 on tensor cores. Like the float32 one, it only proves
-// labels. A warp holds 32 rows in registers, while the block streams the centres through shared memory.
+// labels. A warp holds 32 rows in registers, while the block streams the centers through shared memory.
 //
 // Unless WIDE, a row is one chunk and is read once. A wide row is read again, chunk by chunk, for each STRIPS strips.
 // ABREAST strips are summed at the same time.
@@ -7,7 +7,7 @@
 static_assert(STRIPS % ABREAST == 0 && (!WIDE || STRIPS == ABREAST), "sums must last through a row's chunks");
 
 #define HALF_TILE 256     // threads in a block, and its rows
-#define SECTION 64        // strips whose centres are told apart by the low bits of a key
+#define SECTION 64        // strips whose centers are told apart by the low bits of a key
 #define PLACES (8 * SECTION)
 #define NO_KEY 0x7f800000
 #define EXACT_COST 16     // of a float64 cost, in float32 scores
@@ -15,7 +15,7 @@ static_assert(STRIPS % ABREAST == 0 && (!WIDE || STRIPS == ABREAST), "sums must 
 INLINE int least(int a, int b) { return a < b ? a : b; }
 INLINE int most(int a, int b) { return a > b ? a : b; }
 
-// The three lowest keys. A key is the bits of a squared length, with a centre's place for the last few. Those that
+// The three lowest keys. A key is the bits of a squared length, with a center's place for the last few. Those that
 // rounding made negative are out of order among themselves, and all count as zero.
 struct LowestKeys {
   int first, second, third;
@@ -42,33 +42,33 @@ struct LowestKeys {
 INLINE int key_of(float squared, int place) { return (__float_as_int(squared) & -PLACES) | place; }
 INLINE float squared_of(int key) { return __int_as_float(most(key, 0) & -PLACES); }
 
-// What two scores prove about a row x and centres of length up to C, in the units of the float16 copies.
+// What two scores prove about a row x and centers of length up to C, in the units of the float16 copies.
 //
 // A score is the squared length between the rounded points. With m terms, its sum is off by at most g C (C + 2 |x|) in
 // any order and even if truncated, where g = 1.125 (m + 32) 2^-22; the row's size and the key lose a little more.
-// Rounding a centre changes a length by at most its error. Rounding the row by e changes each length by at most e, and
+// Rounding a center changes a length by at most its error. Rounding the row by e changes each length by at most e, and
 // the difference of two squared lengths by at most 4 e C; the better of the two counts.
 struct HalfBounds {
-  float spread, row_error, centre_error, radius;
+  float spread, row_error, center_error, radius;
 
-  INLINE HalfBounds(float size, float row_error, float centre_error, float exact_radius, int terms)
-      : row_error(row_error), centre_error(centre_error), radius(exact_radius + centre_error) {
+  INLINE HalfBounds(float size, float row_error, float center_error, float exact_radius, int terms)
+      : row_error(row_error), center_error(center_error), radius(exact_radius + center_error) {
     const float g = (terms + 32) * (1.125f * 0x1p-22f);
     spread = g < 0.1f ? g * radius * (radius + 2 * sqrtf(size)) + 0x1p-22f * size : INF;
   }
   INLINE float upper(float score) const {
-    return (sqrtf(score * (1 + PLACES * 0x1p-23f) + spread) + centre_error) * (1 + 0x1p-20f);
+    return (sqrtf(score * (1 + PLACES * 0x1p-23f) + spread) + center_error) * (1 + 0x1p-20f);
   }
-  // How much farther a centre with this score is than one within `near`. It is not above zero if either is no number.
+  // How much farther a center with this score is than one within `near`. It is not above zero if either is no number.
   INLINE float lead(float score, float near) const {
-    const float far = sqrtf(fmaxf(fminf(score, 0x1p100f) - spread, 0.0f)) * (1 - 0x1p-20f) - centre_error;
+    const float far = sqrtf(fmaxf(fminf(score, 0x1p100f) - spread, 0.0f)) * (1 - 0x1p-20f) - center_error;
     if (!(far > near)) return 0;
     const float by_squares = ((far - near) * (far + near) - 4 * row_error * radius) / (far + near + 2 * row_error);
     return fmaxf(far - near - 2 * row_error, by_squares);
   }
 };
 
-// Starts to copy a stage of centres, and the biases of its strips.
+// Starts to copy a stage of centers, and the biases of its strips.
 INLINE void fetch_stage(Halves* to, const unsigned* stages, const float* bias, int panel, int chunk, int chunks) {
   const Halves* from = (const Halves*)stages + ((int64)panel * chunks + chunk) * STAGE;
 #pragma unroll
@@ -97,12 +97,12 @@ struct RowChunk {
     for (int step = 0; step < STEPS; step++) {
 #pragma unroll
       for (int j = 0; j < ABREAST; j++) {
-        const Halves centre = strips[(j * STEPS + step) * 32 + lane_index()];
+        const Halves center = strips[(j * STEPS + step) * 32 + lane_index()];
 #pragma unroll
         for (int pair = 0; pair < 4; pair += 2) {
 #pragma unroll
           for (int i = 0; i < 2; i++) {
-            mma(sums[j][i], steps[2 * i][step].pairs + pair, steps[2 * i + 1][step].pairs + pair, centre.pairs + pair);
+            mma(sums[j][i], steps[2 * i][step].pairs + pair, steps[2 * i + 1][step].pairs + pair, center.pairs + pair);
           }
         }
       }
@@ -113,7 +113,7 @@ struct RowChunk {
 // Each thread gives the verdicts on one row, and four neighbours share the scoring of theirs. A row whose doubts would
 // cost more in float64 than all its scores in float32 is listed in `doubtful`. So is every RECHECK-th row
 // from `rechecked` on, to have its proofs checked. `scale` is given only under cosine.
-KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const float* slips, const float* largest_size,
+KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const float* row_errors, const float* largest_size,
                              int row_chunks, const unsigned* halves, const float* sizes, const float* errors,
                              const unsigned* stages, const float* bias, const float* run_bounds, VERDICTS,
                              int rechecked, int* doubtful, int* doubtful_count) {
@@ -136,9 +136,9 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
       shared_sizes[i] = __shfl_sync(ALL, sizes[row], (lane_index() & ~3) + i);
       lowest[i].clear();
     }
-    Podium podium;
-    podium.clear();
-    int place = 0, taken = 0, owed = 0;  // the run in hand, its centres seen so far, and the exact costs left to do
+    Top3 top3;
+    top3.clear();
+    int place = 0, taken = 0, owed = 0;  // the run in hand, its centers seen so far, and the exact costs left to do
     int k = offsets[live_runs[0] + 1] - offsets[live_runs[0]];
 
     // The lanes' keys go to the rows' own threads at the end of a section, and make a verdict at the end of a run.
@@ -148,20 +148,20 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
 #pragma unroll
       for (int i = 0; i < 4; i++) lowest[i].clear();
       const int before = (taken - 1) & -PLACES;
-      podium.offer(squared_of(own.first), before + (own.first & (PLACES - 1)));
-      podium.offer(squared_of(own.second), before + (own.second & (PLACES - 1)));
-      podium.third = fminf(podium.third, squared_of(own.third));
+      top3.offer(squared_of(own.first), before + (own.first & (PLACES - 1)));
+      top3.offer(squared_of(own.second), before + (own.second & (PLACES - 1)));
+      top3.third = fminf(top3.third, squared_of(own.third));
       if (taken < k) return;
       const int run = live_runs[place];
-      const RunBounds centres = ((const RunBounds*)run_bounds)[run];
-      const float gain = half_gain(*largest_size), blur = 2 * (centres.blur + slips[row]);
-      const HalfBounds bounds(sizes[row], errors[row], centres.half_error, centres.radius * gain, chunks * STEPS * 32);
-      const float near = bounds.upper(podium.first), to_frame = (1 - 0x1p-20f) / gain;
-      const float lead = bounds.lead(podium.second, near) * to_frame - blur;
-      const float third_lead = lead > 0 ? lead : bounds.lead(podium.third, near) * to_frame - blur;
+      const RunBounds centers = ((const RunBounds*)run_bounds)[run];
+      const float gain = half_gain(*largest_size), center_error = 2 * (centers.center_error + row_errors[row]);
+      const HalfBounds bounds(sizes[row], errors[row], centers.half_error, centers.radius * gain, chunks * STEPS * 32);
+      const float near = bounds.upper(top3.first), to_frame = (1 - 0x1p-20f) / gain;
+      const float lead = bounds.lead(top3.second, near) * to_frame - center_error;
+      const float third_lead = lead > 0 ? lead : bounds.lead(top3.third, near) * to_frame - center_error;
       const bool unlabelled = scale && scale[row] == 0;
-      if (present) owed += verdicts.record(run * count + slot, offsets[run], k, podium, lead, third_lead, unlabelled);
-      podium.clear();
+      if (present) owed += verdicts.record(run * count + slot, offsets[run], k, top3, lead, third_lead, unlabelled);
+      top3.clear();
       taken = 0;
       if (++place < counts[LIVE_RUNS]) k = offsets[live_runs[place] + 1] - offsets[live_runs[place]];
     };
@@ -195,11 +195,11 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
         }
 #pragma unroll
         for (int j = 0; j < ABREAST; j++) {
-          const int centre = (taken & (PLACES - 1)) + 2 * t;
+          const int center = (taken & (PLACES - 1)) + 2 * t;
 #pragma unroll
           for (int i = 0; i < 4; i++) {
-            const int a = key_of(fmaf(sums[j][i / 2][i % 2 * 2], -2.0f, shared_sizes[i]), centre);
-            const int b = key_of(fmaf(sums[j][i / 2][i % 2 * 2 + 1], -2.0f, shared_sizes[i]), centre + 1);
+            const int a = key_of(fmaf(sums[j][i / 2][i % 2 * 2], -2.0f, shared_sizes[i]), center);
+            const int b = key_of(fmaf(sums[j][i / 2][i % 2 * 2 + 1], -2.0f, shared_sizes[i]), center + 1);
             lowest[i].merge(least(a, b), most(a, b));
           }
           taken += 8;
@@ -208,7 +208,7 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
       }
     }
     const bool sampled = present && entry % RECHECK == rechecked;
-    if (sampled || (int64)owed * EXACT_COST > counts[LIVE_CENTRES]) doubtful[atomicAdd(doubtful_count, 1)] = slot;
+    if (sampled || (int64)owed * EXACT_COST > counts[LIVE_CENTERS]) doubtful[atomicAdd(doubtful_count, 1)] = slot;
     __syncthreads();
   }
 }

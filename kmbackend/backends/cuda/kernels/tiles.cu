@@ -1,5 +1,5 @@
-// Float32 scores of TILE rows against one panel of centres, by a block of TILE threads, left in shared memory as
-// scores[centre][row]. A score is the L1 distance, or the squared distance less the row's size.
+// Float32 scores of TILE rows against one panel of centers, by a block of TILE threads, left in shared memory as
+// scores[center][row]. A score is the L1 distance, or the squared distance less the row's size.
 // HALVES is 1 to score only the first half of the panel, else 2.
 
 static_assert(TILE == 128 && PANEL == 64, "threads are laid out for these sizes");
@@ -16,7 +16,7 @@ INLINE void unpack(float4 from, float* to) { to[0] = from.x, to[1] = from.y, to[
 
 #if SPARSE
 
-// Neighbouring lanes share a row and hold four centres each, so a non-zero reads one line of the panel.
+// Neighbouring lanes share a row and hold four centers each, so a non-zero reads one line of the panel.
 template <bool L1, int HALVES>
 INLINE void score_tile(const Rows& rows, const Tile& tile, const T*, int, const float* panel, const float* bias,
                        float* scores) {
@@ -42,17 +42,17 @@ INLINE void score_tile(const Rows& rows, const Tile& tile, const T*, int, const 
 #else
 
 #define STEP 16                         // columns in a stage
-#define STAGE (STEP * (TILE + PANEL))   // its floats: rows[STEP][TILE], then centres[STEP][PANEL]
+#define STAGE (STEP * (TILE + PANEL))   // its floats: rows[STEP][TILE], then centers[STEP][PANEL]
 
 struct alignas(16) Quad {
   T at[4];
 };
 
 // A thread's share of the next stage, on its way from global memory: four columns of four rows, and eight
-// coordinates of centres.
+// coordinates of centers.
 struct Fetched {
   Quad values[4], shift;
-  float4 centres[2];
+  float4 centers[2];
 
   INLINE void fetch(const Rows& rows, const Tile& tile, const T* shifts, int depth, const float* panel, int first) {
     const int column = first + threadIdx.x % 4 * 4;
@@ -73,7 +73,7 @@ struct Fetched {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       const int at = 4 * (threadIdx.x + TILE * i);
-      if (first + at / PANEL < depth) centres[i] = load4(panel + (int64)first * PANEL + at);
+      if (first + at / PANEL < depth) centers[i] = load4(panel + (int64)first * PANEL + at);
     }
   }
 
@@ -90,17 +90,17 @@ struct Fetched {
       }
     }
 #pragma unroll
-    for (int i = 0; i < 2; i++) *(float4*)(stage + STEP * TILE + 4 * (threadIdx.x + TILE * i)) = centres[i];
+    for (int i = 0; i < 2; i++) *(float4*)(stage + STEP * TILE + 4 * (threadIdx.x + TILE * i)) = centers[i];
   }
 };
 
-// Adds four columns of a stage to the sums for rows `row` + (0..3, 64..67) and centres `centre` + (0..3, 32..35).
+// Adds four columns of a stage to the sums for rows `row` + (0..3, 64..67) and centers `center` + (0..3, 32..35).
 template <bool L1, int HALVES>
-INLINE void add_quad(const float* stage, int quad, int row, int centre, float (&sums)[4 * HALVES][8]) {
+INLINE void add_quad(const float* stage, int quad, int row, int center, float (&sums)[4 * HALVES][8]) {
 #pragma unroll
   for (int column = 0; column < 4; column++) {
     const float* xs = stage + (4 * quad + column) * TILE + (row ^ (8 * quad));
-    const float* cs = stage + STEP * TILE + (4 * quad + column) * PANEL + centre;
+    const float* cs = stage + STEP * TILE + (4 * quad + column) * PANEL + center;
     float x[8], c[4 * HALVES];
     unpack(load4(xs), x), unpack(load4(xs + 64), x + 4);
 #pragma unroll
@@ -118,7 +118,7 @@ template <bool L1, int HALVES>
 INLINE void score_tile(const Rows& rows, const Tile& tile, const T* shift, int depth, const float* panel,
                        const float* bias, float* scores) {
   static_assert(2 * STAGE <= PANEL * TILE, "the stages must fit in the scores");
-  const int row = threadIdx.x % 16 * 4, centre = threadIdx.x / 16 * 4;
+  const int row = threadIdx.x % 16 * 4, center = threadIdx.x / 16 * 4;
   float sums[4 * HALVES][8] = {};
   Fetched next = {};
   next.fetch(rows, tile, shift, depth, panel, 0);
@@ -129,16 +129,16 @@ INLINE void score_tile(const Rows& rows, const Tile& tile, const T* shift, int d
     if (first + STEP <= depth) {
       next.fetch(rows, tile, shift, depth, panel, first + STEP);
 #pragma unroll
-      for (int quad = 0; quad < STEP / 4; quad++) add_quad<L1, HALVES>(stage, quad, row, centre, sums);
+      for (int quad = 0; quad < STEP / 4; quad++) add_quad<L1, HALVES>(stage, quad, row, center, sums);
     } else {
 #pragma unroll 1
-      for (int quad = 0; first + 4 * quad < depth; quad++) add_quad<L1, HALVES>(stage, quad, row, centre, sums);
+      for (int quad = 0; first + 4 * quad < depth; quad++) add_quad<L1, HALVES>(stage, quad, row, center, sums);
     }
   }
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < 4 * HALVES; j++) {
-    const int which = centre + j % 4 + j / 4 * 32;
+    const int which = center + j % 4 + j / 4 * 32;
     const float b = bias[which];
 #pragma unroll
     for (int i = 0; i < 8; i += 4) {

@@ -1,8 +1,8 @@
 // The update step, with the reference's arithmetic. Runs that are not live are left alone.
 
-// A block for each centre. A cluster with no weight, or under cosine no direction, keeps its centre.
-KERNEL(256, 4) mean_centres(const double* sums, const double* mass, int limbs, int d, int metric, const int* run_of,
-                            const bool* live, const double* centres, double* fresh) {
+// A block for each center. A cluster with no weight, or under cosine no direction, keeps its center.
+KERNEL(256, 4) mean_centers(const double* sums, const double* mass, int limbs, int d, int metric, const int* run_of,
+                            const bool* live, const double* centers, double* fresh) {
   const int64 cluster = blockIdx.x;
   if (!live[run_of[cluster]]) return;
   const double* own = sums + cluster * limbs * d;
@@ -14,7 +14,7 @@ KERNEL(256, 4) mean_centres(const double* sums, const double* mass, int limbs, i
     }, d));
   }
   for (int j = threadIdx.x; j < d; j += 256) {
-    double value = centres[cluster * d + j];
+    double value = centers[cluster * d + j];
     if (metric == COSINE) {
       if (factor != 0) value = limb_sum(own + j, limbs, d) * factor;
     } else if (weight > 0) {
@@ -26,19 +26,19 @@ KERNEL(256, 4) mean_centres(const double* sums, const double* mass, int limbs, i
   }
 }
 
-// A block for each centre: overwrites it, winds its odometer and notes its squared shift. `live` is optional.
-KERNEL(256, 4) place_centres(const double* fresh, int d, int metric, const int* run_of, const bool* live,
-                             double* centres, double* travel, double* squares) {
+// A block for each center: overwrites it, winds its odometer and notes its squared shift. `live` is optional.
+KERNEL(256, 4) place_centers(const double* fresh, int d, int metric, const int* run_of, const bool* live,
+                             double* centers, double* drift, double* squares) {
   const int64 cluster = blockIdx.x;
   if (live && !live[run_of[cluster]]) return;
   const double* from = fresh + cluster * d;
-  double* to = centres + cluster * d;
+  double* to = centers + cluster * d;
   const double square = block_sum([&](int j) { return difference_cost(EUCLIDEAN, from[j] - to[j]); }, d);
   const double length = metric == MANHATTAN ? block_sum([&](int j) { return fabs(from[j] - to[j]); }, d) : sqrt(square);
   for (int j = threadIdx.x; j < d; j += 256) to[j] = from[j];
   if (threadIdx.x == 0) {
     squares[cluster] = square;
-    if (length > 0) travel[cluster] = (travel[cluster] + length) * ROUND_UP;
+    if (length > 0) drift[cluster] = (drift[cluster] + length) * ROUND_UP;
   }
 }
 
@@ -50,11 +50,11 @@ KERNEL(32, 1) run_shifts(const int* offsets, const bool* live, const double* squ
 }
 
 // A warp for each run.
-KERNEL(32, 1) starved_runs(const int* offsets, const double* mass, int limbs, bool* starved) {
+KERNEL(32, 1) starved_runs(const int* offsets, const double* mass, int limbs, bool* has_empty) {
   bool empty = false;
   for (int j = offsets[blockIdx.x] + threadIdx.x; j < offsets[blockIdx.x + 1]; j += 32) {
     empty |= limb_sum(mass + (int64)j * limbs, limbs, 1) <= 0;
   }
   const unsigned votes = __ballot_sync(ALL, empty);
-  if (threadIdx.x == 0) starved[blockIdx.x] = votes != 0;
+  if (threadIdx.x == 0) has_empty[blockIdx.x] = votes != 0;
 }

@@ -1,4 +1,4 @@
-// What the screens share: the frame in which they see rows and centres, the plan of a pass, and their verdicts.
+// What the screens share: the frame in which they see rows and centers, the plan of a pass, and their verdicts.
 //
 // In the *frame*, points are moved by `shift` and multiplied by `zoom`, a power of two that keeps squares far from
 // overflow and underflow. A *length* is a distance in this frame that obeys the triangle inequality: the L1 distance
@@ -8,59 +8,59 @@
 INLINE float framed(float value, float gain, float shift) { return fmaf(value, gain, -shift); }
 INLINE float framed(double value, double gain, double shift) { return (float)(value * gain - shift); }
 
-INLINE double framed_centre(const double* centre, const T* shift, double zoom, int j) {
-  return centre[j] * zoom - (SPARSE ? 0.0 : widen(shift[j]));
+INLINE double framed_center(const double* center, const T* shift, double zoom, int j) {
+  return center[j] * zoom - (SPARSE ? 0.0 : widen(shift[j]));
 }
 
 // A pass covers `count` slots, or if `active` is given, the first `*actives` of those that it lists. Slot s stands
 // for row ids[s] if `ids` is given. Its results are found[run][slot].
 #define PASS const int* offsets, const int* live_runs, const int* counts, const int* active, const int* actives, int64 count
 
-// The `counts` of a pass, which stay on the device. A *strip* is 8 centres of one run, the last filled up with padding.
-enum { LIVE_RUNS, LIVE_CENTRES, ACTIVE_ROWS, DOUBTFUL_ROWS, LIVE_STRIPS };
+// The `counts` of a pass, which stay on the device. A *strip* is 8 centers of one run, the last filled up with padding.
+enum { LIVE_RUNS, LIVE_CENTERS, ACTIVE_ROWS, DOUBTFUL_ROWS, LIVE_STRIPS };
 
-// Bounds on all the centres of a run, as lengths.
+// Bounds on all the centers of a run, as lengths.
 struct alignas(16) RunBounds {
-  float blur;        // see gauge_centres
+  float center_error;        // see gauge_centers
   float radius;      // from the frame's origin
   float half_error;  // of rounding to float16, in the tensor screen's own units
   int first_strip;   // among those of the live runs
 };
 
-// In `found`: the row needs exact costs at every centre. Below it, CONTEST - j: only at centre j and at its rival.
+// In `found`: the row needs exact costs at every center. Below it, CONTEST - j: only at center j and at its rival.
 enum { OPEN = -2, CONTEST = -3 };
 
-// A row's three lowest scores in one run, and the centres of the first two.
-struct Podium {
+// A row's three lowest scores in one run, and the centers of the first two.
+struct Top3 {
   float first, second, third;
-  int winner, rival;
+  int winner, runner_up;
 
-  INLINE void clear() { first = second = third = INF, winner = rival = 0; }
-  INLINE void offer(float score, int centre) {
-    const int displaced = score < first ? winner : centre;
+  INLINE void clear() { first = second = third = INF, winner = runner_up = 0; }
+  INLINE void offer(float score, int center) {
+    const int displaced = score < first ? winner : center;
     third = fminf(third, fmaxf(second, score));
-    rival = score < second ? displaced : rival;
+    runner_up = score < second ? displaced : runner_up;
     second = fminf(second, fmaxf(first, score));
-    winner = score < first ? centre : winner;
+    winner = score < first ? center : winner;
     first = fminf(first, score);
   }
 };
 
 // Where a screen leaves its results. `keys` is optional: a key is the lead that a row had when it was last screened,
-// plus its centre's odometer at that time.
-#define VERDICTS const float* odometers, int* found, int* rivals, float* keys
-#define THESE_VERDICTS {odometers, found, rivals, keys}
+// plus its center's odometer at that time.
+#define VERDICTS const float* odometers, int* found, int* runners_up, float* keys
+#define THESE_VERDICTS {odometers, found, runners_up, keys}
 
 struct Verdicts {
   const float* odometers;
-  int *found, *rivals;
+  int *found, *runners_up;
   float* keys;
 
-  // The leads are lower bounds on how much farther the second and third centres are than the first; a NaN proves
+  // The leads are lower bounds on how much farther the second and third centers are than the first; a NaN proves
   // nothing. Returns the number of exact costs that the row still needs, of its run's `k`.
-  INLINE int record(int64 at, int start, int k, const Podium& podium, float lead, float third_lead,
+  INLINE int record(int64 at, int start, int k, const Top3& top3, float lead, float third_lead,
                     bool unlabelled) const {
-    const int winner = start + podium.winner;
+    const int winner = start + top3.winner;
     if (keys) keys[at] = unlabelled ? INF : lead > 0 ? lead + odometers[winner] * (1 - 0x1p-21f) : -INF;
     if (unlabelled || lead > 0) {
       found[at] = unlabelled ? -1 : winner;
@@ -68,7 +68,7 @@ struct Verdicts {
     }
     if (third_lead > 0) {
       found[at] = CONTEST - winner;
-      rivals[at] = start + podium.rival;
+      runners_up[at] = start + top3.runner_up;
       return 2;
     }
     found[at] = OPEN;

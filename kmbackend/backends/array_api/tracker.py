@@ -1,0 +1,108 @@
+"""The reference trackers: the update step, and the assignment step on one block."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.protocol import Array, Backend, BlockState, Centers, Geometry, LloydState, Rows, Totals
+from kmbackend.numerics.arithmetic import row_sums, spans, unit_rows
+from kmbackend.numerics.exact_sums import ExactSum
+
+# The odometer rounds up by this factor, so that it covers its own rounding and any move changes it.
+ROUND_UP = 1.0 + 2.0**-40
+
+
+def limb_sum(limbs: Array) -> Array:
+    """The sum over the limb axis, coarsest first."""
+    total = limbs[:, 0, ...]
+    for limb in range(1, limbs.shape[1]):
+        total = total + limbs[:, limb, ...]
+    return total
+
+
+def mean_centers(xp: Any, metric: str, sums: Array, mass: Array, old: Array) -> Array:
+    """The centers that limbs of sums and masses stand for. A cluster with no weight or direction keeps its old one."""
+    if metric == "cosine":
+        new = unit_rows(xp, limb_sum(sums))
+        return xp.where(xp.any(new != 0, axis=1, keepdims=True), new, old)
+    weight = limb_sum(mass)[:, None]
+    # Dividing limb by limb makes the mean of identical rows exactly that row.
+    new = limb_sum(sums / xp.where(weight > 0, weight, 1.0)[:, :, None])
+    return new if xp.all(weight > 0) else xp.where(weight > 0, new, old)
+
+
+class UpdatingState(LloydState):
+    """Turns totals into centers, however many blocks they came from."""
+
+    def __init__(self, backend: Backend, geometry: Geometry, offsets: np.ndarray, grid: ExactSum, d: int):
+        self.backend, self.geometry, self.offsets = backend, geometry, offsets
+        self.totals = Totals.zeros(backend, grid, int(offsets[-1]), d if geometry.center == "mean" else 0)
+
+    @abstractmethod
+    def medians(self, centers: Centers, run: int) -> Array:
+        """The medians of one run's clusters; a cluster with no weight keeps its center."""
+
+    def runs(self, live: Array) -> list[int]:
+        runs: list[int] = np.flatnonzero(self.backend.to_host(live)).tolist()
+        return runs
+
+    def has_empty(self) -> Array:
+        empty = self.backend.to_host(limb_sum(self.totals.mass) <= 0)
+        return self.backend.asarray(np.logical_or.reduceat(empty, self.offsets[:-1]))
+
+    def update(self, centers: Centers, live: Array) -> Array:
+        shifts = self.backend.zeros(live.shape[0])
+        for run in self.runs(live):
+            span = centers.span(run)
+            if self.geometry.center == "median":
+                new = self.medians(centers, run)
+            else:
+                sums, mass = self.totals.sums[span, ...], self.totals.mass[span, ...]
+                new = mean_centers(self.backend.xp, self.geometry.metric, sums, mass, centers.of(run))
+            shifts[run] = self.place(centers, span.start, new)
+        return shifts
+
+    def place(self, centers: Centers, first: int, values: Array) -> Array:
+        xp, values = self.backend.xp, self.backend.asarray(values)
+        parts = spans(values.shape[0], values.shape[1], self.backend.tile)
+        squares = [self._place_tile(centers, first + part.start, values[part, ...]) for part in parts]
+        return xp.sum(squares[0] if len(squares) == 1 else xp.concat(squares))
+
+    def _place_tile(self, centers: Centers, first: int, values: Array) -> Array:
+        """Overwrite a few centers, and return the squared shift of each."""
+        xp = self.backend.xp
+        span = slice(first, first + values.shape[0])
+        step = values - centers.values[span, ...]
+        squares = row_sums(xp, step * step)
+        lengths = row_sums(xp, xp.abs(step)) if self.geometry.metric == "manhattan" else xp.sqrt(squares)
+        drift = centers.drift[span]
+        centers.drift[span] = xp.where(lengths > 0, (drift + lengths) * ROUND_UP, drift)
+        centers.values[span, ...] = values
+        return squares
+
+
+class ArrayState(UpdatingState, BlockState):
+    """Labels one block run by run, and moves only the rows whose label changed between sums."""
+
+    def __init__(self, rows: Rows, offsets: np.ndarray, grid: ExactSum):
+        super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
+        self.rows = rows
+        self.labels = rows.xp.full((len(offsets) - 1, rows.n), -1, dtype=rows.xp.int32, device=rows.backend.device)
+
+    def assign(self, centers: Centers, live: Array) -> None:
+        xp, totals = self.backend.xp, self.totals
+        for run in self.runs(live):
+            span = centers.span(run)
+            old, new = self.run_labels(run), self.rows.nearest(centers.of(run))
+            changed = new != old
+            if xp.any(changed):
+                own = Totals(totals.grid, totals.sums[span, ...], totals.mass[span, ...])
+                self.rows.accumulate(own, new[changed], old[changed], xp.nonzero(changed)[0])
+                self.labels[run, :] = xp.where(new < 0, new, new + span.start)
+
+    def medians(self, centers: Centers, run: int) -> Array:
+        xp, span = self.backend.xp, centers.span(run)
+        labels = xp.where(self.rows.weights > 0, self.labels[run, :], -1)
+        members = ((j, xp.nonzero(labels == j)[0]) for j in range(span.start, span.stop))
+        return xp.stack([self.rows.medians(ids) if ids.shape[0] else centers.values[j, :] for j, ids in members])

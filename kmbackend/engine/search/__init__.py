@@ -1,0 +1,1 @@
+"""The search for better centers than Lloyd's loop finds."""

@@ -1,0 +1,77 @@
+"""Starting centers: greedy k-means++ or random rows, on an importance sample when the input is large."""
+
+import math
+from functools import lru_cache, partial
+
+import numpy as np
+
+from kmbackend.backends.protocol import Array
+from kmbackend.engine.randomness import stream
+from kmbackend.engine.seeding.rounds import further_rows
+from kmbackend.engine.seeding.sample import SeedSample, draw_pool
+from kmbackend.numerics.arithmetic import spans
+from kmbackend.sources import Source
+
+LEAST_SAMPLE = 4096
+ROWS_PER_CLUSTER = 8, 32  # the more for long rows, which say less about their neighbours
+ONE_BY_ONE = 16  # centers; any more are chosen in rounds
+TIE = 1e-10  # totals this close count as equal, so that rounding never picks the winner
+TRIAL_COSTS = 1 << 22  # held at once
+
+
+class Seeder:
+    """Draws the starts of a job. A start depends only on the seed, k and the restart."""
+
+    def __init__(self, source: Source, method: str, seed: int):
+        self.source, self.method, self.seed = source, method, seed
+        self._pool = lru_cache(maxsize=2)(partial(draw_pool, source, seed))
+
+    def starts(self, k: int, restarts: list[int]) -> list[Array]:
+        fewest, most = ROWS_PER_CLUSTER
+        size = max(LEAST_SAMPLE, min(max(self.source.d // 16, fewest), most) * k)
+        pool = self._pool(size if 2 * size <= self.source.n else self.source.n)
+        choose = random_rows if self.method == "random" else greedy_rows
+        starts = []
+        for part in spans(len(restarts), pool.rows.n * trials(k), TRIAL_COSTS):
+            ids = choose(pool, k, [stream(self.seed, "start", k, restart) for restart in restarts[part]])
+            starts += [pool.rows.take(ids[run, :]) for run in range(ids.shape[0])]
+        return starts
+
+
+def trials(k: int) -> int:
+    return 2 + int(math.log(k))
+
+
+def random_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Array:
+    """For each run, k distinct rows drawn by weight. If too few have any, they repeat."""
+    weights = pool.rows.backend.to_host(pool.weights)
+    usable = np.flatnonzero(weights)
+    races = (np.argsort(rng.exponential(size=len(usable)) / weights[usable]) for rng in rngs)
+    return pool.rows.backend.asarray(np.stack([np.resize(usable[race], k) for race in races]))
+
+
+def greedy_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Array:
+    """Greedy k-means++ for several runs at once: draw a few rows by cost, and keep the one that saves most."""
+    rows, xp, runs, tries = pool.rows, pool.rows.xp, len(rngs), trials(k)
+    draws = rows.backend.asarray(np.stack([rng.random((min(k, ONE_BY_ONE), tries)) for rng in rngs]) * (1 - 2.0**-52))
+    each = xp.arange(runs, device=rows.backend.device)
+    first = rows.backend.draw(xp.broadcast_to(pool.weights, (runs, rows.n)), draws[:, 0, :1])
+    if k == 1:
+        return first
+    chosen = [first[:, 0]]
+    closest = rows.trials(first, pool.weights, rows.backend.zeros((runs, rows.n)) + xp.inf)[0][:, 0, :]
+    for step in range(1, draws.shape[1]):
+        candidates = rows.backend.draw(closest, draws[:, step, :])
+        # Where no cost is left there are no more distinct rows, and Lloyd's loop will say so.
+        candidates = xp.where(candidates < rows.n, candidates, first)
+        costs, left = rows.trials(candidates, pool.weights, closest)
+        if pool.borrowed is not None:  # a sampled row saves its own cost, but not that of the rows it stands for
+            left += closest[each[:, None], candidates] * pool.borrowed[candidates]
+        best = xp.argmax(xp.astype(left <= xp.min(left, axis=1, keepdims=True) * (1 + TIE), xp.int8), axis=1)
+        chosen.append(candidates[each, best])
+        closest = xp.take(xp.reshape(costs, (-1, rows.n)), each * tries + best, axis=0)
+    ids, host = xp.stack(chosen, axis=1), rows.backend.to_host
+    if k <= ONE_BY_ONE:
+        return ids
+    begun = zip(host(ids), host(closest), rngs, strict=True)
+    return rows.backend.asarray(np.stack([further_rows(pool, few, left, k, tries, rng) for few, left, rng in begun]))

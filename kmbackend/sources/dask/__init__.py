@@ -1,0 +1,1 @@
+"""Rows in Dask arrays, and on the workers of a Dask cluster."""

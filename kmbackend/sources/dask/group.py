@@ -1,0 +1,238 @@
+"""Which worker holds which pieces of the input, and calls to all of them that outlive the loss of one."""
+
+import asyncio
+import concurrent.futures
+import math
+import pkgutil
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Collection
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any
+
+from distributed import Future, KilledWorker
+from distributed.client import ClosedClientError
+
+import kmbackend
+from kmbackend.errors import DeviceError
+from kmbackend.sources.dask.scheduler import PATIENCE_SECONDS, POLL_SECONDS, Watch, Worker, ask, paused_error, roster
+from kmbackend.sources.dask.worker import Call, ChunkKey, Moved, Refusal, StateLost, WorkerState, chunk_sizes, serve
+from kmbackend.sources.shards import Shards
+
+STALL_SECONDS = 5.0  # before a paused worker's pieces go to others; Dask also pauses one briefly to spill
+ATTEMPTS = 4  # at one call
+SLACK = 1.1  # a piece stays where it is until that worker has this much of its fair share
+HELD_SHARE = 0.5  # of a worker's memory; beyond it, Dask would soon spill the chunks
+
+
+@dataclass(eq=False)
+class Group:
+    """Pieces that are on one worker."""
+
+    worker: Worker
+    places: list[int]  # among all pieces
+    post: Future | None  # None if the worker left or paused before it got them
+
+
+class Crew:
+    """A piece is the future of a chunk, or `Shards` that a worker is sent or reads for itself.
+
+    Tasks are pinned to their workers, so nothing moves between calls. When a worker is lost or stays paused, its
+    pieces are shared among the others, Dask computes lost chunks again, and the call is repeated for them alone.
+    """
+
+    def __init__(self, client: Any, pieces: list[Any], sizes: list[int], send: bool = False):
+        self.client, self.pieces, self.sizes, self.send = client, pieces, sizes, send
+        self.groups: list[Group] = []
+        self.neighbours: Counter[str] = Counter()  # workers on each host
+        self._check_installed()
+        self._place(list(range(len(pieces))))
+
+    def _check_installed(self) -> None:
+        roster(self.client)
+        found = ask(self.client.run, pkgutil.resolve_name, "kmbackend:__version__", on_error="return")
+        for address, version in found.items():
+            if version != kmbackend.__version__ and not isinstance(version, OSError):
+                raise DeviceError(f"the worker at {address} needs kmbackend {kmbackend.__version__}; it has: {version}")
+
+    def recount(self, rows: tuple[int, ...]) -> None:
+        """Take each piece's true number of rows, and call no more on a group that has none."""
+        self.sizes = list(rows)
+        self.groups = [group for group in self.groups if any(rows[place] for place in group.places)]
+
+    def call(self, request: Callable[[Group, bool], Call]) -> list[Any]:
+        """Each group's answer to `request(group, in_full)`, which is asked in full if its worker lacks some state."""
+        answers, pending = [], dict.fromkeys(self.groups, False)
+        for _ in range(2 * ATTEMPTS):
+            futures = {
+                group: self._submit(group.worker, serve, group.post, request(group, full))
+                for group, full in pending.items()
+                if group.post is not None
+            }
+            results = {group: found for group, found in self._collect(futures).items() if not isinstance(found, Moved)}
+            lost = [group for group in pending if group not in results]
+            pending = {}
+            for group, result in results.items():
+                if isinstance(result, Refusal):
+                    raise result.error
+                if isinstance(result, StateLost):
+                    pending[group] = True
+                else:
+                    answers.append(result)
+            if lost:
+                self.groups = [group for group in self.groups if group not in lost]
+                pending |= dict.fromkeys(
+                    self._place(sorted(place for group in lost for place in group.places if self.sizes[place])), True
+                )
+            if not pending:
+                return answers
+        raise DeviceError(
+            "Dask workers keep stopping or pausing, perhaps for lack of memory; see their logs, or lower `memory`"
+        )
+
+    def _submit(self, worker: Worker, function: Callable[..., Any], *args: Any) -> Future:
+        key = f"kmbackend-{function.__name__.lower()}-{uuid.uuid4().hex}"
+        return ask(self.client.submit, function, *args, key=key, workers=[worker.address])
+
+    def _collect(self, futures: dict[Group, Future]) -> dict[Group, Any]:
+        """The results of the groups whose workers live to give them."""
+
+        async def gather(wanted: list[Future]) -> Any:
+            return await self.client.gather(wanted, asynchronous=True)
+
+        watch = Watch(self.client, STALL_SECONDS)
+        while futures:
+            # A plain gather has no time limit, and a task that is pinned to a lost worker would wait for ever.
+            fetching = asyncio.run_coroutine_threadsafe(gather(list(futures.values())), self.client.loop.asyncio_loop)
+            while not concurrent.futures.wait([fetching], POLL_SECONDS).done:
+                alive, stalled = watch.look()
+                usable = alive - stalled
+                if stranded := [future for group, future in futures.items() if group.worker.address not in usable]:
+                    ask(self.client.cancel, stranded)
+            try:
+                return dict(zip(futures, fetching.result(), strict=True))
+            except (CancelledError, KilledWorker):
+                if not any(map(_abandoned, futures.values())):
+                    raise
+                futures = {group: future for group, future in futures.items() if not _abandoned(future)}
+        return {}
+
+    def _place(self, places: list[int]) -> list[Group]:
+        """New groups for these pieces. Chunks that would fill a worker stay in Dask's store, which spills them."""
+        holders = self._holders(places)
+        workers = {worker.address: worker for worker in roster(self.client)}
+        chosen = self._share_out(places, holders, workers)
+        streamed = bool(holders) and not self._fit(chosen, workers)
+        if streamed:
+            chosen, workers = self._leave(places)
+        self.neighbours = Counter(worker.host for worker in workers.values())
+        groups = [self._group(workers[address], sorted(own), streamed) for address, own in chosen.items()]
+        self.groups += groups
+        return groups
+
+    def _share_out(
+        self, places: list[int], holders: dict[int, Any], workers: dict[str, Worker]
+    ) -> dict[str, list[int]]:
+        """Even shares of these pieces, with each chunk on the worker that has it if that one is not full."""
+        fair = SLACK * sum(self.sizes) / sum(worker.threads for worker in workers.values())
+        loads = dict.fromkeys(workers, 0.0)  # for each thread
+        for group in self.groups:
+            if group.worker.address in loads:
+                loads[group.worker.address] += sum(self.sizes[place] for place in group.places) / group.worker.threads
+        chosen: dict[str, list[int]] = {}
+
+        def give(place: int, address: str) -> None:
+            chosen.setdefault(address, []).append(place)
+            loads[address] += self.sizes[place] / workers[address].threads
+
+        homeless = []
+        for place in places:
+            home = min(workers.keys() & holders.get(place, ()), key=loads.__getitem__, default=None)
+            if home and (loads[home] == 0 or loads[home] + self.sizes[place] / workers[home].threads <= fair):
+                give(place, home)
+            else:
+                homeless.append(place)
+        for place in sorted(homeless, key=lambda place: -self.sizes[place]):
+            give(place, min(loads, key=loads.__getitem__))
+        return chosen
+
+    def _fit(self, chosen: dict[str, list[int]], workers: dict[str, Worker]) -> bool:
+        """Whether each worker can keep these chunks in memory, beside those that it has."""
+        if not any(workers[address].memory_limit for address in chosen):
+            return True
+        keys = [piece.key for piece in self.pieces]
+        found = ask(self.client.run, chunk_sizes, keys, on_error="ignore")
+        nbytes = {key: size for sizes in found.values() for key, size in sizes.items()}
+        for address, places in chosen.items():
+            earlier = [place for group in self.groups if group.worker.address == address for place in group.places]
+            size = sum(nbytes.get(self.pieces[place].key, 0) for place in places + earlier)
+            if size > HELD_SHARE * (workers[address].memory_limit or math.inf):
+                return False
+        return True
+
+    def _leave(self, places: list[int]) -> tuple[dict[str, list[int]], dict[str, Worker]]:
+        """Each chunk for a worker that has it, once those take tasks; and the workers."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            holders = self._holders(places)
+            workers = {worker.address: worker for worker in roster(self.client)}
+            stranded = [place for place in places if workers.keys().isdisjoint(holders[place])]
+            if not stranded:
+                break
+            if time.monotonic() > deadline:
+                raise paused_error({address for place in stranded for address in holders[place]})
+            time.sleep(POLL_SECONDS)
+        chosen: dict[str, list[int]] = {}
+        for place in places:
+            home = min(workers.keys() & holders[place], key=lambda address: len(chosen.get(address, ())))
+            chosen.setdefault(home, []).append(place)
+        return chosen, workers
+
+    def _holders(self, places: list[int]) -> dict[int, Any]:
+        """The workers that have each of these chunks, once they are computed."""
+        futures = {place: self.pieces[place] for place in places if isinstance(self.pieces[place], Future)}
+        watch = Watch(self.client, PATIENCE_SECONDS)
+        while not all(future.done() for future in futures.values()):
+            alive, stalled = watch.look()
+            if not alive:
+                roster(self.client)
+            elif alive == stalled or (stalled and any(ask(self.client.processing, list(stalled)).values())):
+                raise paused_error(stalled)  # Dask leaves a paused worker the tasks that it was given
+            _wait(futures.values())
+        for place, future in futures.items():
+            if _abandoned(future):
+                raise DeviceError(f"chunk {place} of X was lost with a Dask worker, and cannot be computed again")
+            if future.status == "error":
+                future.result()
+        found = ask(self.client.who_has, list(futures.values())) if futures else {}
+        return {place: found.get(future.key, ()) for place, future in futures.items()}
+
+    def _group(self, worker: Worker, places: list[int], streamed: bool) -> Group:
+        pieces = [self.pieces[place] for place in places]
+        if isinstance(pieces[0], Future):
+            chunks = [ChunkKey(piece.key) for piece in pieces] if streamed else pieces
+            return Group(worker, places, self._submit(worker, WorkerState, places, chunks))
+        post = WorkerState(places, [Shards.of(piece.load()) for piece in pieces] if self.send else pieces)
+        try:
+            sent = self.client.scatter(post, workers=[worker.address], hash=False, timeout=STALL_SECONDS)
+        except (KeyError, OSError, ClosedClientError):  # if it was the scheduler that left, the next call says so
+            sent = None
+        return Group(worker, places, sent)
+
+    def close(self) -> None:
+        """Let go of the futures, so that the workers free their memory."""
+        self.groups, self.pieces = [], []
+
+
+def _abandoned(future: Future) -> bool:
+    return future.status == "cancelled" or (future.status == "error" and isinstance(future.exception(), KilledWorker))
+
+
+def _wait(futures: Collection[Future]) -> None:
+    """Until they are done, or for one poll. `distributed.wait` works only with the default client."""
+    deadline = time.monotonic() + POLL_SECONDS
+    for future in futures:
+        while not future.done() and time.monotonic() < deadline:
+            time.sleep(0.002)

@@ -1,0 +1,257 @@
+"""What runs on a Dask worker: a shelf of its pieces, and ledgers that the client can always have rebuilt."""
+
+import math
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.sizeof import sizeof
+from distributed import get_worker
+
+from kmbackend.backends import devices
+from kmbackend.backends.protocol import Centers, Geometry, Matrix
+from kmbackend.errors import DeviceError, InputError
+from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.numerics.lazy import cached_property
+from kmbackend.sources.arrays import gpu_index, stored_bytes, stored_values
+from kmbackend.sources.budget import LEAST, Footprint, budget_for, free_memory
+from kmbackend.sources.columns import used_columns
+from kmbackend.sources.dask.chunks import as_shard, outline
+from kmbackend.sources.shards import Shard, Shards
+from kmbackend.sources.streaming.block_cache import BlockCache, Limits, Segment
+from kmbackend.sources.streaming.tracking import Ledger, clusters_of, packed
+
+PAUSE_SHARE = 0.7  # of its memory limit, a little over which Dask pauses a worker
+
+
+class StateLost(Exception):
+    """The worker lacks the state that a call relies on: ask again in full."""
+
+
+class Moved:
+    """The answer of a worker from which Dask has taken a chunk: find where the chunks are now."""
+
+
+class ChunkKey:
+    """A chunk that stays in the worker's own store, and is read from there on each pass."""
+
+    def __init__(self, key: Any):
+        self.key = key
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An error for the user. It travels as an answer, so that the worker logs no traceback."""
+
+    error: Exception
+
+
+@dataclass(frozen=True)
+class WorkerConfig:
+    """All that a worker needs to shelve its pieces."""
+
+    starts: list[int]
+    weights: list[np.ndarray | None]
+    dtype: np.dtype
+    columns: np.ndarray | None
+    geometry: Geometry
+    device: str
+    threads: int
+    work: float  # for each stored value
+    fitting: bool
+    memory: Any  # the option
+    memory_limit: int | None  # Dask's
+    neighbours: int  # the workers on this host
+
+
+@dataclass(frozen=True)
+class Step:
+    """The centers of some runs, laid end to end."""
+
+    runs: list[int]
+    values: np.ndarray
+    drift: np.ndarray
+
+
+@dataclass(frozen=True)
+class StateVersion:
+    """How far the client's tracker has come."""
+
+    name: str
+    offsets: np.ndarray
+    grid: ExactSum
+    version: int  # its count of assignments
+    others: frozenset[str]  # the trackers that still exist
+    history: Step | None  # each run's centers at its last assignment, when asked in full
+
+
+class Call:
+    """A method of `WorkerState` and its arguments. It is a plain object, so that Dask does not search it for keys."""
+
+    def __init__(self, briefing: WorkerConfig | None, method: str, *args: Any):
+        self.briefing, self.method, self.args = briefing, method, args
+
+
+@dataclass
+class Account:
+    ledger: Ledger
+    centers: Centers
+    version: int = 0
+
+
+def serve(post: "WorkerState", call: Call) -> Any:
+    """The one task of a call on one worker."""
+    if any(isinstance(piece, ChunkKey) and piece.key not in get_worker().data for piece in post.pieces):
+        return Moved()
+    try:
+        with post.lock:
+            if call.briefing:
+                post.brief(call.briefing)
+            with post.active():
+                return getattr(post, call.method)(*call.args)
+    except StateLost:
+        return StateLost()
+    except (InputError, DeviceError) as error:
+        return Refusal(error)
+    except MemoryError as error:
+        cause = f" ({error})" if str(error) else ""
+        return Refusal(DeviceError(f"a Dask worker ran out of memory{cause}; lower `memory` or k"))
+
+
+class WorkerState:
+    """One worker's pieces. All else here is a cache, which is left behind if Dask moves or spills the object."""
+
+    def __init__(self, places: list[int], pieces: list[Any]):
+        self.places, self.pieces, self.lock = places, pieces, threading.Lock()
+        self._shelf: BlockCache | None = None
+        self._accounts: dict[str, Account] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkerState, (self.places, self.pieces)
+
+    @cached_property
+    def _tables(self) -> list[Shards]:
+        return [_as_table(piece, place) for place, piece in zip(self.places, self.pieces, strict=True)]
+
+    def survey(self) -> tuple[list[tuple[int, Shard]], np.ndarray]:
+        """Each piece's place and outline, and the columns that the sparse ones use."""
+        tables, used = self._tables, np.empty(0, np.int64)
+        for block in (block for table in tables if table.sparse for block in table.blocks()):
+            used = np.union1d(used, used_columns(block))
+        return [(place, outline(table, place)) for place, table in zip(self.places, tables, strict=True)], used
+
+    def brief(self, briefing: WorkerConfig) -> None:
+        pieces = zip(briefing.starts, self._tables, briefing.weights, strict=True)
+        segments = [Segment(start, Shards(t.parts, t.shape[1], briefing.dtype), w) for start, t, w in pieces if len(t)]
+        if self._shelf or not segments:
+            return
+        work = briefing.work * sum(stored_values(segment.table) for segment in segments)
+        first = segments[0].table.parts[0]
+        gpu = gpu_index(first.read()) if first.storage == "held" else None
+        with ExitStack() as stack:
+            backend = stack.enter_context(
+                devices.choose(briefing.device, briefing.threads, work, gpu, briefing.fitting)
+            )
+            self._shelf = BlockCache(backend, briefing.geometry, segments, briefing.columns, _limits(briefing))
+            stack.callback(self._shelf.close)
+            weakref.finalize(self, stack.pop_all().close)
+
+    @property
+    def cache(self) -> BlockCache:
+        if self._shelf is None:
+            raise StateLost
+        return self._shelf
+
+    def active(self) -> AbstractContextManager[Any]:
+        """A context for work on the shelf's device, if there is one yet."""
+        return nullcontext() if self._shelf is None else self._shelf.backend.active()
+
+    def report(self) -> tuple[str, Footprint, float]:
+        return self.cache.backend.name, self.cache.footprint, self.cache.spare
+
+    def map(self, function: Callable[..., Any], *args: Any) -> list[tuple[int, Any]]:
+        return self.cache.map(function, *args)
+
+    def stored(self, ids: np.ndarray) -> list[tuple[int, Matrix]]:
+        return self.cache.stored(ids)
+
+    def assign(self, standing: StateVersion, step: Step) -> tuple[np.ndarray, np.ndarray]:
+        """The sums and masses of the step's runs over this worker's rows."""
+        account = self._account(standing, lag=1)
+        found, account.version = self._apply(account, step), standing.version
+        return found
+
+    def over_trackers(self, standing: StateVersion, how: str, function: Callable[..., Any], *args: Any) -> Any:
+        """The ledger's `map` or `fold`."""
+        onto = self.cache.backend.asarray
+        moved = (Centers(onto(a.values), a.offsets, onto(a.drift)) if isinstance(a, Centers) else a for a in args)
+        return getattr(self._account(standing, lag=0).ledger, how)(function, *moved)
+
+    def _account(self, standing: StateVersion, lag: int) -> Account:
+        """The tracker's ledger, at most `lag` assignments behind."""
+        cache, clusters = self.cache, int(standing.offsets[-1])
+        self._accounts = {name: kept for name, kept in self._accounts.items() if name in standing.others}
+        account = self._accounts.get(standing.name)
+        behind = standing.version - (account.version if account else 0)
+        if behind > lag and standing.history is None:
+            raise StateLost
+        if behind > lag or account is None:
+            centers = Centers(cache.backend.zeros((clusters, cache.d)), standing.offsets, cache.backend.zeros(clusters))
+            account = self._accounts[standing.name] = Account(Ledger(cache, standing.offsets, standing.grid), centers)
+            if standing.history:
+                self._apply(account, standing.history)
+                account.version = standing.version
+        return account
+
+    def _apply(self, account: Account, step: Step) -> tuple[np.ndarray, np.ndarray]:
+        backend, centers = self.cache.backend, account.centers
+        for span, place in packed(clusters_of(centers.offsets, step.runs)):
+            centers.values[span, ...] = backend.asarray(step.values[place])
+            centers.drift[span] = backend.asarray(step.drift[place])
+        live = np.isin(np.arange(len(centers.offsets) - 1), step.runs)
+        totals = account.ledger.assign(centers, backend.asarray(live))
+        return backend.to_host(totals.sums), backend.to_host(totals.mass)
+
+
+def chunk_sizes(keys: list[Any], dask_worker: Any) -> dict[Any, float]:
+    """The bytes of the chunks that this worker has. A spilled one has shown that it does not fit."""
+    store = dask_worker.data
+    in_memory = getattr(store, "memory", store)
+    return {key: _size(in_memory[key]) if key in in_memory else math.inf for key in keys if key in store}
+
+
+def _size(chunk: Any) -> int:
+    """Older releases of Dask do not see the size of a sparse array."""
+    return stored_bytes(chunk) if hasattr(chunk, "nnz") and chunk.ndim == 2 else int(sizeof(chunk))
+
+
+def _as_table(piece: Any, place: int) -> Shards:
+    if isinstance(piece, Shards):
+        return piece
+    if isinstance(piece, ChunkKey):
+        read = partial(_read_chunk, get_worker().data, piece.key)
+        return Shards([replace(outline(read(), place), read=read)])
+    return Shards([as_shard(piece, place)])
+
+
+def _read_chunk(store: Any, key: Any) -> Any:
+    """A spilled chunk is read where it lies. Brought back into the store, it would push another out to the disk."""
+    with suppress(KeyError):
+        return getattr(store, "disk", store)[key]
+    return store[key]
+
+
+def _limits(briefing: WorkerConfig) -> Limits:
+    """Workers share their host's free memory, and each stays under Dask's limit, which counts mapped files too."""
+    import psutil
+
+    free = free_memory() / briefing.neighbours
+    if briefing.memory_limit:
+        free = min(free, PAUSE_SHARE * briefing.memory_limit - psutil.Process().memory_info().rss)
+    memory = max(free / 2, 16 * LEAST) if briefing.memory is None else budget_for(briefing.memory, 0)
+    return Limits(memory, free - memory if briefing.memory_limit else free, briefing.fitting)

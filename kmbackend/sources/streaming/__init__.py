@@ -1,0 +1,1 @@
+"""Rows that do not fit on their device, as many blocks."""

@@ -1,0 +1,76 @@
+"""Rows that do not fit on their device: many blocks in one process."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kmbackend.backends.protocol import Array, Centers, LloydState, Matrix
+from kmbackend.sources.budget import ROW_BYTES
+from kmbackend.sources.shards import stack
+from kmbackend.sources.source import Source, cut_arguments
+from kmbackend.sources.streaming.block_cache import BlockCache
+from kmbackend.sources.streaming.tracking import Ledger, MultiBlockState, clusters_of, packed
+
+T = TypeVar("T")
+
+
+class StreamedSource(Source):
+    def __init__(self, cache: BlockCache, table: Any, sample_weight: np.ndarray | None):
+        self.cache, self.sample_weight = cache, sample_weight
+        self.backend, self.geometry, self.columns, self.d = cache.backend, cache.geometry, cache.columns, cache.d
+        (self.n, self.n_features), self.dtype, self.sparse = table.shape, table.dtype, table.sparse
+        self.spare, self._footprint = cache.spare, cache.footprint
+
+    def map(self, function: Callable[..., T], *args: Any) -> list[T]:
+        return [result for _, result in self.cache.map(function, *args)]
+
+    def fold(self, function: Callable[..., T], *args: Any) -> T:
+        results = (
+            function(self.cache.rows(index), *cut_arguments(args, block.start, block.n))
+            for index, block in enumerate(self.cache.blocks)
+        )
+        return reduce(add, results)
+
+    def stored(self, ids: np.ndarray) -> Matrix:
+        return stack([rows for _, rows in self.cache.stored(ids)])
+
+    def track(self, offsets: np.ndarray) -> LloydState:
+        return StreamedState(self, offsets)
+
+    def wave_share(self, k: int) -> float:
+        return self._footprint.share(k, self.d, self.grid.limbs)
+
+    def budget_needed(self, center_bytes: float) -> float:
+        cache = self.cache
+        if center_bytes <= cache.batch or self.backend.room() is not None:
+            return center_bytes
+        # A larger budget also keeps more blocks: see the shares of a `BlockCache`.
+        rows = sum(ROW_BYTES * block.n + 2 * block.table.nbytes for block in cache.blocks)
+        return min(4 * center_bytes, (center_bytes + rows) / 0.75)
+
+    def close(self) -> None:
+        self.cache.close()
+
+
+class StreamedState(MultiBlockState):
+    def __init__(self, source: StreamedSource, offsets: np.ndarray):
+        super().__init__(source, offsets)
+        self.ledger = Ledger(source.cache, offsets, source.grid)
+
+    def assign(self, centers: Centers, live: Array) -> None:
+        if runs := self.runs(live):
+            found = self.ledger.assign(centers, live)
+            for span, place in packed(clusters_of(self.offsets, runs)):
+                self.totals.sums[span, ...], self.totals.mass[span, ...] = (
+                    found.sums[place, ...],
+                    found.mass[place, ...],
+                )
+
+    def map(self, function: Callable[..., T], *args: Any) -> list[T]:
+        return [result for _, result in self.ledger.map(function, *args)]
+
+    def fold(self, function: Callable[..., T], *args: Any) -> T:
+        return self.ledger.fold(function, *args)

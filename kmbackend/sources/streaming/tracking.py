@@ -1,0 +1,156 @@
+"""Following runs over many blocks. Sums are exact, so the blocks' totals add up to those of the whole."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kmbackend.backends.array_api.tracker import UpdatingState
+from kmbackend.backends.protocol import Array, BlockState, Centers, Rows, Totals
+from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.sources.budget import BLOCKED_COPIES, TRACKED_BYTES, totals_bytes
+from kmbackend.sources.source import Source
+from kmbackend.sources.streaming.block_cache import BlockCache
+from kmbackend.sources.streaming.medians import find_medians
+
+T = TypeVar("T")
+
+
+def clusters_of(offsets: np.ndarray, runs: list[int]) -> list[slice]:
+    """The stacked centers of these runs (ascending), in as few slices as there can be."""
+    spans: list[slice] = []
+    for run in runs:
+        joined = spans and spans[-1].stop == offsets[run]
+        spans.append(slice(spans.pop().start if joined else int(offsets[run]), int(offsets[run + 1])))
+    return spans
+
+
+def packed(spans: list[slice]) -> Iterator[tuple[slice, slice]]:
+    """Each span, and its place when they are laid end to end."""
+    first = 0
+    for span in spans:
+        yield span, slice(first, first := first + span.stop - span.start)
+
+
+def add_totals(totals: Totals, span: slice, other: Totals, place: slice) -> None:
+    totals.sums[span, ...] += other.sums[place, ...]
+    totals.mass[span, ...] += other.mass[place, ...]
+
+
+class MultiBlockState(UpdatingState):
+    """The update step of a source with many blocks. The medians of all live runs share their passes."""
+
+    def __init__(self, source: Source, offsets: np.ndarray):
+        super().__init__(source.backend, source.geometry, offsets, source.grid, source.d)
+        self.source = source
+        self._medians = np.empty((0, 0))
+
+    @abstractmethod
+    def fold(self, function: Callable[..., T], *args: Any) -> T:
+        """The sum of what `map` would return, without holding it all."""
+
+    def update(self, centers: Centers, live: Array) -> Array:
+        if self.geometry.center == "median" and (runs := self.runs(live)):
+            self._medians = np.array(self.backend.to_host(centers.values))
+            clusters = np.concatenate([np.arange(self.offsets[run], self.offsets[run + 1]) for run in runs])
+            find_medians(self.fold, clusters, self._medians, self.source.summary.column_peaks, self.source.spare)
+        return super().update(centers, live)
+
+    def medians(self, centers: Centers, run: int) -> Array:
+        return self._medians[centers.span(run)]
+
+
+class Ledger:
+    """The labels and totals of one shelf's blocks."""
+
+    def __init__(self, cache: BlockCache, offsets: np.ndarray, grid: ExactSum):
+        self.cache, self.offsets, self.backend = cache, offsets, cache.backend
+        clusters, runs = int(offsets[-1]), len(offsets) - 1
+        self._width = cache.d if cache.geometry.center == "mean" else 0
+        self._parked = Totals.zeros(self.backend, grid, clusters, self._width)  # of all parked blocks together
+        self.trackers: list[BlockState] = []
+        room = cache.batch - runs * cache.footprint.parked_rows
+        totals = totals_bytes(clusters, cache.d, grid.limbs)
+        costs = [TRACKED_BYTES * runs * block.n + totals for block in cache.blocks]
+        if sum(costs) + 2 * totals > room:  # parked blocks need their shared totals, and a tracker in passing
+            room -= BLOCKED_COPIES * totals
+        for index, block in enumerate(cache.blocks):
+            room -= costs[index]
+            if block.resident and room >= 0 and not cache.crowded:
+                self.trackers.append(cache.rows(index).track(offsets, grid))
+            else:
+                self.trackers.append(LabelsOnlyState(cache, index, offsets, self._parked))
+
+    def assign(self, centers: Centers, live: Array) -> Totals:
+        """Label the rows in the live runs, and return those runs' totals, laid end to end."""
+        spans = clusters_of(self.offsets, np.flatnonzero(self.backend.to_host(live)).tolist())
+        count = sum(span.stop - span.start for span in spans)
+        found = Totals.zeros(self.backend, self._parked.grid, count, self._width)
+        for tracker in self.trackers:
+            tracker.assign(centers, live)
+        whole = [tracker.totals for tracker in self.trackers if not isinstance(tracker, LabelsOnlyState)]
+        for totals in [*whole, self._parked]:
+            for span, place in packed(spans):
+                add_totals(found, place, totals, span)
+        return found
+
+    def map(self, function: Callable[..., T], *args: Any) -> list[tuple[int, T]]:
+        return list(self._each(function, args))
+
+    def fold(self, function: Callable[..., T], *args: Any) -> T:
+        return reduce(add, (result for _, result in self._each(function, args)))
+
+    def _each(self, function: Callable[..., T], args: tuple[Any, ...]) -> Iterator[tuple[int, T]]:
+        for block, tracker in zip(self.cache.blocks, self.trackers, strict=True):
+            yield block.start, function(tracker, *args)
+
+
+class LabelsOnlyState(UpdatingState, BlockState):
+    """A block that keeps only its labels between passes, a byte or two each, on the host.
+
+    It has no bounds to skip rows by, but still moves only the rows that changed between sums. Its rows are read
+    only if they are asked for.
+    """
+
+    def __init__(self, cache: BlockCache, index: int, offsets: np.ndarray, totals: Totals):
+        self.backend, self.geometry, self.offsets, self.totals = cache.backend, cache.geometry, offsets, totals
+        self._shelf, self._index = cache, index
+        n = cache.blocks[index].n
+        self._saved = [np.full(n, -1, np.min_scalar_type(-int(k))) for k in np.diff(offsets)]
+
+    @property
+    def rows(self) -> Rows:  # type: ignore[override]
+        return self._shelf.rows(self._index)
+
+    @property
+    def labels(self) -> Array:
+        return self.backend.xp.stack([self._stacked(run, int(self.offsets[run])) for run in range(len(self._saved))])
+
+    def run_labels(self, run: int) -> Array:
+        return self.backend.xp.astype(self.backend.asarray(self._saved[run]), self.backend.xp.int32)
+
+    def contested(self, run: int, ratio: float) -> Array:
+        return self.backend.xp.nonzero(self.run_labels(run) >= 0)[0]
+
+    def _stacked(self, run: int, first: int) -> Array:
+        labels = self.run_labels(run)
+        return self.backend.xp.where(labels < 0, labels, labels + first)
+
+    def assign(self, centers: Centers, live: Array) -> None:
+        runs, xp = self.runs(live), self.backend.xp
+        own = Centers.stack(self.backend, [centers.of(run) for run in runs])
+        tracker = self.rows.track(own.offsets, self.totals.grid)
+        for place, run in enumerate(runs):
+            tracker.labels[place, :] = self._stacked(run, int(own.offsets[place]))
+        tracker.assign(own, xp.ones(len(runs), dtype=xp.bool, device=self.backend.device))
+        for span, part in packed(clusters_of(self.offsets, runs)):
+            add_totals(self.totals, span, tracker.totals, part)
+        for place, run in enumerate(runs):
+            saved = self._saved[run]
+            saved[:] = self.backend.to_host(xp.astype(tracker.run_labels(place), getattr(xp, saved.dtype.name)))
+
+    def medians(self, centers: Centers, run: int) -> Array:
+        raise TypeError("a block's medians are not its clusters': update the tracker of the whole source")
