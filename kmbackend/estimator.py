@@ -97,7 +97,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             validate_data(self, X if frame is None else frame, skip_check_array=True)
         self.n_features_in_ = run.stored_centers.shape[1]
         self.__dict__.pop("cluster_centers_", None)
-        self.run_, self.labels_, self.inertia_, self.n_iter_ = run, run.labels, run.objective, run.n_iter
+        self.run_ = run
+        self.labels_ = run.labels
+        self.inertia_ = run.objective
+        self.n_iter_ = run.n_iter
         self._n_features_out = run.k
         if run.stop == "few_distinct_rows":
             warnings.warn("; ".join(run.notes), ConvergenceWarning, stacklevel=2)

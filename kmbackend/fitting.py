@@ -40,7 +40,8 @@ class Job:
         self, selection_score: Callable[[np.ndarray], float] | None = None, progress: Progress | None = None
     ) -> dict[int, Restarts]:
         """The restarts of each k. With a sample, `selection_score` judges its labels, and only the best run labels all rows."""
-        source, ids = self.source, self.sample
+        source = self.source
+        ids = self.sample
         if ids is not None:
             source = source.subset(ids, None if source.sample_weight is None else source.sample_weight[ids])
             _check_weight(source, "of the sample ")
@@ -73,7 +74,8 @@ class Job:
         objective = solution.objective
         if options.metric == "cosine-similarity":
             objective = total_weight(solution.labels, source.sample_weight) - objective
-        notes, fitted = list(source.notes), "" if self.sample is None else " in the sample"
+        notes = list(source.notes)
+        fitted = "" if self.sample is None else " in the sample"
         if self.sample is not None:
             notes.append(
                 f"fitted on a random sample of {len(self.sample)} of the {source.n} rows, then labelled them all"
@@ -174,7 +176,8 @@ def _check_memory(source: Source, k: int, options: Options) -> None:
 
 
 def _check_weight(source: Source, which: str = "") -> None:
-    peak, weights = float(source.summary.column_peaks.max()), source.sample_weight
+    peak = float(source.summary.column_peaks.max())
+    weights = source.sample_weight
     if weights is not None and not 4 * peak * peak * source.d * float(weights.sum()) < 1e305:
         raise InputError("the weights times the squared distances would overflow; scale sample_weight or X down")
     if weights is not None and weights.max() < LIGHTEST:

@@ -162,7 +162,8 @@ def _legend(part: SubFigure, axes: Axes, heading: str, entries: bool) -> None:
 
 def _draw_external(part: SubFigure, variants: dict[Variant, list[Row]], best: Mapping[Variant, int | None]) -> None:
     for variant, axes in _panels(part, variants).items():
-        rows, k = variants[variant], best.get(variant)
+        rows = variants[variant]
+        k = best.get(variant)
         ks = [row["k"] for row in rows]
         for name, style in EXTERNAL.items():
             axes.plot(
@@ -180,16 +181,19 @@ def _draw_external(part: SubFigure, variants: dict[Variant, list[Row]], best: Ma
 
 def _draw_internal(part: SubFigure, variants: dict[Variant, list[Row]], best: Mapping[Variant, int | None]) -> None:
     names = [name for name in SCORES if SCORES[name].hint and any(_has(rows, name) for rows in variants.values())]
-    metrics, several = list(dict.fromkeys(metric for metric, _ in variants)), len(variants) > 1
+    metrics = list(dict.fromkeys(metric for metric, _ in variants))
+    several = len(variants) > 1
     ks = sorted({row["k"] for rows in variants.values() for row in rows})
     agreed = next(iter(best.values())) if len(set(best.values())) == 1 else None
     for name, axes in zip(names, part.subplots(1, len(names), squeeze=False)[0], strict=True):
-        title, hint = SCORES[name].title, SCORES[name].hint
+        title = SCORES[name].title
+        hint = SCORES[name].hint
         for (metric, normalize), rows in variants.items():
             values = _values(rows, name)
             if name == "objective" and several:  # each metric has its own unit
                 peak = max(map(abs, values)) or 1.0
-                values, hint = [value / peak for value in values], "as a share of its largest"
+                values = [value / peak for value in values]
+                hint = "as a share of its largest"
             axes.plot(
                 [row["k"] for row in rows],
                 values,

@@ -135,7 +135,8 @@ def _lazily(function: Callable[..., Any], X: Any, centers: Any, options: Options
     """A Dask array that applies `function` chunk by chunk. `like(dtype, k)` is its result for no rows."""
     from kmbackend.sources.dask.chunks import by_rows
 
-    X, centers = by_rows(X), as_matrix(to_host(centers), "the centres")
+    X = by_rows(X)
+    centers = as_matrix(to_host(centers), "the centres")
     _check_width(X.shape[1], centers)
     empty = like(X.dtype, centers.shape[0])
     # Dask's own threads take one chunk each.
@@ -189,7 +190,8 @@ def _distances(rows: Rows, centers: np.ndarray, metric: str, dtype: type) -> np.
         check_lengths(rows)
         if not rows.within(LARGEST):
             return None
-    backend, out = rows.backend, np.empty((rows.n, len(centers)), dtype)
+    backend = rows.backend
+    out = np.empty((rows.n, len(centers)), dtype)
     for part in spans(rows.n, len(centers), TILE_DISTANCES if backend.room() is None else backend.tile):
         ids = None if part == slice(0, rows.n) else np.arange(part.start, part.stop)
         out[part] = backend.to_host(_as_distance(rows.xp, rows.distances(centers, ids), metric))
@@ -202,7 +204,8 @@ def _weighted_cost(rows: Rows, centers: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _two_nearest(rows: Rows, centers: np.ndarray, metric: str) -> tuple[np.ndarray, ...]:
-    host, first = rows.backend.to_host, rows.nearest(centers)
+    host = rows.backend.to_host
+    first = rows.nearest(centers)
     second = rows.nearest(centers, exclude=first) if len(centers) > 1 else rows.xp.full_like(first, -1)
     near, far = (
         np.where(host(chosen) < 0, np.nan, _as_distance(np, host(rows.costs(centers, chosen)), metric))

@@ -42,7 +42,8 @@ def sweep(
     it changes no clustering unless `select="f1"`, which keeps each k's restart with the highest F1.
     `progress(finished, total)` hears of runs as they finish. The other options are those of `KMeans`.
     """
-    X, settings = as_table(X), _options(metric=metric, n_init=n_init, random_state=random_state, **options)
+    X = as_table(X)
+    settings = _options(metric=metric, n_init=n_init, random_state=random_state, **options)
     classes = _classes(y, settings)
     return _sweep(X, _counts(ks, X.shape[0]), classes, settings, sample_weight, progress)
 
@@ -61,7 +62,8 @@ def _sweep(
         clusters = {k: Clusters.of(source, found[k].best.labels, found[k].best.means) for k in tried}
         internal = score_partitions(source, list(clusters.values()), job.seed)
         runs = tuple(_scored(job, found[k], scores, classes) for k, scores in zip(tried, internal, strict=True))
-        objectives, separation = {k: found[k].best.objective for k in fitted}, Separation(source, job.seed)
+        objectives = {k: found[k].best.objective for k in fitted}
+        separation = Separation(source, job.seed)
         automatic = choose_without_classes(objectives, tried, source.n, lambda k: separation.excess(clusters[k]))
     result = SweepResult(runs, source.n, source.n_features, automatic, automatic)
     return result if classes is None else result.choose("f1")

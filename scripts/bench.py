@@ -47,7 +47,8 @@ def objectives(ours: Result, peer: Result) -> list[str]:
     seeds = min(len(ours.objectives), len(peer.objectives))
     if not seeds:
         return ["", "", ""]
-    mine, its = mean(ours.objectives[:seeds]), mean(peer.objectives[:seeds])
+    mine = mean(ours.objectives[:seeds])
+    its = mean(peer.objectives[:seeds])
     worse = f" (**{mine / its - 1:.2%} worse**)" if mine > its * (1 + SAME_OBJECTIVE) else ""
     return [f"{mine:.6g}{worse}", f"{its:.6g}", str(seeds)]
 
@@ -55,9 +56,11 @@ def objectives(ours: Result, peer: Result) -> list[str]:
 def against_peers(rows: list[Row], timer: Timer, only: list[str] | None) -> dict[Row, tuple[Result, Result]]:
     judged = ["Our objective", "Its objective", "Seeds"] * (not {*rows} <= {*TABLES["reading"], *TABLES["scoring"]})
     heading("Ours, s", "Fastest peer", "Its time, s", "Ratio", *judged, "Peak MB, ours / its")
-    results, peers = {}, {}
+    results = {}
+    peers = {}
     for row in rows:
-        ours, plain = timer.time(row), replace(row, refine=False)
+        ours = timer.time(row)
+        plain = replace(row, refine=False)
         peer = peers[plain] = peers.get(plain) or timer.fastest_peer(plain, only)
         if ours and peer:
             results[row] = ours, peer
@@ -92,10 +95,12 @@ def growth(timer: Timer) -> None:
 def compiling(timer: Timer) -> None:
     def seconds(X: str) -> float:
         with tempfile.TemporaryDirectory() as empty:
-            command, env = [sys.executable, "-c", COMPILE.format(X)], os.environ | {"NUMBA_CACHE_DIR": empty}
+            command = [sys.executable, "-c", COMPILE.format(X)]
+            env = os.environ | {"NUMBA_CACHE_DIR": empty}
             return float(subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout)
 
-    dense, sparse = seconds("X"), seconds("scipy.sparse.csr_array(X)")
+    dense = seconds("X")
+    sparse = seconds("scipy.sparse.csr_array(X)")
     print(f"\nFirst call with an empty kernel cache: {dense:.1f} s dense, {sparse:.1f} s sparse.")
 
 
@@ -103,7 +108,8 @@ def draw(results: dict[Row, tuple[Result, Result]], path: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 0.8 + 0.27 * len(results)), layout="constrained")
-    axes, ratios = figure.subplots(), [peer.seconds / ours.seconds for ours, peer in results.values()]
+    axes = figure.subplots()
+    ratios = [peer.seconds / ours.seconds for ours, peer in results.values()]
     bars = axes.barh([row.name for row in results], ratios, color="#2b6cb0")
     labels = [f"{ratio:.1f}x {peer.name}" for ratio, (_, peer) in zip(ratios, results.values(), strict=True)]
     axes.bar_label(bars, labels, padding=3, fontsize=8)
@@ -125,7 +131,8 @@ def main() -> None:
     parser.add_argument("--avx2", action="store_true", help="also time the sweeps and steps with our kernels on AVX2")
     parser.add_argument("--chart", help="draw the headline ratios to this image file")
     args = parser.parse_args()
-    only, timer = args.only or [*HEADLINE, "compile"], Timer(args.threads, args.repeats)
+    only = args.only or [*HEADLINE, "compile"]
+    timer = Timer(args.threads, args.repeats)
     printed: dict[str, list[Row]] = {}  # the headline tables and single rows are printed as one
     for part in (part for part in only if part not in alone):
         rows = TABLES.get(part) or [row for table in TABLES.values() for row in table if part in row.name]

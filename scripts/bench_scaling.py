@@ -31,7 +31,8 @@ WRITTEN_ROWS = 50_000
 
 def write(args: argparse.Namespace) -> None:
     """A float32 file of 20 overlapping Gaussian groups."""
-    rng, n = np.random.default_rng(0), int(args.gb * 1e9 / 4 / args.columns)
+    rng = np.random.default_rng(0)
+    n = int(args.gb * 1e9 / 4 / args.columns)
     means = rng.standard_normal((20, args.columns), np.float32) / 4
     rows = np.lib.format.open_memmap(args.file, "w+", np.float32, (n, args.columns))
     for top in range(0, n, WRITTEN_ROWS):
@@ -48,7 +49,9 @@ def anonymous_bytes() -> int:
 
 def timed_sweep(args: argparse.Namespace, streamed: bool) -> str:
     """One sweep, in a process of its own so that the peak is its alone."""
-    X, peak, done = np.load(args.file, mmap_mode="r" if streamed else None), [0], threading.Event()
+    X = np.load(args.file, mmap_mode="r" if streamed else None)
+    peak = [0]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.01):
@@ -148,7 +151,8 @@ def traffic(args: argparse.Namespace) -> None:
         seconds, _ = timed(lambda: batch.converge(19, 0))
         passes = batch.n_iter[0]  # the earlier update stands for the last assignment
         idle, _ = timed(lambda: [source.stored(np.zeros(1, int)) for _ in range(50)])
-        sizes, submit = [], client.submit
+        sizes = []
+        submit = client.submit
 
         def weighed(function: Any, post: Any, call: Any, **options: Any) -> Any:
             future = submit(function, post, call, **options)

@@ -48,7 +48,8 @@ def default_range(name: str, **options: Any) -> Verdicts:
 
 def planted_topics(k: int, seed: int) -> sp.csr_array:
     """100 documents on each topic, each with 15 of its topic's 100 words and 25 of 2,000 shared ones."""
-    random, n = np.random.default_rng(seed), 100 * k
+    random = np.random.default_rng(seed)
+    n = 100 * k
     own = 2000 + 100 * (np.arange(n) % k)[:, None] + random.integers(100, size=(n, 15))
     words = np.hstack([own, random.integers(2000, size=(n, 25))])
     return sp.csr_array((np.ones(words.size), (np.arange(n).repeat(40), words.ravel())))
@@ -57,10 +58,12 @@ def planted_topics(k: int, seed: int) -> sp.csr_array:
 def true_k(name: str, **options: Any) -> Verdicts:
     """Share of seeds that choose the true k, from 2 to ten above it"""
     if name in SIPU:
-        (X, y), metric = load(name), "euclidean"
+        (X, y) = load(name)
+        metric = "euclidean"
         truth = int(y.max()) + 1
     else:
-        truth, metric = int(name.removeprefix("topics-")), "cosine"
+        truth = int(name.removeprefix("topics-"))
+        metric = "cosine"
         X = planted_topics(truth, options["random_state"])
     return judged(kmb.sweep(X, range(2, truth + 11), metric=metric, **options), lambda k: k == truth)
 

@@ -24,7 +24,8 @@ sys.path.insert(0, str(ROOT))
 from scripts.benchmark.on_card import CONTENDERS, WORK, make_rows  # noqa: E402
 
 NEEDED = ["array_api_compat", "cupy", "numba", "numpy", "pandas", "psutil", "pytest", "scipy", "sklearn"]
-CHECK_SECONDS, CONTENDER_SECONDS = 300, 200
+CHECK_SECONDS = 300
+CONTENDER_SECONDS = 200
 TESTS = [
     *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/backends/cuda/test_*.py")),
     "tests/backends/test_protocol.py",
@@ -46,7 +47,9 @@ def agreement(scale: float) -> None:
     """With default options, the same seed gives the same bytes twice, and the CPU's labels and centers."""
     import kmbackend as kmb
 
-    n, ks, wrong = max(int(100_000 * scale), 1000), [3, 40], []
+    n = max(int(100_000 * scale), 1000)
+    ks = [3, 40]
+    wrong = []
     for layout, X in [("dense", make_rows(n, 96).get()), ("sparse", make_rows(n // 10, None).get())]:
         for metric in ("euclidean", "manhattan", "cosine"):
             sweep = partial(kmb.sweep, X, ks, metric=metric, n_init=3)
@@ -135,7 +138,8 @@ def run_benchmark(peers: list[str], scale: float) -> list[str]:
     for name in WORK:
         for contender, results in found.items():
             if result := results.get(name):
-                seconds, base = result.get("seconds"), ours[name].get("seconds")
+                seconds = result.get("seconds")
+                base = ours[name].get("seconds")
                 ratio = seconds and base and seconds / base
                 figures = [(seconds, ".3g"), (ratio, ".3g"), (result.get("objective"), ".6g")]
                 cells = [name, contender, *(format(x, form) if x else "" for x, form in figures), result["note"]]

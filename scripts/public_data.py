@@ -34,7 +34,8 @@ def load(name: str) -> tuple[Any, np.ndarray | None]:
         rows, classes = (np.loadtxt(root / f"sipu/{name}.{part}.gz") for part in ("data", "labels0"))
     else:
         dataset = _read(root, name)
-        rows, classes = io.prepare(dataset).rows, dataset.classes
+        rows = io.prepare(dataset).rows
+        classes = dataset.classes
     return rows, np.unique(classes, return_inverse=True)[1]
 
 

@@ -120,7 +120,8 @@ def price(name: str, seed: int) -> Figures:
 def starts(name: str, seed: int) -> Figures:
     """Where plain Lloyd ends from our k-means++ start, in % above where it ends from scikit-learn's"""
     name, k = name.split(":")
-    X, lloyd = load(name)[0], partial(kmb.KMeans, int(k), refine=False, random_state=seed)
+    X = load(name)[0]
+    lloyd = partial(kmb.KMeans, int(k), refine=False, random_state=seed)
     theirs = lloyd(init=kmeans_plusplus(X.astype(np.float32), int(k), random_state=seed)[0]).fit(X)
     excess = lloyd().fit(X).inertia_ / theirs.inertia_ - 1
     return {"objective %": 100 * excess, "lower": excess < 0}

@@ -16,7 +16,8 @@ FEW_ROWS = 400  # beyond these, a fit takes ever more iterations
 GPU_WORK = 2e10  # a GPU wins back the time to start it and to upload
 
 _COMPILING = os.environ.get("NUMBA_DISABLE_JIT", "") in ("", "0")
-_spent, _fits = 0.0, 0
+_spent = 0.0
+_fits = 0
 
 
 def choose(
@@ -47,7 +48,8 @@ def cpu_backend(n_threads: int | None, work: float, fitting: bool = False) -> Ba
     a program that will go on asking.
     """
     global _spent, _fits
-    _spent, _fits = _spent + max(work, SMALL_WORK / 32), _fits + fitting
+    _spent = _spent + max(work, SMALL_WORK / 32)
+    _fits = _fits + fitting
     if not is_warm():
         return LoneBackend()
     return _tuned()(n_threads)

@@ -126,7 +126,10 @@ class Rows(ABC):
     shares_passes = True  # whether runs gain from being in one wave; if not, each k is best left to a thread
 
     def __init__(self, backend: Backend, matrix: Matrix, weights: Array | None, geometry: Geometry, start: int):
-        self.backend, self.matrix, self.geometry, self.start = backend, matrix, geometry, start
+        self.backend = backend
+        self.matrix = matrix
+        self.geometry = geometry
+        self.start = start
         self.xp = backend.xp
         self.n, self.d = matrix.shape
         self.sample_weight = None if weights is None else backend.asarray(weights, self.xp.float64)
@@ -215,7 +218,8 @@ class Rows(ABC):
 
         `length` is a power of two from 8 to 128. A strip is added as a row's terms are, the last with zeros to fill it.
         """
-        xp, zeros = self.xp, self.backend.zeros
+        xp = self.xp
+        zeros = self.backend.zeros
         costs = self.costs(centers, zeros((1, self.n), xp.int32) if labels is None else labels)
         if self.uneven_weights is not None:
             costs *= self.weights
@@ -355,7 +359,9 @@ class BlockState(LloydState):
 
         The run must have two centers or more, and have been assigned since they last moved.
         """
-        rows, ids, values = self.rows, self.contested(run, ratio), centers.of(run)
+        rows = self.rows
+        ids = self.contested(run, ratio)
+        values = centers.of(run)
         own = self.backend.xp.take(self.run_labels(run), ids)
         runner_up = rows.nearest(values, ids, own)
         return ids, runner_up, rows.costs(values, own, ids), rows.costs(values, runner_up, ids)

@@ -78,7 +78,8 @@ class Request:
 
 def cluster(request: Request) -> None:
     _check_options(request)
-    output, seconds = request.output, dict[str, float]()
+    output = request.output
+    seconds = dict[str, float]()
     with open_resources(request.running) as spread:
         with _timed(seconds, "reading"):
             dataset = read_input(request.files, request.reading, request.running)

@@ -21,10 +21,12 @@ class SectionedCommand(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
-                name, text = record[0], re.sub(r"; x>=\d| +\[x>=\d\]", "", record[1])
+                name = record[0]
+                text = re.sub(r"; x>=\d| +\[x>=\d\]", "", record[1])
                 title = getattr(parameter, "rich_help_panel", None) or "Options"
                 if parameter.param_type_name == "argument":
-                    title, name = "Arguments", str(parameter.metavar)
+                    title = "Arguments"
+                    name = str(parameter.metavar)
                 sections.setdefault(title, []).append((name, text))
         for title, records in sections.items():
             with formatter.section(title):

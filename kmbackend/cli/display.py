@@ -90,7 +90,8 @@ def _misplaced(findings: Findings, cluster: Cluster) -> str:
 
 
 def _show_scores(findings: Findings, sweep: SweepResult) -> None:
-    first, rows = sweep.runs[0], sweep.rows()
+    first = sweep.runs[0]
+    rows = sweep.rows()
     size = f"{sweep.n_samples:,} x {sweep.n_features:,}"
     say(f"Scores: {variant_name(first.metric, first.normalize)}, {size}, on {sweep.device}", bold=True)
     best = [place for place, run in enumerate(sweep) if findings.swept and run.k == sweep.best_k]

@@ -155,7 +155,9 @@ def parse_ks(text: str) -> list[range]:
         match = re.fullmatch(r"\s*([0-9]{1,18})\s*(?::\s*([0-9]{1,18})\s*(?::\s*([0-9]{1,18})\s*)?)?", part)
         if not match:
             raise InputError(f"--k must be like 7, 1:10, 3:21:2 or 2,4,8, not {text!r}")
-        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        first = int(match[1])
+        last = int(match[2] or match[1])
+        step = int(match[3] or 1)
         if min(first, step) < 1:
             raise InputError(f"--k {text}: {'k' if first < 1 else 'the step'} must be 1 or more")
         if last < first:

@@ -11,7 +11,8 @@ from kmbackend.report.wording import count
 
 
 def show_devices(as_json: bool) -> None:
-    memory, gpu = psutil.virtual_memory(), cuda.describe()
+    memory = psutil.virtual_memory()
+    gpu = cuda.describe()
     cores = usable_cores()
     cpu = {
         "device": "cpu",

@@ -24,7 +24,8 @@ def width() -> float:
 
 def say(text: str = "", first: str = "", **style: Any) -> None:
     """A paragraph. `first` starts its first line, and later lines are indented as far."""
-    text, room = printable(text), width() - len(first)
+    text = printable(text)
+    room = width() - len(first)
     lines = [text] if cell_len(text) <= room else textwrap.wrap(text, int(room), break_on_hyphens=False)
     body = ("\n" + " " * len(first)).join(lines)
     typer.echo((typer.style(first, dim=True) if first else "") + (typer.style(body, **style) if style else body))

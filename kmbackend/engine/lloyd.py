@@ -51,7 +51,8 @@ class RunBatch:
     """Runs that share each pass over the rows. A single fit is a wave of one."""
 
     def __init__(self, source: Source, starts: list[Array]):
-        self.source, self.backend = source, source.backend
+        self.source = source
+        self.backend = source.backend
         self._scatter = source.moments.scatter
         self.start(starts)
 
@@ -78,10 +79,15 @@ class RunBatch:
         `tol` is scikit-learn's: a bound on the squared shift of the centers, relative to the mean column variance.
         `report` hears how many runs have finished. With a `max_iter` of 0, the rows are only assigned.
         """
-        xp, host, tracker, centers = self.backend.xp, self.backend.to_host, self.tracker, self.centers
+        xp = self.backend.xp
+        host = self.backend.to_host
+        tracker = self.tracker
+        centers = self.centers
         least_shift = tol * self._scatter / self.source.n / self.source.n_features
-        n_iter, stop = self.backend.zeros(self.size, xp.int64), self.backend.zeros(self.size, xp.int64)
-        live, passes = stop == 0, 0
+        n_iter = self.backend.zeros(self.size, xp.int64)
+        stop = self.backend.zeros(self.size, xp.int64)
+        live = stop == 0
+        passes = 0
         refiller = Refiller(self.source, tracker, centers)
         stop += int(Stop.RUNNING if max_iter else Stop.MAX_ITER)
         while remaining := int(xp.count_nonzero(live)):
@@ -90,7 +96,8 @@ class RunBatch:
             for _ in range(min(tracker.stride, max_iter + 1)):
                 ending = stop != 0  # a run that was told to stop gets one last assignment
                 count, has_empty, shift = tracker.step(centers, live, ending, max(max_iter - passes, 1), least_shift)
-                moving, passes = live & ~(has_empty | ending), passes + count
+                moving = live & ~(has_empty | ending)
+                passes = passes + count
                 n_iter = xp.where(moving, n_iter + count, xp.where(live, n_iter + (count - 1), n_iter))
                 if passes >= max_iter:
                     stop = xp.where(moving & (n_iter >= max_iter), int(Stop.MAX_ITER), stop)
@@ -100,10 +107,12 @@ class RunBatch:
             for run in np.flatnonzero(host(has_empty)).tolist():
                 done = int(n_iter[run])
                 if not refiller.refill(run, done):
-                    live[run], stop[run] = False, int(Stop.FEW_DISTINCT_ROWS)
+                    live[run] = False
+                    stop[run] = int(Stop.FEW_DISTINCT_ROWS)
                 else:
                     stop[run] = int(Stop.RUNNING if done < max_iter else Stop.MAX_ITER)
-        self.n_iter, self.stop = host(n_iter), host(stop)
+        self.n_iter = host(n_iter)
+        self.stop = host(stop)
 
     def objectives(self) -> np.ndarray:
         """Each run's weighted sum of costs."""
@@ -121,7 +130,8 @@ class RunBatch:
 
     def sizes(self) -> np.ndarray:
         """How firmly each center stands: its cluster's weight, or under cosine the length of its sum."""
-        host, totals = self.backend.to_host, self.tracker.totals
+        host = self.backend.to_host
+        totals = self.tracker.totals
         if self.source.geometry.metric != "cosine":
             return host(limb_sum(totals.mass))
         parts = spans(totals.sums.shape[0], self.source.d, self.backend.tile)
@@ -129,13 +139,21 @@ class RunBatch:
         return np.sqrt(np.concatenate([np.einsum("kd,kd->k", sums, sums) for sums in tiles]))
 
     def solution(self, run: int, objective: float) -> Solution:
-        source, host, totals, span = self.source, self.backend.to_host, self.tracker.totals, self.centers.span(run)
-        centers, means, stop = self.centers.of(run), None, Stop(self.stop[run])
-        sums, mass = totals.sums[span, ...], totals.mass[span, ...]
+        source = self.source
+        host = self.backend.to_host
+        totals = self.tracker.totals
+        span = self.centers.span(run)
+        centers = self.centers.of(run)
+        means = None
+        stop = Stop(self.stop[run])
+        sums = totals.sums[span, ...]
+        mass = totals.mass[span, ...]
         # The means of sparse rows at hand are quicker to find again than to store.
         if source.geometry.center == "mean" and source.sample_weight is None and not (source.sparse and source.at_hand):
             means = source.widen(host(mean_centers(self.backend.xp, "euclidean", sums, mass, centers)))
-        labels, n_iter, masses = source.keep(self.labels(run)), int(self.n_iter[run]), np.array(host(limb_sum(mass)))
+        labels = source.keep(self.labels(run))
+        n_iter = int(self.n_iter[run])
+        masses = np.array(host(limb_sum(mass)))
         return Solution(source.widen(host(centers)), labels, float(objective), n_iter, stop, masses, means)
 
 
@@ -153,7 +171,9 @@ def _labels(block: BlockState, run: int) -> tuple[np.ndarray]:
 
 
 def _labels_at(block: BlockState, ids: np.ndarray) -> tuple[np.ndarray]:
-    backend, labels, start = block.backend, block.labels, block.rows.start
+    backend = block.backend
+    labels = block.labels
+    start = block.rows.start
     own = ids[(ids >= start) & (ids < start + labels.shape[1])] - start
     found = backend.to_host(backend.xp.take(labels, backend.asarray(own), axis=1)).T
     return (np.where(found < 0, found, found - block.offsets[:-1].astype(found.dtype)),)

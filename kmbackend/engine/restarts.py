@@ -102,7 +102,8 @@ class _Standings:
         self.selection_score = selection_score
         self.objectives: list[float] = []
         self.stability_labels: list[np.ndarray] = []
-        self._least, self._rank = np.inf, (np.inf, np.inf)
+        self._least = np.inf
+        self._rank = (np.inf, np.inf)
         self._kept: list[Solution] = []
 
     def enter(self, batch: RunBatch, objectives: dict[int, float]) -> None:
@@ -111,7 +112,8 @@ class _Standings:
         for run, objective in objectives.items():
             self.objectives.append(objective)
             if objective * (1 + TIE) < self._least:
-                self._least, lowest = objective, run
+                self._least = objective
+                lowest = run
             if self._leads(partial(batch.labels, run), objective):
                 chosen = run
         if lowest is not None:
@@ -150,7 +152,8 @@ def batches(source: Source, plan: Iterable[tuple[int, int]]) -> Iterator[list[tu
         share = source.wave_share(k)
         if batch and filled + share > 1:
             yield batch
-            batch, filled = [], 0.0
+            batch = []
+            filled = 0.0
         batch.append((k, restart))
         filled += share
     yield batch

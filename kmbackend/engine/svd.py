@@ -127,7 +127,8 @@ def _tiles(rows: Rows) -> Iterator[tuple[slice, Any]]:
 
 def _gram_times(rows: Rows, basis: np.ndarray) -> np.ndarray:
     """`X.T @ X @ basis`, for rows as the metric sees them."""
-    right, total = rows.backend.asarray(np.ascontiguousarray(basis)), 0.0
+    right = rows.backend.asarray(np.ascontiguousarray(basis))
+    total = 0.0
     for part, tile in _tiles(rows):
         image = tile @ right
         if rows.scale is not None:
@@ -137,7 +138,8 @@ def _gram_times(rows: Rows, basis: np.ndarray) -> np.ndarray:
 
 
 def _times(rows: Rows, basis: np.ndarray, dtype: type) -> np.ndarray:
-    right, result = rows.backend.asarray(basis), np.empty((rows.n, basis.shape[1]), dtype)
+    right = rows.backend.asarray(basis)
+    result = np.empty((rows.n, basis.shape[1]), dtype)
     for part, tile in _tiles(rows):
         image = tile @ right
         result[part] = rows.backend.to_host(unit_rows(rows.xp, image) if rows.geometry.unit else image)

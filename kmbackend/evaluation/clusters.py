@@ -51,7 +51,8 @@ class Clusters:
         """`labels` count from 0, or are -1. `means` saves a pass over the rows, if a fit already has them."""
         sizes = np.bincount(labels + 1)[1:]
         if not (used := sizes > 0).all():
-            labels, sizes = source.keep(np.append(np.cumsum(used) - 1, -1).astype(np.int32)[labels]), sizes[used]
+            labels = source.keep(np.append(np.cumsum(used) - 1, -1).astype(np.int32)[labels])
+            sizes = sizes[used]
         labels = labels.astype(np.int32, copy=False)
         return cls(source, labels, sizes, means if means is not None and means.shape[0] == len(sizes) else None)
 

@@ -42,7 +42,8 @@ class Contingency:
         column, width = (self.column, len(self.clusters)) if k is None else (self.clusters[self.column], k)
         if len(self.classes) * width > MAX_DENSE_CELLS:
             raise InputError(f"a table of {len(self.classes)} classes by {width} clusters is too large; use its cells")
-        table, kept = np.zeros((len(self.classes), width), np.int64), column >= 0
+        table = np.zeros((len(self.classes), width), np.int64)
+        kept = column >= 0
         table[self.row[kept], column[kept]] = self.count[kept]
         return table
 

@@ -11,7 +11,8 @@ from kmbackend.sources import ByRow, Source
 from kmbackend.sources.means import as_euclidean
 
 # Many means of sparse rows are sparse too, and comparing them as such is far less work.
-SPARSE_CLUSTERS, SPARSE_SHARE = 128, 0.05
+SPARSE_CLUSTERS = 128
+SPARSE_SHARE = 0.05
 
 
 def dispersion_scores(source: Source, partitions: list[Clusters]) -> list[dict[str, float]]:
@@ -46,16 +47,20 @@ def _distance_sums(
 
 def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances: np.ndarray) -> dict[str, float]:
     """Both follow from the distances between means, and so neither cancels on rows far from the origin."""
-    xp, k = backend.xp, clusters.k
-    spread, shares = backend.asarray(distances / clusters.sizes), backend.asarray(clusters.sizes / clusters.n)
-    means, found = backend.load(_compact(clusters.means), None, Geometry()), []
+    xp = backend.xp
+    k = clusters.k
+    spread = backend.asarray(distances / clusters.sizes)
+    shares = backend.asarray(clusters.sizes / clusters.n)
+    means = backend.load(_compact(clusters.means), None, Geometry())
+    found = []
     for part in spans(k, k, backend.tile):
         gaps = means.between(np.arange(part.start, part.stop))
         # Like scikit-learn, Davies-Bouldin passes over a pair of clusters with the same mean.
         ratios = (spread[part][:, None] + spread) / xp.where(gaps > 0, xp.sqrt(gaps), xp.inf)
         found.append(backend.to_host(xp.stack([xp.max(ratios, axis=1), xp.sum(gaps * shares, axis=1)])))
     worst, apart = np.concatenate(found, axis=1)
-    between, within = float(np.sum(clusters.sizes * apart)) / 2, float(squares.sum())
+    between = float(np.sum(clusters.sizes * apart)) / 2
+    within = float(squares.sum())
     ratio = between / within if within else math.inf if between else 0.0
     return {"calinski_harabasz": ratio * (clusters.n - k) / (k - 1), "davies_bouldin": float(worst.mean())}
 

@@ -15,7 +15,8 @@ SHARP = 1.5  # how many times steeper the curve must be before an elbow than aft
 HEAD_START = 2  # returns diminish where gain / (k + HEAD_START) is highest
 CHANCE_ROWS = 2  # on any data, one more cluster saves the cost of about this many rows, which is not counted
 # The separation, in nats, that confirms an elbow, and that must stand alone without one.
-WITH_ELBOW, WITHOUT_ELBOW = 0.1, 0.3
+WITH_ELBOW = 0.1
+WITHOUT_ELBOW = 0.3
 NEGLIGIBLE = 1e-14  # an objective under this share of one cluster's is rounding
 
 
@@ -65,7 +66,8 @@ def _bends(ks: np.ndarray, gains: np.ndarray) -> dict[int, float]:
     Slopes are against log(k - 1/2), on which data without a natural k gives a nearly straight line.
     """
     corners = _envelope(ks, gains)
-    smooth, scale = np.interp(ks, ks[corners], gains[corners]), np.log(2 * ks - 1)
+    smooth = np.interp(ks, ks[corners], gains[corners])
+    scale = np.log(2 * ks - 1)
     slopes = np.diff(smooth) / np.diff(scale)
     bends = {}
     for at in corners[1:-1]:

@@ -24,7 +24,9 @@ def external_scores(y: Any, labels: Any) -> dict[str, Any]:
 
 
 def table_scores(table: Contingency) -> dict[str, Any]:
-    count, classes, clusters = table.count, table.class_sizes, table.cluster_sizes
+    count = table.count
+    classes = table.class_sizes
+    clusters = table.cluster_sizes
     n = int(count.sum())
     largest = np.zeros(len(clusters), np.int64)
     np.maximum.at(largest, table.column, count)
@@ -43,8 +45,11 @@ def table_scores(table: Contingency) -> dict[str, Any]:
 
 def pair_scores(n: int, cells: int, classes: int, clusters: int) -> dict[str, Any]:
     """From the sums of the squared sizes of cells, classes and clusters. Python's integers cannot overflow."""
-    tp, same_class, same_cluster = (cells - n) // 2, (classes - n) // 2, (clusters - n) // 2
-    fp, fn = same_cluster - tp, same_class - tp
+    tp = (cells - n) // 2
+    same_class = (classes - n) // 2
+    same_cluster = (clusters - n) // 2
+    fp = same_cluster - tp
+    fn = same_class - tp
     tn = n * (n - 1) // 2 - tp - fp - fn
     return {
         "tp": tp,

@@ -20,7 +20,8 @@ SAMPLE_ROWS = 2048
 LANDMARKS = 64  # scatter is measured in the span of at most this many means
 FLAT = 1e-12  # a variance under this share of the largest is rounding
 # Random labels would gain by chance, and chosen labels gain more: these many times as much.
-MEAN_CHANCE, SCATTER_CHANCE = 1.5, 4.0
+MEAN_CHANCE = 1.5
+SCATTER_CHANCE = 4.0
 
 
 class Separation:
@@ -37,7 +38,8 @@ class Separation:
 
     def excess(self, clusters: Clusters) -> float:
         """The nats by which the clusters beat the bound, after an allowance for chance. Noise gives 0 or less."""
-        labels, shares = clusters.labels[self.ids], clusters.sizes / clusters.n
+        labels = clusters.labels[self.ids]
+        shares = clusters.sizes / clusters.n
         if not 1 < clusters.k < clusters.n or labels.max() < 0:
             return -math.inf
         clusters = clusters.loaded()
@@ -49,7 +51,8 @@ class Separation:
         )
         rows = (rows - means[labels])[labels >= 0]
         axes = _axes(means[marks])
-        offsets, residuals = (means - shares @ means) @ axes, rows @ axes
+        offsets = (means - shares @ means) @ axes
+        residuals = rows @ axes
         variances, turn = np.linalg.eigh(offsets.T @ (offsets * shares[:, None]))
         if not len(variances):
             return -math.inf

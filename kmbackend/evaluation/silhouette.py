@@ -18,8 +18,10 @@ from kmbackend.sources import ByRow, Source
 
 EXACT_ROWS = 4096
 # On larger input, a sample of probes is compared with a pool of rows, which grows with k so that it holds clusters.
-POOL_ROWS, POOL_ROWS_A_CLUSTER = 1024, 16
-SAMPLED_PAIRS, FEWEST_PROBES = 1 << 20, 256
+POOL_ROWS = 1024
+POOL_ROWS_A_CLUSTER = 16
+SAMPLED_PAIRS = 1 << 20
+FEWEST_PROBES = 256
 ROUNDING = 2.0**-49  # one minus a unit row's product with itself can be this much
 TOLERANCE = 2.0**-24  # the most that rounding may move the larger of the two mean distances, as a share of it
 PRODUCT_CLUSTERS = 128  # up to here, a matrix product is the quickest way to add distances by cluster
@@ -64,7 +66,8 @@ def _widths(xp: Any, total: Array, other: Array, size: Array) -> Array:
 
 def _cosine(source: Source, partitions: list[Clusters]) -> list[float]:
     """A unit row's mean cosine distance to a cluster is one minus its product with the cluster's mean."""
-    labels, known = ByRow([clusters.labels for clusters in partitions]), [(c.means, c.sizes) for c in partitions]
+    labels = ByRow([clusters.labels for clusters in partitions])
+    known = [(c.means, c.sizes) for c in partitions]
     sums = sum(source.map(_cosine_sums, known, labels, source.working_bytes))
     return [float(total) / clusters.n for total, clusters in zip(np.asarray(sums), partitions, strict=True)]
 
@@ -76,7 +79,8 @@ def _cosine_sums(
 
 
 def _cosine_sum(rows: Rows, means: np.ndarray, sizes: np.ndarray, labels: np.ndarray, spare: float) -> np.ndarray:
-    backend, centers = rows.backend, rows.backend.asarray(means)
+    backend = rows.backend
+    centers = rows.backend.asarray(means)
     xp = rows.xp
     padded_sizes = backend.asarray(np.append(0.0, sizes))  # the label -1 has the first
 
@@ -134,7 +138,8 @@ def _measure(
     pool: Rows, probes: np.ndarray, labellings: list[_Labelling], limbs: int, spare: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Both (labellings, probes) results of `measure`, and the most by which each probe's distances were rounded."""
-    backend, xp = pool.backend, pool.xp
+    backend = pool.backend
+    xp = pool.xp
     ids = backend.asarray(probes)
 
     def compare(part: slice) -> Array:
@@ -171,7 +176,8 @@ def _adder(backend: Backend, labels: np.ndarray, sizes: np.ndarray) -> Callable[
     if len(sizes) <= PRODUCT_CLUSTERS:
         members = backend.asarray((labels[:, None] == np.arange(len(sizes))).astype(np.float64))
         return lambda tile: tile @ members
-    order, ends = backend.asarray(np.argsort(labels)), backend.asarray(np.append(0, np.cumsum(sizes)))
+    order = backend.asarray(np.argsort(labels))
+    ends = backend.asarray(np.append(0, np.cumsum(sizes)))
 
     def add_sorted(tile: Array) -> Array:
         running = xp.take(xp.cumulative_sum(xp.take(tile, order, axis=1), axis=1, include_initial=True), ends, axis=1)

@@ -11,7 +11,8 @@ def stability(stability_labels: list[np.ndarray]) -> float | None:
     if len(stability_labels) < 2:
         return None
     labels = np.stack(stability_labels, dtype=np.int64) + 1
-    (runs, n), k = labels.shape, int(labels.max()) + 1
+    (runs, n) = labels.shape
+    k = int(labels.max()) + 1
     squares = []  # squares[a][b - a] is the sum of the squared cells of run a's table against run b
     for run in range(runs):
         keys = labels[run:] + labels[run] * k

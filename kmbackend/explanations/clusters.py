@@ -98,7 +98,8 @@ def explain(
     for name, count in {"n_features": n_features, "n_members": n_members, "n_misplaced": n_misplaced}.items():
         check_count(name, count, least=0)
     assignment = assign(X, run.stored_centers, Options(run.metric, run.center, run.normalize, **options))
-    labels, n = assignment.labels, len(assignment.labels)
+    labels = assignment.labels
+    n = len(assignment.labels)
     features = X if features is None else features
     if names is None and hasattr(features, "iloc"):
         names = list(features.columns)

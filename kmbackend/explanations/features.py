@@ -13,7 +13,9 @@ from kmbackend.numerics.arithmetic import spans
 from kmbackend.sources import ByRow, Source
 
 TILE = 1 << 17  # values in a float64 copy of dense rows
-PIECE_VALUES, ROWS_A_CLUSTER, MOST_PIECES = 1 << 20, 128, 256
+PIECE_VALUES = 1 << 20
+ROWS_A_CLUSTER = 128
+MOST_PIECES = 256
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ def distinctive(
     origin = None if is_sparse(origin) else origin[0].astype(np.float64)
     most = max(1, int(source.working_bytes // (32 * TILE)))
     sums, squares = reduce(_add, source.map(_moments, ByRow(labels), len(sizes), origin, most))
-    total, n = np.asarray(sums.sum(axis=0)).ravel(), int(sizes.sum())
+    total = np.asarray(sums.sum(axis=0)).ravel()
+    n = int(sizes.sum())
     if origin is not None:
         spread = np.sqrt(np.maximum(squares / n - (total / n) ** 2, 0))
         spread[spread == 0] = np.inf
@@ -46,18 +49,19 @@ def distinctive(
     def features(cluster: int, size: int) -> tuple[Feature, ...]:
         if origin is None:
             stored = slice(*sums.indptr[cluster : cluster + 2])
-            columns, inside = sums.indices[stored], sums.data[stored]
+            columns = sums.indices[stored]
+            inside = sums.data[stored]
         else:
-            columns, inside = np.arange(source.d), sums[cluster]
-        mean, elsewhere = inside / size, (total[columns] - inside) / max(n - size, 1)
+            columns = np.arange(source.d)
+            inside = sums[cluster]
+        mean = inside / size
+        elsewhere = (total[columns] - inside) / max(n - size, 1)
         if origin is None:
             selection_score = mean - elsewhere
         else:  # a lone cluster has nothing to differ from
-            selection_score, mean, elsewhere = (
-                np.abs(mean - elsewhere) / spread * (size < n),
-                mean + origin,
-                elsewhere + origin,
-            )
+            selection_score = np.abs(mean - elsewhere) / spread * (size < n)
+            mean = mean + origin
+            elsewhere = elsewhere + origin
         if source.columns is not None:
             columns = source.columns[columns]
         top = [at for at in _smallest(-selection_score, count).tolist() if selection_score[at] > 0]
@@ -96,11 +100,13 @@ def _moments(rows: Rows, labels: np.ndarray, k: int, origin: np.ndarray | None, 
 
 
 def _dense_moments(matrix: np.ndarray, labels: np.ndarray, k: int, origin: np.ndarray) -> tuple[Any, Any]:
-    sums, squares = np.zeros((k, len(origin))), np.zeros(len(origin))
+    sums = np.zeros((k, len(origin)))
+    squares = np.zeros(len(origin))
     # The narrowest type sorts in linear time.
     order = np.argsort(labels.astype(np.min_scalar_type(-k)), kind="stable")[np.count_nonzero(labels < 0) :]
     for part in spans(len(order), len(origin), TILE):
-        tile, owners = matrix.take(order[part], axis=0) - origin, labels[order[part]]
+        tile = matrix.take(order[part], axis=0) - origin
+        owners = labels[order[part]]
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
         for cluster, group in zip(owners[starts], np.split(tile, starts[1:]), strict=False):
             sums[cluster] += np.einsum("ij->j", group)

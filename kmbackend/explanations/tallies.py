@@ -15,7 +15,8 @@ def _blocks(labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def sizes_and_sums(labels: np.ndarray, k: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    sizes, sums = np.zeros(k, np.int64), np.zeros(k)
+    sizes = np.zeros(k, np.int64)
+    sums = np.zeros(k)
     for rows, clusters in _blocks(labels):
         sizes += np.bincount(clusters, minlength=k)
         sums += np.bincount(clusters, values[rows], k)
@@ -38,7 +39,8 @@ def most_common(labels: np.ndarray, k: int, codes: np.ndarray, n_codes: int) -> 
 
 def lowest(labels: np.ndarray, k: int, key: Callable[[np.ndarray], np.ndarray], count: int) -> list[list[int]]:
     """Each cluster's `count` rows with the lowest finite `key(rows)`, in order, the earliest among equals."""
-    kept, bar = np.zeros(0, np.int64), np.full(k, np.inf)
+    kept = np.zeros(0, np.int64)
+    bar = np.full(k, np.inf)
     for rows, clusters in _blocks(labels):
         kept = np.concatenate([kept, rows[key(rows) < bar[clusters]]])
         kept = kept[_first_of_each(labels[kept], key(kept), count)]

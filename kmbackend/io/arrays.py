@@ -95,7 +95,8 @@ def read_matrix_market(file: File) -> Dataset:
             raise file.error(f"the header gives {entries:,} entries, but the file has only {len(data):,} bytes")
         size_line = re.search(rb"^[ \t]*\d.*\n", data, re.MULTILINE)
         assert size_line, "mminfo has read it"
-        head, body = data[: size_line.start()], data[size_line.end() :]
+        head = data[: size_line.start()]
+        body = data[size_line.end() :]
         if stray := body.translate(None, b"0123456789+-eE \t\n" + (b"" if field == "integer" else b".")):
             line = data.count(b"\n", 0, data.index(stray[:1], size_line.end())) + 1
             raise file.error(f"expected only finite {field} numbers, but found {chr(stray[0])!r}", line)

@@ -52,7 +52,8 @@ def _major_version() -> int:
 
 def _places(data: Any, character: str) -> np.ndarray:
     """Where an ASCII character is in a buffer."""
-    codes, starts = np.frombuffer(data, np.uint8), range(0, len(data) + 1, BLOCK_BYTES)
+    codes = np.frombuffer(data, np.uint8)
+    starts = range(0, len(data) + 1, BLOCK_BYTES)
     return np.concatenate([at + np.flatnonzero(codes[at : at + BLOCK_BYTES] == ord(character)) for at in starts])
 
 
@@ -89,7 +90,8 @@ def read_columns(
     quotes = _places(data, '"') if quoted else np.empty(0, int)
     if not _enclose_fields(np.frombuffer(data, np.uint8), quotes, delimiter):
         return None
-    names, others = list(map(str, range(width))), sorted(set(range(width)).difference(numeric))
+    names = list(map(str, range(width)))
+    others = sorted(set(range(width)).difference(numeric))
     types = dict.fromkeys(names, pa.float64()) | {names[column]: pa.string() for column in others}
     try:
         table = csv.read_csv(
@@ -102,7 +104,8 @@ def read_columns(
         )
     except pa.ArrowInvalid:
         return None
-    matrix, at = np.empty((len(table), len(numeric))), 0
+    matrix = np.empty((len(table), len(numeric)))
+    at = 0
     for batch in filter(len, table.select(list(numeric)).to_batches() if numeric else ()):
         block = np.asarray(batch.to_tensor(row_major=False))
         if not np.isfinite(block).all():
@@ -117,7 +120,8 @@ def read_columns(
 
 def _enclose_fields(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> bool:
     """Whether each quote opens a field, closes one, or is doubled within one. Parsers differ on any other."""
-    opening, closing = quotes[::2], quotes[1::2]
+    opening = quotes[::2]
+    closing = quotes[1::2]
     beside = np.concatenate([codes[opening[opening > 0] - 1], codes[closing[closing < len(codes) - 1] + 1]])
     return len(opening) == len(closing) and bool(np.isin(beside, list(f'{delimiter}"\r\n'.encode())).all())
 

@@ -51,7 +51,8 @@ class File:
         if self._gzipped:
             self._limit = limits.gzip_limit(self.stored_size)
         unzipped = self.path.with_suffix("") if self.path.suffix.lower() == ".gz" else self.path
-        self.stem, self.suffix = unzipped.stem, unzipped.suffix.lower()
+        self.stem = unzipped.stem
+        self.suffix = unzipped.suffix.lower()
 
     @property
     def mappable(self) -> bool:

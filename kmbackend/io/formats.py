@@ -123,7 +123,8 @@ def _words_lead(rows: list[list[str]]) -> bool:
 
 
 def _judge_numbers(rows: list[list[str]], suffix: str, gaps: bool) -> str | None:
-    head, body = rows[0], rows[1:] or rows
+    head = rows[0]
+    body = rows[1:] or rows
     width, n_usual = Counter(map(len, body)).most_common(1)[0]
     paired = _most(body, _is_paired)
     if all(map(is_count, head)) and len(rows) > 1:
@@ -152,5 +153,6 @@ def _judge_numbers(rows: list[list[str]], suffix: str, gaps: bool) -> str | None
 
 def _is_paired(fields: list[str]) -> bool:
     """Whether a line starts like whole-number ids, each with a value above 0."""
-    ids, values = fields[:40:2], fields[1:40:2]
+    ids = fields[:40:2]
+    values = fields[1:40:2]
     return len(fields) % 2 == 0 and all(map(is_count, ids)) and all(is_number(v) and float(v) > 0 for v in values)

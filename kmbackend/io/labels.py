@@ -71,7 +71,8 @@ def read_labels(
     or else the only one beside the ids. With `truth`, classes come before ``cluster``, except in a labels.csv,
     so that two runs can be compared.
     """
-    file, asked = File(path, encoding), Reading(label_column=column, id_column=id_column)
+    file = File(path, encoding)
+    asked = Reading(label_column=column, id_column=id_column)
     table = _open(file, asked)
     return _labels(table, asked, Reading(), CLASS_NAMES if truth and "runner_up" not in table.names else _CLUSTER_FIRST)
 
@@ -87,7 +88,8 @@ def labels_in(file: File, asked: Reading, like: Reading) -> Labels:
 
 
 def _labels(table: Table, asked: Reading, like: Reading, preferred: tuple[str, ...]) -> Labels:
-    file, columns = table.file, [describe(table, i) for i in range(len(table.names))]
+    file = table.file
+    columns = [describe(table, i) for i in range(len(table.names))]
     if asked.label_column and len(columns) > 1:
         label: int | None = table.require(asked.label_column, "--label-column")
     else:

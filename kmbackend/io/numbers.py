@@ -45,7 +45,9 @@ def narrowed(values: np.ndarray) -> np.ndarray:
     """Embeddings as float32 if that keeps every digit that was written, and else as they are."""
     with np.errstate(all="ignore"):
         narrow = values.astype(np.float32)
-        wide, short, step = values.reshape(-1), narrow.reshape(-1), 1 << 15
+        wide = values.reshape(-1)
+        short = narrow.reshape(-1)
+        step = 1 << 15
         kept = all(_digits_kept(wide[i : i + step], short[i : i + step]) for i in range(0, wide.size, step))
     return narrow if kept else values
 
@@ -54,10 +56,13 @@ def _digits_kept(written: np.ndarray, narrow: np.ndarray) -> bool:
     """Whether each narrow value, rounded to some number of significant digits, is the written value again."""
     lost = written != narrow
     if not lost.all():
-        written, narrow = written[lost], narrow[lost]
+        written = written[lost]
+        narrow = narrow[lost]
     places = (_MOST_PLACES - np.floor(np.log10(np.abs(written)))).astype(np.intp)
     for digits in (6, 7, 8, 9):
         scale = _POWERS_OF_TEN[digits - 1 :].take(places, mode="clip")
         (lost,) = np.nonzero(~(np.abs(np.rint(narrow * scale) / (written * scale) - 1) < 1e-15))
-        written, narrow, places = written[lost], narrow[lost], places[lost]
+        written = written[lost]
+        narrow = narrow[lost]
+        places = places[lost]
     return not len(written)

@@ -153,7 +153,8 @@ def prepare(
         weights[columns] = np.log(rows.shape[0] / frequencies)
         if not weights.any():
             raise InputError(f"every term is in every row of {dataset.name}, so IDF leaves nothing; give --no-idf")
-        fitted, rows = replace(fitted, idf=weights), transforms.weighted(rows, weights, dataset.name)
+        fitted = replace(fitted, idf=weights)
+        rows = transforms.weighted(rows, weights, dataset.name)
         steps.append("IDF and unit rows")
     if scale:
         mean, deviation = transforms.moments(rows, dataset.name)
@@ -169,7 +170,8 @@ def prepare(
 
 
 def _keep_used_columns(dataset: Dataset) -> tuple[Any, Preprocessing]:
-    rows, by_name = transforms.to_sparse(dataset.rows), dataset.kind == "table"
+    rows = transforms.to_sparse(dataset.rows)
+    by_name = dataset.kind == "table"
     if not rows.nnz:
         raise InputError(f"{dataset.name} holds only zeros")
     # A table keeps all its columns, since a new one is matched to them by name.

@@ -184,7 +184,8 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
         raise file.error("there are no rows")
     format = asked.format or detect(file, asked, like)
     if format == "numbers" and (asked.id_column or asked.label_column or asked.columns or asked.header):
-        format, asked = "csv", replace(asked, delimiter=" ")
+        format = "csv"
+        asked = replace(asked, delimiter=" ")
     if format == like.format:
         kept = {key: getattr(like, key) for key in ("header", "delimiter", "decimal", "sheet")}
         asked = replace(asked, **{key: value for key, value in kept.items() if getattr(asked, key) is None})

@@ -68,7 +68,8 @@ def learn_terms(texts: Sequence[str], options: TextOptions) -> tuple[Any, list[s
     """The counts, and the terms that they are of in alphabetical order, for `settled` options."""
     n = len(texts)
     least = (1 if n < FEW_DOCUMENTS else 2) if options.min_df is None else options.min_df
-    least, most = least * n if least < 1 else least, options.max_df * n if options.max_df <= 1 else options.max_df
+    least = least * n if least < 1 else least
+    most = options.max_df * n if options.max_df <= 1 else options.max_df
     vectorizer = _vectorizer(
         options, min_df=max(1, int(np.ceil(min(least, n + 1) - 1e-9))), max_df=max(1, int(min(most, n) + 1e-9))
     )

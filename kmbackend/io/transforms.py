@@ -89,9 +89,11 @@ def scaled(rows: Any, mean: np.ndarray | None, scale: np.ndarray) -> Any:
 
 def projected(rows: Any, components: np.ndarray) -> np.ndarray:
     """``rows @ components.T``, summed in float64."""
-    basis, dtype = np.ascontiguousarray(components.T, np.float64), _float_type(rows)
+    basis = np.ascontiguousarray(components.T, np.float64)
+    dtype = _float_type(rows)
     require(rows.shape[0] * len(components) * dtype.itemsize, "the projection", "give fewer rows or a smaller --svd")
-    result, at = np.empty((rows.shape[0], len(components)), dtype), 0
+    result = np.empty((rows.shape[0], len(components)), dtype)
+    at = 0
     with one_blas_thread():
         for block in _blocks(rows):
             result[at : at + block.shape[0]] = block @ basis
@@ -145,7 +147,8 @@ def _scale(mean: np.ndarray | None, scale: np.ndarray, rows: Any) -> Any:
         result = rows.copy()
         result.data /= scale[rows.indices]
         return result
-    result, at = np.empty(rows.shape, _float_type(rows)), 0
+    result = np.empty(rows.shape, _float_type(rows))
+    at = 0
     for block in _blocks(rows):
         result[at : at + len(block)] = (block - mean) / scale
         at += len(block)

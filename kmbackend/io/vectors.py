@@ -61,10 +61,12 @@ def read_word2vec_binary(file: File) -> Dataset:
     stated = _stated_shape(data[:at].decode("latin-1").split())
     if not stated:
         raise file.error("word2vec's 'count dimension' line is missing; for a fastText model, read its .vec file")
-    count, size = stated[0], 4 * stated[1]
+    count = stated[0]
+    size = 4 * stated[1]
     if not count or not size or count * (size + 1) > len(data):
         raise file.error(f"the header gives {count:,} x {stated[1]:,} values, but the file has {len(data):,} bytes")
-    words, rows = [], np.empty(stated, np.float32)
+    words = []
+    rows = np.empty(stated, np.float32)
     for row in range(count):
         start = data.find(b" ", at) + 1
         if not start or start + size > len(data):
@@ -117,12 +119,14 @@ def _parse_words(file: File, lines: dict[int, str], width: int) -> tuple[list[st
     if rows is not None:
         return [word for word, _, _ in halves], rows
     # Either a line is at fault or a word holds a space, as a few of GloVe's do.
-    words, values = [], []
+    words = []
+    values = []
     for n, (word, _, rest) in zip(lines, halves, strict=True):
         fields = rest.split()
         spare = fields[:-width]
         if spare and not is_number(spare[-1]):
-            word, fields = " ".join([word, *spare]), fields[-width:]
+            word = " ".join([word, *spare])
+            fields = fields[-width:]
         words.append(word)
         values.append(_checked(file, n, fields, width, first_column=2))
     return words, np.array(values)

@@ -53,7 +53,8 @@ def unit_rows(xp: Any, rows: Array) -> Array:
 def column_medians(xp: Any, values: Array, weights: Array | None) -> Array:
     """The median of each column; with weights, as if rows were repeated. A zero is never negative."""
     if weights is None:
-        ordered, count = xp.sort(values, axis=0, stable=False), values.shape[0]
+        ordered = xp.sort(values, axis=0, stable=False)
+        count = values.shape[0]
         return (ordered[(count - 1) // 2, :] + ordered[count // 2, :]) / 2 + 0.0
     order = xp.argsort(values, axis=0, stable=True)
     ordered = xp.take_along_axis(values, order, axis=0)

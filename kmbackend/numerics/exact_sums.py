@@ -18,7 +18,8 @@ from kmbackend.numerics.summary import Summary
 LEAST_EXPONENT = -1022  # of normal float64 numbers
 EXPONENTS = 2046  # how many they have
 # Bits kept below the smallest row or column, for float64 input and for narrower types.
-WIDE_BITS, NARROW_BITS = 56, 28
+WIDE_BITS = 56
+NARROW_BITS = 28
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class ExactSum:
         top, bottom = (peaks.max(), min(peaks.min(), summary.least_row_peak)) if len(peaks) else (1.0, 1.0)
         bottom = least_telling(summary.probes, bottom)
         heavy, light = (1.0, 1.0) if weights is None else (weights.max(), weights[weights > 0].min())
-        values, masses = _steps(top * heavy, summary.count), _steps(heavy, summary.count)
+        values = _steps(top * heavy, summary.count)
+        masses = _steps(heavy, summary.count)
         precision = 2.0 ** -(WIDE_BITS if wide else NARROW_BITS)
         finest = 2.0**LEAST_EXPONENT
         too_coarse = values > max(bottom * light * precision, finest)

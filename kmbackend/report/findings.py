@@ -49,7 +49,8 @@ class Findings:
         sweeps = [sweeps] if isinstance(sweeps, SweepResult) else sweeps
         by = sweeps[0].choice.by
         chosen = max(sweeps, key=lambda sweep: cls.pick(sweep).scores[by]) if by in EXTERNAL_SCORES else sweeps[0]
-        run, rows = cls.pick(chosen), prepared.rows if rows is None else rows
+        run = cls.pick(chosen)
+        rows = prepared.rows if rows is None else rows
         # Dense columns are described in the user's own units, even after scaling.
         features = prepared.unprojected if _is_sparse(prepared) else dataset.rows
         explanation = explain(
@@ -96,7 +97,8 @@ class Findings:
         if self.best_k is None:
             reason += f"; k={self.run.k} is shown as an example"
         if len(self.sweeps) > 1:
-            by, name = self.chosen.choice.by, variant_name(self.run.metric, self.run.normalize)
+            by = self.chosen.choice.by
+            name = variant_name(self.run.metric, self.run.normalize)
             if by in EXTERNAL_SCORES:
                 return f"{reason}; of the settings compared, none has a higher {by} than {name}"
             return f"{reason}; {name} is shown because it came first, as these scores do not rank metrics"

@@ -16,7 +16,9 @@ from kmbackend.report import spreadsheets
 from kmbackend.report.findings import Findings
 from kmbackend.report.wording import count
 
-LABELS, PARQUET, MODEL = "labels.csv", "labels.parquet", "model.kmb"
+LABELS = "labels.csv"
+PARQUET = "labels.parquet"
+MODEL = "model.kmb"
 RESULTS = ("scores.csv", LABELS, "sweep.png", "report.html", MODEL)
 DPI = 150
 
@@ -25,7 +27,8 @@ def write_results(findings: Findings, folder: str | os.PathLike[str], *, parquet
     """Write `RESULTS`, and `PARQUET` on request, into `folder`. Return what the user should know about them."""
     from kmbackend.report.page import render_page
 
-    dataset, run = findings.dataset, findings.run
+    dataset = findings.dataset
+    run = findings.run
     with atomic(folder) as stage:
         scores, labels, picture, page, model = (stage / name for name in RESULTS)
         with _open(scores) as file:

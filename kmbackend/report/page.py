@@ -16,8 +16,11 @@ from kmbackend.report.projection import project
 
 MAX_CARDS = 200
 MAX_LEGEND = 20
-MAX_HEAT_CLASSES, MAX_HEAT_CLUSTERS = 60, 40
-MAP_WIDTH, MAP_HEIGHT, MAP_MARGIN = 680, 500, 20
+MAX_HEAT_CLASSES = 60
+MAX_HEAT_CLUSTERS = 40
+MAP_WIDTH = 680
+MAP_HEIGHT = 500
+MAP_MARGIN = 20
 COLOURS = "#2672b8 #e07020 #2c9a5e #c8434f #8660b8 #13939f #cf62a6 #8c6242 #94961f #5f6b7d".split()  # noqa: SIM905
 
 
@@ -65,7 +68,8 @@ def _option(value: Any) -> str:
 def _map(findings: Findings, marked: list[Cluster]) -> dict[str, Any]:
     labels = findings.explanation.assignment.labels
     flat = project(findings.prepared.rows, findings.run, labels, **findings.resources)
-    points, shown = _to_pixels(flat.points, equal=flat.method != "columns"), labels[flat.rows]
+    points = _to_pixels(flat.points, equal=flat.method != "columns")
+    shown = labels[flat.rows]
     dots = [
         (x, y, cluster, findings.row_name(row), findings.row_text(row, 80))
         for (x, y), cluster, row in zip(points.round(1).tolist(), shown.tolist(), flat.rows.tolist(), strict=True)
@@ -83,7 +87,8 @@ def _map(findings: Findings, marked: list[Cluster]) -> dict[str, Any]:
 
 
 def _to_pixels(points: np.ndarray, equal: bool) -> np.ndarray:
-    low, high = points.min(axis=0), points.max(axis=0)
+    low = points.min(axis=0)
+    high = points.max(axis=0)
     size = np.array([MAP_WIDTH, MAP_HEIGHT])
     per_pixel = (high - low) / (size - 2 * MAP_MARGIN)
     per_pixel = np.full(2, per_pixel.max()) if equal else per_pixel

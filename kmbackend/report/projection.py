@@ -33,7 +33,8 @@ def project(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Projection:
     with open_source(
         X, host, keep=centers.indices if is_sparse(centers) else centers.any(axis=0).nonzero()[0]
     ) as source:
-        block, centers = source.gather(chosen), source.narrow(centers)
+        block = source.gather(chosen)
+        centers = source.narrow(centers)
         sample = block.matrix.astype(np.float64)
         scale = np.ones(len(chosen)) if block.scale is None else np.array(block.scale)
     rows = _Centerd(sample, scale)
@@ -48,7 +49,8 @@ class _Centerd:
     """Scaled rows less their mean, without forming them, so that sparse rows stay sparse."""
 
     def __init__(self, matrix: Any, scale: np.ndarray) -> None:
-        self.matrix, self.scale = matrix, scale[:, None]
+        self.matrix = matrix
+        self.scale = scale[:, None]
 
     def times(self, axes: np.ndarray) -> np.ndarray:
         points = (self.matrix @ axes) * self.scale

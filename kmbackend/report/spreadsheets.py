@@ -129,6 +129,7 @@ def _lines(columns: list[Any]) -> str:
             if np.isnan(values).any():
                 values = [_FLOAT % value if value == value else "" for value in values.tolist()]
             else:
-                formats[at], values = _FLOAT if values.dtype.kind == "f" else "%d", values.tolist()
+                formats[at] = _FLOAT if values.dtype.kind == "f" else "%d"
+                values = values.tolist()
         cells[at :: len(columns)] = values
     return ((",".join(formats) + "\n") * len(columns[0])) % tuple(cells)

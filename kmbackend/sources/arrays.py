@@ -83,7 +83,8 @@ def canonical_dtype(dtype: Any, sparse: bool = False) -> np.dtype:
 
 def is_canonical(X: Any) -> bool:
     """Whether back ends can read this dense array where it lies."""
-    dtype, flags = X.dtype, X.flags
+    dtype = X.dtype
+    flags = X.flags
     usable = dtype.kind in "fiu" and dtype.isnative and dtype.itemsize <= 8
     return bool(usable and flags.c_contiguous and getattr(flags, "aligned", True))
 

@@ -104,10 +104,12 @@ def _open(X: Any, request: Request) -> AbstractContextManager[Source]:
 @contextmanager
 def open_local(X: Any, request: Request) -> Iterator[Source]:
     """A source in this process."""
-    options, gpu = request.options, gpu_index(X)
+    options = request.options
+    gpu = gpu_index(X)
     table = X if isinstance(X, Shards) else as_numbers(X)
     check_table(table)
-    weights, work = as_weights(request.sample_weight, table.shape[0]), stored_values(table) * request.work
+    weights = as_weights(request.sample_weight, table.shape[0])
+    work = stored_values(table) * request.work
     chosen = devices.choose(options.device, options.n_threads, work, gpu, request.fitting, table.shape[0])
     with chosen as backend, backend.active():
         if gpu is not None and not _stays(table, gpu, backend, request):
@@ -160,7 +162,8 @@ def _load(
     gpu: int | None,
 ) -> MemorySource:
     matrix = within_reach(table, backend).load() if isinstance(table, Shards) else as_matrix(table, "X", backend)
-    width, columns = table.shape[1], None
+    width = table.shape[1]
+    columns = None
     if hasattr(matrix, "tocsr"):
         columns = kept_columns(map(used_columns, [matrix]), width, request.keep)
         matrix = narrow(matrix, columns)

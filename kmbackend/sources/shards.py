@@ -177,9 +177,11 @@ class Shards:
         An encoded shard stays whole, as each piece of it would decode it all.
         """
         groups: list[list[Shard]] = []
-        tiny, filled = min(size / 2, TINY_BYTES), np.inf
+        tiny = min(size / 2, TINY_BYTES)
+        filled = np.inf
         for shard in self.parts:
-            count, limit = self._bytes(shard), (direct_size or size) if self._direct(shard) else size
+            count = self._bytes(shard)
+            limit = (direct_size or size) if self._direct(shard) else size
             pieces = 1 if shard.storage == "encoded" else int(np.ceil(max(count / limit, len(shard) / most_rows)))
             if max(count, filled) < tiny and pieces == 1:
                 groups[-1].append(shard)
@@ -204,7 +206,8 @@ class Shards:
             from scipy.sparse import csr_array
 
             return stack([as_matrix(part).astype(self.dtype) for part in parts] or [csr_array((0, self.shape[1]))])
-        rows, top = np.empty((n, self.shape[1]), self.dtype), 0
+        rows = np.empty((n, self.shape[1]), self.dtype)
+        top = 0
         for part in parts:
             copy_rows(part, rows[top : top + len(part)])
             top += len(part)

@@ -45,7 +45,8 @@ class ByRow:
 
     def part(self, start: int, n: int) -> Any:
         first = max(row for row in self._pieces if row <= start)
-        values, span = self._pieces[first], slice(start - first, start - first + n)
+        values = self._pieces[first]
+        span = slice(start - first, start - first + n)
         return [each[..., span] for each in values] if isinstance(values, list | tuple) else values[..., span]
 
     def only(self, spans: Iterable[tuple[int, int]]) -> "ByRow":
@@ -250,10 +251,19 @@ class MemorySource(Source):
         gpu: int | None = None,
         spare: float = math.inf,
     ):
-        self.rows, self.sample_weight, self.shares_passes = rows, sample_weight, rows.shares_passes
-        self.backend, self.geometry, self.n, self.d = rows.backend, rows.geometry, rows.n, rows.d
-        self.n_features, self.columns, self.gpu, self.spare = n_features, columns, gpu, spare
-        dtype, self.sparse = rows.matrix.dtype, is_sparse(rows.matrix)
+        self.rows = rows
+        self.sample_weight = sample_weight
+        self.shares_passes = rows.shares_passes
+        self.backend = rows.backend
+        self.geometry = rows.geometry
+        self.n = rows.n
+        self.d = rows.d
+        self.n_features = n_features
+        self.columns = columns
+        self.gpu = gpu
+        self.spare = spare
+        dtype = rows.matrix.dtype
+        self.sparse = is_sparse(rows.matrix)
         self.dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(str(dtype).rpartition(".")[2])
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:

@@ -22,7 +22,8 @@ class SpillFile:
     """A file with no name, which vanishes with the last array on it, however the process ends."""
 
     def __init__(self, folder: str, size: int):
-        self.folder, self._end = folder, 0
+        self.folder = folder
+        self._end = 0
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (see close)
         weakref.finalize(self, _close, self._file)
         self._file.truncate(size)

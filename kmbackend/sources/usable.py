@@ -44,15 +44,19 @@ def if_usable(rows: Rows, function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _first_unusable(rows: Rows) -> Unusable | None:
-    xp, matrix, sparse = rows.xp, rows.matrix, is_sparse(rows.matrix)
-    values, step = matrix.data if sparse else xp.reshape(matrix, (-1,)), rows.backend.tile
+    xp = rows.xp
+    matrix = rows.matrix
+    sparse = is_sparse(rows.matrix)
+    values = matrix.data if sparse else xp.reshape(matrix, (-1,))
+    step = rows.backend.tile
     for first in range(0, values.shape[0], step):
         part = rows.backend.to_host(values[first : min(first + step, values.shape[0])]).astype(np.float64)
         bad = np.flatnonzero(~(np.abs(part) <= LARGEST))
         if len(bad):
             at = first + int(bad[0])
             if sparse:
-                row, column = int(xp.sum(matrix.indptr <= at)) - 1, int(matrix.indices[at])
+                row = int(xp.sum(matrix.indptr <= at)) - 1
+                column = int(matrix.indices[at])
             else:
                 row, column = divmod(at, rows.d)
             return Unusable(rows.start + row, column, float(part[bad[0]]))

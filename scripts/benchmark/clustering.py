@@ -72,7 +72,8 @@ def intelex(task: Task) -> Call:
 def faiss(task: Task) -> Call:
     import faiss
 
-    X, (k,) = _unit(task), task.row.ks
+    X = _unit(task)
+    (k,) = task.row.ks
     if task.row.work == "predict":
         return lambda seed: (faiss.knn(X, task.start, 1), None)[1]
     if task.row.work == "transform":
@@ -96,7 +97,8 @@ def superkmeans(task: Task, threads: int) -> Call:
     """Approximate, and it draws its own random start: it takes neither centers nor k-means++."""
     from superkmeans import SuperKMeans
 
-    X, (k,) = _unit(task), task.row.ks
+    X = _unit(task)
+    (k,) = task.row.ks
 
     def call(seed: int):
         options = {"iters": STEPS, "sampling_fraction": 1.0, "early_termination": False, "n_threads": threads}
@@ -135,7 +137,8 @@ def pyclustering(task: Task) -> Call:
     from pyclustering.cluster.kmedians import kmedians
     from pyclustering.utils.metric import distance_metric, type_metric
 
-    X, metric = _dense(task).tolist(), distance_metric(type_metric.MANHATTAN)
+    X = _dense(task).tolist()
+    metric = distance_metric(type_metric.MANHATTAN)
 
     def call(seed: int):
         model = kmedians(X, task.start.tolist(), tolerance=0, itermax=STEPS, metric=metric).process()

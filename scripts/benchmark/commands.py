@@ -23,7 +23,8 @@ def contenders(row: Row, threads: int) -> dict[str, Callable[[], Call]]:
 
 
 def _cluster(row: Row, name: str) -> Call:
-    file, restarts = files.path(row.data), RESTARTS if row.work == "kmb sweep" else 1
+    file = files.path(row.data)
+    restarts = RESTARTS if row.work == "kmb sweep" else 1
 
     def call(seed: int) -> float | None:
         command = [plain.__file__, name, file, row.metric, restarts, seed, *row.ks]

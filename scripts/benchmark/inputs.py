@@ -82,7 +82,9 @@ def _embeddings(n: int, d: int):
 
 def _documents(n: int):
     """80 words each from a Zipf vocabulary of 100,000; a quarter of them from one of 50 topics."""
-    rng, vocabulary, length = np.random.default_rng(0), 100_000, 80
+    rng = np.random.default_rng(0)
+    vocabulary = 100_000
+    length = 80
     words = (vocabulary ** rng.random((n, length), np.float32)).astype(np.int32)
     own = rng.integers(1000, vocabulary, (50, 500), np.int32)
     words[:, : length // 4] = own[rng.integers(0, 50, (n, 1)), (500 ** rng.random((n, length // 4))).astype(int)]

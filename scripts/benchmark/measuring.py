@@ -65,12 +65,15 @@ class Timer:
 
         The first call warms a peer up, but counts if it is the quicker. Ours may compile, so we get a spare one.
         """
-        call, command = contenders(row, self.threads)[name](), row.work.startswith("kmb")
+        call = contenders(row, self.threads)[name]()
+        command = row.work.startswith("kmb")
         if command:  # an exception, unlike the signal, also ends the command
             signal.signal(signal.SIGALRM, lambda *_: sys.exit("stopped"))
         if name == "kmbackend":
             call(0)
-        seconds, results, seeds = [], [], self.repeats if row.work == "steps" else MOST_SEEDS
+        seconds = []
+        results = []
+        seeds = self.repeats if row.work == "steps" else MOST_SEEDS
         cold_slack = IMPORT_SLACK if row.work.split()[0] in JOBS else COLD_SLACK
         while sum(seconds[1:]) < LEAST_SECONDS or len(seconds) < self.repeats:
             if best < math.inf:

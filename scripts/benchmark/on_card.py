@@ -17,9 +17,11 @@ from unittest import mock
 
 import numpy as np
 
-ITERATIONS, RESTARTS = 20, 10
+ITERATIONS = 20
+RESTARTS = 10
 SEEDS_LUCK = 5e-4  # an objective this much higher counts as reached
-MOST_REPEATS, REPEAT_SECONDS = 5, 1.5
+MOST_REPEATS = 5
+REPEAT_SECONDS = 1.5
 
 
 @dataclass(frozen=True)

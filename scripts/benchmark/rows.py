@@ -38,7 +38,8 @@ class Row:
         return self.data.startswith(("sports", "documents", "news"))
 
 
-ONE_TO_TEN, ODD = tuple(range(1, 11)), tuple(range(3, 22, 2))
+ONE_TO_TEN = tuple(range(1, 11))
+ODD = tuple(range(3, 22, 2))
 FORMS = ("float16", "float64", "fortran", "weights")
 BLOBS = "blobs:1000000:8:50"
 

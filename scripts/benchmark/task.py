@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from scripts.benchmark import inputs
 from scripts.benchmark.rows import Row
 
-STEPS, RESTARTS = 20, 10
+STEPS = 20
+RESTARTS = 10
 
 Call = Callable[[int], Any]
 """What is timed. It takes a seed, and returns nothing, an objective, or each k's labels (or what holds them)."""
@@ -25,7 +26,8 @@ class Task:
 
     @classmethod
     def of(cls, row: Row) -> "Task":
-        X, rng = inputs.load(row.data), np.random.default_rng(0)
+        X = inputs.load(row.data)
+        rng = np.random.default_rng(0)
         if row.form.startswith(("float", "uint")):
             X = X.astype(row.form)
         start = None
@@ -43,7 +45,8 @@ def objectives(row: Row, results: list[Any]) -> list[float]:
     if not isinstance(results[0], list):
         return [found for found in results if found is not None]
     task = Task.of(row)
-    X, weights = task.X.astype(np.float64), np.ones(task.X.shape[0]) if task.weights is None else task.weights
+    X = task.X.astype(np.float64)
+    weights = np.ones(task.X.shape[0]) if task.weights is None else task.weights
     if row.metric == "manhattan":
         X = X.toarray() if row.sparse else X
     else:

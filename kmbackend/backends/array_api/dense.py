@@ -36,8 +36,10 @@ class DenseRows(ArrayRows):
         return reduce(add, (self._tile_summary(self.take(ids)) for _, ids in self.tiles(None, self.d)))
 
     def _tile_summary(self, rows: Array) -> Summary:
-        xp, host = self.xp, self.backend.to_host
-        mean, sizes = xp.mean(rows, axis=0), xp.abs(rows)
+        xp = self.xp
+        host = self.backend.to_host
+        mean = xp.mean(rows, axis=0)
+        sizes = xp.abs(rows)
         peaks = xp.max(sizes, axis=1)
         return Summary(
             rows.shape[0],
@@ -78,7 +80,8 @@ class DenseRows(ArrayRows):
         return (signs @ limb for limb in split(terms, grid.values))
 
     def medians(self, ids: Array) -> Array:
-        xp, ids = self.xp, self.backend.asarray(ids)
+        xp = self.xp
+        ids = self.backend.asarray(ids)
         weights = None if self.sample_weight is None else xp.take(self.sample_weight, ids)
         scale = 1.0 if self.scale is None else xp.take(self.scale, ids)[:, None]
         rows = self.subset(ids)

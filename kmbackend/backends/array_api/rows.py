@@ -44,7 +44,10 @@ class ArrayRows(Rows):
         return self.xp.concat([self.distances(self.take(few)).T for _, few in self.tiles(ids, self.d)])
 
     def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        xp, backend, places, values = self.xp, self.backend, [], []
+        xp = self.xp
+        backend = self.backend
+        places = []
+        values = []
         ceilings = backend.asarray(ceilings)
         for part in spans(len(ids), self.n, 8 * backend.tile):
             costs = self.between(backend.asarray(ids[part]))
@@ -54,7 +57,8 @@ class ArrayRows(Rows):
         return np.concatenate(places), np.concatenate(values)
 
     def nearest(self, centers: Array, ids: Array | None = None, exclude: Array | None = None) -> Array:
-        xp, centers = self.xp, self.backend.asarray(centers)
+        xp = self.xp
+        centers = self.backend.asarray(centers)
         exclude = None if exclude is None else self.backend.asarray(exclude)
         found = [
             self._tile_nearest(centers, few, None if exclude is None else exclude[part])
@@ -80,7 +84,9 @@ class ArrayRows(Rows):
         return labels
 
     def costs(self, centers: Array, labels: Array, ids: Array | None = None) -> Array:
-        xp, centers, labels = self.xp, self.backend.asarray(centers), self.backend.asarray(labels)
+        xp = self.xp
+        centers = self.backend.asarray(centers)
+        labels = self.backend.asarray(labels)
         if labels.ndim == 2:
             return xp.stack([self.costs(centers, labels[run, :], ids) for run in range(labels.shape[0])])
         valid = xp.where(labels < 0, 0, labels)
@@ -88,7 +94,8 @@ class ArrayRows(Rows):
         return xp.where(labels < 0, 0.0, found)
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
-        xp, count = self.xp, totals.mass.shape[0]
+        xp = self.xp
+        count = totals.mass.shape[0]
         clusters = xp.arange(count, device=self.backend.device)[:, None]
         for part, few in self.tiles(ids, self.width + count):
             signs = xp.astype(clusters == self.backend.asarray(to)[part], xp.float64)

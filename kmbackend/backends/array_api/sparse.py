@@ -71,7 +71,9 @@ class SparseRows(ArrayRows):
         return self.scaled[self.backend.asarray(ids)].toarray()
 
     def summary(self) -> Summary:
-        xp, host, rows = self.xp, self.backend.to_host, self.scaled
+        xp = self.xp
+        host = self.backend.to_host
+        rows = self.scaled
         mean = (rows.T @ xp.ones(self.n)) / self.n
         absent = self.n - self._like(rows, xp.ones(rows.nnz)).T @ xp.ones(self.n)
         scatter = xp.sum((rows.data - mean[rows.indices]) ** 2) + xp.sum(absent * mean * mean)
@@ -90,19 +92,23 @@ class SparseRows(ArrayRows):
         return dense_costs(self.xp, self.geometry.metric, centers, self.backend.zeros(1))
 
     def distances(self, centers: Array, ids: Array | None = None) -> Array:
-        xp, centers = self.xp, self.backend.asarray(centers)
+        xp = self.xp
+        centers = self.backend.asarray(centers)
         rows = self.scaled if ids is None else self.scaled[self.backend.asarray(ids)]
         if self.geometry.metric == "cosine":
             return at_least_zero(xp, 1.0 - self._dots(rows, centers))
-        origin, same = self._from_origin(centers), xp.zeros(rows.shape[0], dtype=xp.int32)
+        origin = self._from_origin(centers)
+        same = xp.zeros(rows.shape[0], dtype=xp.int32)
         return xp.stack([self._costs(rows, centers, origin, same + j) for j in range(centers.shape[0])], axis=1)
 
     def tile_costs(self, centers: Array, labels: Array, ids: Array) -> Array:
         return self._costs(self.scaled[ids], centers, self._from_origin(centers), labels)
 
     def _costs(self, rows: Matrix, centers: Array, origin: Array, labels: Array) -> Array:
-        xp, metric = self.xp, self.geometry.metric
-        x, c = rows.data, centers[self._spread(rows, labels), rows.indices]
+        xp = self.xp
+        metric = self.geometry.metric
+        x = rows.data
+        c = centers[self._spread(rows, labels), rows.indices]
         if metric == "cosine":
             return at_least_zero(xp, 1.0 - self._row_sums(rows, x * c))
         terms = xp.abs(x - c) - xp.abs(c) if metric == "manhattan" else x * (x - 2.0 * c)
@@ -126,11 +132,15 @@ class SparseRows(ArrayRows):
 
     def _between(self, ids: Array) -> Array:
         """Both rows' costs from the origin, corrected at the columns that they share."""
-        xp, metric, rows, others = self.xp, self.geometry.metric, self.scaled, self.take(ids)
+        xp = self.xp
+        metric = self.geometry.metric
+        rows = self.scaled
+        others = self.take(ids)
         if metric == "euclidean":
             shared = -2.0 * self._dots(rows, others).T
         else:
-            x, pairs = rows.data, (other[rows.indices] for other in others)
+            x = rows.data
+            pairs = (other[rows.indices] for other in others)
             shared = xp.stack([self._row_sums(rows, xp.abs(x - c) - xp.abs(x) - xp.abs(c)) for c in pairs])
         apart = self.origin[ids][:, None] + self.origin
         costs = apart + shared
@@ -147,8 +157,10 @@ class SparseRows(ArrayRows):
 
     def medians(self, ids: Array) -> Array:
         """Only a column that is non-zero for half the weight can have a non-zero median, and those are few."""
-        xp, ids = self.xp, self.backend.asarray(ids)
-        rows, weights = self.scaled[ids], self.weights[ids]
+        xp = self.xp
+        ids = self.backend.asarray(ids)
+        rows = self.scaled[ids]
+        weights = self.weights[ids]
         present = self._like(rows, xp.ones(rows.nnz)).T @ weights
         (common,) = xp.nonzero(present >= 0.499 * xp.sum(weights))
         medians = self.backend.zeros(self.d)

@@ -36,7 +36,9 @@ class UpdatingState(LloydState):
     """Turns totals into centers, however many blocks they came from."""
 
     def __init__(self, backend: Backend, geometry: Geometry, offsets: np.ndarray, grid: ExactSum, d: int):
-        self.backend, self.geometry, self.offsets = backend, geometry, offsets
+        self.backend = backend
+        self.geometry = geometry
+        self.offsets = offsets
         self.totals = Totals.zeros(backend, grid, int(offsets[-1]), d if geometry.center == "mean" else 0)
 
     @abstractmethod
@@ -58,13 +60,15 @@ class UpdatingState(LloydState):
             if self.geometry.center == "median":
                 new = self.medians(centers, run)
             else:
-                sums, mass = self.totals.sums[span, ...], self.totals.mass[span, ...]
+                sums = self.totals.sums[span, ...]
+                mass = self.totals.mass[span, ...]
                 new = mean_centers(self.backend.xp, self.geometry.metric, sums, mass, centers.of(run))
             shifts[run] = self.place(centers, span.start, new)
         return shifts
 
     def place(self, centers: Centers, first: int, values: Array) -> Array:
-        xp, values = self.backend.xp, self.backend.asarray(values)
+        xp = self.backend.xp
+        values = self.backend.asarray(values)
         parts = spans(values.shape[0], values.shape[1], self.backend.tile)
         squares = [self._place_tile(centers, first + part.start, values[part, ...]) for part in parts]
         return xp.sum(squares[0] if len(squares) == 1 else xp.concat(squares))
@@ -91,10 +95,12 @@ class ArrayState(UpdatingState, BlockState):
         self.labels = rows.xp.full((len(offsets) - 1, rows.n), -1, dtype=rows.xp.int32, device=rows.backend.device)
 
     def assign(self, centers: Centers, live: Array) -> None:
-        xp, totals = self.backend.xp, self.totals
+        xp = self.backend.xp
+        totals = self.totals
         for run in self.runs(live):
             span = centers.span(run)
-            old, new = self.run_labels(run), self.rows.nearest(centers.of(run))
+            old = self.run_labels(run)
+            new = self.rows.nearest(centers.of(run))
             changed = new != old
             if xp.any(changed):
                 own = Totals(totals.grid, totals.sums[span, ...], totals.mass[span, ...])
@@ -102,7 +108,8 @@ class ArrayState(UpdatingState, BlockState):
                 self.labels[run, :] = xp.where(new < 0, new, new + span.start)
 
     def medians(self, centers: Centers, run: int) -> Array:
-        xp, span = self.backend.xp, centers.span(run)
+        xp = self.backend.xp
+        span = centers.span(run)
         labels = xp.where(self.rows.weights > 0, self.labels[run, :], -1)
         members = ((j, xp.nonzero(labels == j)[0]) for j in range(span.start, span.stop))
         return xp.stack([self.rows.medians(ids) if ids.shape[0] else centers.values[j, :] for j, ids in members])

@@ -41,8 +41,10 @@ class CpuBackend(ArrayBackend):
         return aligned(shape, dtype or np.float64, np.zeros)
 
     def draw(self, chances: Array, uniform: Array) -> Array:
-        (runs, n), out = chances.shape, np.empty(uniform.shape, np.int64)
-        chances, uniform = np.ascontiguousarray(chances), np.ascontiguousarray(uniform)
+        (runs, n) = chances.shape
+        out = np.empty(uniform.shape, np.int64)
+        chances = np.ascontiguousarray(chances)
+        uniform = np.ascontiguousarray(uniform)
         task = draws.Draws(chances=chances, n=n, uniform=uniform, count=out.shape[1], out=out)
         self.threads.run(draws.draw, runs, 0.7 * chances.size, task)
         return out

@@ -28,7 +28,8 @@ class CpuDenseRows(CpuRows, DenseRows):
 
     def describe(self, **common: Any) -> dense.Dense:
         matrix = np.ascontiguousarray(self.matrix)
-        code, row_bytes = DTYPES.index(matrix.dtype), self.d * matrix.itemsize
+        code = DTYPES.index(matrix.dtype)
+        row_bytes = self.d * matrix.itemsize
         return dense.Dense(data=matrix.view(np.uint8), dtype=code, row_bytes=row_bytes, pitch=self.d, **common)
 
     def shift(self) -> np.ndarray:
@@ -66,8 +67,10 @@ class CpuDenseRows(CpuRows, DenseRows):
     def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array]:
         if 8 * self.n * self.d > ABREAST_BYTES:
             return super().trials(ids, weights, ceilings)
-        (runs, tries), span = ids.shape, max(8, min(TRIAL_VALUES // self.d, 4096) // 8 * 8)
-        costs, sums = np.empty((runs, tries, self.n)), np.zeros((-(-self.n // span), runs, tries))
+        (runs, tries) = ids.shape
+        span = max(8, min(TRIAL_VALUES // self.d, 4096) // 8 * 8)
+        costs = np.empty((runs, tries, self.n))
+        sums = np.zeros((-(-self.n // span), runs, tries))
         task = trials.Trials(
             tables=self._abreast, ids=as_ids(ids), runs=runs, tries=tries, weights=np.ascontiguousarray(weights),
             ceilings=np.ascontiguousarray(ceilings), span=span, costs=costs, sums=sums,
@@ -76,20 +79,25 @@ class CpuDenseRows(CpuRows, DenseRows):
         return costs, sums.sum(axis=0)
 
     def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        k, count, every = len(ids), np.zeros(1, np.int64), np.arange(len(ids), dtype=np.int32)
+        k = len(ids)
+        count = np.zeros(1, np.int64)
+        every = np.arange(len(ids), dtype=np.int32)
         # Encoding a long row again takes little beside scoring it, and spares the budget a copy of the sample.
         screening = self.screening(np.array([0, k]), lasting=self.d < INT16_COLUMNS)
         screening.pack(self.take(ids))
         args = self.struct, screening.unranked(), screening.centers, screening.packed
-        room, time = min(k, NEARER_PAIRS) * self.n, self.n * (4 + k * screening.pair_ns)
+        room = min(k, NEARER_PAIRS) * self.n
+        time = self.n * (4 + k * screening.pair_ns)
         while True:
-            places, costs = np.empty(room, np.int64), np.empty(room)
+            places = np.empty(room, np.int64)
+            costs = np.empty(room)
             task = nearer.Pairs(every=every, ceilings=ceilings, room=room, count=count, places=places, costs=costs)
             self.backend.threads.run(nearer.nearer, -(-self.n // nearer.ROWS), time, *args, task)
             if count[0] <= room:
                 order = np.argsort(places[: count[0]])
                 return places[order], costs[order]
-            room, count[0] = int(count[0]), 0
+            room = int(count[0])
+            count[0] = 0
 
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         return choose_screening(self, offsets, lasting, floats)

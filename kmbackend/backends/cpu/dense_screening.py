@@ -49,8 +49,12 @@ def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.Den
     """The rows as words. They are kept if they will be used again and the budget allows."""
     if mode in rows.screens:
         return rows.screens[mode]
-    n, d, gain = rows.n, rows.d, screen_gain(rows)
-    origin, middle, error = aligned((rows.struct.buffer,), np.float64, np.zeros), None, 0.0
+    n = rows.n
+    d = rows.d
+    gain = screen_gain(rows)
+    origin = aligned((rows.struct.buffer,), np.float64, np.zeros)
+    middle = None
+    error = 0.0
     origin[:d] = rows.middle()
     if rows.matrix.dtype == np.float32:  # such rows are moved in float32
         middle = aligned(origin.shape, np.float32)
@@ -58,7 +62,8 @@ def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.Den
         origin[:] = middle.astype(np.float64) / gain
         error = rows.geometry.unit * 4 * EPSILON * gain * (math.sqrt(d) if mode == FLOAT_L1 else 1)
     width, vector = ((d + 1) // 2, REGISTER) if mode == INT16_DOT else (d, 8)
-    long, stride = mode == INT16_DOT and width >= LONG_WORDS, -(-width // vector) * vector
+    long = mode == INT16_DOT and width >= LONG_WORDS
+    stride = -(-width // vector) * vector
     rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
     screen = dense_screen.DenseScreen(
         mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width,
@@ -67,7 +72,8 @@ def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.Den
         panel=(2 * stride + 9 + -(-d // LANES)) * LANES,
     )  # fmt: skip
     if mode != INT16_DOT and middle is not None:
-        words, whole = rows.struct.data.view(np.float32), max(0, n - (stride - 1) // d)
+        words = rows.struct.data.view(np.float32)
+        whole = max(0, n - (stride - 1) // d)
         screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True)
     elif lasting and (copy := rows.backend.cache(n * screen.row_stride + 8)) is not None:
         measures = np.empty((n, 4), np.float32) if mode == INT16_DOT else None
@@ -86,24 +92,33 @@ class DenseScreening(Screening):
     partial = small_centers = True
 
     def __init__(self, rows: "CpuDenseRows", offsets: np.ndarray, mode: int, lasting: bool, on_trial: bool = False):
-        self.rows, self.offsets, self.screen = rows, offsets, _encoded(rows, mode, lasting)
+        self.rows = rows
+        self.offsets = offsets
+        self.screen = _encoded(rows, mode, lasting)
         if mode == INT16_DOT and lasting and not self.screen.stored and rows.matrix.dtype == np.float32:
             self.screen = _encoded(rows, FLOAT_DOT, lasting)  # quicker than encoding a row again for each run
-        clusters, width = int(offsets[-1]), self.screen.width
-        stride, k, least = self.screen.stride, clusters / (len(offsets) - 1), COARSE_CENTERS + COARSE_VALUES // rows.d
+        clusters = int(offsets[-1])
+        width = self.screen.width
+        stride = self.screen.stride
+        k = clusters / (len(offsets) - 1)
+        least = COARSE_CENTERS + COARSE_VALUES // rows.d
         small = small_terms = None
         if self.screen.long and HAS_VNNI and k >= least and rows.d <= COARSE_COLUMNS:
             panel = self.screen.panel
             self.screen = self.screen.replace(coarse=panel, panel=panel + coarse.room(stride))
-            small, small_terms = aligned((clusters, stride // 2), np.float32), np.empty((clusters, 4), np.float32)
+            small = aligned((clusters, stride // 2), np.float32)
+            small_terms = np.empty((clusters, 4), np.float32)
         elif self.screen.long and k > LONG_CENTERS:
             self.screen = self.screen.replace(long=False)
-        words, terms = aligned((clusters, stride), np.float32), np.empty((clusters, 4), np.float32)
+        words = aligned((clusters, stride), np.float32)
+        terms = np.empty((clusters, 4), np.float32)
         self.packed = Packed(
             words=words, starts=None, terms=terms, bytes=small, byte_terms=small_terms, credit=np.zeros(1, np.int64)
         )
-        self.row_bytes, self.pair_ns = 4 * width, 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
-        self.row_rounding, self.pack_ns = self.screen.row_rounding, 4 * rows.row_ns
+        self.row_bytes = 4 * width
+        self.pair_ns = 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
+        self.row_rounding = self.screen.row_rounding
+        self.pack_ns = 4 * rows.row_ns
         self.patience = INT16_PASSES * rows.n + SWITCH_NS / (k * self.pair_ns) if on_trial else math.inf
         self.doubt_cost = DOUBT_COST if self.screen.mode == INT16_DOT else 0
 

@@ -39,7 +39,8 @@ def as_ids(ids: Array | None) -> np.ndarray | None:
 def eight_abreast(values: np.ndarray) -> np.ndarray:
     """Rows as (d, 8) tables of eight each, padded with zeros."""
     count, d = values.shape
-    tables, whole = aligned((-(-count // 8), d, 8), np.float64), count // 8
+    tables = aligned((-(-count // 8), d, 8), np.float64)
+    whole = count // 8
     tables[:whole] = values[: 8 * whole].reshape(whole, 8, d).transpose(0, 2, 1)
     if count % 8:
         tables[whole, :, count % 8 :] = 0
@@ -64,7 +65,8 @@ class CpuRows(ArrayRows):
         return Stack(values=values, count=len(values), origin=None, filled=None)
 
     def _described(self, scale: np.ndarray | None) -> AnyRows:
-        metric, buffer = METRICS[self.geometry.metric], -(-self.d // 8) * 8
+        metric = METRICS[self.geometry.metric]
+        buffer = -(-self.d // 8) * 8
         block = max(1, min(BLOCK_VALUES // self.d, 64))
         return self.describe(
             n=self.n, d=self.d, buffer=buffer, block=block, scale=scale, weights=self.sample_weight, metric=metric
@@ -99,9 +101,12 @@ class CpuRows(ArrayRows):
 
     @cached_property
     def surveyed(self) -> Summary:
-        n, d, padded = self.n, self.d, self.struct.buffer
+        n = self.n
+        d = self.d
+        padded = self.struct.buffer
         items = max(1, min(n * self.width // max(SURVEY_VALUES, 24 * d), 256, n))
-        shift, records = np.zeros(padded), np.zeros((items, FACTS + 2 * padded))
+        shift = np.zeros(padded)
+        records = np.zeros((items, FACTS + 2 * padded))
         shift[:d] = self.shift()
         task = exact.Survey(rows=-(-n // items), shift=shift, out=records)
         self.backend.threads.run(exact.survey, items, n * self.row_ns, self.struct, task)
@@ -129,8 +134,10 @@ class CpuRows(ArrayRows):
         return bool(count * self.width <= 2 * self.d)
 
     def tile_of_costs(self, centers: Array, ids: Array | None, by_center: bool) -> np.ndarray:
-        stack, ids = self.stack(centers), as_ids(ids)
-        k, count = stack.count, self.n if ids is None else len(ids)
+        stack = self.stack(centers)
+        ids = as_ids(ids)
+        k = stack.count
+        count = self.n if ids is None else len(ids)
         if self._few(count):
             found = self.stack_costs(stack, np.repeat(np.arange(k, dtype=np.int32), count).reshape(k, count), ids)
             return found if by_center else np.ascontiguousarray(found.T)
@@ -160,7 +167,8 @@ class CpuRows(ArrayRows):
         k = len(centers)
         if self.n * k * self.row_ns < 20 * TINY_NS or self._few(self.n) or self.width > LENGTH_TERMS:
             return None
-        screening, every = self.screening(np.array([0, k]), lasting=False, floats=True), np.arange(k, dtype=np.int32)
+        screening = self.screening(np.array([0, k]), lasting=False, floats=True)
+        every = np.arange(k, dtype=np.int32)
         screening.pack(centers)
         least = max(2.0**-30, screening.row_rounding * 2**17) ** (1 if self.geometry.metric == "manhattan" else 2)
         out = np.empty((self.n, k), np.float32)
@@ -180,11 +188,13 @@ class CpuRows(ArrayRows):
     def stack_costs(self, stack: Stack, labels: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
         if labels.size and labels.max() >= stack.count:
             raise IndexError(f"a label names centre {labels.max()} of {stack.count}")
-        count, out = labels.shape[-1], np.empty(labels.shape)
+        count = labels.shape[-1]
+        out = np.empty(labels.shape)
         return self._costs_into(out, stack, ids, count, np.ascontiguousarray(labels, np.int32), count, 0)
 
     def strip_costs(self, centers: Array, labels: Array | None, length: int) -> Array:
-        out, stride = np.empty((1 if labels is None else len(labels), -(-self.n // length))), self.n
+        out = np.empty((1 if labels is None else len(labels), -(-self.n // length)))
+        stride = self.n
         if labels is not None:  # a tracker's are padded, and are read where they lie
             stride = labels.strides[0] // labels.itemsize
             labels = as_strided(labels, ((len(labels) - 1) * stride + self.n,), labels.strides[1:])
@@ -204,8 +214,11 @@ class CpuRows(ArrayRows):
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
         to, out_of = (None if labels is None else np.ascontiguousarray(labels, np.int32) for labels in (to, out_of))
-        count, tallies, threads = len(to), np.zeros(8, np.int64), self.backend.threads
-        tallies[MOVES], time = count, count * self.move_ns
+        count = len(to)
+        tallies = np.zeros(8, np.int64)
+        threads = self.backend.threads
+        tallies[MOVES] = count
+        time = count * self.move_ns
         task = moves.Moves(
             ids=as_ids(ids), count=count, width=self.width, runs=1, offsets=np.array([0, len(totals.mass)], np.int64),
             tallies=tallies, stride=count, to=to, out_of=out_of, moved=None,
@@ -214,8 +227,11 @@ class CpuRows(ArrayRows):
 
     def cluster_medians(self, labels: np.ndarray, first: int, clusters: np.ndarray, out: np.ndarray) -> None:
         """Overwrite `out[j]` with the median of the rows labelled `first + j`, for the listed j that have any."""
-        k, threads, time = len(out), self.backend.threads, 2 * self.n
-        items, ids = threads.worth(time), np.empty(self.n, np.int64)
+        k = len(out)
+        threads = self.backend.threads
+        time = 2 * self.n
+        items = threads.worth(time)
+        ids = np.empty(self.n, np.int64)
         task = medians.Grouping(
             labels=labels, weights=self.sample_weight, count=self.n, first=first, k=k, part=-(-self.n // items),
             places=np.zeros((items, k), np.int64), ids=None,

@@ -49,7 +49,8 @@ class Screening(ABC):
     pack_items = 1  # for each center
     pack_ns: float
     # A lasting screen gives way to its successor after so many rows, or if close calls cost too many pairs each.
-    patience, doubt_cost = math.inf, 0
+    patience = math.inf
+    doubt_cost = 0
 
     @abstractmethod
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[Job | None, Job]:
@@ -57,7 +58,8 @@ class Screening(ABC):
 
     def pack(self, values: Array) -> None:
         """Take in and pack these centers."""
-        k, threads = len(values), self.rows.backend.threads
+        k = len(values)
+        threads = self.rows.backend.threads
         measure, pack = self.packing(np.ascontiguousarray(values, np.float64), np.arange(k, dtype=np.int32))
         if measure:
             threads.share(measure, k, k * self.pack_ns)
@@ -73,9 +75,12 @@ class Screening(ABC):
 
 class Scanner:
     def __init__(self, rows: "CpuRows", screening: Screening):
-        self.rows, self.screening, offsets = rows, screening, screening.offsets.astype(np.int64)
+        self.rows = rows
+        self.screening = screening
+        offsets = screening.offsets.astype(np.int64)
         self.ks = np.diff(offsets)
-        runs, clusters = len(self.ks), int(offsets[-1])
+        runs = len(self.ks)
+        clusters = int(offsets[-1])
         self.plan = Plan(
             offsets=offsets,
             runs=runs,
@@ -121,7 +126,8 @@ class Scanner:
 
     def job(self, plan: Plan, state: assign.State) -> tuple[Job, int]:
         """A pass, and its number of items."""
-        screening, items = self.screening, -(-state.count // state.tile) * -(-plan.runs // plan.together)
+        screening = self.screening
+        items = -(-state.count // state.tile) * -(-plan.runs // plan.together)
         args = (
             self.rows.struct,
             screening.screen if state.exclude is None else screening.unranked(),

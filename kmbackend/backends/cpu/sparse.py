@@ -26,7 +26,8 @@ class CpuSparseRows(CpuRows, SparseRows):
     shares_passes = False  # a run's centers are larger than a tile of rows
 
     def describe(self, **common: Any) -> sparse.Sparse:
-        matrix, data = self.matrix, np.ascontiguousarray(self.matrix.data)
+        matrix = self.matrix
+        data = np.ascontiguousarray(self.matrix.data)
         return sparse.Sparse(
             starts=np.ascontiguousarray(matrix.indptr, np.int64),
             columns=np.ascontiguousarray(matrix.indices, np.int32),
@@ -42,20 +43,23 @@ class CpuSparseRows(CpuRows, SparseRows):
         return SparseRows.summary(self) if cancelled else found
 
     def take(self, ids: Array) -> Array:
-        rows, matrix = np.zeros((len(ids), self.d)), self.matrix
+        rows = np.zeros((len(ids), self.d))
+        matrix = self.matrix
         for row, i in zip(rows, np.asarray(ids).tolist(), strict=True):
             span = slice(matrix.indptr[i], matrix.indptr[i + 1])
             row[matrix.indices[span]] = matrix.data[span] * np.float64(1 if self.scale is None else self.scale[i])
         return rows
 
     def blank_stack(self, centers: Array) -> Stack:
-        values, count = np.ascontiguousarray(centers, np.float64), len(centers)
+        values = np.ascontiguousarray(centers, np.float64)
+        count = len(centers)
         return Stack(values=values, count=count, origin=np.ones(count), filled=np.zeros(count, np.int64))
 
     def stack(self, centers: Array) -> Stack:
         stack = self.blank_stack(centers)
         if self.geometry.metric != "cosine":
-            every, time = Chosen(items=np.arange(stack.count, dtype=np.int32)), stack.count * self.d * 0.4
+            every = Chosen(items=np.arange(stack.count, dtype=np.int32))
+            time = stack.count * self.d * 0.4
             self.backend.threads.run(sparse.measure_centers, stack.count, time, self.struct, stack, every)
         return stack
 
@@ -78,7 +82,8 @@ class CpuSparseRows(CpuRows, SparseRows):
 
     @cached_property
     def encoded(self) -> sparse.SparseScreen:
-        values, measures = np.empty(self.matrix.nnz, np.float32), np.empty(self.n, np.float32)
+        values = np.empty(self.matrix.nnz, np.float32)
+        measures = np.empty(self.n, np.float32)
         screen = sparse.SparseScreen(
             values=values, measures=measures, gain=screen_gain(self), floor=screen_floor(self), panel=(SLAB + 2) * LANES
         )
@@ -103,20 +108,26 @@ class SparseScreening(Screening):
     partial = small_centers = False
 
     def __init__(self, rows: CpuSparseRows, offsets: np.ndarray, lasting: bool):
-        self.rows, self.offsets, self.screen = rows, offsets.astype(np.int64), rows.encoded
+        self.rows = rows
+        self.offsets = offsets.astype(np.int64)
+        self.screen = rows.encoded
         # A tracker's cosine centers have unit length, so they need no measuring.
         self._measured = not (lasting and rows.geometry.metric == "cosine")
         self._run_of = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         sizes = [-(-rows.d * sparse.table_width.py_func(k) // 16) * 16 for k in np.diff(offsets).tolist()]
-        words, terms = aligned((sum(sizes),), np.float32), np.empty((int(offsets[-1]), 4), np.float32)
+        words = aligned((sum(sizes),), np.float32)
+        terms = np.empty((int(offsets[-1]), 4), np.float32)
         self.packed = Packed(
             words=words, starts=np.cumsum([0, *sizes]), terms=terms, bytes=None, byte_terms=None, credit=None
         )
-        self.row_bytes, self.pair_ns = 8 * rows.width, 0.05 + 0.05 * rows.width
-        self.pack_items, self.pack_ns = -(-rows.d // sparse.PACK_TERMS), 0.4 * rows.d
+        self.row_bytes = 8 * rows.width
+        self.pair_ns = 0.05 + 0.05 * rows.width
+        self.pack_items = -(-rows.d // sparse.PACK_TERMS)
+        self.pack_ns = 0.4 * rows.d
 
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[Job | None, Job]:
-        rows, runs = self.rows.struct, sparse.Runs(offsets=self.offsets, run_of=self._run_of, stale=stale)
+        rows = self.rows.struct
+        runs = sparse.Runs(offsets=self.offsets, run_of=self._run_of, stale=stale)
         self.centers = self.rows.blank_stack(values)
         measure = Job(sparse.measure_centers, rows, self.centers, Chosen(items=stale)) if self._measured else None
         return measure, Job(sparse.pack_centers, rows, self.screen, self.centers, self.packed, runs)

@@ -25,7 +25,8 @@ class _Team:
     """A calling thread's board, and how many helpers have been sent to it."""
 
     def __init__(self) -> None:
-        self.board, self.sent = aligned((SLOTS,), np.int64, np.zeros), 0
+        self.board = aligned((SLOTS,), np.int64, np.zeros)
+        self.sent = 0
         self.queue = Queue(span=self.board)
         self.crew = Crew(board=self.board, queue=self.queue.address, share_ns=SHARE_NS, kept=self.queue)
 
@@ -72,7 +73,8 @@ class Threads:
         team = self._teams.get(caller) or self._teams.setdefault(caller, _Team())
         if self._abandoned:
             raise CancelledError
-        board, threads = team.board, self.worth(shared_ns)
+        board = team.board
+        threads = self.worth(shared_ns)
         board[HELD] = 1
         try:
             with suppress(RuntimeError):  # no thread can be had, as when Python is exiting: those at hand will do
@@ -106,7 +108,8 @@ class Threads:
 
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         """`function` of each item, up to `most` at once. Their kernels share the threads among them."""
-        most, finished = min(most, len(items), self.count), []
+        most = min(most, len(items), self.count)
+        finished = []
         if most <= 1 or not threading.main_thread().is_alive():  # Python starts no pool once its main thread has ended
             return [function(item) for item in items]
 

@@ -29,15 +29,19 @@ class CpuState(UpdatingState, BlockState):
 
     def __init__(self, rows: "CpuRows", offsets: np.ndarray, grid: ExactSum):
         super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
-        runs, clusters = len(offsets) - 1, int(offsets[-1])
-        self.rows, summary = rows, rows.surveyed
+        runs = len(offsets) - 1
+        clusters = int(offsets[-1])
+        self.rows = rows
+        summary = rows.surveyed
         self.totals = MarkedTotals(grid, self.totals.sums, self.totals.mass, np.zeros(clusters, np.uint8))
         self._scanner = Scanner(rows, rows.screening(offsets, lasting=True))
         self._state = self._scanner.state(runs)
         self.labels = self._state.labels[:, : rows.n]
         self._run_of = np.repeat(np.arange(runs), self._scanner.ks)
-        self._sums, self._centers = describe(self.totals), None
-        self._flags, self._shifts = np.zeros((3, runs), bool), np.zeros(runs)
+        self._sums = describe(self.totals)
+        self._centers = None
+        self._flags = np.zeros((3, runs), bool)
+        self._shifts = np.zeros(runs)
         self._pass_ns = rows.n * (runs * self._scanner.row_ns(clusters / runs))
         spread = math.sqrt(summary.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
         screening = self._scanner.screening
@@ -54,9 +58,15 @@ class CpuState(UpdatingState, BlockState):
 
     def _prepare(self, centers: Centers) -> None:
         """Describe an iteration with these centers and the present screen."""
-        rows, scanner, state, history = self.rows, self._scanner, self._state, self._history
-        screening, clusters, runs = scanner.screening, len(self._run_of), len(self._shifts)
-        changed, squares = np.empty(clusters, np.int32), np.empty(clusters)
+        rows = self.rows
+        scanner = self._scanner
+        state = self._state
+        history = self._history
+        screening = scanner.screening
+        clusters = len(self._run_of)
+        runs = len(self._shifts)
+        changed = np.empty(clusters, np.int32)
+        squares = np.empty(clusters)
         measure, pack = screening.packing(centers.values, history.stale)
         assign, items = scanner.job(scanner.plan, state)
         moved = moves.Moves(
@@ -77,17 +87,22 @@ class CpuState(UpdatingState, BlockState):
             drift=centers.drift, changed=changed, squares=squares, live=live, ending=ending, has_empty=has_empty,
             shifts=self._shifts, kept=(measure, pack, assign, accumulate, means),
         )  # fmt: skip
-        self._centers, history.packed[:] = centers, np.nan
+        self._centers = centers
+        history.packed[:] = np.nan
 
     def _iterate(self, centers: Centers, live: Array, ending: Array, most: int, least_shift: float = 0.0) -> int:
         if centers is not self._centers:
             self._prepare(centers)
-        self._flags[0], self._flags[1] = live, ending
-        scanner, threads, time = self._scanner, self.rows.backend.threads, self._pass_ns * min(max(most, 1), AHEAD)
+        self._flags[0] = live
+        self._flags[1] = ending
+        scanner = self._scanner
+        threads = self.rows.backend.threads
+        time = self._pass_ns * min(max(most, 1), AHEAD)
         args = self._loop, scanner.plan, self._history, self._sums, threads.worth(time), most, least_shift
         done, spent = threads.lead(loop.iterate, time, self._pass_ns, *args)
         if spent:
-            scanner.screening, self._centers = scanner.screening.successor(), None
+            scanner.screening = scanner.screening.successor()
+            self._centers = None
         return int(done)
 
     def step(self, centers: Centers, live: Array, ending: Array, most: int, least_shift: float) -> Step:
@@ -117,15 +132,19 @@ class CpuState(UpdatingState, BlockState):
         return self._scanner.copy_labels(self.labels[run], int(self.offsets[run]), np.empty(self.rows.n, np.int32))
 
     def medians(self, centers: Centers, run: int) -> Array:
-        span, medians = centers.span(run), centers.of(run).copy()
+        span = centers.span(run)
+        medians = centers.of(run).copy()
         changed = np.flatnonzero(self.totals.dirty[span]).astype(np.int32)
         self.rows.cluster_medians(self._state.labels[run], span.start, changed, medians)
         return medians
 
     def contested(self, run: int, ratio: float) -> Array:
-        labels, meters = self.labels[run], self._scanner.plan.meters
-        lower, gap = self._state.lower[run, : self.rows.n], self._state.gap[run, : self.rows.n]
-        up, down = meters[:, plan.UP][labels], meters[:, plan.DOWN][labels]
+        labels = self.labels[run]
+        meters = self._scanner.plan.meters
+        lower = self._state.lower[run, : self.rows.n]
+        gap = self._state.gap[run, : self.rows.n]
+        up = meters[:, plan.UP][labels]
+        down = meters[:, plan.DOWN][labels]
         with np.errstate(all="ignore"):
             near = lower - gap + up + 4 * MARGIN * (lower + np.abs(gap) + up)
             clear = lower - down > near * (

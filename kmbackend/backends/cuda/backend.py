@@ -69,7 +69,8 @@ class CudaBackend(CupyBackend):
         return self._load(matrix, weights, geometry, start)
 
     def _load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
-        placed, sparse = self.placed(matrix), is_sparse(matrix)
+        placed = self.placed(matrix)
+        sparse = is_sparse(matrix)
         # Rows that are loaded again, for another metric, share their widened copy.
         same = self._loaded.get(id(placed))
         values = same.floats if same else self.contiguous(placed.data if sparse else placed, _float_type(placed.dtype))

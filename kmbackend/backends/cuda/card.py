@@ -20,7 +20,8 @@ from kmbackend.numerics.arithmetic import spans
 
 PIECE = 16 << 20  # bytes that go through pinned memory at a time
 COPIERS = 4  # one thread cannot fill pinned memory as fast as the card drains it
-SMALLEST_TILE, LARGEST_TILE = 1 << 12, 1 << 26
+SMALLEST_TILE = 1 << 12
+LARGEST_TILE = 1 << 26
 
 in_job: ContextVar[bool] = ContextVar("in_job", default=False)  # whether this thread is working on a card
 
@@ -31,7 +32,8 @@ class CupyBackend(ArrayBackend):
     xp = array_api_compat.cupy
 
     def __init__(self, index: int):
-        self.name, self.device = f"cuda:{index}", index
+        self.name = f"cuda:{index}"
+        self.device = index
         with explaining_failures(index):
             room = self.room()
             self._before = cupy.cuda.runtime.getDevice()

@@ -20,8 +20,11 @@ class SortedColumns:
 
     def medians(self, tracker: "CudaState", centers: Array, live: Array) -> Array:
         """The stacked centers, with the medians of the live runs' clusters in place of those that have weight."""
-        rows, screen, limbs = tracker.rows, tracker.screen, tracker.totals.grid.limbs
-        sides, fresh = rows.backend.zeros((screen.clusters, 2, limbs, rows.d)), centers.copy()
+        rows = tracker.rows
+        screen = tracker.screen
+        limbs = tracker.totals.grid.limbs
+        sides = rows.backend.zeros((screen.clusters, 2, limbs, rows.d))
+        fresh = centers.copy()
         members = (*rows.arguments, rows.n, tracker.labels, screen.runs, live)
         weighing = (rows.sample_weight, tracker.constants, limbs, sides)
         rows.kernels.tasks("weigh_sides", rows.n, screen.runs, *members, centers, *weighing)
@@ -36,7 +39,8 @@ class SortedColumns:
 
 
 def _sort_dense(rows: "CudaRows") -> tuple[Array, Array]:
-    xp, n = rows.xp, rows.n
+    xp = rows.xp
+    n = rows.n
     order = xp.empty((rows.d, n), dtype=np.int32)
     for part in spans(rows.d, n, rows.backend.tile):
         keys = xp.empty((part.stop - part.start, n))
@@ -46,8 +50,10 @@ def _sort_dense(rows: "CudaRows") -> tuple[Array, Array]:
 
 
 def _sort_sparse(rows: "CudaRows") -> tuple[Array, Array]:
-    xp, count = rows.xp, len(rows.floats)
-    keys, owners = xp.empty(count), xp.empty(count, dtype=np.int32)
+    xp = rows.xp
+    count = len(rows.floats)
+    keys = xp.empty(count)
+    owners = xp.empty(count, dtype=np.int32)
     rows.kernels.threads("sort_keys", 32 * rows.n, *rows.arguments, rows.n, 0, 0, keys, owners)
     by_value = xp.argsort(keys)
     del keys

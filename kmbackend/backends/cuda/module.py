@@ -146,12 +146,15 @@ class Kernels:
     """
 
     def __init__(self, variant: Variant, function: Callable[[Variant, str], Any], array_type: Any):
-        self.variant, self.function, self.array_type = variant, function, array_type
+        self.variant = variant
+        self.function = function
+        self.array_type = array_type
         self.signatures = signatures(variant)
 
     def blocks(self, name: str, count: int, *arguments: Any) -> None:
         """Launch exactly this many blocks. None stands for a null pointer."""
-        signature, passed = self.signatures[name], []
+        signature = self.signatures[name]
+        passed = []
         for parameter, argument in zip(signature.parameters, arguments, strict=True):
             if not parameter.pointer:
                 argument = parameter.dtype.type(argument)

@@ -48,7 +48,8 @@ def _matrix(dtype: np.dtype, sparse: bool) -> Matrix:
 
 def _answers(rows: Rows) -> dict[str, np.ndarray]:
     """What a few iterations of two runs come to, in the order in which one step feeds the next."""
-    backend, summary = rows.backend, rows.summary()
+    backend = rows.backend
+    summary = rows.summary()
     host = backend.to_host
     answers = {"column means": summary.mean}
     centers = Centers.stack(backend, [rows.take(np.arange(k)) for k in KS])

@@ -44,7 +44,9 @@ class CudaRows(ArrayRows):
         floats: Array,
     ):
         super().__init__(backend, matrix, backend.contiguous(weights, np.float64), geometry, start)
-        self.kernels, self.floats, self.metric = kernels, floats, METRICS.index(geometry.metric)
+        self.kernels = kernels
+        self.floats = floats
+        self.metric = METRICS.index(geometry.metric)
 
     def _arguments(self, scale: Array | None) -> tuple:
         return self.floats, *self.structure, scale, self.d, self.metric
@@ -58,7 +60,8 @@ class CudaRows(ArrayRows):
     def scale(self) -> Array | None:
         if not self.geometry.unit:
             return None
-        scale, stored = self.xp.empty(self.n), (self.floats, *self.structure, None, self.d, METRICS.index("euclidean"))
+        scale = self.xp.empty(self.n)
+        stored = (self.floats, *self.structure, None, self.d, METRICS.index("euclidean"))
         self.kernels.threads("row_origins", self.n * self.team, *stored, self.n, True, scale)
         return scale
 
@@ -66,7 +69,8 @@ class CudaRows(ArrayRows):
         """Each column's peak, on the host, and its sum (dense rows) or its count of stored values (sparse rows)."""
         sparse = self.kernels.variant.sparse
         stripes = 1 if sparse else max(1, min(SCAN_THREADS // self.d, self.n // 8))
-        peaks, tallies = self.backend.zeros(self.d), self.backend.zeros((stripes, self.d))
+        peaks = self.backend.zeros(self.d)
+        tallies = self.backend.zeros((stripes, self.d))
         threads = 32 * self.n if sparse else stripes * self.d
         self.kernels.threads("scan_columns", threads, *self._arguments(scale), self.n, stripes, peaks, tallies)
         return self.backend.to_host(peaks), self.xp.sum(tallies, axis=0)
@@ -115,7 +119,8 @@ class CudaRows(ArrayRows):
 
     def exact(self, centers: Array) -> tuple[Array, Array | None]:
         """What the kernels declare as CENTERS."""
-        centers, origins = self.backend.contiguous(centers, np.float64), None
+        centers = self.backend.contiguous(centers, np.float64)
+        origins = None
         if centers.shape[1] != self.d:
             raise ValueError(f"centres of {centers.shape[1]} columns do not fit rows of {self.d}")
         if self.kernels.variant.sparse and self.geometry.metric != "cosine":
@@ -126,7 +131,8 @@ class CudaRows(ArrayRows):
     def pair_costs(self, exact: tuple, ids: Array | None, labels: Array | None, mutual: bool = False) -> Array:
         """Costs at the centers in (runs, rows) `labels`; or else at all centers, with a row for each if `mutual`."""
         ids, count = self._chosen(ids)
-        runs, by_row = len(exact[0] if labels is None else labels), labels is None and not mutual
+        runs = len(exact[0] if labels is None else labels)
+        by_row = labels is None and not mutual
         costs = self.xp.empty((count, runs) if by_row else (runs, count))
         strides = (1, runs) if by_row else (count, 1)
         threads = -(-count // COST_ROWS) * 256 * runs
@@ -159,7 +165,8 @@ class CudaRows(ArrayRows):
         return screen.found[0]
 
     def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray:
-        contiguous, count = self.backend.contiguous, len(values)
+        contiguous = self.backend.contiguous
+        count = len(values)
         stripes = max(1, min(SCAN_THREADS, STRIPE_SUMS // clusters, count // (4 * clusters)))
         sums = self.backend.zeros((clusters, stripes))
         terms = (contiguous(labels, np.int32), contiguous(values, np.float64), count)

@@ -20,15 +20,19 @@ class Frame:
     """How the screen sees the rows (see kernels/verdicts.cu). No copy is made: rows are framed as they are read."""
 
     def __init__(self, rows: "CudaRows", peak: float):
-        xp, variant, n = rows.xp, rows.kernels.variant, rows.n
+        xp = rows.xp
+        variant = rows.kernels.variant
+        n = rows.n
         self.zoom = 2.0 ** min(PEAK_BITS - math.frexp(peak)[1], MOST_ZOOM_BITS[variant.value])
         self.depth = -(-rows.d // 4) * 4
         self.shift = None
         if not variant.sparse:
             self.shift = rows.backend.zeros(self.depth, rows.floats.dtype)
             self.shift[: rows.d] = rows.mean * self.zoom
-        self.sizes, self.row_errors = xp.empty(n, dtype=np.float32), xp.empty(n, dtype=np.float32)
-        peaks, scatters = xp.empty(n), xp.empty(n)
+        self.sizes = xp.empty(n, dtype=np.float32)
+        self.row_errors = xp.empty(n, dtype=np.float32)
+        peaks = xp.empty(n)
+        scatters = xp.empty(n)
         outputs = (peaks, scatters, self.sizes, self.row_errors)
         rows.kernels.threads("gauge_rows", 8 * n, *rows.arguments, n, rows.mean, self.shift, self.zoom, *outputs)
         scatter = xp.sum(scatters)
@@ -51,12 +55,17 @@ class Screen:
     tensor: TensorScreen | None = None
 
     def __init__(self, rows: "CudaRows", offsets: np.ndarray, count: int):
-        backend, empty = rows.backend, rows.xp.empty
-        self.rows, self.count, self.runs, self.clusters = rows, count, len(offsets) - 1, int(offsets[-1])
+        backend = rows.backend
+        empty = rows.xp.empty
+        self.rows = rows
+        self.count = count
+        self.runs = len(offsets) - 1
+        self.clusters = int(offsets[-1])
         self.offsets = backend.asarray(offsets.astype(np.int32))
         self.run_of = backend.asarray(np.repeat(np.arange(self.runs, dtype=np.int32), np.diff(offsets)))
         padded = -(-self.clusters // PANEL) * PANEL
-        self.panels, self.bias = empty(padded * rows.frame.depth, dtype=np.float32), empty(padded, dtype=np.float32)
+        self.panels = empty(padded * rows.frame.depth, dtype=np.float32)
+        self.bias = empty(padded, dtype=np.float32)
         self.sizes, self.center_errors = empty(self.clusters, dtype=np.float32), empty(self.clusters)
         self.lineup, self.live_runs = empty(self.clusters, dtype=np.int32), empty(self.runs, dtype=np.int32)
         self.lifts = empty(self.clusters, dtype=np.float32)
@@ -72,7 +81,8 @@ class Screen:
 
     def remember(self) -> None:
         """Keep each row's lead from now on, so that later passes can skip it."""
-        xp, zeros = self.rows.xp, self.rows.backend.zeros
+        xp = self.rows.xp
+        zeros = self.rows.backend.zeros
         self.keys = xp.full((self.runs, self.count), -np.inf, dtype=np.float32)
         self.active = xp.empty(self.count, dtype=np.int32)
         self.seen, self.reach, self.odometers = zeros(self.clusters), zeros(self.runs), zeros(self.clusters, np.float32)
@@ -102,7 +112,9 @@ class Screen:
         return (self.keys[run] - odometers * (1 + 2.0**-22)) / self.rows.frame.zoom
 
     def _pack(self, centers: Array, drift: Array | None, live: Array) -> None:
-        rows, kernels, frame = self.rows, self.rows.kernels, self.rows.frame
+        rows = self.rows
+        kernels = self.rows.kernels
+        frame = self.rows.frame
         view = (rows.metric, frame.shift, frame.zoom)
         gauges = (drift is None, self.sizes, self.lifts, self.center_errors)
         kernels.blocks("gauge_centers", self.clusters, centers, rows.d, *view, self.run_of, live, *gauges)
@@ -125,14 +137,16 @@ class Screen:
 
     def label_in_float32(self, slots: tuple, ids: Array | None, exclude: Array | None, misproved: Array | None) -> None:
         """With `misproved`, it also checks the labels that those slots have, and sets that flag if one is wrong."""
-        rows, frame = self.rows, self.rows.frame
+        rows = self.rows
+        frame = self.rows.frame
         view = (frame.shift, frame.zoom, frame.sizes, frame.row_errors, frame.depth)
         centers = (self.panels, self.bias, self.run_bounds)
         results = (*self.verdicts, misproved)
         rows.kernels.threads("screen", self.count, *rows.arguments, *slots, ids, exclude, *view, *centers, *results)
 
     def _label(self, exact: tuple[Array, Array | None], ids: Array | None, exclude: Array | None) -> None:
-        rows, due = self.rows, self.slots(self.active, ACTIVE_ROWS)
+        rows = self.rows
+        due = self.slots(self.active, ACTIVE_ROWS)
         if self.tensor:
             self.tensor.label(self, ids)
             self.label_in_float32(self.slots(self.tensor.doubtful, DOUBTFUL_ROWS), ids, None, rows.backend.misproved)

@@ -33,7 +33,8 @@ class HalfRows:
     """A float16 copy of the rows in their frame, with each one's squared length and rounding error."""
 
     def __init__(self, rows: "CudaRows", variant: TensorVariant):
-        xp, frame = rows.xp, rows.frame
+        xp = rows.xp
+        frame = rows.frame
         self.variant = variant
         self.kernels = Kernels(variant, rows.kernels.function, rows.kernels.array_type)
         self.chunks = variant.chunks(rows.d)
@@ -79,14 +80,16 @@ class TensorScreen:
         self.passes = 0
 
     def pack(self, screen: "Screen", centers: Array, live: Array) -> None:
-        halves, rows = self.halves, screen.rows
+        halves = self.halves
+        rows = screen.rows
         source = (centers, screen.lifts, screen.clusters, rows.d)
         view = (rows.frame.shift, rows.frame.zoom, halves.largest_size, halves.chunks)
         runs = (screen.offsets, screen.run_of, live, screen.run_bounds)
         halves.kernels.threads("halve_centers", 32 * screen.clusters, *source, *view, *runs, self.stages, self.bias)
 
     def label(self, screen: "Screen", ids: Array | None) -> None:
-        halves, rows = self.halves, screen.rows
+        halves = self.halves
+        rows = screen.rows
         scale = rows.scale if rows.geometry.metric == "cosine" else None
         self.passes += 1
         halves.kernels.threads(

@@ -28,7 +28,8 @@ _faulty: set[int] = set()
 
 def trusted(rows: "CudaRows") -> bool:
     """Whether the tensor screen is right and quicker for such rows on their card. False if there is no room to try."""
-    backend, d = rows.backend, rows.d
+    backend = rows.backend
+    d = rows.d
     kind = backend.device, TensorVariant.for_width(rows.kernels.variant.value, d)
     if backend.device in _faulty:
         return False
@@ -61,7 +62,8 @@ def _trial(backend: Any, variant: TensorVariant, dtype: np.dtype, n: int, d: int
     labels = backend.to_host(screen.found[0])
     leads = backend.to_host(screen.leads(0, screen.found[0]))
     nearest, distances, true_leads = (each[copies] for each in _two_nearest(distinct, centers))
-    proved, least_leads = labels >= 0, true_leads - SLACK * distances
+    proved = labels >= 0
+    least_leads = true_leads - SLACK * distances
     if np.any(labels[proved] != nearest[proved]) or np.any(leads > true_leads):
         return False
     if np.any(np.where(proved, leads, 0) < least_leads):
@@ -94,7 +96,8 @@ def _two_nearest(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _seconds(launch: Callable[[], None]) -> float:
-    stream, times = cupy.cuda.get_current_stream(), []
+    stream = cupy.cuda.get_current_stream()
+    times = []
     for _ in range(TIMINGS):
         stream.synchronize()
         began = time.perf_counter()

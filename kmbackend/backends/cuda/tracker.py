@@ -18,8 +18,13 @@ class CudaState(BlockState):
     rows: "CudaRows"
 
     def __init__(self, rows: "CudaRows", offsets: np.ndarray, grid: ExactSum):
-        self.rows, self.backend, self.geometry, self.offsets = rows, rows.backend, rows.geometry, offsets
-        self.stride, self.kernels, self.constants = rows.backend.stride, rows.kernels, rows.constants(grid)
+        self.rows = rows
+        self.backend = rows.backend
+        self.geometry = rows.geometry
+        self.offsets = offsets
+        self.stride = rows.backend.stride
+        self.kernels = rows.kernels
+        self.constants = rows.constants(grid)
         self.screen = Screen(rows, offsets, rows.n)
         self.screen.remember()
         self.screen.use_tensor_cores(offsets)
@@ -31,7 +36,9 @@ class CudaState(BlockState):
         return self.rows.backend.contiguous(live, np.bool_)
 
     def assign(self, centers: Centers, live: Array) -> None:
-        rows, screen, totals = self.rows, self.screen, self.totals
+        rows = self.rows
+        screen = self.screen
+        totals = self.totals
         screen.follow(
             centers.values, rows.backend.contiguous(centers.drift, np.float64), self._flags(live), self.labels
         )
@@ -44,8 +51,12 @@ class CudaState(BlockState):
 
     def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
         """Rows with a known lead are not screened again, and only those that are truly contested are returned."""
-        rows, xp, values, own = self.rows, self.rows.xp, centers.of(run), self.run_labels(run)
-        own_costs, manhattan = rows.costs(values, own), self.geometry.metric == "manhattan"
+        rows = self.rows
+        xp = self.rows.xp
+        values = centers.of(run)
+        own = self.run_labels(run)
+        own_costs = rows.costs(values, own)
+        manhattan = self.geometry.metric == "manhattan"
         lengths = own_costs if manhattan else xp.sqrt(own_costs * (2.0 if self.geometry.metric == "cosine" else 1.0))
         stretch = (ratio if manhattan else ratio**0.5) * (1 + 2.0**-40) - 1
         (ids,) = xp.nonzero((own >= 0) & ~(self.screen.leads(run, self.labels[run]) > stretch * lengths))
@@ -56,13 +67,17 @@ class CudaState(BlockState):
         return ids, runner_up, own_costs, rival_costs
 
     def has_empty(self) -> Array:
-        screen, totals = self.screen, self.totals
+        screen = self.screen
+        totals = self.totals
         has_empty = self.rows.xp.empty(screen.runs, dtype=bool)
         self.kernels.blocks("starved_runs", screen.runs, screen.offsets, totals.mass, totals.grid.limbs, has_empty)
         return has_empty
 
     def update(self, centers: Centers, live: Array) -> Array:
-        rows, screen, totals, live = self.rows, self.screen, self.totals, self._flags(live)
+        rows = self.rows
+        screen = self.screen
+        totals = self.totals
+        live = self._flags(live)
         runs = (rows.d, rows.metric, screen.run_of, live)
         if self.geometry.center == "median":
             fresh = rows.sorted_columns.medians(self, centers.values, live)
@@ -70,14 +85,17 @@ class CudaState(BlockState):
             fresh = rows.xp.empty(centers.values.shape)
             sums = (totals.sums, totals.mass, totals.grid.limbs)
             self.kernels.blocks("mean_centers", screen.clusters, *sums, *runs, centers.values, fresh)
-        squares, shifts = rows.xp.empty(screen.clusters), rows.xp.empty(screen.runs)
+        squares = rows.xp.empty(screen.clusters)
+        shifts = rows.xp.empty(screen.runs)
         self.kernels.blocks("place_centers", screen.clusters, fresh, *runs, centers.values, centers.drift, squares)
         self.kernels.blocks("run_shifts", screen.runs, screen.offsets, live, squares, shifts)
         return shifts
 
     def place(self, centers: Centers, first: int, values: Array) -> Array:
-        rows, values = self.rows, self.rows.backend.contiguous(values, np.float64)
-        span, squares = slice(first, first + len(values)), rows.xp.empty(len(values))
+        rows = self.rows
+        values = self.rows.backend.contiguous(values, np.float64)
+        span = slice(first, first + len(values))
+        squares = rows.xp.empty(len(values))
         targets = (centers.values[span], centers.drift[span], squares)
         self.kernels.blocks("place_centers", len(values), values, rows.d, rows.metric, None, None, *targets)
         return rows.xp.sum(squares)

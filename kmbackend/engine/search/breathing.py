@@ -42,7 +42,8 @@ def breathe(batch: RunBatch, passes: float, tol: float, rng: np.random.Generator
     if not added_centers(k, d):
         return 0.0
     search = _Search(batch, tol, rng)
-    first, failures = search.objective, 0
+    first = search.objective
+    failures = 0
     while passes > 0 and failures < PATIENCE and search.objective > 0:
         before = search.objective
         spent = search.attempt()
@@ -57,9 +58,13 @@ class _Search:
     """The best centers so far, with each row's label and cost there."""
 
     def __init__(self, batch: RunBatch, tol: float, rng: np.random.Generator):
-        self.batch, self.tol, self.rng = batch, tol, rng
-        self.source, self.k = batch.source, batch.centers.values.shape[0]
-        self.objective, self._passes = np.inf, 0.0
+        self.batch = batch
+        self.tol = tol
+        self.rng = rng
+        self.source = batch.source
+        self.k = batch.centers.values.shape[0]
+        self.objective = np.inf
+        self._passes = 0.0
         self._descend()
 
     def attempt(self) -> float:
@@ -113,7 +118,8 @@ class _Search:
 
     def _descend(self) -> None:
         """Run Lloyd's loop for as long as it may still beat the best."""
-        batch, last = self.batch, np.inf
+        batch = self.batch
+        last = np.inf
         while True:
             self._iterate(batch, STAGE)
             labels, costs = joined(batch.tracker.map(_costs, batch.centers.values))
@@ -123,8 +129,11 @@ class _Search:
             self._at_best = objective < self.objective * (1 - TIE)
             if self._at_best:
                 self._best = np.array(batch.backend.to_host(batch.centers.values))
-                self.objective, self._labels, self._costs = objective, labels, costs
-            fall, last = last - objective, objective
+                self.objective = objective
+                self._labels = labels
+                self._costs = costs
+            fall = last - objective
+            last = objective
             hopeful = fall > SETTLED * objective and objective - self.objective < CATCH_UP * fall
             if batch.stop[0] != Stop.MAX_ITER or not hopeful or self._passes >= LONGEST:
                 return
@@ -141,5 +150,6 @@ def _normalise(centers: np.ndarray) -> None:
 
 
 def _costs(block: BlockState, centers: Array) -> tuple[np.ndarray, np.ndarray]:
-    rows, labels = block.rows, block.run_labels(0)
+    rows = block.rows
+    labels = block.run_labels(0)
     return rows.backend.to_host(labels), rows.backend.to_host(rows.costs(centers, labels) * rows.weights)

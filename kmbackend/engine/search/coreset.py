@@ -8,7 +8,9 @@ from kmbackend.numerics.arithmetic import spans
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.arrays import stored_values
 
-LEAST_ROWS, MOST_VALUES, MOST_SHARE = 8192, 1 << 23, 1 / 3
+LEAST_ROWS = 8192
+MOST_VALUES = 1 << 23
+MOST_SHARE = 1 / 3
 LEAST_PER_CLUSTER, PER_COLUMN = 30, 4  # a center with more columns needs more rows to place it
 TILE_ROWS = 1 << 17
 
@@ -42,9 +44,12 @@ def _drawn(
     rows: Rows, centers: np.ndarray, labels: np.ndarray, by_cost: float, by_cluster: np.ndarray, key: int
 ) -> tuple[np.ndarray, ...]:
     """The ids and weights of a block's drawn rows. Row i takes the i-th random number, wherever blocks begin."""
-    host, rng, found = rows.backend.to_host, np.random.Generator(np.random.PCG64(key).advance(rows.start)), []
+    host = rows.backend.to_host
+    rng = np.random.Generator(np.random.PCG64(key).advance(rows.start))
+    found = []
     for part in spans(rows.n, 1, TILE_ROWS):
-        ids, weights = np.arange(part.start, part.stop), host(rows.weights[part])
+        ids = np.arange(part.start, part.stop)
+        weights = host(rows.weights[part])
         chances = weights * (by_cost * host(rows.costs(centers, labels[part], ids)) + by_cluster[labels[part]])
         drawn = np.flatnonzero(rng.random(len(ids)) < chances)
         found.append((rows.start + ids[drawn], weights[drawn] / np.minimum(chances[drawn], 1)))

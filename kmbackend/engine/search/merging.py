@@ -21,12 +21,14 @@ def merged(centers: np.ndarray, sizes: np.ndarray, count: int, metric: str, rng:
     points = centers if metric == "cosine" else centers - centers[sizes.argmax()]
     ids = _candidates(points, sizes, metric)
     points = points if len(ids) == len(points) else points[ids]
-    size, gram = sizes[ids], _products(points, points)
+    size = sizes[ids]
+    gram = _products(points, points)
     squares = gram.diagonal()  # a view, which follows the merges
     noise = np.exp(NOISE * rng.standard_normal(gram.shape))
     prices = _prices(squares[:, None] + squares - 2 * gram, size[:, None], size, metric) * noise
     np.fill_diagonal(prices, np.inf)
-    left, gone = dict(enumerate(centers)), np.zeros(len(ids))
+    left = dict(enumerate(centers))
+    gone = np.zeros(len(ids))
     for _ in range(count):
         a, b = sorted(divmod(int(prices.argmin()), len(ids)))
         total = size[a] + size[b]
@@ -34,7 +36,8 @@ def merged(centers: np.ndarray, sizes: np.ndarray, count: int, metric: str, rng:
         left[ids[a]] = left[ids[a]] + share * (left.pop(ids[b]) - left[ids[a]])
         gram[a] += share * (gram[b] - gram[a])
         gram[:, a] += share * (gram[:, b] - gram[:, a])
-        size[a], gone[b] = total, np.inf
+        size[a] = total
+        gone[b] = np.inf
         prices[a] = prices[:, a] = _prices(squares[a] + squares - 2 * gram[a], total, size, metric) * noise[a] + gone
         prices[b] = prices[:, b] = prices[a, a] = np.inf
     return np.stack(list(left.values()))
@@ -51,12 +54,15 @@ def _candidates(points: np.ndarray, sizes: np.ndarray, metric: str) -> np.ndarra
     count = len(points)
     if count <= 4 * MOST_MERGES:
         return np.arange(count)
-    squares, least, partners = np.einsum("kd,kd->k", points, points), np.empty(count), np.empty(count, int)
+    squares = np.einsum("kd,kd->k", points, points)
+    least = np.empty(count)
+    partners = np.empty(count, int)
     for part in spans(count, count, TILE):
         apart = squares[part, None] + squares - 2 * _products(points[part], points)
         prices = _prices(apart, sizes[part, None], sizes, metric)
         np.fill_diagonal(prices[:, part], np.inf)
-        least[part], partners[part] = prices.min(axis=1), prices.argmin(axis=1)
+        least[part] = prices.min(axis=1)
+        partners[part] = prices.argmin(axis=1)
     cheapest = np.argsort(least, kind="stable")[: 2 * MOST_MERGES]
     return np.union1d(cheapest, partners[cheapest])
 

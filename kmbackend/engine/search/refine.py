@@ -29,7 +29,8 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
     k = start.k
     if k == 1 or start.objective == 0 or start.stop not in (Stop.STABLE, Stop.TOL):
         return start
-    rng, passes = stream(seed, "refine", k), PASSES / options.restarts
+    rng = stream(seed, "refine", k)
+    passes = PASSES / options.restarts
     if sample := coreset(source, start, rng):
         batch = RunBatch(sample, [source.narrow(start.centers)])
         if breathe(batch, passes, options.tol, rng) * k < SMALL_GAIN:
@@ -41,7 +42,9 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
     for _ in range(min(1 + ROUND_PAIRS // (source.n * k), MOST_ROUNDS)):
         if breathe(batch, passes, options.tol, rng) > 0:
             best = _lower(best, batch, options)
-        before, best, passes = best.objective, _rows_moved(best, batch, options, rng), ROUND_PASSES
+        before = best.objective
+        best = _rows_moved(best, batch, options, rng)
+        passes = ROUND_PASSES
         if best.objective >= before * (1 - ROUND_GAIN):
             break
     return best

@@ -62,8 +62,11 @@ def move_rows(batch: RunBatch, rng: np.random.Generator, share: float, heat: flo
 
 def _gainers(block: BlockState, centers: Centers, sizes: np.ndarray, heat: float) -> tuple[np.ndarray, ...]:
     """The rows that would gain by moving to their runner-up: their ids, both clusters, and the gains."""
-    rows, xp, cosine = block.rows, block.rows.xp, block.geometry.metric == "cosine"
-    heaviest, least = heat * float(xp.max(rows.weights)), float(sizes.min())
+    rows = block.rows
+    xp = block.rows.xp
+    cosine = block.geometry.metric == "cosine"
+    heaviest = heat * float(xp.max(rows.weights))
+    least = float(sizes.min())
     ids, *rest = block.runners_up(centers, 0, (least + heaviest) / (least - heaviest) if least > heaviest else np.inf)
     found = ids, xp.take(block.run_labels(0), ids), *rest, xp.take(rows.weights, ids)
     ids, own, runner_up, own_cost, rival_cost, weights = map(rows.backend.to_host, found)

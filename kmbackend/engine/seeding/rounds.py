@@ -21,10 +21,12 @@ def further_rows(
     pool: SeedSample, first: np.ndarray, left: np.ndarray, k: int, tries: int, rng: np.random.Generator
 ) -> np.ndarray:
     """The ids of k centers, given the first few and each row's weighted cost `left` at those."""
-    rows, host = pool.rows, pool.rows.backend.to_host
+    rows = pool.rows
+    host = pool.rows.backend.to_host
     weights = host(pool.weights)
     borrowed = np.zeros(rows.n) if pool.borrowed is None else host(pool.borrowed)
-    closest, chosen = left / np.where(weights > 0, weights, 1.0), first.tolist()
+    closest = left / np.where(weights > 0, weights, 1.0)
+    chosen = first.tolist()
     while len(chosen) < k:
         chances = closest * weights
         if (total := chances.sum()) == 0:  # there are no more distinct rows, and Lloyd's loop will say so
@@ -50,7 +52,10 @@ class _Offers:
         borrowed: np.ndarray,
     ):
         owners, self.ids = np.divmod(places, len(closest))
-        self.candidates, self.costs, self.closest, self.weights = candidates, costs, closest, weights[self.ids]
+        self.candidates = candidates
+        self.costs = costs
+        self.closest = closest
+        self.weights = weights[self.ids]
         self.starts = np.searchsorted(owners, np.arange(len(candidates) + 1)).tolist()
         # A sampled row saves its own cost, but not that of the rows it stands for.
         self.unearned = weights[candidates] * borrowed[candidates]
@@ -68,7 +73,8 @@ class _Offers:
         taken: list[int] = []
         while self.queue and len(taken) < count and (enough > 0 or not taken):
             _, best = heapq.heappop(self.queue)
-            span, row = slice(self.starts[best], self.starts[best + 1]), int(self.candidates[best])
+            span = slice(self.starts[best], self.starts[best + 1])
+            row = int(self.candidates[best])
             ids = self.ids[span]
             before = self.closest[ids]
             after = np.minimum(before, self.costs[span])
@@ -79,6 +85,7 @@ class _Offers:
             if taken and self.queue and rank > self.queue[0]:
                 heapq.heappush(self.queue, rank)
                 continue
-            self.closest[ids], enough = after, enough - saving
+            self.closest[ids] = after
+            enough = enough - saving
             taken.append(row)
         return taken

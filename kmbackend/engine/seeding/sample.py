@@ -64,7 +64,8 @@ def _rounded_mean(summary: Summary) -> np.ndarray:
 
 def _weighed(rows: Rows, mean: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weights and the weighted costs of the block's rows among `ids`."""
-    backend, uneven = rows.backend, rows.uneven_weights
+    backend = rows.backend
+    uneven = rows.uneven_weights
     ids = ids[slice(*np.searchsorted(ids, [rows.start, rows.start + rows.n]))] - rows.start
     if len(ids) == 0:
         return np.zeros(0), np.zeros(0)
@@ -75,6 +76,8 @@ def _weighed(rows: Rows, mean: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray,
 
 def _strips(rows: Rows, mean: np.ndarray, length: int) -> tuple[np.ndarray, ...]:
     """Each strip's first row, weight and weighted cost."""
-    host, firsts, uneven = rows.backend.to_host, np.arange(0, rows.n, length), rows.uneven_weights
+    host = rows.backend.to_host
+    firsts = np.arange(0, rows.n, length)
+    uneven = rows.uneven_weights
     weights = np.diff(firsts, append=float(rows.n)) if uneven is None else np.add.reduceat(host(uneven), firsts)
     return rows.start + firsts, weights, host(rows.strip_costs(mean, None, length))[0]

@@ -23,7 +23,9 @@ class Seeder:
     """Draws the starts of a job. A start depends only on the seed, k and the restart."""
 
     def __init__(self, source: Source, method: str, seed: int):
-        self.source, self.method, self.seed = source, method, seed
+        self.source = source
+        self.method = method
+        self.seed = seed
         self._pool = lru_cache(maxsize=2)(partial(draw_pool, source, seed))
 
     def starts(self, k: int, restarts: list[int]) -> list[Array]:
@@ -52,7 +54,10 @@ def random_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Ar
 
 def greedy_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Array:
     """Greedy k-means++ for several runs at once: draw a few rows by cost, and keep the one that saves most."""
-    rows, xp, runs, tries = pool.rows, pool.rows.xp, len(rngs), trials(k)
+    rows = pool.rows
+    xp = pool.rows.xp
+    runs = len(rngs)
+    tries = trials(k)
     draws = rows.backend.asarray(np.stack([rng.random((min(k, ONE_BY_ONE), tries)) for rng in rngs]) * (1 - 2.0**-52))
     each = xp.arange(runs, device=rows.backend.device)
     first = rows.backend.draw(xp.broadcast_to(pool.weights, (runs, rows.n)), draws[:, 0, :1])
@@ -70,7 +75,8 @@ def greedy_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Ar
         best = xp.argmax(xp.astype(left <= xp.min(left, axis=1, keepdims=True) * (1 + TIE), xp.int8), axis=1)
         chosen.append(candidates[each, best])
         closest = xp.take(xp.reshape(costs, (-1, rows.n)), each * tries + best, axis=0)
-    ids, host = xp.stack(chosen, axis=1), rows.backend.to_host
+    ids = xp.stack(chosen, axis=1)
+    host = rows.backend.to_host
     if k <= ONE_BY_ONE:
         return ids
     begun = zip(host(ids), host(closest), rngs, strict=True)

@@ -29,7 +29,8 @@ class DelimitedTable(Table):
     """The csv module defines what a file means. pyarrow or NumPy read regular files, several times faster."""
 
     def __init__(self, file: File, asked: Reading, like: Reading) -> None:
-        self.file, lines = file, file.lines(SAMPLE_ROWS)
+        self.file = file
+        lines = file.lines(SAMPLE_ROWS)
         stated = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
         self._hinted = bool(stated)
         self._delimiter = asked.delimiter or (stated[1] if stated else find_delimiter(lines, file.suffix))
@@ -37,7 +38,9 @@ class DelimitedTable(Table):
         head = list(islice(self._records(), SAMPLE_ROWS))
         layout = find_layout(file, head, asked, like, self._delimiter)
         super().__init__(file, layout.names)
-        self.decimal, self.remarks, self._start = layout.decimal, layout.remarks, layout.start
+        self.decimal = layout.decimal
+        self.remarks = layout.remarks
+        self._start = layout.start
         self._first_line = head[layout.start][0]
         self._sample = [fitted(file, record, len(self.names)) for record in head[layout.start :]]
         self._loaded: dict[int, list[str]] = {}
@@ -71,7 +74,8 @@ class DelimitedTable(Table):
             yield from stream
 
     def _records(self) -> Iterator[Record]:
-        last, line = "", 1
+        last = ""
+        line = 1
         reader = _split(((last := text) for text in self._lines()), self._delimiter, self._quoted)
         try:
             for cells in reader:

@@ -18,7 +18,8 @@ _ARRAY_OF_RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[\[{"]')
 def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     """Each key is a column, and a nested key is named ``outer.inner``. A bare list or string is a row too."""
     is_array = is_array_of_records(file)
-    places, records = [], []
+    places = []
+    records = []
     for place, value in enumerate(_parse(file, file.text(long_lines=True), 1), 1) if is_array else _lines(file):
         places.append(place)
         records.append(dict(_fields(value if isinstance(value, dict) else {"value": value})))
@@ -42,7 +43,8 @@ class _Records(Table):
 
     def __init__(self, file: File, keys: list[str], records: list[dict[str, Any]], places: list[int]) -> None:
         super().__init__(file, keys, places=places)
-        self._keys, self._records = keys, records
+        self._keys = keys
+        self._records = records
 
     def cells(self, column: int) -> list[Any]:
         return [record.get(self._keys[column]) for record in self._records]

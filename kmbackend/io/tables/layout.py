@@ -145,7 +145,8 @@ def _decimal_mark(file: File, records: list[Record], delimiter: str) -> str:
             break
         for cell in cells[:SAMPLE_COLUMNS]:
             if len(cell) < 40 and ("," in cell or "." in cell):
-                point, comma = cell_number(cell, "."), cell_number(cell, ",")
+                point = cell_number(cell, ".")
+                comma = cell_number(cell, ",")
                 if (point is None) != (comma is None):
                     votes["," if point is None else "."] += 1
                 elif point is not None and ("." if delimiter == ";" else ",") in cell:

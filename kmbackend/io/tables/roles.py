@@ -52,7 +52,8 @@ class Column:
 
 
 def describe(table: Table, index: int) -> Column:
-    name, sample = table.given_names[index], table.sample(index)
+    name = table.given_names[index]
+    sample = table.sample(index)
     first = next((cell for cell in sample if cell is not None), None)
     if isinstance(first, list | np.ndarray) and len(first) and is_numeric_column(map(cell_text, first[:8])):
         return Column(index, name, "vectors", sample=())
@@ -221,7 +222,9 @@ def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]
     def names(indices: list[int]) -> str:
         return listed([table.names[i] for i in indices])
 
-    vectors, numbers, prose = holding("vectors"), holding("numbers"), holding("prose")
+    vectors = holding("vectors")
+    numbers = holding("numbers")
+    prose = holding("prose")
     if len(vectors) > 1:
         raise table.file.error(f"{names(vectors)} all hold vectors; choose one with --columns")
     if vectors:
@@ -249,7 +252,8 @@ def _load(table: Table, kind: Kind, features: list[int]) -> Any:
 
 def _classes(table: Table, column: int, asked_for: bool, remarks: list[str]) -> np.ndarray | None:
     """A column that only has the name of classes, such as a continuous ``target``, is passed over with a remark."""
-    classes, name = keys(table, column), quoted(table.names[column])
+    classes = keys(table, column)
+    name = quoted(table.names[column])
     distinct = set(classes)
     if asked_for and "" in distinct:
         raise table.error(classes.index(""), column, "the class is missing")

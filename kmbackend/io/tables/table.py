@@ -35,7 +35,8 @@ class Table:
         self.given_names = [name.strip() for name in names]
         self.names = _distinct([name or f"column {i}" for i, name in enumerate(self.given_names, 1)])
         self.remarks: list[str] = []
-        self._columns, self._places = columns, places
+        self._columns = columns
+        self._places = places
 
     def cells(self, column: int) -> Sequence[Any]:
         return self._columns[column]

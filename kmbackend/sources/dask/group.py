@@ -44,7 +44,10 @@ class Crew:
     """
 
     def __init__(self, client: Any, pieces: list[Any], sizes: list[int], send: bool = False):
-        self.client, self.pieces, self.sizes, self.send = client, pieces, sizes, send
+        self.client = client
+        self.pieces = pieces
+        self.sizes = sizes
+        self.send = send
         self.groups: list[Group] = []
         self.neighbours: Counter[str] = Counter()  # workers on each host
         self._check_installed()
@@ -64,7 +67,8 @@ class Crew:
 
     def call(self, request: Callable[[Group, bool], Call]) -> list[Any]:
         """Each group's answer to `request(group, in_full)`, which is asked in full if its worker lacks some state."""
-        answers, pending = [], dict.fromkeys(self.groups, False)
+        answers = []
+        pending = dict.fromkeys(self.groups, False)
         for _ in range(2 * ATTEMPTS):
             futures = {
                 group: self._submit(group.worker, serve, group.post, request(group, full))
@@ -223,7 +227,8 @@ class Crew:
 
     def close(self) -> None:
         """Let go of the futures, so that the workers free their memory."""
-        self.groups, self.pieces = [], []
+        self.groups = []
+        self.pieces = []
 
 
 def _abandoned(future: Future) -> bool:

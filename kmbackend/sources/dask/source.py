@@ -33,22 +33,28 @@ class DaskSource(Source):
     """Centers and samples stay with the client, on its CPU; each worker chooses its own device."""
 
     def __init__(self, crew: Crew, request: Request):
-        self.crew, self.request, self.geometry = crew, request, request.geometry
+        self.crew = crew
+        self.request = request
+        self.geometry = request.geometry
         self.trackers: weakref.WeakValueDictionary[str, DaskState] = weakref.WeakValueDictionary()
         self._copy: Source | None = None
         found, used = zip(*crew.call(lambda group, in_full: Call(None, "survey")), strict=True)
         outline = _in_order(found)
         table = Shards(outline)
         check_table(table)
-        (self.n, self.n_features), self.dtype, self.sparse = table.shape, table.dtype, table.sparse
-        self.counts, self._size = tuple(map(len, outline)), table.nbytes
+        (self.n, self.n_features) = table.shape
+        self.dtype = table.dtype
+        self.sparse = table.sparse
+        self.counts = tuple(map(len, outline))
+        self._size = table.nbytes
         self._starts = np.cumsum([0, *self.counts]).tolist()
         self.sample_weight = as_weights(request.sample_weight, self.n)
         self.columns = kept_columns(used, self.n_features, request.keep) if table.sparse else None
         self.d = self.n_features if self.columns is None else len(self.columns)
         crew.recount(self.counts)
         names, self._footprints, spares = zip(*self.call(lambda group, in_full: ("report",), brief=True), strict=True)
-        self._device, self.spare = ", ".join(sorted(set(names))), min(spares)
+        self._device = ", ".join(sorted(set(names)))
+        self.spare = min(spares)
         self.notes = (f"the rows were on {len(names)} Dask worker{'s' * (len(names) > 1)}",)
         work = stored_values(table) * request.work
         self.backend = devices.cpu_backend(request.options.n_threads, work, request.fitting)
@@ -79,7 +85,9 @@ class DaskSource(Source):
         return [(self._starts[place], self.counts[place]) for place in group.places]
 
     def _briefing(self, group: Group) -> WorkerConfig:
-        options, weights, worker = self.request.options, self.sample_weight, group.worker
+        options = self.request.options
+        weights = self.sample_weight
+        worker = group.worker
         return WorkerConfig(
             starts=[start for start, _ in self._spans(group)],
             weights=[None if weights is None else weights[start : start + n] for start, n in self._spans(group)],
@@ -135,13 +143,15 @@ class DaskState(MultiBlockState):
 
     def __init__(self, source: DaskSource, offsets: np.ndarray):
         super().__init__(source, offsets)
-        self._name, self._version = uuid.uuid4().hex, 0
+        self._name = uuid.uuid4().hex
+        self._version = 0
         self._last = Centers(np.zeros((offsets[-1], source.d)), offsets, np.zeros(offsets[-1]))
         self._assigned: set[int] = set()
         source.trackers[self._name] = self
 
     def _step(self, runs: list[int]) -> Step:
-        spans, last = clusters_of(self.offsets, runs), self._last
+        spans = clusters_of(self.offsets, runs)
+        last = self._last
         return Step(runs, *(np.concatenate([each[span] for span in spans]) for each in (last.values, last.drift)))
 
     def _call(self, method: str, *args: Any) -> list[Any]:
@@ -161,12 +171,14 @@ class DaskState(MultiBlockState):
             return
         spans = clusters_of(self.offsets, runs)
         for span in spans:
-            self._last.values[span], self._last.drift[span] = centers.values[span], centers.drift[span]
+            self._last.values[span] = centers.values[span]
+            self._last.drift[span] = centers.drift[span]
         self._version += 1
         self._assigned.update(runs)
         sums, mass = (reduce(add, parts) for parts in zip(*self._call("assign", self._step(runs)), strict=True))
         for span, place in packed(spans):
-            self.totals.sums[span], self.totals.mass[span] = sums[place], mass[place]
+            self.totals.sums[span] = sums[place]
+            self.totals.mass[span] = mass[place]
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
         return _in_order(self._call("over_trackers", "map", function, *args))

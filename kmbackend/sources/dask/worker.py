@@ -94,7 +94,9 @@ class Call:
     """A method of `WorkerState` and its arguments. It is a plain object, so that Dask does not search it for keys."""
 
     def __init__(self, briefing: WorkerConfig | None, method: str, *args: Any):
-        self.briefing, self.method, self.args = briefing, method, args
+        self.briefing = briefing
+        self.method = method
+        self.args = args
 
 
 @dataclass
@@ -127,7 +129,9 @@ class WorkerState:
     """One worker's pieces. All else here is a cache, which is left behind if Dask moves or spills the object."""
 
     def __init__(self, places: list[int], pieces: list[Any]):
-        self.places, self.pieces, self.lock = places, pieces, threading.Lock()
+        self.places = places
+        self.pieces = pieces
+        self.lock = threading.Lock()
         self._shelf: BlockCache | None = None
         self._accounts: dict[str, Account] = {}
 
@@ -140,7 +144,8 @@ class WorkerState:
 
     def survey(self) -> tuple[list[tuple[int, Shard]], np.ndarray]:
         """Each piece's place and outline, and the columns that the sparse ones use."""
-        tables, used = self._tables, np.empty(0, np.int64)
+        tables = self._tables
+        used = np.empty(0, np.int64)
         for block in (block for table in tables if table.sparse for block in table.blocks()):
             used = np.union1d(used, used_columns(block))
         return [(place, outline(table, place)) for place, table in zip(self.places, tables, strict=True)], used
@@ -183,7 +188,8 @@ class WorkerState:
     def assign(self, standing: StateVersion, step: Step) -> tuple[np.ndarray, np.ndarray]:
         """The sums and masses of the step's runs over this worker's rows."""
         account = self._account(standing, lag=1)
-        found, account.version = self._apply(account, step), standing.version
+        found = self._apply(account, step)
+        account.version = standing.version
         return found
 
     def over_trackers(self, standing: StateVersion, how: str, function: Callable[..., Any], *args: Any) -> Any:
@@ -194,7 +200,8 @@ class WorkerState:
 
     def _account(self, standing: StateVersion, lag: int) -> Account:
         """The tracker's ledger, at most `lag` assignments behind."""
-        cache, clusters = self.cache, int(standing.offsets[-1])
+        cache = self.cache
+        clusters = int(standing.offsets[-1])
         self._accounts = {name: kept for name, kept in self._accounts.items() if name in standing.others}
         account = self._accounts.get(standing.name)
         behind = standing.version - (account.version if account else 0)
@@ -209,7 +216,8 @@ class WorkerState:
         return account
 
     def _apply(self, account: Account, step: Step) -> tuple[np.ndarray, np.ndarray]:
-        backend, centers = self.cache.backend, account.centers
+        backend = self.cache.backend
+        centers = account.centers
         for span, place in packed(clusters_of(centers.offsets, step.runs)):
             centers.values[span, ...] = backend.asarray(step.values[place])
             centers.drift[span] = backend.asarray(step.drift[place])

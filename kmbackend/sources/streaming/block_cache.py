@@ -22,7 +22,8 @@ T = TypeVar("T")
 
 OPEN_MAPS = 128  # each takes a file descriptor
 # A card with room only for smaller blocks, and more of them, would spend its time on launches.
-SMALL_BLOCK, MANY_BLOCKS = 1 << 20, 1000
+SMALL_BLOCK = 1 << 20
+MANY_BLOCKS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,9 @@ class BlockCache:
     def __init__(
         self, backend: Backend, geometry: Geometry, segments: list[Segment], columns: np.ndarray | None, limits: Limits
     ):
-        self.backend, self.geometry, self.columns = backend, geometry, columns
+        self.backend = backend
+        self.geometry = geometry
+        self.columns = columns
         self.d = segments[0].table.shape[1] if columns is None else len(columns)
         self._room = room = backend.room()
         memory = limits.memory if room is None else min(limits.memory, room)
@@ -81,14 +84,17 @@ class BlockCache:
         self._passing: Block | None = None
 
     def _cut(self, segment: Segment, memory: float) -> list[Block]:
-        whole, size = within_reach(segment.table, self.backend), min(memory / 16, LARGEST_BLOCK)
+        whole = within_reach(segment.table, self.backend)
+        size = min(memory / 16, LARGEST_BLOCK)
         direct_size = 4 * size
         if self._room is not None:
-            loaded, share = card_bytes(whole, self.backend), self._room / 16
+            loaded = card_bytes(whole, self.backend)
+            share = self._room / 16
             if share < SMALL_BLOCK and loaded > MANY_BLOCKS * share:
                 raise CardError.out_of_memory(self.backend.name, f"{format_size(max(self._room, 1))} is free")
             size = direct_size = min(size, share * whole.nbytes / loaded)
-        blocks, top = [], 0
+        blocks = []
+        top = 0
         for table in whole.cut(size, direct_size, most_rows=memory / 1024):
             weights = None if segment.weights is None else segment.weights[top : top + len(table)]
             blocks.append(Block(segment.start + top, table, weights))
@@ -105,9 +111,11 @@ class BlockCache:
 
     def _settle(self, budget: float, mapped: float) -> tuple[float, float]:
         """Choose the blocks that stay loaded. Returns the memory that they take, and what is left of `mapped`."""
-        taken, maps = 0.0, 0
+        taken = 0.0
+        maps = 0
         for block in self.blocks:
-            table, shard = block.table, block.table.parts[0]
+            table = block.table
+            shard = block.table.parts[0]
             in_place = self._room is None and (table.direct or self._spool is not None)
             cost = ROW_BYTES * block.n + table.nbytes * ((not in_place) + table.sparse)  # sparse values are also scaled
             if self._room is not None:
@@ -117,7 +125,8 @@ class BlockCache:
                 mapped -= table.nbytes if shard.paged or not table.direct else 0
             if taken + cost > budget or mapped < 0 or maps > OPEN_MAPS:
                 break
-            block.resident, taken = True, taken + cost
+            block.resident = True
+            taken = taken + cost
         return taken, mapped
 
     def _allow_copies(self, budget: float, mapped: float) -> float:
@@ -130,14 +139,16 @@ class BlockCache:
         self.backend.cache_bytes = size if wanted and size <= budget else 0
         # Twice the size leaves room for samples; a file takes disk only where it is written.
         if wanted and budget < size <= mapped and (spill := SpillFile.open(2 * size)):
-            self._copies, self.backend.cache_file = spill, spill.blank
+            self._copies = spill
+            self.backend.cache_file = spill.blank
         return self.backend.cache_bytes
 
     @property
     def footprint(self) -> Footprint:
         """Where rows stay loaded, a wave is as many runs as can keep their bounds. Where reading them is the cost,
         it is as many as can keep their labels, so that they share each pass."""
-        n, largest = sum(block.n for block in self.blocks), max(block.n for block in self.blocks)
+        n = sum(block.n for block in self.blocks)
+        largest = max(block.n for block in self.blocks)
         if self.blocks[-1].resident:
             return Footprint(self.batch, n, 0, largest, len(self.blocks) + 2)
         return Footprint(self.batch, 0, n, largest, 4)

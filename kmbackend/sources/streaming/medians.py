@@ -60,7 +60,8 @@ class Histogram:
     greatest: np.ndarray
 
     def __add__(self, other: "Histogram") -> "Histogram":
-        least, greatest = np.minimum(self.least, other.least), np.maximum(self.greatest, other.greatest)
+        least = np.minimum(self.least, other.least)
+        greatest = np.maximum(self.greatest, other.greatest)
         return Histogram(self.under + other.under, self.weight + other.weight, least, greatest)
 
 
@@ -89,13 +90,15 @@ def find_medians(
 
 def _narrow(cells: Cells, counts: Histogram, peaks: np.ndarray) -> tuple[Cells, np.ndarray]:
     """The cells with tighter intervals, and those of them whose ends are now the two middle values."""
-    each, bins = np.arange(len(cells)), counts.weight.shape[1]
+    each = np.arange(len(cells))
+    bins = counts.weight.shape[1]
     through = np.cumsum(np.column_stack([counts.under, counts.weight]), axis=1)
     # The bins of the two middle values. A block that splits evenly can leave one outside: in bin -1, or `bins`.
     first = np.count_nonzero(through < (cells.half * (1 - EVEN_SPLIT))[:, None], axis=1) - 1
     last = np.count_nonzero(through <= (cells.half * (1 + EVEN_SPLIT))[:, None], axis=1) - 1
     inside = (first >= 0) & (last < bins)
-    lower, upper = (each, np.clip(first, 0, bins - 1)), (each, np.clip(last, 0, bins - 1))
+    lower = (each, np.clip(first, 0, bins - 1))
+    upper = (each, np.clip(last, 0, bins - 1))
     apart = inside & (first < last)
     low = np.select(
         [apart, first < 0, first == bins], [counts.greatest[lower], -peaks, cells.high], counts.least[lower]
@@ -106,7 +109,8 @@ def _narrow(cells: Cells, counts: Histogram, peaks: np.ndarray) -> tuple[Cells, 
 
 def _members(block: BlockState, clusters: np.ndarray) -> Iterator[tuple[int, Array]]:
     """The place in `clusters` of each one that has weight in this block, and its rows."""
-    rows, host = block.rows, block.backend.to_host
+    rows = block.rows
+    host = block.backend.to_host
     runs = np.searchsorted(block.offsets, clusters, side="right") - 1
     for run in np.unique(runs).tolist():
         labels = host(rows.xp.where(rows.weights > 0, block.run_labels(run), -1))
@@ -119,7 +123,8 @@ def _members(block: BlockState, clusters: np.ndarray) -> Iterator[tuple[int, Arr
 
 
 def _bracket(block: BlockState, clusters: np.ndarray) -> Bracket:
-    rows, shape = block.rows, (len(clusters), block.rows.d)
+    rows = block.rows
+    shape = (len(clusters), block.rows.d)
     found = Bracket(np.full(shape, np.inf), np.full(shape, -np.inf), np.zeros(len(clusters)))
     for place, ids in _members(block, clusters):
         found.low[place] = found.high[place] = rows.backend.to_host(rows.medians(ids))
@@ -140,10 +145,13 @@ def _histogram(block: BlockState, cells: Cells, bins: int) -> Histogram:
 
 def _count(rows: Rows, ids: Array, cells: Cells, counts: Histogram) -> None:
     """Add one cluster's rows to the histogram of its cells. Only values inside the intervals leave the device."""
-    xp, host, bins = rows.xp, rows.backend.to_host, counts.weight.shape[1]
+    xp = rows.xp
+    host = rows.backend.to_host
+    bins = counts.weight.shape[1]
     low, high, columns = map(rows.backend.asarray, (cells.low, cells.high, cells.column))
     for part in spans(ids.shape[0], len(cells) if is_sparse(rows.matrix) else rows.d, rows.backend.tile):
-        values, weights = _values(rows, ids[part], columns), xp.take(rows.weights, ids[part])
+        values = _values(rows, ids[part], columns)
+        weights = xp.take(rows.weights, ids[part])
         under = values < low
         if rows.sample_weight is None:
             counts.under[:] += host(xp.sum(xp.astype(under, xp.int8), axis=0, dtype=xp.int32))
@@ -161,7 +169,8 @@ def _count(rows: Rows, ids: Array, cells: Cells, counts: Histogram) -> None:
 
 def _values(rows: Rows, ids: Array, columns: Array) -> Array:
     """Some columns of a few rows, dense, as the metric sees them."""
-    xp, stored = rows.xp, rows.subset(ids)
+    xp = rows.xp
+    stored = rows.subset(ids)
     if is_sparse(stored):
         stored = stored[:, columns].toarray()
     elif columns.shape[0] < rows.d:

@@ -19,10 +19,17 @@ T = TypeVar("T")
 
 class StreamedSource(Source):
     def __init__(self, cache: BlockCache, table: Any, sample_weight: np.ndarray | None):
-        self.cache, self.sample_weight = cache, sample_weight
-        self.backend, self.geometry, self.columns, self.d = cache.backend, cache.geometry, cache.columns, cache.d
-        (self.n, self.n_features), self.dtype, self.sparse = table.shape, table.dtype, table.sparse
-        self.spare, self._footprint = cache.spare, cache.footprint
+        self.cache = cache
+        self.sample_weight = sample_weight
+        self.backend = cache.backend
+        self.geometry = cache.geometry
+        self.columns = cache.columns
+        self.d = cache.d
+        (self.n, self.n_features) = table.shape
+        self.dtype = table.dtype
+        self.sparse = table.sparse
+        self.spare = cache.spare
+        self._footprint = cache.footprint
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
         return [result for _, result in self.cache.map(function, *args)]
@@ -64,10 +71,8 @@ class StreamedState(MultiBlockState):
         if runs := self.runs(live):
             found = self.ledger.assign(centers, live)
             for span, place in packed(clusters_of(self.offsets, runs)):
-                self.totals.sums[span, ...], self.totals.mass[span, ...] = (
-                    found.sums[place, ...],
-                    found.mass[place, ...],
-                )
+                self.totals.sums[span, ...] = found.sums[place, ...]
+                self.totals.mass[span, ...] = found.mass[place, ...]
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
         return [result for _, result in self.ledger.map(function, *args)]

@@ -67,8 +67,11 @@ class Ledger:
     """The labels and totals of one shelf's blocks."""
 
     def __init__(self, cache: BlockCache, offsets: np.ndarray, grid: ExactSum):
-        self.cache, self.offsets, self.backend = cache, offsets, cache.backend
-        clusters, runs = int(offsets[-1]), len(offsets) - 1
+        self.cache = cache
+        self.offsets = offsets
+        self.backend = cache.backend
+        clusters = int(offsets[-1])
+        runs = len(offsets) - 1
         self._width = cache.d if cache.geometry.center == "mean" else 0
         self._parked = Totals.zeros(self.backend, grid, clusters, self._width)  # of all parked blocks together
         self.trackers: list[BlockState] = []
@@ -116,8 +119,12 @@ class LabelsOnlyState(UpdatingState, BlockState):
     """
 
     def __init__(self, cache: BlockCache, index: int, offsets: np.ndarray, totals: Totals):
-        self.backend, self.geometry, self.offsets, self.totals = cache.backend, cache.geometry, offsets, totals
-        self._shelf, self._index = cache, index
+        self.backend = cache.backend
+        self.geometry = cache.geometry
+        self.offsets = offsets
+        self.totals = totals
+        self._shelf = cache
+        self._index = index
         n = cache.blocks[index].n
         self._saved = [np.full(n, -1, np.min_scalar_type(-int(k))) for k in np.diff(offsets)]
 
@@ -140,7 +147,8 @@ class LabelsOnlyState(UpdatingState, BlockState):
         return self.backend.xp.where(labels < 0, labels, labels + first)
 
     def assign(self, centers: Centers, live: Array) -> None:
-        runs, xp = self.runs(live), self.backend.xp
+        runs = self.runs(live)
+        xp = self.backend.xp
         own = Centers.stack(self.backend, [centers.of(run) for run in runs])
         tracker = self.rows.track(own.offsets, self.totals.grid)
         for place, run in enumerate(runs):

@@ -75,12 +75,15 @@ def _scan(
     """Screen the panel's rows against `chosen[:count]`, leaving each center's `low` in `scores`."""
     ids, buffer, panel, lanes, scores = work
     open_panel(rows, screen, ids, buffer, panel, lanes)
-    factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES)
+    factors = load(lanes, ROW_FACTOR, LANES)
+    errors = load(lanes, ROW_ERROR, LANES)
     exclude = load(view(lanes, np.int32), BARRED, LANES)
     best = second = full(FAR, np.float32, LANES)
-    winner, k = full(chosen[0], np.int32, LANES), plan.offsets[run + 1] - plan.offsets[run]
+    winner = full(chosen[0], np.int32, LANES)
+    k = plan.offsets[run + 1] - plan.offsets[run]
     for first in range(0, count, SLAB):
-        size, slab = min(SLAB, count - first), at(scores, first * LANES)
+        size = min(SLAB, count - first)
+        slab = at(scores, first * LANES)
         score_slab(rows, screen, ids, panel, packed, run, k, first, at(chosen, first), size, lanes, slab)
         for place in range(size):
             j = chosen[first + place]
@@ -93,11 +96,16 @@ def _scan(
     store(view(lanes, np.int32), WINNER, winner)
     own = fields(packed.terms, at(view(lanes, np.int32), WINNER), LANES)
     high = best + own[PAD] + errors * own[SIZE] * 2
-    base, slack = load(lanes, BASE, LANES), load(lanes, SLACK, LANES)
+    base = load(lanes, BASE, LANES)
+    slack = load(lanes, SLACK, LANES)
     store(lanes, THRESHOLD, high + slack * 2)
-    near, others, runner_up = high + base + slack, second + base - slack, best + base - slack
+    near = high + base + slack
+    others = second + base - slack
+    runner_up = best + base - slack
     if rows.metric != MANHATTAN:
-        near, others, runner_up = root(near), root(maximum(others, 0)), root(maximum(runner_up, 0))
+        near = root(near)
+        others = root(maximum(others, 0))
+        runner_up = root(maximum(runner_up, 0))
     store(lanes, NEAR, near * (1 + MARGIN))
     store(lanes, OTHERS, others * (1 - MARGIN))
     store(lanes, RIVAL, runner_up * (1 - MARGIN))
@@ -116,12 +124,17 @@ def _distance(rows: AnyRows, screen: AnyScreen, cost: float, side: int) -> Any:
 def _settle(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: int, unsure: int, work: Any) -> int:
     """Decide the first close call in float64, among the centers that the screen left; return their number."""
     ids, buffer, _, lanes, scores = work
-    lane, later = lowest_bit(unsure), unsure & (unsure - 1)
+    lane = lowest_bit(unsure)
+    later = unsure & (unsure - 1)
     coming = np.int64(ids[lowest_bit(later) if later else lane])
-    ints, threshold = view(lanes, np.int32), lanes[THRESHOLD + lane]
+    ints = view(lanes, np.int32)
+    threshold = lanes[THRESHOLD + lane]
     i = np.int64(ids[lane])
     read_row(rows, i, buffer, coming)
-    best, second, rest, count = np.inf, np.inf, np.float32(FAR), 0
+    best = np.inf
+    second = np.inf
+    rest = np.float32(FAR)
+    count = 0
     for j in range(first, first + k):
         low = scores[(j - first) * LANES + lane]
         if low > threshold and low < np.inf:
@@ -145,24 +158,29 @@ def _remember(
     """Keep the bounds of a panel's rows."""
     store(lanes, OTHERS, (others + meters[DOWN]) * SHRINK)
     store(lanes, NEAR, (others + meters[DOWN] + meters[UP]) * SHRINK - near)
-    lower, gap = at(state.lower, base), at(state.gap, base)
+    lower = at(state.lower, base)
+    gap = at(state.gap, base)
     for lane in range(size):
-        lower[places[lane]], gap[places[lane]] = lanes[OTHERS + lane], lanes[NEAR + lane]
+        lower[places[lane]] = lanes[OTHERS + lane]
+        gap[places[lane]] = lanes[NEAR + lane]
 
 
 @inner
 def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, stop: int, todo: Ints) -> int:
     """List the rows of a tile whose label the bounds do not vouch for."""
-    count, base = 0, run * state.stride
+    count = 0
+    base = run * state.stride
     for start in range(first, stop, 64):
         state.moved[(base + start) >> 6] = 0
     if plan.action[run] == FRESH:
         for place in range(first, stop):
             state.gap[base + place] = np.inf
             if rows.metric != COSINE or rows.scale[_row(state, place)] != 0:
-                todo[count], count = place, count + 1
+                todo[count] = place
+                count = count + 1
         return count
-    own, few = plan.offsets[run], plan.offsets[run + 1] - plan.offsets[run] <= 16
+    own = plan.offsets[run]
+    few = plan.offsets[run + 1] - plan.offsets[run] <= 16
     table = load(plan.reach, 1 + own, 16)
     for start in range(first, stop, 16):
         prefetch(state.labels, base + start + 256)
@@ -177,7 +195,8 @@ def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, st
 @inline
 def _select(state: State, todo: Ints, work: Any) -> None:
     """Make the first rows of `todo` the panel, and those after them the next."""
-    ids, exclude = work[0], at(view(work[3], np.int32), BARRED)
+    ids = work[0]
+    exclude = at(view(work[3], np.int32), BARRED)
     store(ids, 0, load(todo, 0, BOTH))
     store(exclude, 0, full(-1, np.int32, LANES))
     if given(state.exclude):
@@ -191,9 +210,11 @@ def _select(state: State, todo: Ints, work: Any) -> None:
 @inner
 def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: Ints, lanes: Floats) -> int:
     """After a scan of only the fast centers, renew the bounds that hold. List the other rows, and return how many."""
-    ints, chosen = view(lanes, np.int32), load(places, 0, LANES)
+    ints = view(lanes, np.int32)
+    chosen = load(places, 0, LANES)
     labels = gather(at(state.labels, base), chosen)
-    lower, gap = gather(at(state.lower, base), chosen), gather(at(state.gap, base), chosen)
+    lower = gather(at(state.lower, base), chosen)
+    gap = gather(at(state.gap, base), chosen)
     won = load(ints, WINNER, LANES) == labels
     store(ints, WINNER, labels)
     meters = fields(plan.meters, at(ints, WINNER), LANES)
@@ -202,23 +223,31 @@ def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: I
     others = where(won, load(lanes, OTHERS, LANES), load(lanes, RIVAL, LANES))
     others = minimum((lower - meters[SLOW]) * SHRINK, others)
     _remember(state, base, places, size, meters, near, others, lanes)
-    failed, count = ~(bits(near < others) & bits(lower == lower)) & ((1 << size) - 1), 0
+    failed = ~(bits(near < others) & bits(lower == lower)) & ((1 << size) - 1)
+    count = 0
     while failed:
-        kept[count], count, failed = places[lowest_bit(failed)], count + 1, failed & (failed - 1)
+        kept[count] = places[lowest_bit(failed)]
+        count = count + 1
+        failed = failed & (failed - 1)
     return count
 
 
 @inline
 def _record(plan: Plan, state: State, base: int, places: Ints, size: int, lanes: Floats) -> int:
     """Keep the panel's labels and bounds; return how many labels changed."""
-    winners, labels, moves = at(view(lanes, np.int32), WINNER), at(state.labels, base), 0
+    winners = at(view(lanes, np.int32), WINNER)
+    labels = at(state.labels, base)
+    moves = 0
     changed = ~bits(gather(labels, load(places, 0, LANES)) == load(winners, 0, LANES)) & ((1 << size) - 1)
     meters = fields(plan.meters, winners, LANES)
     _remember(state, base, places, size, meters, load(lanes, NEAR, LANES), load(lanes, OTHERS, LANES), lanes)
     while changed:
-        lane, changed, moves = lowest_bit(changed), changed & (changed - 1), moves + 1
+        lane = lowest_bit(changed)
+        changed = changed & (changed - 1)
+        moves = moves + 1
         place = places[lane]
-        state.earlier[base + place], labels[place] = labels[place], winners[lane]
+        state.earlier[base + place] = labels[place]
+        labels[place] = winners[lane]
         state.moved[(base + place) >> 6] |= 1 << (place & 63)
     return moves
 
@@ -228,20 +257,27 @@ def assign(
     queue: Queue, rows: AnyRows, screen: AnyScreen, centers: Stack, packed: Packed, plan: Plan, state: State
 ) -> None:
     """An item is a tile of rows, which stays in the cache while several runs visit it."""
-    ids, buffer, panel = allocate(BOTH, np.int32), zeros(rows.buffer), allocate(screen.panel, np.float32)
-    lanes, scores = allocate(BARRED + LANES, np.float32), allocate((plan.largest + 8) * LANES, np.float32)
-    todo, work = allocate(state.tile + BOTH, np.int32), (ids, buffer, panel, lanes, scores)
+    ids = allocate(BOTH, np.int32)
+    buffer = zeros(rows.buffer)
+    panel = allocate(screen.panel, np.float32)
+    lanes = allocate(BARRED + LANES, np.float32)
+    scores = allocate((plan.largest + 8) * LANES, np.float32)
+    todo = allocate(state.tile + BOTH, np.int32)
+    work = (ids, buffer, panel, lanes, scores)
     tiles = (state.count + state.tile - 1) // state.tile
     for item in claimed(queue.span):
-        start, some = item % tiles * state.tile, item // tiles * plan.together
+        start = item % tiles * state.tile
+        some = item // tiles * plan.together
         stop = min(start + state.tile, state.count)
         for run in range(some, min(some + plan.together, plan.runs)):
             if plan.action[run] == IDLE:
                 continue
-            first, k = plan.offsets[run], plan.offsets[run + 1] - plan.offsets[run]
+            first = plan.offsets[run]
+            k = plan.offsets[run + 1] - plan.offsets[run]
             count = _unsettled(rows, plan, state, run, start, stop, todo)
             if plan.fast_count[run] and count:
-                kept, fast = np.int64(0), np.int64(plan.fast_count[run])
+                kept = np.int64(0)
+                fast = np.int64(plan.fast_count[run])
                 store(todo, count, full(todo[count - 1], np.int32, BOTH))
                 for done in range(0, count, LANES):
                     _select(state, at(todo, done), work)

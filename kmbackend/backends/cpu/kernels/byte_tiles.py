@@ -47,7 +47,8 @@ def four_sums(_: Any, base: Any, starts: Any, centers: Any, chosen: Any, stride:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         base, starts, centers, chosen, stride, pairs, out = args
-        floats, zero = ir.VectorType(_F32, REGISTER), ir.Constant(ir.VectorType(I32, REGISTER), None)
+        floats = ir.VectorType(_F32, REGISTER)
+        zero = ir.Constant(ir.VectorType(I32, REGISTER), None)
         places = [builder.zext(builder.load(builder.gep(pairs, [I64(i)])), I64) for i in range(4)]
         rows = [builder.gep(base, [builder.load(builder.gep(starts, [builder.urem(p, I64(LANES))]))]) for p in places]
         columns = [
@@ -73,7 +74,8 @@ def to_bytes(_: Any, words: Any, stride: Any, multiplier: Any, shift: Any, out: 
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         words, stride, multiplier, shift, out = args
-        count, zero = 2 * REGISTER, ir.Constant(ir.VectorType(I32, REGISTER), None)
+        count = 2 * REGISTER
+        zero = ir.Constant(ir.VectorType(I32, REGISTER), None)
         shorts = ir.VectorType(ir.IntType(16), count)
         multiplier, shift = (broadcast(builder, builder.trunc(x, shorts.element), count) for x in (multiplier, shift))
 

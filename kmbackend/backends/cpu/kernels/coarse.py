@@ -18,7 +18,9 @@ from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, at, view
 STEP, RESIDUE, LENGTH, OFFSET = range(4)  # a vector's terms; rows have no offset, and keep their threshold there
 # The stage's working memory, in floats: the rows' terms, where they start, whether this panel uses the stage, each
 # pair's `low`, the pairs to look at again, and the rows as bytes, both transposed and not.
-STARTS, IN_USE, LOWS = 4 * LANES, 6 * LANES, 7 * LANES
+STARTS = 4 * LANES
+IN_USE = 6 * LANES
+LOWS = 7 * LANES
 PAIRS = LOWS + SLAB * LANES
 PANEL = PAIRS + (SLAB + 1) * LANES
 WASTEFUL = 1 / 8  # of the pairs; if more are looked at again, int16 alone is quicker
@@ -33,8 +35,10 @@ def room(stride: int) -> int:
 def coarsen(words: Floats, stride: int, measures: Floats, shift: int, out: Floats, terms: Floats, apart: int) -> None:
     """Write an int16 vector as bytes, plus `shift`, and its terms, which lie `apart`."""
     peak = measures[3] if measures[3] < 32768 else np.float32(32768)
-    multiplier, columns = int(np.float32(127 * 32768) / max(peak + 2, np.float32(128))), np.sqrt(np.float32(2 * stride))
-    step, squares = np.float32(32768) / np.float32(multiplier), to_bytes(words, stride, multiplier, shift, out)
+    multiplier = int(np.float32(127 * 32768) / max(peak + 2, np.float32(128)))
+    columns = np.sqrt(np.float32(2 * stride))
+    step = np.float32(32768) / np.float32(multiplier)
+    squares = to_bytes(words, stride, multiplier, shift, out)
     # Residues were cut to 8 bits, and a sum of bytes rounds to float32.
     terms[RESIDUE * apart] = (np.sqrt(np.float32(squares)) + 2 * columns) * step * (1.001 / 256)
     terms[STEP * apart] = step
@@ -44,10 +48,13 @@ def coarsen(words: Floats, stride: int, measures: Floats, shift: int, out: Float
 @inner
 def open_coarse(words: Floats, starts: Longs, stride: int, measures: Floats, work: Floats) -> None:
     """Lay the panel's rows side by side as bytes."""
-    half, own = stride // 2, view(at(work, STARTS), np.int64)
+    half = stride // 2
+    own = view(at(work, STARTS), np.int64)
     rows = at(work, PANEL + (half + 8) * LANES)
     for lane in range(LANES):
-        row, out, own[lane] = at(words, starts[lane]), at(rows, lane * half), lane * half
+        row = at(words, starts[lane])
+        out = at(rows, lane * half)
+        own[lane] = lane * half
         coarsen(row, stride, at(measures, 4 * lane), np.int64(128), out, at(work, lane), np.int64(LANES))
     transpose(rows, own, half, at(work, PANEL))
     store(work, LENGTH * LANES, load(work, LENGTH * LANES, LANES) + load(work, RESIDUE * LANES, LANES))
@@ -60,16 +67,23 @@ def score_coarse(
     work: Floats, sums: Floats,
 ) -> None:  # fmt: skip
     """As `score_slab`. If `fetching`, it prefetches the rows at `starts[LANES:]`."""
-    half, groups, done = stride // 2, (count + GROUP - 1) // GROUP, 0
+    half = stride // 2
+    groups = (count + GROUP - 1) // GROUP
+    done = 0
     for group in range(groups):
-        size, coming = (count - done) // (groups - group), at(starts, LANES * fetching + 4 * group % LANES)
+        size = (count - done) // (groups - group)
+        coming = at(starts, LANES * fetching + 4 * group % LANES)
         byte_tile(at(work, PANEL), half, packed.bytes, at(chosen, done), size, at(sums, done * LANES), words, coming)
         done += size
-    steps, residues = load(work, STEP * LANES, LANES), load(work, RESIDUE * LANES, LANES)
-    lengths, threshold = load(work, LENGTH * LANES, LANES), load(work, OFFSET * LANES, LANES)
-    factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES)
+    steps = load(work, STEP * LANES, LANES)
+    residues = load(work, RESIDUE * LANES, LANES)
+    lengths = load(work, LENGTH * LANES, LANES)
+    threshold = load(work, OFFSET * LANES, LANES)
+    factors = load(lanes, ROW_FACTOR, LANES)
+    errors = load(lanes, ROW_ERROR, LANES)
     for place in range(count):
-        own, terms = at(packed.byte_terms, 4 * chosen[place]), at(packed.terms, 4 * chosen[place])
+        own = at(packed.byte_terms, 4 * chosen[place])
+        terms = at(packed.terms, 4 * chosen[place])
         doubt = fused(residues, own[LENGTH], lengths * own[RESIDUE])
         most = fused(load(sums, place * LANES, LANES) - own[OFFSET], steps * own[STEP], doubt)
         low = low_scores(most, factors, errors, terms)
@@ -77,7 +91,8 @@ def score_coarse(
         store(sums, place * LANES, most)
         store(work, LOWS + place * LANES, low)
     store(work, OFFSET * LANES, threshold)
-    pairs, found = view(at(work, PAIRS), np.int32), 0
+    pairs = view(at(work, PAIRS), np.int32)
+    found = 0
     for place in range(count):
         possible = ~bits(threshold < load(work, LOWS + place * LANES, LANES))
         for first in range(0, LANES, 16):

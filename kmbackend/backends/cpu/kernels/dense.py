@@ -119,20 +119,29 @@ def move_row(
 @inner
 def survey_rows(rows: Dense, first: int, stop: int, shift: Doubles, out: Doubles) -> None:
     """See `exact.survey`."""
-    d, sums, peaks = rows.d, at(out, FACTS), at(out, FACTS + rows.buffer)
-    buffer, last = zeros(rows.block * d + 16), rows.buffer - 8
+    d = rows.d
+    sums = at(out, FACTS)
+    peaks = at(out, FACTS + rows.buffer)
+    buffer = zeros(rows.block * d + 16)
+    last = rows.buffer - 8
     for lane in range(8):
         buffer[lane] = lane
     zero = squares = full(0, np.float64, 8)
-    columns, least, empty = load(buffer, 0, 8), np.inf, 0
+    columns = load(buffer, 0, 8)
+    least = np.inf
+    empty = 0
     for start in range(first, stop, rows.block):
         count = min(rows.block, stop - start)
         read_rows(rows, nothing(view(out, np.int64)), start, start + count, buffer)
         for j in range(0, d, 8):
-            middle, part, square, peak = load(shift, j, 8), zero, zero, zero
+            middle = load(shift, j, 8)
+            part = zero
+            square = zero
+            peak = zero
             for i in range(count):
                 x = where(columns < d - j, load(buffer, i * d + j, 8), zero)
-                part, square = part + (x - middle), fused(x - middle, x - middle, square)
+                part = part + (x - middle)
+                square = fused(x - middle, x - middle, square)
                 peak = maximum(absolute(x), peak)
             store(sums, j, load(sums, j, 8) + part)
             store(peaks, j, maximum(peak, load(peaks, j, 8)))
@@ -143,8 +152,11 @@ def survey_rows(rows: Dense, first: int, stop: int, shift: Doubles, out: Doubles
                 sizes = maximum(absolute(load(buffer, i * d + j, 8)), sizes)
             if not bits(least <= sizes):
                 size = largest(sizes)
-                least, empty = min(least, size if size > 0 else np.inf), empty + (size == 0)
-    out[0], out[1], out[2] = total(squares), least, empty
+                least = min(least, size if size > 0 else np.inf)
+                empty = empty + (size == 0)
+    out[0] = total(squares)
+    out[1] = least
+    out[2] = empty
     release(buffer)
 
 

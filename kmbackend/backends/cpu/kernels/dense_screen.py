@@ -100,10 +100,12 @@ def _quantise(y: Floats, d: int, words: Floats, measures: Floats) -> None:
     squares = peaks = errors = full(0, np.float32, LANES)
     for j in range(0, d, LANES):
         part = load(y, j, LANES)
-        squares, peaks = fused(part, part, squares), maximum(absolute(part), peaks)
+        squares = fused(part, part, squares)
+        peaks = maximum(absolute(part), peaks)
     square = total(squares)
     # No value may pass 2**15, and no length 2**15.5, so that a dot product fits 32 bits.
-    length, loose = np.sqrt(square), 1.001 + d * EPSILON
+    length = np.sqrt(square)
+    loose = 1.001 + d * EPSILON
     step = np.float32(max(largest(peaks) * (1 / 32760), length * (loose / (46340 - np.sqrt(d))), 2.0**-70))
     per_step = np.float32(1) / step if square < np.inf else np.float32(0)
     for j in range(0, d, LANES):
@@ -112,7 +114,10 @@ def _quantise(y: Floats, d: int, words: Floats, measures: Floats) -> None:
         store(view(words, np.int16), j, narrow(whole, np.int16))
         errors = fused(part - whole, part - whole, errors)
     error = (np.sqrt(total(errors)) * step + length * (4 * EPSILON)) * loose
-    measures[0], measures[1], measures[2], measures[3] = step, error, square, largest(peaks) * per_step
+    measures[0] = step
+    measures[1] = error
+    measures[2] = square
+    measures[3] = largest(peaks) * per_step
 
 
 @inner
@@ -120,7 +125,8 @@ def _encode_row(
     rows: Dense, screen: DenseScreen, i: int, coming: int, buffer: Doubles, y: Floats, words: Floats, measures: Floats
 ) -> None:
     """`y` is working memory for `d + LANES` floats."""
-    d, factor = rows.d, screen.gain * rows.scale[i] if given(rows.scale) else screen.gain
+    d = rows.d
+    factor = screen.gain * rows.scale[i] if given(rows.scale) else screen.gain
     y = y if screen.mode == INT16_DOT else words
     if screen.mode == INT16_DOT:
         store(y, (d - 1) // LANES * LANES, full(0, np.float32, LANES))
@@ -139,11 +145,14 @@ def _encode_row(
 
 @kernel
 def encode_rows(queue: Queue, rows: Dense, screen: DenseScreen) -> None:
-    buffer, y, spare = zeros(rows.buffer), allocate(rows.d + LANES, np.float32), allocate(screen.stride, np.float32)
+    buffer = zeros(rows.buffer)
+    y = allocate(rows.d + LANES, np.float32)
+    spare = allocate(screen.stride, np.float32)
     padded = screen.row_stride == screen.stride  # if not, a row's padding would land on the next
     for item in claimed(queue.span):
         for i in range(item * ENCODE_ROWS, min((item + 1) * ENCODE_ROWS, rows.n)):
-            words, coming = at(screen.words, i * screen.row_stride), i + 1 + AHEAD_BYTES // rows.row_bytes
+            words = at(screen.words, i * screen.row_stride)
+            coming = i + 1 + AHEAD_BYTES // rows.row_bytes
             _encode_row(rows, screen, i, coming, buffer, y, words if padded else spare, at(screen.measures, 4 * i))
             for word in range(0 if padded else screen.width):
                 words[word] = spare[word]
@@ -154,32 +163,43 @@ def encode_rows(queue: Queue, rows: Dense, screen: DenseScreen) -> None:
 
 @kernel
 def pack_centers(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack, packed: Packed, stale: Chosen) -> None:
-    d, gain = rows.d, screen.gain
-    buffer, y, measures = zeros(rows.buffer), view(zeros(d // 2 + LANES), np.float32), allocate(4, np.float32)
+    d = rows.d
+    gain = screen.gain
+    buffer = zeros(rows.buffer)
+    y = view(zeros(d // 2 + LANES), np.float32)
+    measures = allocate(4, np.float32)
     for item in claimed(queue.span):
         j = stale.items[item]
         for column in range(d):
             buffer[column] = centers.values[j * d + column]
-        words, step, square, short = at(packed.words, j * screen.stride), 1.0, 0.0, 0.0
+        words = at(packed.words, j * screen.stride)
+        step = 1.0
+        square = 0.0
+        short = 0.0
         _narrow(screen, buffer, d, y if screen.mode == INT16_DOT else words)
         size = combine(MANHATTAN if rows.metric == MANHATTAN else EUCLIDEAN, buffer, screen.origin, d) * gain
         if rows.metric != MANHATTAN:
-            square, size = size * gain, np.sqrt(size * gain) * (1 + MARGIN) + 2.0**-60
+            square = size * gain
+            size = np.sqrt(size * gain) * (1 + MARGIN) + 2.0**-60
         if rows.metric == COSINE:  # twice 1 - x.c is the squared distance plus 1 - c.c
             short = (1 - combine(rows.metric, buffer, buffer, d)) * gain * gain
         if screen.mode == INT16_DOT:
             _quantise(y, d, words, measures)
-            step, size = np.float64(measures[0]), max(size, measures[1] / (screen.rounding - 16 * EPSILON))
+            step = np.float64(measures[0])
+            size = max(size, measures[1] / (screen.rounding - 16 * EPSILON))
         set_terms(at(packed.terms, 4 * j), rows.metric, step, square + short, square + abs(short), size)
         if not size < WILD:
             for word in range(screen.width):
                 words[word] = 0
         if screen.coarse:
-            small, own, offset = at(packed.bytes, j * screen.stride // 2), at(packed.byte_terms, 4 * j), 0
+            small = at(packed.bytes, j * screen.stride // 2)
+            own = at(packed.byte_terms, 4 * j)
+            offset = 0
             coarsen(words, screen.stride, measures, np.int64(0), small, own, np.int64(1))
             for column in range(d):
                 offset += view(small, np.int8)[column]
-            own[OFFSET], packed.credit[0] = 128 * offset, 4 + rows.n // (16 * LANES)
+            own[OFFSET] = 128 * offset
+            packed.credit[0] = 4 + rows.n // (16 * LANES)
     release(buffer)
     release(y)
     release(measures)
@@ -198,7 +218,8 @@ def _measures(screen: DenseScreen, panel: Floats) -> Floats:
 @inner
 def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, panel: Floats, lanes: Floats) -> None:
     """Lay the rows `ids[:LANES]` side by side, and find their terms. `ids` goes on with the next panel's rows."""
-    spare, starts = at(panel, screen.stride * LANES), _starts(screen, panel)
+    spare = at(panel, screen.stride * LANES)
+    starts = _starts(screen, panel)
     for lane in range(LANES):
         starts[lane] = ids[lane] * screen.row_stride
     measures = _measures(screen, panel)
@@ -207,8 +228,10 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
         prefetch(screen.measures, 4 * ids[LANES + lane])
     missing = ~bits(load(ids, 0, LANES) < screen.stored) & ((1 << LANES) - 1)
     while missing:
-        lane, missing = lowest_bit(missing), missing & (missing - 1)
-        i, words = np.int64(ids[lane]), at(spare, lane * screen.stride)
+        lane = lowest_bit(missing)
+        missing = missing & (missing - 1)
+        i = np.int64(ids[lane])
+        words = at(spare, lane * screen.stride)
         starts[lane] = distance(screen.words, words)
         if screen.raw:  # the last rows, beyond which a whole vector cannot be read
             for word in range(rows.d):
@@ -234,7 +257,8 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
         error += screen.row_rounding
     else:
         factors = load(lanes, ROW_FACTOR, LANES)
-        error, base = full(screen.row_rounding, np.float32, LANES), full(0, np.float32, LANES)
+        error = full(screen.row_rounding, np.float32, LANES)
+        base = full(0, np.float32, LANES)
         for word in range(rows.d):
             y = load(panel, word * LANES, LANES)
             if screen.raw:
@@ -264,7 +288,8 @@ def score_slab(
     chosen: Ints, count: int, lanes: Floats, sums: Floats,
 ) -> None:  # fmt: skip
     """The panel's sums with the centers `chosen[:count]`, which come after `first` others."""
-    starts, work = _starts(screen, panel), at(panel, screen.coarse)
+    starts = _starts(screen, panel)
+    work = at(panel, screen.coarse)
     if screen.coarse and first == 0:
         work[IN_USE] = count == SLAB and packed.credit[0] > 0
         if work[IN_USE]:
@@ -275,9 +300,12 @@ def score_slab(
         score_coarse(screen.words, starts, screen.stride, packed, chosen, count, first == 0, lanes, work, sums)
         return
     most = LONG_GROUP if screen.long else GROUP
-    groups, done = (count + most - 1) // most, 0
+    groups = (count + most - 1) // most
+    done = 0
     for group in range(groups):
-        size, some, out = (count - done) // (groups - group), at(chosen, done), at(sums, done * LANES)
+        size = (count - done) // (groups - group)
+        some = at(chosen, done)
+        out = at(sums, done * LANES)
         done += size
         if screen.long:
             # Each group fetches its share of the next panel, so that memory and arithmetic overlap.

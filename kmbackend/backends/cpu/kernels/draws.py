@@ -22,12 +22,15 @@ def draw(queue: Queue, task: Draws) -> None:
     """An item is a run."""
     ends = allocate(task.n, np.float64)
     for run in claimed(queue.span):
-        chances, whole = at(task.chances, run * task.n), 0.0
+        chances = at(task.chances, run * task.n)
+        whole = 0.0
         for i in range(task.n):
             whole += chances[i]
             ends[i] = whole
         for place in range(run * task.count, (run + 1) * task.count):
-            low, high, mark = 0, task.n, task.uniform[place] * whole
+            low = 0
+            high = task.n
+            mark = task.uniform[place] * whole
             while low < high:
                 middle = (low + high) // 2
                 low, high = (low, middle) if mark < ends[middle] else (middle + 1, high)

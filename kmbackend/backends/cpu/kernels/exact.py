@@ -27,7 +27,8 @@ def survey(queue: Queue, rows: AnyRows, task: Survey) -> None:
     `FACTS` on, the column sums less `shift`, and the column peaks, `rows.buffer` of each.
     """
     for item in claimed(queue.span):
-        first, out = item * task.rows, at(task.out, item * (FACTS + 2 * rows.buffer))
+        first = item * task.rows
+        out = at(task.out, item * (FACTS + 2 * rows.buffer))
         survey_rows(rows, first, min(first + task.rows, rows.n), task.shift, out)
 
 
@@ -71,18 +72,22 @@ def _add_strips(rows: AnyRows, task: Labelled, first: int, stop: int, costs: Dou
 
 @kernel
 def costs(queue: Queue, rows: AnyRows, centers: Stack, task: Labelled) -> None:
-    buffer, parts = zeros(rows.block * rows.buffer), (task.count + ROWS - 1) // ROWS
+    buffer = zeros(rows.block * rows.buffer)
+    parts = (task.count + ROWS - 1) // ROWS
     held = allocate(ROWS * task.together, np.float64)
     for item in claimed(queue.span):
-        start, some = item % parts * ROWS, item // parts * task.together
-        end, runs = min(start + ROWS, task.count), min(task.together, task.runs - some)
+        start = item % parts * ROWS
+        some = item // parts * task.together
+        end = min(start + ROWS, task.count)
+        runs = min(task.together, task.runs - some)
         for first in range(start, end, rows.block):
             stop = min(first + rows.block, end)
             read_rows(rows, task.ids, first, stop, buffer)
             for run in range(some, some + runs):
                 out = at(held, (run - some) * ROWS - start) if task.strip else at(task.out, run * task.count)
                 for place in range(first, stop):
-                    i, row = task.ids[place] if given(task.ids) else place, at(buffer, (place - first) * rows.pitch)
+                    i = task.ids[place] if given(task.ids) else place
+                    row = at(buffer, (place - first) * rows.pitch)
                     j = np.int64(task.labels[run * task.stride + place] if given(task.labels) else 0)
                     out[place] = row_cost(rows, i, row, centers, j) if j >= 0 else 0.0
         for run in range(runs if task.strip else 0):
@@ -103,14 +108,16 @@ class Tile(Struct):
 
 @kernel
 def distances(queue: Queue, rows: AnyRows, centers: Stack, task: Tile) -> None:
-    buffers, eight = zeros(TOGETHER * rows.buffer), allocate(8, np.float64)
+    buffers = zeros(TOGETHER * rows.buffer)
+    eight = allocate(8, np.float64)
     for item in claimed(queue.span):
         for start in range(item * ROWS, min((item + 1) * ROWS, task.count), TOGETHER):
             stop = min(start + TOGETHER, task.count)
             read_rows(rows, task.ids, start, stop, buffers)
             for first in range(0, centers.count, 8):
                 for place in range(start, stop):
-                    i, buffer = task.ids[place] if given(task.ids) else place, at(buffers, (place - start) * rows.pitch)
+                    i = task.ids[place] if given(task.ids) else place
+                    buffer = at(buffers, (place - start) * rows.pitch)
                     eight_costs(rows, i, buffer, centers, first, at(task.tables, first * rows.d), eight)
                     for lane in range(min(8, centers.count - first)):
                         task.out[place * task.row_stride + (first + lane) * task.center_stride] = eight[lane]

@@ -14,8 +14,11 @@ UNIT = 1e-10
 @kernel
 def few_nearest(rows: int, dtype: int, n: int, d: int, centers: int, k: int, metric: int, unit: bool, out: int) -> bool:
     """Arrays are given by their `id`. False if a value is wild, or under cosine a length is off."""
-    data, values, labels = data_of(rows, np.uint8), data_of(centers, np.float64), data_of(out, np.int32)
-    row, plain = allocate(d, np.float64), True
+    data = data_of(rows, np.uint8)
+    values = data_of(centers, np.float64)
+    labels = data_of(out, np.int32)
+    row = allocate(d, np.float64)
+    plain = True
     for j in range(k if metric == COSINE else 0):
         plain &= abs(combine(metric, at(values, j * d), at(values, j * d), d) - 1) < UNIT
     for i in range(n):
@@ -29,6 +32,7 @@ def few_nearest(rows: int, dtype: int, n: int, d: int, centers: int, k: int, met
             combined = combine(metric, row, at(values, j * d), d)
             plain &= combined < TAME
             if finish(metric, combined) < least:
-                least, labels[i] = finish(metric, combined), j
+                least = finish(metric, combined)
+                labels[i] = j
     release(row)
     return plain

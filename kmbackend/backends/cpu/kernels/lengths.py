@@ -25,15 +25,21 @@ class Lengths(Struct):
 @kernel
 def lengths(queue: Queue, rows: AnyRows, screen: AnyScreen, centers: Stack, packed: Packed, task: Lengths) -> None:
     """See `Rows.lengths`."""
-    ids, buffer, panel = allocate(2 * LANES, np.int32), zeros(rows.buffer), allocate(screen.panel, np.float32)
-    lanes, sums, k = allocate(4 * LANES, np.float32), allocate(SLAB * LANES, np.float32), centers.count
+    ids = allocate(2 * LANES, np.int32)
+    buffer = zeros(rows.buffer)
+    panel = allocate(screen.panel, np.float32)
+    lanes = allocate(4 * LANES, np.float32)
+    sums = allocate(SLAB * LANES, np.float32)
+    k = centers.count
     unscale = np.float32(0.5 / screen.gain / screen.gain if rows.metric == COSINE else 1 / screen.gain)
     for item in claimed(queue.span):
         for start in range(item * ROWS, min((item + 1) * ROWS, rows.n), LANES):
             for lane in range(2 * LANES):
                 ids[lane] = min(start + lane, rows.n - 1)
             open_panel(rows, screen, ids, buffer, panel, lanes)
-            base, slack, read = load(lanes, BASE, LANES), load(lanes, SLACK, LANES), -1
+            base = load(lanes, BASE, LANES)
+            slack = load(lanes, SLACK, LANES)
+            read = -1
             for first in range(0, k, SLAB):
                 size = min(SLAB, k - first)
                 score_slab(

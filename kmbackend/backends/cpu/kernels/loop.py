@@ -52,12 +52,11 @@ def _assign(crew: Crew, loop: Loop, plan: Plan, history: History, threads: int) 
     share(crew, loop.assign, loop.assign_items, time)
     moves = doubts = scored = 0
     for run in range(plan.runs):
-        tallies, k = at(plan.tallies, 8 * run), plan.offsets[run + 1] - plan.offsets[run]
-        moves, doubts, scored = (
-            moves + tallies[MOVES],
-            doubts + tallies[DOUBTS],
-            scored + tallies[SCANNED] * (k + SPARE_PAIRS),
-        )
+        tallies = at(plan.tallies, 8 * run)
+        k = plan.offsets[run + 1] - plan.offsets[run]
+        moves = moves + tallies[MOVES]
+        doubts = doubts + tallies[DOUBTS]
+        scored = scored + tallies[SCANNED] * (k + SPARE_PAIRS)
         loop.record[ALL_SCANNED] += tallies[SCANNED]
     loop.record[STRIKES] = loop.record[STRIKES] + 1 if loop.doubt_cost * doubts > max(scored, history.count) else 0
     moving = moves * loop.move_ns
@@ -70,17 +69,22 @@ def _update(crew: Crew, loop: Loop, plan: Plan, totals: Sums, assigned: bool, le
     """Move the centers that changed. True if every live run moved by more than `least_shift`."""
     count = 0
     for run in range(plan.runs):
-        first, stop, has_empty = plan.offsets[run], plan.offsets[run + 1], False
+        first = plan.offsets[run]
+        stop = plan.offsets[run + 1]
+        has_empty = False
         for j in range(first, stop if assigned and loop.live[run] else first):
             weight = 0.0
             for limb in range(totals.limbs):
                 weight += totals.mass[j * totals.limbs + limb]
             has_empty |= weight <= 0
-        loop.has_empty[run], moves = has_empty, loop.live[run] and not (has_empty or loop.ending[run])
+        loop.has_empty[run] = has_empty
+        moves = loop.live[run] and not (has_empty or loop.ending[run])
         for j in range(first, stop):
             loop.squares[j] = 0
             if moves and totals.dirty[j]:
-                loop.changed[count], totals.dirty[j], count = j, 0, count + 1
+                loop.changed[count] = j
+                totals.dirty[j] = 0
+                count = count + 1
     share(crew, loop.means, count, count * loop.mean_ns)
     moved = True
     for run in range(plan.runs):
@@ -96,11 +100,13 @@ def iterate(
     crew: Crew, loop: Loop, plan: Plan, history: History, totals: Sums, threads: int, most: int, least_shift: float
 ) -> tuple[int, bool]:
     """See `LloydState.step`; with a `most` of 0, only update. Returns the iterations, and whether the screen is spent."""
-    done, time = 0, 0.0
+    done = 0
+    time = 0.0
     while True:
         if most:
             time += _assign(crew, loop, plan, history, threads)
-        done, spent = done + 1, loop.record[STRIKES] >= 2 or loop.record[ALL_SCANNED] > loop.patience
+        done = done + 1
+        spent = loop.record[STRIKES] >= 2 or loop.record[ALL_SCANNED] > loop.patience
         moved = _update(crew, loop, plan, totals, most > 0, least_shift)
         if not moved or done >= most or spent or time > threads * SLICE_NS or peek(crew.board, CANCELLED):
             return done, spent

@@ -67,28 +67,39 @@ def group(queue: Queue, task: Grouping) -> None:
 @inline
 def _split(values: Doubles, weights: Doubles, count: int, pivot: float) -> tuple[Any, Any, Any]:
     """The weight at or below the pivot, the largest value there, and the smallest above. NaN pads the column."""
-    weight, below, above = full(0, np.float64, STEP), full(-np.inf, np.float64, STEP), full(np.inf, np.float64, STEP)
+    weight = full(0, np.float64, STEP)
+    below = full(-np.inf, np.float64, STEP)
+    above = full(np.inf, np.float64, STEP)
     for i in range(0, count, STEP):
         x = load(values, i, STEP)
         low = x <= pivot
         weight = where(low, weight + (load(weights, i, STEP) if given(weights) else full(1, np.float64, STEP)), weight)
-        below, above = where(low, maximum(x, below), below), where(low, above, minimum(x, above))
+        below = where(low, maximum(x, below), below)
+        above = where(low, above, minimum(x, above))
     return total(weight), largest(below), smallest(above)
 
 
 @inner
 def _median(values: Doubles, weights: Doubles, count: int, whole: float, guess: float) -> Any:
     """Keeps a bracket of two of the values around the median, and pivots where their ranks suggest."""
-    low, high, low_rank, high_rank = -np.inf, np.inf, 0.0, whole
-    pivot, stride, half, turn = guess, 0.0, whole / 2, 0
+    low = -np.inf
+    high = np.inf
+    low_rank = 0.0
+    high_rank = whole
+    pivot = guess
+    stride = 0.0
+    half = whole / 2
+    turn = 0
     while True:
         weight, below, above = _split(values, weights, count, pivot)
         if half * (1 - EVEN_SPLIT) <= weight <= half * (1 + EVEN_SPLIT):
             return (below + above) / 2
         if weight > half:
-            high, high_rank = below, weight
+            high = below
+            high_rank = weight
         else:
-            low, low_rank = above, weight
+            low = above
+            low_rank = weight
         if low == high:
             return low
         turn += 1
@@ -118,15 +129,19 @@ class Strips(Struct):
 @kernel
 def medians(queue: Queue, rows: Dense, members: Members, task: Strips) -> None:
     """An item is a cluster and a strip of columns."""
-    strips, height = (rows.d + task.strip - 1) // task.strip, (task.most // STEP + 2) * STEP + 8
+    strips = (rows.d + task.strip - 1) // task.strip
+    height = (task.most // STEP + 2) * STEP + 8
     piece = allocate((task.strip + given(rows.weights)) * height + STRIP, np.float64)
     columns = at(piece, STRIP)
     weights = at(columns, task.strip * height) if given(rows.weights) else rows.weights
     size = rows.row_bytes // rows.d
     for item in claimed(queue.span):
-        j, first = task.clusters[item // strips], item % strips * task.strip
-        ids, count = at(members.ids, members.starts[j]), members.starts[j + 1] - members.starts[j]
-        width, whole = min(task.strip, rows.d - first), 0.0
+        j = task.clusters[item // strips]
+        first = item % strips * task.strip
+        ids = at(members.ids, members.starts[j])
+        count = members.starts[j + 1] - members.starts[j]
+        width = min(task.strip, rows.d - first)
+        whole = 0.0
         for place in range(count):
             i = ids[place]
             ahead = ids[min(place + AHEAD, count - 1)] * rows.row_bytes + first * size

@@ -41,7 +41,8 @@ def _room(moves: Moves) -> int:
 def _boundary(moves: Moves, before: int) -> Any:
     """The cluster before which about so many moves fall."""
     for run in range(moves.runs):
-        own, k = moves.tallies[8 * run + MOVES], moves.offsets[run + 1] - moves.offsets[run]
+        own = moves.tallies[8 * run + MOVES]
+        k = moves.offsets[run + 1] - moves.offsets[run]
         if before < own:
             return moves.offsets[run] + (before * k + own // 2) // own
         before -= own
@@ -56,8 +57,10 @@ def _list_moves(
 
     Those of one row come together. Returns their number and the next word, once `listed` is nearly full.
     """
-    count, room = 0, _room(moves)
-    tally, found = at(listed, 3 * room), at(listed, 3 * room + 80)
+    count = 0
+    room = _room(moves)
+    tally = at(listed, 3 * room)
+    found = at(listed, 3 * room + 80)
     while word < stop and count + 64 * active <= room:
         new = 0
         for run in range(active):
@@ -69,10 +72,14 @@ def _list_moves(
                 prefetch(moves.to, place)
                 prefetch(moves.out_of, place)
             while mask:
-                bit, mask = lowest_bit(mask), mask & (mask - 1)
-                to, out_of = moves.to[base + bit], moves.out_of[base + bit] if given(moves.out_of) else -1
+                bit = lowest_bit(mask)
+                mask = mask & (mask - 1)
+                to = moves.to[base + bit]
+                out_of = moves.out_of[base + bit] if given(moves.out_of) else -1
                 slot = at(found, 3 * new) if active > 1 else at(listed, 3 * (count + new))
-                slot[0], slot[1], slot[2] = 64 * word + bit, to, out_of
+                slot[0] = 64 * word + bit
+                slot[1] = to
+                slot[2] = out_of
                 new += (low <= to < high) | (low <= out_of < high)
         if active > 1 and new:
             store(tally, 0, full(0, np.int32, 80))
@@ -83,9 +90,12 @@ def _list_moves(
             for move in range(new):
                 bit = found[3 * move] & 63
                 slot = at(listed, 3 * (count + tally[bit]))
-                slot[0], slot[1], slot[2] = found[3 * move], found[3 * move + 1], found[3 * move + 2]
+                slot[0] = found[3 * move]
+                slot[1] = found[3 * move + 1]
+                slot[2] = found[3 * move + 2]
                 tally[bit] += 1
-        count, word = count + new, word + 1
+        count = count + new
+        word = word + 1
     return count, word
 
 
@@ -122,20 +132,34 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
 
     Moves are listed first, so that a row is read once for all runs, and the next one is fetched meanwhile.
     """
-    buffer, listed, runs = zeros(rows.buffer), allocate(6 * _room(moves) + 80, np.int32), allocate(moves.runs, np.int32)
-    shares, limbs, words, all_moves, busy = queue.span[1], totals.limbs, (moves.count + 63) // 64, 0, 0
+    buffer = zeros(rows.buffer)
+    listed = allocate(6 * _room(moves) + 80, np.int32)
+    runs = allocate(moves.runs, np.int32)
+    shares = queue.span[1]
+    limbs = totals.limbs
+    words = (moves.count + 63) // 64
+    all_moves = 0
+    busy = 0
     for run in range(moves.runs):
-        all_moves, busy = all_moves + moves.tallies[8 * run + MOVES], busy + (moves.tallies[8 * run + MOVES] > 0)
+        all_moves = all_moves + moves.tallies[8 * run + MOVES]
+        busy = busy + (moves.tallies[8 * run + MOVES] > 0)
     size = limbs * rows.d if given(totals.sums) else 0
     by_rows = shares > 1 and busy < 2 * shares and COPY_COST * shares * totals.clusters * size < all_moves * moves.width
     for item in claimed(queue.span):
         if by_rows:
-            sums, mass = zeros(totals.clusters * size), zeros(totals.clusters * limbs)
-            low, high = np.int64(0), totals.clusters
-            word, stop = words * item // shares, words * (item + 1) // shares
+            sums = zeros(totals.clusters * size)
+            mass = zeros(totals.clusters * limbs)
+            low = np.int64(0)
+            high = totals.clusters
+            word = words * item // shares
+            stop = words * (item + 1) // shares
         else:
-            sums, mass, word, stop = totals.sums, totals.mass, np.int64(0), words
-            low, high = _boundary(moves, all_moves * item // shares), _boundary(moves, all_moves * (item + 1) // shares)
+            sums = totals.sums
+            mass = totals.mass
+            word = np.int64(0)
+            stop = words
+            low = _boundary(moves, all_moves * item // shares)
+            high = _boundary(moves, all_moves * (item + 1) // shares)
         active = np.int64(0)
         for run in range(moves.runs):
             runs[active] = run
@@ -144,23 +168,30 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
             )
         while word < stop:
             count, word = _list_moves(moves, runs, active, low, high, word, stop, listed)
-            read, fetched, lead = -1, 0, 1 + LEAD_BYTES // (4 * moves.width)
+            read = -1
+            fetched = 0
+            lead = 1 + LEAD_BYTES // (4 * moves.width)
             for move in range(count):
-                place, to, out_of = listed[3 * move], np.int64(listed[3 * move + 1]), np.int64(listed[3 * move + 2])
+                place = listed[3 * move]
+                to = np.int64(listed[3 * move + 1])
+                out_of = np.int64(listed[3 * move + 2])
                 i = _row(moves, place)
                 if rows.metric == COSINE and rows.scale[i] == 0:
                     continue
                 weight = rows.weights[i] if given(rows.weights) else 1.0
-                gains, loses = _part(mass, limbs, low, high, to), _part(mass, limbs, low, high, out_of)
+                gains = _part(mass, limbs, low, high, to)
+                loses = _part(mass, limbs, low, high, out_of)
                 move_terms(full(weight, np.float64, 1), totals.weight_grid, limbs, 1, gains, loses, 0)
                 if size:
                     if place != read:
-                        read, lead = place, lead + 1
+                        read = place
+                        lead = lead + 1
                         while lead > 0 and fetched + 1 < count:
                             fetched += 1
                             lead -= listed[3 * fetched] != listed[3 * fetched - 3]
                         read_row(rows, i, buffer, _row(moves, listed[3 * fetched]))
-                    gains, loses = _part(sums, size, low, high, to), _part(sums, size, low, high, out_of)
+                    gains = _part(sums, size, low, high, to)
+                    loses = _part(sums, size, low, high, out_of)
                     move_row(rows, i, buffer, weight, totals.grid, limbs, gains, loses)
                 for j in (to, out_of):
                     if j >= 0 and not totals.dirty[j]:

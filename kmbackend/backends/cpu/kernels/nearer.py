@@ -29,13 +29,15 @@ class Pairs(Struct):
 
 @kernel
 def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack, packed: Packed, task: Pairs) -> None:
-    ids, panel, lanes = (
-        allocate(2 * LANES, np.int32),
-        allocate(screen.panel, np.float32),
-        allocate(5 * LANES, np.float32),
-    )
-    sums, limits, buffers = allocate(SLAB * LANES, np.float32), at(lanes, 4 * LANES), zeros(LANES * rows.buffer)
-    places, costs, k = allocate(SLAB * LANES, np.int64), allocate(SLAB * LANES, np.float64), centers.count
+    ids = allocate(2 * LANES, np.int32)
+    panel = allocate(screen.panel, np.float32)
+    lanes = allocate(5 * LANES, np.float32)
+    sums = allocate(SLAB * LANES, np.float32)
+    limits = at(lanes, 4 * LANES)
+    buffers = zeros(LANES * rows.buffer)
+    places = allocate(SLAB * LANES, np.int64)
+    costs = allocate(SLAB * LANES, np.float64)
+    k = centers.count
     unit = screen.gain * (1 + 4 * MARGIN)
     unit *= 1.0 if rows.metric == MANHATTAN else screen.gain * (2 if rows.metric == COSINE else 1)
     for item in claimed(queue.span):
@@ -45,10 +47,13 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack, packe
             for lane in range(LANES):
                 limits[lane] = task.ceilings[ids[lane]] * unit
             open_panel(rows, screen, ids, buffers, panel, lanes)
-            factors, errors = load(lanes, ROW_FACTOR, LANES), load(lanes, ROW_ERROR, LANES)
-            present, read = (1 << min(LANES, rows.n - start)) - 1, 0
+            factors = load(lanes, ROW_FACTOR, LANES)
+            errors = load(lanes, ROW_ERROR, LANES)
+            present = (1 << min(LANES, rows.n - start)) - 1
+            read = 0
             for first in range(0, k, SLAB):
-                size, found = min(SLAB, k - first), 0
+                size = min(SLAB, k - first)
+                found = 0
                 score_slab(
                     rows, screen, ids, panel, packed, np.int64(0), k, first, at(task.every, first), size, lanes, sums
                 )
@@ -57,16 +62,20 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack, packe
                     least = least + load(lanes, BASE, LANES) - load(lanes, SLACK, LANES)
                     possible = present & ~(bits(load(limits, 0, LANES) <= least) & bits(least < np.inf))
                     while possible:
-                        lane, possible = lowest_bit(possible), possible & (possible - 1)
-                        i, buffer = start + lane, at(buffers, lane * rows.buffer)
+                        lane = lowest_bit(possible)
+                        possible = possible & (possible - 1)
+                        i = start + lane
+                        buffer = at(buffers, lane * rows.buffer)
                         if not read >> lane & 1:
                             read_row(rows, i, buffer, i)
                             read |= 1 << lane
-                        places[found], costs[found] = j * rows.n + i, row_cost(rows, i, buffer, centers, j)
+                        places[found] = j * rows.n + i
+                        costs[found] = row_cost(rows, i, buffer, centers, j)
                         found += costs[found] < task.ceilings[i]
                 slot = fetch_add(task.count, 0, found) if found else 0
                 for pair in range(min(found, task.room - slot)):
-                    task.places[slot + pair], task.costs[slot + pair] = places[pair], costs[pair]
+                    task.places[slot + pair] = places[pair]
+                    task.costs[slot + pair] = costs[pair]
     release(ids)
     release(panel)
     release(lanes)

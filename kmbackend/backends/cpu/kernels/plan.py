@@ -48,23 +48,32 @@ class History(Struct):
 @inner
 def _plan_run(plan: Plan, history: History, drift: Doubles, run: int) -> int:
     """Advance a live run's odometers, and list its fast centers if scanning those first will save most of the work."""
-    first, stop, unit = plan.offsets[run], plan.offsets[run + 1], history.gain * (1 + MARGIN)
-    most, next_most, moving, fast = 0.0, 0.0, 0, 0
+    first = plan.offsets[run]
+    stop = plan.offsets[run + 1]
+    unit = history.gain * (1 + MARGIN)
+    most = 0.0
+    next_most = 0.0
+    moving = 0
+    fast = 0
     for j in range(first, stop):
         move = (drift[j] - history.seen[j]) * unit
         most, next_most, moving = max(move, most), max(min(move, most), next_most), moving + (move != 0)
     if moving == 0:
         return IDLE
-    slow, worn = 0.0 if moving <= 0.6 * (stop - first) else most / 4, False
+    slow = 0.0 if moving <= 0.6 * (stop - first) else most / 4
+    worn = False
     for j in range(first, stop):
-        meters, move = at(plan.meters, 4 * j), (drift[j] - history.seen[j]) * unit
+        meters = at(plan.meters, 4 * j)
+        move = (drift[j] - history.seen[j]) * unit
         meters[SLOW] = (meters[DOWN] + slow) * GROW
         meters[UP] = (meters[UP] + move) * GROW
         meters[DOWN] = (meters[DOWN] + (next_most if move == most else most)) * GROW
-        plan.reach[1 + j], history.seen[j] = (meters[UP] + meters[DOWN]) * GROW, drift[j]
+        plan.reach[1 + j] = (meters[UP] + meters[DOWN]) * GROW
+        history.seen[j] = drift[j]
         worn |= not plan.reach[1 + j] < history.limit
         if move > slow:
-            plan.fast[first + fast], fast = j, fast + 1
+            plan.fast[first + fast] = j
+            fast = fast + 1
     if worn:
         for j in range(first, stop):
             plan.meters[4 * j + UP] = plan.meters[4 * j + DOWN] = plan.reach[1 + j] = 0
@@ -77,17 +86,24 @@ def _plan_run(plan: Plan, history: History, drift: Doubles, run: int) -> int:
 @inner
 def plan_pass(plan: Plan, history: History, live: Bytes, drift: Doubles) -> tuple[int, float, float]:
     """Returns how many centers are stale, and the rows and row-center pairs that the pass is expected to scan."""
-    stale, rows, pairs = 0, 0.0, 0.0
+    stale = 0
+    rows = 0.0
+    pairs = 0.0
     for run in range(plan.runs):
-        tallies, first, stop = at(plan.tallies, 8 * run), plan.offsets[run], plan.offsets[run + 1]
+        tallies = at(plan.tallies, 8 * run)
+        first = plan.offsets[run]
+        stop = plan.offsets[run + 1]
         if plan.action[run] != IDLE:
             history.share[run] = max(tallies[SCANNED] / history.count, history.share[run] / 2)
         tallies[MOVES] = tallies[SCANNED] = tallies[DOUBTS] = plan.fast_count[run] = 0
         plan.action[run] = _plan_run(plan, history, drift, run) if live[run] else IDLE
         if plan.action[run] != IDLE:
             scanned = history.count * (history.share[run] + 0.02)
-            rows, pairs = rows + scanned, pairs + scanned * (stop - first) + history.count * plan.fast_count[run]
+            rows = rows + scanned
+            pairs = pairs + scanned * (stop - first) + history.count * plan.fast_count[run]
         for j in range(first, stop if live[run] else first):
             if drift[j] != history.packed[j]:
-                history.stale[stale], history.packed[j], stale = j, drift[j], stale + 1
+                history.stale[stale] = j
+                history.packed[j] = drift[j]
+                stale = stale + 1
     return stale, rows, pairs

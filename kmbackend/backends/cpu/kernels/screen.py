@@ -51,9 +51,14 @@ class Chosen(Struct):
 def set_terms(terms: Floats, metric: int, factor: float, bias: float, doubt: float, size: float) -> None:
     """A center's terms. `doubt` is the magnitude that its bias was rounded at."""
     terms[FACTOR] = factor if metric == MANHATTAN else -2 * factor
-    terms[BIAS], terms[SIZE], terms[PAD] = bias - MARGIN * doubt, size, 2 * MARGIN * doubt
+    terms[BIAS] = bias - MARGIN * doubt
+    terms[SIZE] = size
+    terms[PAD] = 2 * MARGIN * doubt
     if not size < WILD:
-        terms[FACTOR], terms[BIAS], terms[SIZE], terms[PAD] = 0.0, -np.inf, 0.0, np.inf
+        terms[FACTOR] = 0.0
+        terms[BIAS] = -np.inf
+        terms[SIZE] = 0.0
+        terms[PAD] = np.inf
 
 
 @inline

@@ -120,10 +120,12 @@ def _densify(rows: Sparse, i: int, buffer: Doubles, factor: float) -> None:
 @inner
 def _column_by_column(rows: Sparse, i: int, buffer: Doubles, center: Doubles, filled: int) -> Any:
     """The cost of a row that is too close to a center for the correction to keep its digits."""
-    scale, equal = _scale(rows, i), True
+    scale = _scale(rows, i)
+    equal = True
     for place in range(rows.starts[i], rows.starts[i + 1]):
         c = center[rows.columns[place]]
-        equal, filled = equal and _value(rows, place) * scale == c, filled - (c != 0)
+        equal = equal and _value(rows, place) * scale == c
+        filled = filled - (c != 0)
     if equal and filled == 0:
         return 0.0
     _densify(rows, i, buffer, scale)
@@ -144,7 +146,9 @@ def _corrected(rows: Sparse, i: int, buffer: Doubles, centers: Stack, j: int, co
 
 @inner
 def row_cost(rows: Sparse, i: int, buffer: Doubles, centers: Stack, j: int) -> Any:
-    center, scale, correction = at(centers.values, j * rows.d), _scale(rows, i), full(0, np.float64, 1)
+    center = at(centers.values, j * rows.d)
+    scale = _scale(rows, i)
+    correction = full(0, np.float64, 1)
     for place in range(rows.starts[i], rows.starts[i + 1]):
         correction += _correction(rows.metric, _value(rows, place) * scale, load(center, rows.columns[place], 1))
     return _corrected(rows, i, buffer, centers, j, total(correction))
@@ -155,7 +159,8 @@ def eight_costs(
     rows: Sparse, i: int, buffer: Doubles, centers: Stack, first: int, table: Doubles, out: Doubles
 ) -> None:
     """A row's costs at the eight centers from `first` on, which `table` holds column by column."""
-    scale, corrections = _scale(rows, i), full(0, np.float64, 8)
+    scale = _scale(rows, i)
+    corrections = full(0, np.float64, 8)
     for place in range(rows.starts[i], rows.starts[i + 1]):
         corrections += _correction(rows.metric, _value(rows, place) * scale, load(table, 8 * rows.columns[place], 8))
     store(out, 0, corrections)
@@ -177,16 +182,26 @@ def move_row(
 @inner
 def survey_rows(rows: Sparse, first: int, stop: int, shift: Doubles, out: Doubles) -> None:
     """See `exact.survey`. The shift is zero."""
-    sums, peaks = at(out, FACTS), at(out, FACTS + rows.buffer)
-    squares, least, empty = 0.0, np.inf, 0
+    sums = at(out, FACTS)
+    peaks = at(out, FACTS + rows.buffer)
+    squares = 0.0
+    least = np.inf
+    empty = 0
     for i in range(first, stop):
-        scale, peak = _scale(rows, i), 0.0
+        scale = _scale(rows, i)
+        peak = 0.0
         for place in range(rows.starts[i], rows.starts[i + 1]):
-            x, j = _value(rows, place) * scale, rows.columns[place]
+            x = _value(rows, place) * scale
+            j = rows.columns[place]
             sums[j] += x
-            peaks[j], peak, squares = max(peaks[j], abs(x)), max(peak, abs(x)), squares + x * x
-        least, empty = min(least, peak if peak > 0 else np.inf), empty + (peak == 0)
-    out[0], out[1], out[2] = squares, least, empty
+            peaks[j] = max(peaks[j], abs(x))
+            peak = max(peak, abs(x))
+            squares = squares + x * x
+        least = min(least, peak if peak > 0 else np.inf)
+        empty = empty + (peak == 0)
+    out[0] = squares
+    out[1] = least
+    out[2] = empty
 
 
 @kernel
@@ -195,7 +210,8 @@ def measure_centers(queue: Queue, rows: Sparse, centers: Stack, stale: Chosen) -
     nothing = zeros(rows.d)
     for item in claimed(queue.span):
         j = stale.items[item]
-        center, filled = at(centers.values, j * rows.d), 0
+        center = at(centers.values, j * rows.d)
+        filled = 0
         centers.origin[j] = combine(rows.metric, center, center if rows.metric == COSINE else nothing, rows.d)
         if rows.metric != COSINE:
             for column in range(rows.d):
@@ -208,7 +224,8 @@ def measure_centers(queue: Queue, rows: Sparse, centers: Stack, stale: Chosen) -
 def encode_rows(queue: Queue, rows: Sparse, screen: SparseScreen) -> None:
     for item in claimed(queue.span):
         for i in range(item * ENCODE_ROWS, min((item + 1) * ENCODE_ROWS, rows.n)):
-            factor, measure = _scale(rows, i) * screen.gain, 0.0
+            factor = _scale(rows, i) * screen.gain
+            measure = 0.0
             for place in range(rows.starts[i], rows.starts[i + 1]):
                 y = _value(rows, place) * factor
                 screen.values[place] = y
@@ -231,15 +248,21 @@ class Runs(Struct):
 @kernel
 def pack_centers(queue: Queue, rows: Sparse, screen: SparseScreen, centers: Stack, packed: Packed, runs: Runs) -> None:
     """An item is a stale center and a range of terms. The first such center of a run rewrites the run's table."""
-    d, gain, parts = rows.d, screen.gain, (rows.d + PACK_TERMS - 1) // PACK_TERMS
+    d = rows.d
+    gain = screen.gain
+    parts = (rows.d + PACK_TERMS - 1) // PACK_TERMS
     square = allocate(64, np.float32)
     for item in claimed(queue.span):
-        place, start = item // parts, item % parts * PACK_TERMS
+        place = item // parts
+        start = item % parts * PACK_TERMS
         run = runs.run_of[runs.stale[place]]
         if place and runs.run_of[runs.stale[place - 1]] == run:
             continue
-        first, k = runs.offsets[run], runs.offsets[run + 1] - runs.offsets[run]
-        table, width, stop = at(packed.words, packed.starts[run]), table_width(k), min(start + PACK_TERMS, d)
+        first = runs.offsets[run]
+        k = runs.offsets[run + 1] - runs.offsets[run]
+        table = at(packed.words, packed.starts[run])
+        width = table_width(k)
+        stop = min(start + PACK_TERMS, d)
         for group in range(0, width, 8):
             term = start
             while term + 8 <= stop:
@@ -268,21 +291,27 @@ def open_panel(rows: Sparse, screen: SparseScreen, ids: Ints, buffer: Doubles, p
     """Find the terms of the rows `ids[:LANES]`."""
     for lane in range(LANES):
         i = np.int64(ids[lane])
-        measure, rounding = np.float64(screen.measures[i]), (rows.starts[i + 1] - rows.starts[i] + 16) * EPSILON
+        measure = np.float64(screen.measures[i])
+        rounding = (rows.starts[i + 1] - rows.starts[i] + 16) * EPSILON
         rounding *= 1 + 2 * rounding
         lanes[ROW_FACTOR + lane] = 1
         if rows.metric == MANHATTAN:
-            lanes[ROW_ERROR + lane], lanes[BASE + lane] = MARGIN, 0
+            lanes[ROW_ERROR + lane] = MARGIN
+            lanes[BASE + lane] = 0
             lanes[SLACK + lane] = measure * rounding + screen.floor
         else:
-            lanes[ROW_ERROR + lane], lanes[BASE + lane] = 2 * rounding * (np.sqrt(measure) + 2.0**-60), measure
+            lanes[ROW_ERROR + lane] = 2 * rounding * (np.sqrt(measure) + 2.0**-60)
+            lanes[BASE + lane] = measure
             lanes[SLACK + lane] = measure * MARGIN + screen.floor
 
 
 @inline
 def _walk(rows: Sparse, screen: SparseScreen, i: int, table: Floats, width: int, zero: Any) -> Any:
     """A row's sums with as many centers as `zero` has lanes. Two chains of additions hide each other's latency."""
-    columns, values, place, stop = rows.columns, screen.values, rows.starts[i], rows.starts[i + 1]
+    columns = rows.columns
+    values = screen.values
+    place = rows.starts[i]
+    stop = rows.starts[i + 1]
     even = odd = zero
     if rows.metric == MANHATTAN:
         for entry in range(place, stop):
@@ -304,7 +333,8 @@ def score_slab(
     chosen: Ints, count: int, lanes: Floats, sums: Floats,
 ) -> None:  # fmt: skip
     """The panel's sums with a run's centers from its `first` on."""
-    table, width = at(packed.words, packed.starts[run] + first), table_width(k)
+    table = at(packed.words, packed.starts[run] + first)
+    width = table_width(k)
     starts = view(at(panel, SLAB * LANES), np.int64)
     for lane in range(LANES):
         starts[lane] = lane * SLAB
@@ -342,15 +372,21 @@ class Wanted(Struct):
 @kernel
 def between(queue: Queue, rows: Sparse, pairs: Pairs, wanted: Wanted) -> None:
     """Costs from some rows to all, touching only the pairs that share a column."""
-    buffer, center, metric = zeros(rows.d), zeros(rows.d), rows.metric
+    buffer = zeros(rows.d)
+    center = zeros(rows.d)
+    metric = rows.metric
     for item in claimed(queue.span):
-        i, out = wanted.ids[item], at(wanted.out, item * rows.n)
-        scale, filled = _scale(rows, i), 0
+        i = wanted.ids[item]
+        out = at(wanted.out, item * rows.n)
+        scale = _scale(rows, i)
+        filled = 0
         for other in range(rows.n):
             out[other] = 0
         for place in range(rows.starts[i], rows.starts[i + 1]):
-            c, column = _value(rows, place) * scale, rows.columns[place]
-            center[column], filled = c, filled + (c != 0)
+            c = _value(rows, place) * scale
+            column = rows.columns[place]
+            center[column] = c
+            filled = filled + (c != 0)
             for entry in range(pairs.starts[column], pairs.starts[column + 1]):
                 x = pairs.values[entry]
                 out[pairs.rows[entry]] += abs(x - c) - abs(x) - abs(c) if metric == MANHATTAN else x * c

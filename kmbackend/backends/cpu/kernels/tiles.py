@@ -44,7 +44,8 @@ def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
     for apart, low, shift in _ROUNDS:
         lanes = [block + lane % 8 + lane // 8 * size for block in range(0, size, 8) for lane in low]
         for i in (i for i in range(8) if not i & apart):
-            a, b = vectors[i], vectors[i + apart]
+            a = vectors[i]
+            b = vectors[i + apart]
             vectors[i], vectors[i + apart] = (shuffle(builder, a, b, (x + s for x in lanes)) for s in (0, shift))
     return [vectors[i] for i in _COLUMN_OF]
 
@@ -112,7 +113,8 @@ def list_bits(_: Any, mask: Any, first: Any, out: Any) -> Any:
 
 
 def int16_step(builder: Any, sums: Any, rows: Any, center: Any) -> Any:
-    ints, shorts = ir.VectorType(I32, REGISTER), ir.VectorType(ir.IntType(16), 2 * REGISTER)
+    ints = ir.VectorType(I32, REGISTER)
+    shorts = ir.VectorType(ir.IntType(16), 2 * REGISTER)
     if HAS_VNNI:
         operands = (builder.bitcast(value, ints) for value in (rows, center))
         return call(builder, f"llvm.x86.avx512.vpdpwssd.{32 * REGISTER}", ints, sums, *operands)
@@ -145,7 +147,8 @@ def build_tile(builder: Any, kinds: list[int], args: Any, each_word: Callable[[A
 
     def variant(case: tuple[int, int]) -> None:
         kind, count = case
-        starts, whole = chosen_rows(builder, centers, stride, chosen, count), kind in (INT16_DOT, INT8_DOT)
+        starts = chosen_rows(builder, centers, stride, chosen, count)
+        whole = kind in (INT16_DOT, INT8_DOT)
 
         def body(word: Any, sums: list[Any]) -> list[Any]:
             each_word(word)
@@ -198,7 +201,8 @@ def long_tile(_: Any, base: Any, starts: Any, centers: Any, stride: Any, chosen:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         base, starts, centers, stride, chosen, size, out = args
-        floats, zero = ir.VectorType(_F32, REGISTER), ir.Constant(ir.VectorType(I32, REGISTER), None)
+        floats = ir.VectorType(_F32, REGISTER)
+        zero = ir.Constant(ir.VectorType(I32, REGISTER), None)
 
         def variant(count: int) -> None:
             columns = chosen_rows(builder, centers, stride, chosen, count)

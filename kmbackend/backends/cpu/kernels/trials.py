@@ -29,7 +29,9 @@ class Trials(Struct):
 @inline
 def _capped(metric: int, rows: Dense, task: Trials, x: Doubles, first: int, stop: int, run: int, out: Doubles) -> Any:
     """One candidate's costs for some rows, and their sum."""
-    ceilings, sums, whole = at(task.ceilings, run * rows.n), full(0, np.float64, 8), stop // 8 * 8
+    ceilings = at(task.ceilings, run * rows.n)
+    sums = full(0, np.float64, 8)
+    whole = stop // 8 * 8
     for i in range(first, whole, 8):
         costs = table_costs(metric, x, at(task.tables, i * rows.d), rows.d)
         costs = minimum(costs * load(task.weights, i, 8), load(ceilings, i, 8))
@@ -41,7 +43,8 @@ def _capped(metric: int, rows: Dense, task: Trials, x: Doubles, first: int, stop
 @kernel
 def trials(queue: Queue, rows: Dense, task: Trials) -> None:
     count, step = task.runs * task.tries, 8 * max(1, 384 // rows.d)  # rows that stay in the first-level cache
-    candidates, last = zeros(count * rows.buffer), zeros(rows.buffer)
+    candidates = zeros(count * rows.buffer)
+    last = zeros(rows.buffer)
     for trial in range(count):
         read_row(rows, task.ids[trial], at(candidates, trial * rows.buffer), task.ids[trial])
     for item in claimed(queue.span):
@@ -49,7 +52,9 @@ def trials(queue: Queue, rows: Dense, task: Trials) -> None:
         for first in range(item * task.span, end, step):
             stop = min(first + step, end)
             for trial in range(count):
-                x, out, run = at(candidates, trial * rows.buffer), at(task.costs, trial * rows.n), trial // task.tries
+                x = at(candidates, trial * rows.buffer)
+                out = at(task.costs, trial * rows.n)
+                run = trial // task.tries
                 if rows.metric == EUCLIDEAN:
                     left = _capped(np.int64(EUCLIDEAN), rows, task, x, first, stop, run, out)
                 elif rows.metric == MANHATTAN:

@@ -53,11 +53,16 @@ def _advance(metric: int, sums: Doubles, limbs: int, d: int, by: float, old: Dou
 @kernel
 def means(queue: Queue, totals: Sums, centers: Targets, clusters: Chosen) -> None:
     """As the reference's `mean_centers` and `place`."""
-    d, limbs, metric = centers.d, totals.limbs, centers.metric
-    direction, whole = allocate(d, np.float64), d // 8 * 8
+    d = centers.d
+    limbs = totals.limbs
+    metric = centers.metric
+    direction = allocate(d, np.float64)
+    whole = d // 8 * 8
     for item in claimed(queue.span):
         j = np.int64(clusters.items[item])
-        sums, old, by = at(totals.sums, j * limbs * d), at(centers.values, j * d), 0.0
+        sums = at(totals.sums, j * limbs * d)
+        old = at(centers.values, j * d)
+        by = 0.0
         if metric == COSINE:
             for limb in range(1, limbs):
                 rest = at(totals.sums, (j * limbs + limb) * d)
@@ -73,12 +78,16 @@ def means(queue: Queue, totals: Sums, centers: Targets, clusters: Chosen) -> Non
         squares = sizes = full(0, np.float64, 8)
         for column in range(0, whole, 8):
             step = _advance(metric, sums, limbs, d, by, old, column, squares)
-            squares, sizes = squares + step * step, sizes + absolute(step)
-        square, size = total(squares), total(sizes)
+            squares = squares + step * step
+            sizes = sizes + absolute(step)
+        square = total(squares)
+        size = total(sizes)
         for column in range(whole, d):
             last = total(_advance(metric, sums, limbs, d, by, old, column, full(0, np.float64, 1)))
-            square, size = square + last * last, size + abs(last)
-        centers.shifts[j], length = square, size if metric == MANHATTAN else np.sqrt(square)
+            square = square + last * last
+            size = size + abs(last)
+        centers.shifts[j] = square
+        length = size if metric == MANHATTAN else np.sqrt(square)
         if length > 0:
             centers.drift[j] = (centers.drift[j] + length) * ROUND_UP
     release(direction)

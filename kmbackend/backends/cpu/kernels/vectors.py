@@ -56,7 +56,8 @@ def _long_sum(metric: int, x: Doubles, c: Doubles, d: int) -> Any:
         while first + 8 <= stop:
             partial += terms(metric, load(x, first, 8), load(c, first, 8))
             first += 8
-        result, first = result + _tail_sum(metric, x, c, first, stop, total(partial)), stop
+        result = result + _tail_sum(metric, x, c, first, stop, total(partial))
+        first = stop
     return result
 
 
@@ -73,7 +74,8 @@ def move_terms(values: Any, grid: Doubles, limbs: int, stride: int, to: Doubles,
         limb += 1
         if limb == limbs:
             return
-        values, place = values - part, place + stride
+        values = values - part
+        place = place + stride
 
 
 @inline

@@ -12,7 +12,8 @@ from kmbackend.backends.cpu.runtime.simd import I32, I64, broadcast, hint, read,
 from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles
 
 DTYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
-_F32, _F64 = ir.FloatType(), ir.DoubleType()
+_F32 = ir.FloatType()
+_F64 = ir.DoubleType()
 
 
 def _doubles(builder: Any, pointer: Any, index: Any, dtype: np.dtype, lanes: int) -> Any:
@@ -41,7 +42,8 @@ def widen(_: Any, data: Any, dtype: Any, first: Any, count: Any, scale: Any, out
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data, code, first, count, scale, out, ahead = args
-        whole, coming = builder.and_(count, I64(-8)), builder.gep(data, [ahead])
+        whole = builder.and_(count, I64(-8))
+        coming = builder.gep(data, [ahead])
 
         def convert(dtype: np.dtype) -> None:
             for start, stop, lanes in ((I64(0), whole, 8), (whole, count, 1)):

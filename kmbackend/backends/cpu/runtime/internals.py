@@ -51,7 +51,8 @@ def _broken_assumptions() -> Iterator[str]:
             pkgutil.resolve_name(name)
         except (ImportError, AttributeError):
             yield f"{name} is missing"
-    array, text = np.zeros(3)[1:], b"kmbackend"
+    array = np.zeros(3)[1:]
+    text = b"kmbackend"
     if ctypes.c_void_p.from_address(id(array) + ARRAY_DATA).value != array.ctypes.data:
         yield "arrays are laid out differently"
     if ctypes.string_at(id(text) + BYTES_DATA, len(text)) != text:

@@ -33,7 +33,8 @@ class _LinkedOnly(JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         """Make no machine code, which kernels would then call in place of their own optimised copy."""
-        whole, self._final_module = self._final_module, self._final_module.clone()
+        whole = self._final_module
+        self._final_module = self._final_module.clone()
         for function in self._final_module.functions:
             if not function.is_declaration:
                 function.linkage = "available_externally"

@@ -54,7 +54,8 @@ def _atomic(operation: str) -> Any:
     return change
 
 
-fetch_add, swap = _atomic("add"), _atomic("xchg")
+fetch_add = _atomic("add")
+swap = _atomic("xchg")
 
 
 @intrinsic

@@ -15,12 +15,14 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from kmbackend.backends.cpu.runtime.jit import intrinsic, literal_intrinsic
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
 
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int):
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
@@ -189,7 +191,8 @@ def look_up(_: Any, table: Any, indices: Any, first: Any) -> Any:
     """`table[(indices - first) % lanes]`, for a table that is itself a vector."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, lanes = args[0], table.lanes
+        vector = args[0]
+        lanes = table.lanes
         places = builder.sub(args[1], broadcast(builder, args[2], lanes))
         places = builder.and_(places, broadcast(builder, I32(lanes - 1), lanes))
         for lane in map(I32, range(lanes)):
@@ -243,7 +246,8 @@ def _across(combine: Callable[..., Any]) -> Any:
     @intrinsic
     def across(_: Any, vector: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            value, step = args[0], 1
+            value = args[0]
+            step = 1
             while step < vector.lanes:
                 value = combine(builder, value, shuffle(builder, value, value, (i ^ step for i in range(vector.lanes))))
                 step *= 2

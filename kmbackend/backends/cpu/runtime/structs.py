@@ -31,7 +31,8 @@ NO_MEMORY = "a kernel could not get its working memory"
 LINE = 64  # bytes in a cache line
 # Indexed by `id(array) // 8`. Reading the pointer there is several times quicker than `.ctypes.data`.
 _DATA_POINTERS = ctypes.cast(ARRAY_DATA, ctypes.POINTER(ctypes.c_int64))
-_BYTE, _LONG = ir.IntType(8), ir.IntType(64)
+_BYTE = ir.IntType(8)
+_LONG = ir.IntType(64)
 
 
 class StructType(types.Type):
@@ -56,7 +57,8 @@ class Struct:
         hints = get_type_hints(cls, include_extras=True)
         cls.fields = {name: getattr(hints[name], "__metadata__", [hints[name]])[0] for name in cls.__annotations__}
         cls._format = struct.Struct("".join("d" if kind is float else "q" for kind in cls.fields.values()))
-        cls._numba_type_, cls._in_order = StructType(cls), itemgetter(*cls.fields, "kept")
+        cls._numba_type_ = StructType(cls)
+        cls._in_order = itemgetter(*cls.fields, "kept")
         cls._arrays = [
             (*field, place) for place, field in enumerate(cls.fields.items()) if isinstance(field[1], np.dtype)
         ]

@@ -21,7 +21,11 @@ ARGUMENTS = 7  # the most that a kernel takes, with its queue
 SPAN = 0  # and the next: the queue's
 INSIDE, SEATS, GONE = 8, 9, 10  # helpers in the job; places left in it; helpers that have left for good
 TURN = 16  # odd while a job is open, and negative at the end
-JOB, HELD, CANCELLED, FAILED, SLOTS = 17, 18, 19, 20, 24
+JOB = 17
+HELD = 18
+CANCELLED = 19
+FAILED = 20
+SLOTS = 24
 LINGER = 2000  # looks at an idle board, after which a helper leaves unless it is HELD
 
 
@@ -36,7 +40,8 @@ class Job:
 
     def __init__(self, kernel: Any, *args: Struct):
         addresses = [entry_point(kernel, Queue, *map(type, args)), *[arg.address for arg in args]]
-        self._args, self._list = args, np.array(addresses + [0] * (ARGUMENTS - len(addresses)), np.int64)
+        self._args = args
+        self._list = np.array(addresses + [0] * (ARGUMENTS - len(addresses)), np.int64)
         self.start = address_of(self._list)
 
 
@@ -77,13 +82,15 @@ def _work(crew: Crew, job: int) -> None:
 @inner
 def share(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
     """Do the items of the job with this `start`. `nanoseconds` is a rough time on one thread."""
-    board, helpers = crew.board, min(items, int(min(nanoseconds / crew.share_ns, 1e6))) - 1
+    board = crew.board
+    helpers = min(items, int(min(nanoseconds / crew.share_ns, 1e6))) - 1
     board[SPAN] = 0
     swap(board, SPAN + 1, items)
     if items == 0 or peek(board, CANCELLED):
         return
     if helpers > 0:
-        board[JOB], board[SEATS] = job, helpers
+        board[JOB] = job
+        board[SEATS] = helpers
         fetch_add(board, TURN, 1)
     _work(crew, job)
     if helpers > 0:
@@ -103,7 +110,9 @@ def lead(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
 
 @kernel
 def follow(crew: Crew) -> None:
-    board, seen, idle = crew.board, 0, 0
+    board = crew.board
+    seen = 0
+    idle = 0
     while idle < LINGER:
         turn = peek(board, TURN)
         if turn < 0:
