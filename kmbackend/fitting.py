@@ -39,7 +39,7 @@ class Job:
     def solve(
         self, selection_score: Callable[[np.ndarray], float] | None = None, progress: Progress | None = None
     ) -> dict[int, Restarts]:
-        """The restarts of each k. With a sample, `selection_score` judges its labels, and only the best run labels all rows."""
+        """The restarts of each k. With a sample, `selection_score` sees its labels; the best run labels all rows."""
         source = self.source
         ids = self.sample
         if ids is not None:

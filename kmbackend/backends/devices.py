@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from kmbackend.backends.array_api.lone import LoneBackend
-from kmbackend.backends.protocol import Backend
+from kmbackend.backends.backend import Backend
 from kmbackend.errors import CardError, DeviceError, InputError
 from kmbackend.numerics.forking import LOADING
 

@@ -42,7 +42,7 @@ def search(
 ) -> dict[int, Restarts]:
     """Run every restart of every k, from `given` centers if there are any.
 
-    The lowest objective wins, and the earliest among equals; but first the highest `selection_score` of the labels, if given.
+    The lowest objective wins, and the earliest among equals; but first the labels with the highest `selection_score`.
     Refinement starts from the lowest objective of each k whatever the merit, and its result is one more candidate.
     """
     # One cluster has one answer, whatever the start.

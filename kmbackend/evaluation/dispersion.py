@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Geometry, Matrix, Rows
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
 from kmbackend.numerics.arithmetic import spans
 from kmbackend.sources import ByRow, Source

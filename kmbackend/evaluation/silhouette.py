@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, Backend, Rows
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Array, Rows
 from kmbackend.engine.randomness import stream
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
 from kmbackend.numerics.arithmetic import spans

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.protocol import Backend, Matrix
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Matrix
 from kmbackend.errors import InputError
 from kmbackend.numerics.arithmetic import spans
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmbackend.backends.array_api.tracker import mean_centers
-from kmbackend.backends.protocol import Backend, Geometry, Rows, Totals
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Geometry, Rows, Totals
 from kmbackend.numerics.arithmetic import spans
 from kmbackend.numerics.exact_sums import ExactSum
 

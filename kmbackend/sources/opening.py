@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from kmbackend.backends import devices
-from kmbackend.backends.protocol import Backend, Geometry
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Geometry
 from kmbackend.options import Options
 from kmbackend.sources.arrays import (
     as_matrix,

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kmbackend.backends.array_api import is_sparse
-from kmbackend.backends.protocol import Backend, Geometry, LloydState, Matrix, Rows
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Geometry, LloydState, Matrix, Rows
 from kmbackend.errors import InputError
 from kmbackend.numerics.arithmetic import spans
 from kmbackend.numerics.exact_sums import ExactSum

@@ -9,7 +9,8 @@ import numpy as np
 
 from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.array_api.sparse import SparseRows
-from kmbackend.backends.protocol import Array, Backend, Geometry, Matrix, Rows
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 
 WAVE_BYTES = 256 << 20
 

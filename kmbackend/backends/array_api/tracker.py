@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, Backend, BlockState, Centers, Geometry, LloydState, Rows, Totals
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Array, BlockState, Centers, Geometry, LloydState, Rows, Totals
 from kmbackend.numerics.arithmetic import row_sums, spans, unit_rows
 from kmbackend.numerics.exact_sums import ExactSum
 

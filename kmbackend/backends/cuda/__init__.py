@@ -4,8 +4,8 @@ import warnings
 from contextlib import closing
 from typing import Any
 
+from kmbackend.backends.backend import Backend
 from kmbackend.backends.cuda.detection import driver_version, require_cupy, usable_card
-from kmbackend.backends.protocol import Backend
 from kmbackend.errors import CardError, DeviceError
 
 

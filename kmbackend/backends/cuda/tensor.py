@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kmbackend.backends.backend import Backend
 from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, RECHECK, Kernels, TensorVariant
-from kmbackend.backends.protocol import Array, Backend
+from kmbackend.backends.protocol import Array
 
 if TYPE_CHECKING:
     from kmbackend.backends.cuda.rows import CudaRows

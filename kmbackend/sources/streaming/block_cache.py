@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Geometry, Matrix, Rows
 from kmbackend.errors import CardError
 from kmbackend.sources.arrays import gpu_index, stored_bytes, to_host
 from kmbackend.sources.budget import LARGEST_BLOCK, ROW_BYTES, Footprint, format_size, screening_bytes

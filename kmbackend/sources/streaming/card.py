@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import numpy as np
 
-from kmbackend.backends.protocol import Backend, Matrix, Rows
+from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Matrix, Rows
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources.shards import Shards
 from kmbackend.sources.source import MemorySource, Source

@@ -99,7 +99,7 @@ def _update(crew: Crew, loop: Loop, plan: Plan, totals: Sums, assigned: bool, le
 def iterate(
     crew: Crew, loop: Loop, plan: Plan, history: History, totals: Sums, threads: int, most: int, least_shift: float
 ) -> tuple[int, bool]:
-    """See `LloydState.step`; with a `most` of 0, only update. Returns the iterations, and whether the screen is spent."""
+    """See `LloydState.step`; with a `most` of 0, only update. Returns the iterations, and if the screen is spent."""
     done = 0
     time = 0.0
     while True:

@@ -1,0 +1,93 @@
+"""A device, as a job sees it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
+
+T = TypeVar("T")
+
+
+class Backend(ABC):
+    """A device and the kernels that run on it, for the length of one fit."""
+
+    name: str  # "cpu" or "cuda:N"
+    xp: Any = np  # the array-API namespace
+    device: Any = None  # the `device` argument of its functions
+    tile = 1 << 17  # elements in a temporary array
+    cache_bytes = math.inf  # what is left for copies of the rows that only save time
+    cache_file: Callable[[int], np.ndarray | None] | None = None  # past that, gives so many aligned bytes in a file
+
+    @abstractmethod
+    def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
+        """Put a block on the device. `start` is the index of its first row in the whole input."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    @abstractmethod
+    def budget(self) -> int:
+        """The bytes that one wave of runs may take."""
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        """The array on the device, copied only if it must be."""
+        return self.xp.asarray(array, dtype=dtype, device=self.device)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.device)
+
+    def draw(self, chances: Array, uniform: Array) -> Array:
+        """For each run, an index into its `chances` for each of its `uniform` numbers, which are below 1.
+
+        Where the chances are all zero, that is one past the last.
+        """
+        ends = self.xp.cumulative_sum(self.asarray(chances), axis=1)
+        marks = self.asarray(uniform) * ends[:, -1:]
+        return self.xp.stack(
+            [self.xp.searchsorted(ends[r, :], marks[r, :], side="right") for r in range(ends.shape[0])]
+        )
+
+    def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
+        """`function` of each item, for independent parts of a job. Up to `most` may run at once, on threads."""
+        return [function(item) for item in items]
+
+    def room(self) -> int | None:
+        """The free bytes of a device that has its own memory."""
+        return None
+
+    def copy_bytes(self, table: Any, medians: bool) -> int:
+        """On such a device, the most that forms of a table's values take which the work cannot do without.
+
+        That is beyond the stored values. `medians` says whether a tracker will find those of this one block.
+        """
+        return 0
+
+    def row_bytes(self, medians: bool) -> int:
+        """On such a device, the most that a loaded row takes besides its values, with one run."""
+        return 0
+
+    def tracker_bytes(self, d: int) -> int:
+        """On such a device, what a block of this width and its tracker take however few their rows and runs."""
+        return 0
+
+    def active(self) -> AbstractContextManager[Any]:
+        """A context for this thread's work on the device, in which the device's failures are CardErrors."""
+        return nullcontext()
+
+    def stage(self, matrix: Matrix) -> Matrix:
+        """Start a host block on its way to the device, for `load`. It is called from a background thread."""
+        return matrix
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.close()
+
+    def close(self) -> None:  # noqa: B027 (most back ends hold nothing)
+        """Release threads and other resources."""
