@@ -127,7 +127,7 @@ def _text(names: str) -> str:
 @cache
 def signatures(variant: Variant) -> dict[str, Signature]:
     """Each kernel's block size and parameters, read from its declaration."""
-    text = _text(variant.files)
+    text = _text(variant.files).replace("\\\n", "")
     groups = dict(re.findall(r"^#define (\w+) (const .*)$", text, re.MULTILINE))
     types = C_TYPES | {"T": C_TYPES[variant.value]}
     found = {}

@@ -18,10 +18,12 @@ INLINE double metric_cost(const Rows& rows, int64 row, CENTERS, int which, bool 
   const double factor = rows.factor(row);
 #if SPARSE
   const int count = rows.length(row);
-  double sum = 0, own = 0;
+  double sum = 0;
+  double own = 0;
 #pragma unroll 4
   for (int entry = 0; entry < count; entry++) {
-    const double x = rows.stored(begin + entry) * factor, c = center[rows.indices[begin + entry]];
+    const double x = rows.stored(begin + entry) * factor;
+    const double c = center[rows.indices[begin + entry]];
     if (METRIC == MANHATTAN) sum += (mutual ? fabs(x - c) - fabs(x) : fabs(x - c)) - fabs(c);
     else sum += METRIC == COSINE || mutual ? x * c : x * (x - 2.0 * c);
     own += difference_cost(METRIC, x);
@@ -33,7 +35,8 @@ INLINE double metric_cost(const Rows& rows, int64 row, CENTERS, int which, bool 
     for (unsigned lost = __ballot_sync(ALL, sum < CANCELLED * apart); lost; lost &= lost - 1) {
       const int owner = __ffs(lost) - 1;
       const double* other = centers + (int64)__shfl_sync(ALL, which, owner) * rows.d;
-      const int64 redone = __shfl_sync(ALL, row, owner), end = rows.indptr[redone + 1];
+      const int64 redone = __shfl_sync(ALL, row, owner);
+      const int64 end = rows.indptr[redone + 1];
       int64 at = rows.indptr[redone];
       const double whole = warp_sum([&](int j) {
         while (at < end && rows.indices[at] < j) at++;
@@ -77,7 +80,8 @@ KERNEL(256, 4) pair_costs(ROWS, CENTERS, bool mutual, const int* ids, int64 coun
     const Task task(block, chunks, runs);
     const int64 end = lesser((task.chunk + 1) * COST_ROWS, count);
     for (int64 first = task.chunk * COST_ROWS + threadIdx.x / 32 * TEAMS; first < end; first += 8 * TEAMS) {
-      const int64 wanted = first + lane_index() / TEAM, slot = lesser(wanted, count - 1);
+      const int64 wanted = first + lane_index() / TEAM;
+      const int64 slot = lesser(wanted, count - 1);
       const int label = labels ? labels[task.run * count + slot] : task.run;
       const double found = cost(rows, ids ? ids[slot] : slot, centers, origins, label < 0 ? 0 : label, mutual);
       if (wanted < count && threadIdx.x % TEAM == 0) {

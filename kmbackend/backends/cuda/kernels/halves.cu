@@ -9,7 +9,7 @@
 // lanes that fill a step read neighbouring columns.
 INLINE int half_column(int eight, int i) { return eight / 4 * 32 + 4 * i + eight % 4; }
 
-// The power of two, on top of the frame's zoom, that brings a row of the largest squared length to under 2^14.
+// The power of two, on top of the frame's scale, that brings a row of the largest squared length to under 2^14.
 INLINE float half_gain(float largest_size) {
   const int exponent = (__float_as_int(largest_size) >> 23 & 0xff) - 127;
   return __int_as_float((127 + 13 - (exponent >> 1)) << 23);
@@ -34,7 +34,8 @@ INLINE Halves round_eight(const Value (&values)[8], double& size, double& error)
 #pragma unroll
   for (int i = 0; i < 8; i++) {
     const float rounded = rounded_to_half((float)values[i]);
-    const double wide = rounded, lost = values[i] - (Value)rounded;
+    const double wide = rounded;
+    const double lost = values[i] - (Value)rounded;
     size = fma(wide, wide, size);
     error = fma(lost, lost, error);
     halves.pairs[i / 2] |= half_bits(rounded) << i % 2 * 16;
@@ -46,15 +47,17 @@ INLINE Halves round_eight(const Value (&values)[8], double& size, double& error)
 INLINE float error_length(double squared) { return (float)(sqrt(squared) * 1.001 + 0x1p-60); }
 
 // Four lanes for each row. The errors are those on top of the frame's own.
-KERNEL(256, 4) halve_rows(ROWS, int64 n, const T* shift, double zoom, const float* largest_size, int chunks,
+KERNEL(256, 4) halve_rows(ROWS, int64 n, const T* shift, double frame_scale, const float* largest_size, int chunks,
                           unsigned* halves, float* sizes, float* errors) {
   const Rows rows = THESE_ROWS;
   const float gain = half_gain(*largest_size);
   const int eights = chunks * STEPS * 4;
   for (int64 first = thread_index() / 32 * 8; first < n; first += thread_count() / 4) {
-    const int64 wanted = first + lane_index() / 4, row = lesser(wanted, n - 1);
-    const T framing = (T)(rows.factor(row) * zoom);
-    double size = 0, error = 0;
+    const int64 wanted = first + lane_index() / 4;
+    const int64 row = lesser(wanted, n - 1);
+    const T framing = (T)(rows.factor(row) * frame_scale);
+    double size = 0;
+    double error = 0;
     for (int eight = threadIdx.x % 4; eight < eights; eight += 4) {
       float x[8];
 #pragma unroll
@@ -78,21 +81,23 @@ KERNEL(256, 4) halve_rows(ROWS, int64 n, const T* shift, double zoom, const floa
 // with its lift, and minus infinity for padding. The padding's values are left as they are, so `stages` must start
 // out finite.
 KERNEL(256, 4) halve_centers(const double* centers, const float* lifts, int clusters, int d, const T* shift,
-                             double zoom, const float* largest_size, int chunks, const int* offsets, const int* run_of,
-                             const bool* live, float* run_bounds, unsigned* stages, float* bias) {
+                             double frame_scale, const float* largest_size, int chunks, const int* offsets,
+                             const int* run_of, const bool* live, float* run_bounds, unsigned* stages, float* bias) {
   const double gain = half_gain(*largest_size);
   for (int64 cluster = thread_index() / 32; cluster < clusters; cluster += thread_count() / 32) {
     const int run = run_of[cluster];
     if (!live[run]) continue;
     RunBounds& bounds = ((RunBounds*)run_bounds)[run];
-    const int place = 8 * bounds.first_strip + (int)cluster - offsets[run], strip = place / 8;
-    double size = 0, error = 0;
+    const int place = 8 * bounds.first_strip + (int)cluster - offsets[run];
+    const int strip = place / 8;
+    double size = 0;
+    double error = 0;
     for (int eight = lane_index(); eight < chunks * STEPS * 4; eight += 32) {
       double c[8];
 #pragma unroll
       for (int i = 0; i < 8; i++) {
         const int column = half_column(eight, i);
-        c[i] = column < d ? framed_center(centers + cluster * d, shift, zoom, column) * gain : 0.0;
+        c[i] = column < d ? framed_center(centers + cluster * d, shift, frame_scale, column) * gain : 0.0;
       }
       const int step = eight / 4;
       const int64 stage = (int64)(strip / STRIPS) * chunks + step / STEPS;

@@ -9,7 +9,8 @@ KERNEL(256, 1) sort_keys(ROWS, int64 n, int first, int width, double* keys, int*
 #if SPARSE
   for (int64 row = thread_index() / 32; row < n; row += thread_count() / 32) {
     for (int64 at = indptr[row] + lane_index(); at < indptr[row + 1]; at += 32) {
-      keys[at] = rows.stored(at) * rows.factor(row), owners[at] = (int)row;
+      keys[at] = rows.stored(at) * rows.factor(row);
+      owners[at] = (int)row;
     }
   }
 #else
@@ -24,7 +25,8 @@ KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const boo
                            const double* weights, const double* grid, int limbs, double* sides) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
-  const int64 chunks = (n + CHUNK - 1) / CHUNK, side = (int64)limbs * d;
+  const int64 chunks = (n + CHUNK - 1) / CHUNK;
+  const int64 side = (int64)limbs * d;
   for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
     const Task task(block, chunks, runs);
     if (!live[task.run]) continue;
@@ -50,13 +52,15 @@ KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const boo
 #pragma unroll 2
           for (int move = begin; move < end; move++) {
             const int row = moves.rows[move];
-            double w = 1.0, rest = weights ? weights[row] : 0.0;
+            double w = 1.0;
+            double rest = weights ? weights[row] : 0.0;
 #pragma unroll 1
             for (int coarser = 0; weights && coarser <= limb; coarser++) w = take_limb(rest, grid[limbs + coarser]);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
               const double x = first + 32 * i < d ? rows.at(row, first + 32 * i) : pivot[i];
-              below[i] += x < pivot[i] ? w : 0.0, above[i] += x > pivot[i] ? w : 0.0;
+              below[i] += x < pivot[i] ? w : 0.0;
+              above[i] += x > pivot[i] ? w : 0.0;
             }
           }
 #pragma unroll
@@ -93,9 +97,11 @@ struct Column {
   // Walking up or down from the pivot, the value of the member with which the weight passed exceeds `limit`.
   // `nearer` gets the same for a limit that is a little lower.
   INLINE double walk(double pivot, bool up, double lower_limit, double limit, double& nearer) const {
-    const int start = boundary(pivot, up), steps = up ? length - start : start;
+    const int start = boundary(pivot, up);
+    const int steps = up ? length - start : start;
     double passed = 0;
-    int early = -1, last = -1;
+    int early = -1;
+    int last = -1;
     bool arrived = false;
     for (int64 first = 0; first < steps && !arrived; first += 128) {
       int row[4];
@@ -139,24 +145,31 @@ struct Column {
 // that move; `fresh` starts as the old centers.
 KERNEL(256, 3) median_centers(ROWS, int64 n, const int* order, const int64* starts, const int* labels, int clusters,
                               const int* run_of, const bool* live, const double* weights, const double* sides,
-                              const double* mass, int limbs, int batch, double* fresh) {
+                              const double* cluster_weights, int limbs, int batch, double* fresh) {
   const int64 batches = (d + batch - 1) / batch;
   for (int64 warp = thread_index() / 32; warp < batches * clusters; warp += thread_count() / 32) {
-    const int cluster = (int)(warp / batches), first = (int)(warp % batches) * batch, own = first + lane_index();
+    const int cluster = (int)(warp / batches);
+    const int first = (int)(warp % batches) * batch;
+    const int own = first + lane_index();
     // A little under half, so that a split that is even to within rounding counts as even.
-    const double weight = limb_sum(mass + (int64)cluster * limbs, limbs, 1), half = weight / 2 * (1 - EVEN_SPLIT);
+    const double weight = limb_sum(cluster_weights + (int64)cluster * limbs, limbs, 1);
+    const double half = weight / 2 * (1 - EVEN_SPLIT);
     if (!live[run_of[cluster]] || weight <= 0) continue;
     const bool valid = lane_index() < batch && own < d;
     double* center = fresh + (int64)cluster * d;
-    double own_below = 0, own_above = 0, value = 0;
+    double own_below = 0;
+    double own_above = 0;
+    double value = 0;
     if (valid) {
       own_below = limb_sum(sides + (int64)cluster * 2 * limbs * d + own, limbs, d);
       own_above = limb_sum(sides + ((int64)cluster * 2 + 1) * limbs * d + own, limbs, d);
       if (!SPARSE) value = center[own];
     }
     for (unsigned moving = __ballot_sync(ALL, own_below >= half || own_above >= half); moving; moving &= moving - 1) {
-      const int owner = __ffs(moving) - 1, j = first + owner;
-      const double below = __shfl_sync(ALL, own_below, owner), above = __shfl_sync(ALL, own_above, owner);
+      const int owner = __ffs(moving) - 1;
+      const int j = first + owner;
+      const double below = __shfl_sync(ALL, own_below, owner);
+      const double above = __shfl_sync(ALL, own_above, owner);
       const double pivot = __shfl_sync(ALL, value, owner);
       const Column column = {THESE_ROWS, order + starts[j], labels + run_of[cluster] * n, weights,
                              (int)(starts[j + 1] - starts[j]), j, cluster};

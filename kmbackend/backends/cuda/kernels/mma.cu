@@ -37,7 +37,8 @@ INLINE void mma(float (&sums)[4], const unsigned* upper, const unsigned* lower, 
   const auto from = [](const unsigned* pairs, int lane) {
     return __shfl_sync(ALL, pairs[0] | (uint64)pairs[1] << 32, lane);
   };
-  const int g = lane_index() / 4, t = lane_index() % 4;
+  const int g = lane_index() / 4;
+  const int t = lane_index() % 4;
   for (int part = 0; part < 4; part++) {
     const uint64 rows[2] = {from(upper, 4 * g + part), from(lower, 4 * g + part)};
     const uint64 centers[2] = {from(center, 8 * t + part), from(center, 8 * t + 4 + part)};

@@ -33,7 +33,8 @@ struct Moves {
     }
     if (lane_index() == 31) counts[threadIdx.x] = through;
     __syncthreads();
-    int total = 0, before = 0;
+    int total = 0;
+    int before = 0;
 #pragma unroll
     for (int last = 31; last < BUCKETS; last += 32) {
       total += counts[last];
@@ -50,14 +51,18 @@ struct Moves {
     return total;
   }
 
-  INLINE void put(int at, int row, int cluster) { rows[at] = row, clusters[at] = cluster; }
+  INLINE void put(int at, int row, int cluster) {
+    rows[at] = row;
+    clusters[at] = cluster;
+  }
   INLINE int cluster(int at) const { return clusters[at] < 0 ? ~clusters[at] : clusters[at]; }
   INLINE double sign(int at) const { return clusters[at] < 0 ? -1.0 : 1.0; }
 
   // A warp's even share of the moves, one stretch of the same cluster at a time: work(cluster, begin, end).
   template <class Work>
   INLINE void share(int total, Work work) const {
-    const int warp = threadIdx.x / 32, last = total * (warp + 1) / 8;
+    const int warp = threadIdx.x / 32;
+    const int last = total * (warp + 1) / 8;
     for (int begin = total * warp / 8, end; begin < last; begin = end) {
       for (end = begin + 1; end < last && cluster(end) == cluster(begin);) end++;
       work(cluster(begin), begin, end);
@@ -73,16 +78,16 @@ INLINE void send(double term, double sign, const double* constants, int limbs, d
   }
 }
 
-// Adds a stretch of moves to a cluster's mass, by a warp.
-INLINE void add_mass(const Moves& moves, int begin, int end, const double* weights, const double* constants, int limbs,
-                     double* mass) {
+// Adds a stretch of moves to a cluster's weight, by a warp.
+INLINE void add_weight(const Moves& moves, int begin, int end, const double* weights, const double* constants,
+                       int limbs, double* cluster_weights) {
   for (int first = begin; first < end; first += 32) {
     const int move = first + lane_index();
     const double sign = move < end ? moves.sign(move) : 0.0;
     double rest = move >= end ? 0.0 : weights ? weights[moves.rows[move]] : 1.0;
     for (int limb = 0; limb < limbs && __ballot_sync(ALL, rest != 0); limb++) {
       const double sum = lanes_sum<32>(sign * take_limb(rest, constants[limb]));
-      if (lane_index() == 0) atomicAdd(mass + limb, sum);
+      if (lane_index() == 0) atomicAdd(cluster_weights + limb, sum);
     }
   }
 }
@@ -100,7 +105,9 @@ INLINE void add_rows(const Rows& rows, const Moves& moves, int begin, int end, c
 #pragma unroll 2
     for (int move = begin; move < end; move++) {
       const int row = moves.rows[move];
-      const double factor = rows.factor(row), w = weights ? weights[row] : 1.0, sign = moves.sign(move);
+      const double factor = rows.factor(row);
+      const double w = weights ? weights[row] : 1.0;
+      const double sign = moves.sign(move);
       const T* from = rows.values + (int64)row * rows.d + first;
       T x[4];
 #pragma unroll
@@ -134,38 +141,43 @@ INLINE int sort_chunk(Moves& moves, int64 chunk, int64 listed, const int* active
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     const int64 entry = chunk * CHUNK + 256 * i + threadIdx.x;
-    row[i] = 0, joins[i] = leaves[i] = -1;
+    row[i] = 0;
+    joins[i] = leaves[i] = -1;
     if (entry >= listed) continue;
     const int slot = active ? active[entry] : (int)entry;
-    row[i] = ids ? ids[slot] : slot, joins[i] = to[slot], leaves[i] = from ? from[slot] : -1;
+    row[i] = ids ? ids[slot] : slot;
+    joins[i] = to[slot];
+    leaves[i] = from ? from[slot] : -1;
     if (record && joins[i] != leaves[i]) record[slot] = joins[i];
   }
   return moves.sort(row, joins, leaves);
 }
 
 // Adds rows to the clusters to[run][slot], and takes them from those in `from`, if given; with `record`, it then
-// copies `to` into that. Without `counts` there is one run. Without `sums`, only masses are kept.
+// copies `to` into that. Without `counts` there is one run. Without `sums`, only weights are kept.
 // `grid` has the constants for values, then those for weights.
 KERNEL(256, 3) move_rows(ROWS, const int* live_runs, const int* counts, const int* active, int64 count, const int* ids,
                          const int* to, const int* from, int* record, const double* weights, const double* grid,
-                         int limbs, double* sums, double* mass) {
+                         int limbs, double* sums, double* cluster_weights) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
   const int runs = counts ? counts[LIVE_RUNS] : 1;
-  const int64 listed = active ? counts[ACTIVE_ROWS] : count, chunks = (listed + CHUNK - 1) / CHUNK;
+  const int64 listed = active ? counts[ACTIVE_ROWS] : count;
+  const int64 chunks = (listed + CHUNK - 1) / CHUNK;
   for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
     const Task task(block, chunks, runs);
     const int64 at = (counts ? live_runs[task.run] : 0) * count;
     const int total = sort_chunk(moves, task.chunk, listed, active, ids, to + at, from ? from + at : from,
                                  record ? record + at : record);
     moves.share(total, [&](int cluster, int begin, int end) {
-      add_mass(moves, begin, end, weights, grid + limbs, limbs, mass + (int64)cluster * limbs);
+      add_weight(moves, begin, end, weights, grid + limbs, limbs, cluster_weights + (int64)cluster * limbs);
       if (!sums) return;
       double* own = sums + (int64)cluster * limbs * d;
 #if SPARSE
       for (int move = begin; move < end; move++) {
         const int row = moves.rows[move];
-        const double factor = rows.factor(row), w = weights ? weights[row] : 1.0;
+        const double factor = rows.factor(row);
+        const double w = weights ? weights[row] : 1.0;
         for (int64 entry = indptr[row] + lane_index(); entry < indptr[row + 1]; entry += 32) {
           send(rows.stored(entry) * factor * w, moves.sign(move), grid, limbs, own + indices[entry], d);
         }

@@ -3,7 +3,7 @@
 
 // Lists the rows whose lead may be used up in any live run (Hamerly's test).
 KERNEL(256, 1) sift_rows(const int* live_runs, int* counts, int64 count, const int* labels, const float* keys,
-                         const float* odometers, int* active) {
+                         const float* drifts, int* active) {
   __shared__ int listed, start;
   const int runs = counts[LIVE_RUNS];
   for (int64 first = (int64)blockIdx.x * 256; runs && first < count; first += thread_count()) {
@@ -12,7 +12,7 @@ KERNEL(256, 1) sift_rows(const int* live_runs, int* counts, int64 count, const i
     for (int place = 0; row < count && place < runs && !stale; place++) {
       const int64 at = live_runs[place] * count + row;
       const int label = labels[at];
-      stale = !(keys[at] > (label < 0 ? 0.0f : odometers[label]));
+      stale = !(keys[at] > (label < 0 ? 0.0f : drifts[label]));
     }
     if (threadIdx.x == 0) listed = 0;
     __syncthreads();
@@ -30,7 +30,7 @@ KERNEL(256, 1) sift_rows(const int* live_runs, int* counts, int64 count, const i
 // The sum of m products, the center's rounding and the last additions are off by at most g (3 X + D^2) in all, since
 // the center is no longer than sqrt(X) + D. For centers no longer than C, g C (C + 2 sqrt(X)) and the rounding of X
 // hold too. For L1 they are off by at most g (X + D). The bounds are wider by another g D, for their own rounding and
-// that of exact costs, and by the row's slip. Every test on them fails for a NaN.
+// that of exact costs, and by the row's error. Every test on them fails for a NaN.
 struct Bounds {
   bool l1;
   float size, spread, give, row_error;
@@ -52,26 +52,29 @@ struct Bounds {
 // Scores never leave shared memory: after each panel, a thread reads its row's scores run by run.
 // `exclude` is optional: a center that each slot passes over, when there is one run. So is `misproved`, which is set
 // if `found` already names a center that this screen can rule out.
-KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* shift, double zoom, const float* sizes,
-                      const float* row_errors, int depth, const float* panels, const float* bias, const float* run_bounds,
-                      VERDICTS, bool* misproved) {
+KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* shift, double frame_scale,
+                      const float* sizes, const float* row_errors, int depth, const float* panels, const float* bias,
+                      const float* run_bounds, VERDICTS, bool* misproved) {
   __shared__ float4 memory[PANEL * TILE / 4];
   __shared__ Tile tile;
   float* scores = (float*)memory;
   const Rows rows = THESE_ROWS;
   const Verdicts verdicts = THESE_VERDICTS;
   const bool l1 = metric == MANHATTAN;
-  const int me = threadIdx.x, centers = counts[LIVE_CENTERS];
+  const int me = threadIdx.x;
+  const int centers = counts[LIVE_CENTERS];
   const int64 listed = active ? *actives : count;
   for (int64 top = (int64)blockIdx.x * TILE; centers && top < listed; top += thread_count()) {
     const int64 entry = lesser(top + me, listed - 1);
-    const int slot = active ? active[entry] : (int)entry, row = ids ? ids[slot] : slot;
+    const int slot = active ? active[entry] : (int)entry;
+    const int row = ids ? ids[slot] : slot;
     tile.begins[me] = rows.begin(row);
     tile.lengths[me] = top + me < listed ? rows.length(row) : 0;
-    tile.gains[me] = (T)(rows.factor(row) * zoom);
+    tile.gains[me] = (T)(rows.factor(row) * frame_scale);
     Top3 top3;
     top3.clear();
-    int place = 0, taken = 0;  // the run in hand, and how many of its centers it has seen
+    int place = 0;  // of the run in hand
+    int taken = 0;  // its centers seen so far
     for (int first = 0; first < centers; first += PANEL) {
       const float* panel = panels + (int64)first * depth;
       const int width = (int)lesser(PANEL, centers - first);
@@ -86,10 +89,14 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
         scores[(exclude[slot] - first) * TILE + me] = INF;
       }
       // Long sparse centers add rounding to exact costs, which counts as more terms.
-      const float terms = (float)(tile.lengths[me] + d / 4096), size = sizes[row], row_error = row_errors[row];
+      const float terms = (float)(tile.lengths[me] + d / 4096);
+      const float size = sizes[row];
+      const float row_error = row_errors[row];
       const bool unlabelled = rows.unlabelled(row);
       for (int j = 0; j < width;) {
-        const int run = live_runs[place], start = offsets[run], k = offsets[run + 1] - start;
+        const int run = live_runs[place];
+        const int start = offsets[run];
+        const int k = offsets[run + 1] - start;
         const int end = (int)lesser(width, j + k - taken);
 #pragma unroll 4
         for (; j < end; j++) top3.offer(scores[j * TILE + me], taken++);
@@ -97,7 +104,8 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
         const RunBounds centers = ((const RunBounds*)run_bounds)[run];
         const Bounds bounds(l1, size, row_error, terms, centers.radius);
         const float farthest = bounds.upper(top3.first) + 2 * centers.center_error;
-        const float lead = bounds.lower(top3.second) - farthest, third_lead = bounds.lower(top3.third) - farthest;
+        const float lead = bounds.lower(top3.second) - farthest;
+        const float third_lead = bounds.lower(top3.third) - farthest;
         if (misproved && !unlabelled) {
           const int claimed = found[run * count + slot] - start;
           const bool beaten = lead > 0 || (third_lead > 0 && claimed != top3.runner_up);
@@ -105,7 +113,8 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
         }
         verdicts.record(run * count + slot, start, k, top3, lead, third_lead, unlabelled);
         top3.clear();
-        place++, taken = 0;
+        place++;
+        taken = 0;
       }
     }
     __syncthreads();
@@ -115,8 +124,10 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
 // Replaces the screen's doubts with labels. A warp looks at 32 slots, then works on each doubtful one together.
 KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, const int* runners_up, int* found) {
   const Rows rows = THESE_ROWS;
-  const int runs = counts[LIVE_RUNS], team = lane_index() / TEAM;
-  const int64 listed = active ? *actives : count, chunks = (listed + 31) / 32;
+  const int runs = counts[LIVE_RUNS];
+  const int team = lane_index() / TEAM;
+  const int64 listed = active ? *actives : count;
+  const int64 chunks = (listed + 31) / 32;
   for (int64 warp = thread_index() / 32; warp < chunks * runs; warp += thread_count() / 32) {
     const Task task(warp, chunks, runs);
     const int run = live_runs[task.run];
@@ -125,8 +136,10 @@ KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, c
     const int own_verdict = entry >= listed ? 0 : found[run * count + own_slot];
     for (unsigned doubts = __ballot_sync(ALL, own_verdict <= OPEN); doubts; doubts &= doubts - 1) {
       const int owner = __ffs(doubts) - 1;
-      const int slot = __shfl_sync(ALL, own_slot, owner), verdict = __shfl_sync(ALL, own_verdict, owner);
-      const int start = offsets[run], candidates = verdict == OPEN ? offsets[run + 1] - start : 2;
+      const int slot = __shfl_sync(ALL, own_slot, owner);
+      const int verdict = __shfl_sync(ALL, own_verdict, owner);
+      const int start = offsets[run];
+      const int candidates = verdict == OPEN ? offsets[run + 1] - start : 2;
       double least = INF;
       int label = start;
       for (int first = 0; first < candidates; first += TEAMS) {
@@ -134,13 +147,19 @@ KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, c
         const int center = verdict == OPEN ? start + j : j == 0 ? CONTEST - verdict : runners_up[run * count + slot];
         const double exact = cost(rows, ids ? ids[slot] : slot, centers, origins, center);
         if (exclude && exclude[slot] == center) continue;
-        if (exact < least || (exact == least && center < label)) least = exact, label = center;
+        if (exact < least || (exact == least && center < label)) {
+          least = exact;
+          label = center;
+        }
       }
 #pragma unroll
       for (int step = TEAM; step < 32; step *= 2) {
         const double other = __shfl_xor_sync(ALL, least, step);
         const int other_label = __shfl_xor_sync(ALL, label, step);
-        if (other < least || (other == least && other_label < label)) least = other, label = other_label;
+        if (other < least || (other == least && other_label < label)) {
+          least = other;
+          label = other_label;
+        }
       }
       if (lane_index() == owner) found[run * count + slot] = label;
     }

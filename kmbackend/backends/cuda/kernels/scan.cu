@@ -4,7 +4,9 @@
 KERNEL(256, 4) row_origins(ROWS, int64 n, bool invert, double* out) {
   const Rows rows = THESE_ROWS;
   for (int64 first = thread_index() / 32 * TEAMS; first < n; first += thread_count() / TEAM) {
-    const int64 wanted = first + lane_index() / TEAM, row = lesser(wanted, n - 1), begin = rows.begin(row);
+    const int64 wanted = first + lane_index() / TEAM;
+    const int64 row = lesser(wanted, n - 1);
+    const int64 begin = rows.begin(row);
     const double factor = rows.factor(row);
     const auto term = [&](int entry) { return difference_cost(metric, rows.stored(begin + entry) * factor); };
 #if SPARSE
@@ -36,13 +38,17 @@ KERNEL(256, 1) scan_columns(ROWS, int64 n, int64 stripes, double* peaks, double*
 #else
   for (int64 cell = thread_index(); cell < stripes * d; cell += thread_count()) {
     const int column = (int)(cell % d);
-    double sum = 0, peak = 0;
+    double sum = 0;
+    double peak = 0;
     for (int64 first = cell / d; first < n; first += 8 * stripes) {
       double x[8];
 #pragma unroll
       for (int i = 0; i < 8; i++) x[i] = rows.at(lesser(first + i * stripes, n - 1), column);
 #pragma unroll
-      for (int i = 0; i < 8; i++) sum += first + i * stripes < n ? x[i] : 0.0, peak = larger(peak, fabs(x[i]));
+      for (int i = 0; i < 8; i++) {
+        sum += first + i * stripes < n ? x[i] : 0.0;
+        peak = larger(peak, fabs(x[i]));
+      }
     }
     tallies[cell] = sum;
     raise_peak(peaks + column, peak);
@@ -54,7 +60,8 @@ KERNEL(256, 1) scan_columns(ROWS, int64 n, int64 stripes, double* peaks, double*
 KERNEL(256, 1) take_rows(ROWS, const int* ids, int64 count, double* out) {
   const Rows rows = THESE_ROWS;
   for (int64 slot = thread_index() / 32; slot < count; slot += thread_count() / 32) {
-    const int64 row = ids[slot], begin = rows.begin(row);
+    const int64 row = ids[slot];
+    const int64 begin = rows.begin(row);
     for (int entry = lane_index(), length = rows.length(row); entry < length; entry += 32) {
       out[slot * d + rows.column(begin, entry)] = rows.stored(begin + entry) * rows.factor(row);
     }

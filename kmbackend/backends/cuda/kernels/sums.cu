@@ -4,7 +4,8 @@
 // By eight lanes: the run of terms from `first` on, which may be empty. The whole warp must call it.
 template <class Term>
 INLINE double team_part(Term& term, int first, int count) {
-  const int length = first < count ? (int)lesser(SUM_COLUMNS, count - first) : 0, whole = length & ~7;
+  const int length = first < count ? (int)lesser(SUM_COLUMNS, count - first) : 0;
+  const int whole = length & ~7;
   double sum = 0;
 #pragma unroll 4
   for (int j = threadIdx.x % 8; j < whole; j += 8) sum += term(first + j);

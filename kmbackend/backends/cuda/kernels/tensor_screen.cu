@@ -113,20 +113,23 @@ struct RowChunk {
 // Each thread gives the verdicts on one row, and four neighbours share the scoring of theirs. A row whose doubts would
 // cost more in float64 than all its scores in float32 is listed in `doubtful`. So is every RECHECK-th row
 // from `rechecked` on, to have its proofs checked. `scale` is given only under cosine.
-KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const float* row_errors, const float* largest_size,
-                             int row_chunks, const unsigned* halves, const float* sizes, const float* errors,
-                             const unsigned* stages, const float* bias, const float* run_bounds, VERDICTS,
-                             int rechecked, int* doubtful, int* doubtful_count) {
+KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const float* row_errors,
+                             const float* largest_size, int row_chunks, const unsigned* halves, const float* sizes,
+                             const float* errors, const unsigned* stages, const float* bias, const float* run_bounds,
+                             VERDICTS, int rechecked, int* doubtful, int* doubtful_count) {
   __shared__ Halves memory[2][STAGE + 2 * STRIPS];
   const Verdicts verdicts = THESE_VERDICTS;
-  const int chunks = WIDE ? row_chunks : 1, strips = counts[LIVE_STRIPS], t = threadIdx.x % 4;
+  const int chunks = WIDE ? row_chunks : 1;
+  const int strips = counts[LIVE_STRIPS];
+  const int t = threadIdx.x % 4;
   const int64 listed = active ? *actives : count;
   for (int64 top = (int64)blockIdx.x * HALF_TILE; strips && top < listed; top += thread_count()) {
     int turn = 0;
     fetch_stage(memory[turn], stages, bias, 0, 0, chunks);
     const bool present = top + threadIdx.x < listed;
     const int entry = (int)lesser(top + threadIdx.x, listed - 1);
-    const int slot = active ? active[entry] : entry, row = ids ? ids[slot] : slot;
+    const int slot = active ? active[entry] : entry;
+    const int row = ids ? ids[slot] : slot;
     RowChunk held;
     held.load(halves, row, 0, chunks);
     float shared_sizes[4];
@@ -138,7 +141,9 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
     }
     Top3 top3;
     top3.clear();
-    int place = 0, taken = 0, owed = 0;  // the run in hand, its centers seen so far, and the exact costs left to do
+    int place = 0;  // of the run in hand
+    int taken = 0;  // its centers seen so far
+    int owed = 0;   // exact costs that are left to do
     int k = offsets[live_runs[0] + 1] - offsets[live_runs[0]];
 
     // The lanes' keys go to the rows' own threads at the end of a section, and make a verdict at the end of a run.
@@ -154,9 +159,11 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
       if (taken < k) return;
       const int run = live_runs[place];
       const RunBounds centers = ((const RunBounds*)run_bounds)[run];
-      const float gain = half_gain(*largest_size), center_error = 2 * (centers.center_error + row_errors[row]);
+      const float gain = half_gain(*largest_size);
+      const float center_error = 2 * (centers.center_error + row_errors[row]);
       const HalfBounds bounds(sizes[row], errors[row], centers.half_error, centers.radius * gain, chunks * STEPS * 32);
-      const float near = bounds.upper(top3.first), to_frame = (1 - 0x1p-20f) / gain;
+      const float near = bounds.upper(top3.first);
+      const float to_frame = (1 - 0x1p-20f) / gain;
       const float lead = bounds.lead(top3.second, near) * to_frame - center_error;
       const float third_lead = lead > 0 ? lead : bounds.lead(top3.third, near) * to_frame - center_error;
       const bool unlabelled = scale && scale[row] == 0;
@@ -180,11 +187,12 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
       next_stage(0);
 #pragma unroll 1
       for (int first = 0; first < STRIPS && panel * STRIPS + first < strips; first += ABREAST) {
+        const float* biases = (const float*)(stage + STAGE) + 8 * first + 2 * t;
         float sums[ABREAST][2][4];
 #pragma unroll
         for (int j = 0; j < ABREAST; j++) {
 #pragma unroll
-          for (int i = 0; i < 8; i++) sums[j][i / 4][i % 4] = ((const float*)(stage + STAGE))[8 * (first + j) + 2 * t + i % 2];
+          for (int i = 0; i < 8; i++) sums[j][i / 4][i % 4] = biases[8 * j + i % 2];
         }
         for (int chunk = 0; chunk < chunks; chunk++) {
           if (chunk) next_stage(chunk);

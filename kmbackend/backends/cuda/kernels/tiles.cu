@@ -12,7 +12,12 @@ struct Tile {
 };
 
 INLINE float4 load4(const float* at) { return *(const float4*)at; }
-INLINE void unpack(float4 from, float* to) { to[0] = from.x, to[1] = from.y, to[2] = from.z, to[3] = from.w; }
+INLINE void unpack(float4 from, float* to) {
+  to[0] = from.x;
+  to[1] = from.y;
+  to[2] = from.z;
+  to[3] = from.w;
+}
 
 #if SPARSE
 
@@ -20,7 +25,8 @@ INLINE void unpack(float4 from, float* to) { to[0] = from.x, to[1] = from.y, to[
 template <bool L1, int HALVES>
 INLINE void score_tile(const Rows& rows, const Tile& tile, const T*, int, const float* panel, const float* bias,
                        float* scores) {
-  const int lanes = 8 * HALVES, first = threadIdx.x % lanes * 4;
+  const int lanes = 8 * HALVES;
+  const int first = threadIdx.x % lanes * 4;
   for (int row = threadIdx.x / lanes; row < TILE; row += TILE / lanes) {
     const T* values = rows.values + tile.begins[row];
     const int* indices = rows.indices + tile.begins[row];
@@ -102,7 +108,8 @@ INLINE void add_quad(const float* stage, int quad, int row, int center, float (&
     const float* xs = stage + (4 * quad + column) * TILE + (row ^ (8 * quad));
     const float* cs = stage + STEP * TILE + (4 * quad + column) * PANEL + center;
     float x[8], c[4 * HALVES];
-    unpack(load4(xs), x), unpack(load4(xs + 64), x + 4);
+    unpack(load4(xs), x);
+    unpack(load4(xs + 64), x + 4);
 #pragma unroll
     for (int half = 0; half < HALVES; half++) unpack(load4(cs + 32 * half), c + 4 * half);
 #pragma unroll
@@ -118,7 +125,8 @@ template <bool L1, int HALVES>
 INLINE void score_tile(const Rows& rows, const Tile& tile, const T* shift, int depth, const float* panel,
                        const float* bias, float* scores) {
   static_assert(2 * STAGE <= PANEL * TILE, "the stages must fit in the scores");
-  const int row = threadIdx.x % 16 * 4, center = threadIdx.x / 16 * 4;
+  const int row = threadIdx.x % 16 * 4;
+  const int center = threadIdx.x / 16 * 4;
   float sums[4 * HALVES][8] = {};
   Fetched next = {};
   next.fetch(rows, tile, shift, depth, panel, 0);

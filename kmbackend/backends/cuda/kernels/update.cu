@@ -1,12 +1,12 @@
 // The update step, with the reference's arithmetic. Runs that are not live are left alone.
 
 // A block for each center. A cluster with no weight, or under cosine no direction, keeps its center.
-KERNEL(256, 4) mean_centers(const double* sums, const double* mass, int limbs, int d, int metric, const int* run_of,
-                            const bool* live, const double* centers, double* fresh) {
+KERNEL(256, 4) mean_centers(const double* sums, const double* cluster_weights, int limbs, int d, int metric,
+                            const int* run_of, const bool* live, const double* centers, double* fresh) {
   const int64 cluster = blockIdx.x;
   if (!live[run_of[cluster]]) return;
   const double* own = sums + cluster * limbs * d;
-  const double weight = limb_sum(mass + cluster * limbs, limbs, 1);
+  const double weight = limb_sum(cluster_weights + cluster * limbs, limbs, 1);
   double factor = 0;
   if (metric == COSINE) {
     factor = inverse_length(block_sum([&](int j) {
@@ -26,7 +26,7 @@ KERNEL(256, 4) mean_centers(const double* sums, const double* mass, int limbs, i
   }
 }
 
-// A block for each center: overwrites it, winds its odometer and notes its squared shift. `live` is optional.
+// A block for each center: overwrites it, adds to its drift and notes its squared shift. `live` is optional.
 KERNEL(256, 4) place_centers(const double* fresh, int d, int metric, const int* run_of, const bool* live,
                              double* centers, double* drift, double* squares) {
   const int64 cluster = blockIdx.x;
@@ -44,16 +44,17 @@ KERNEL(256, 4) place_centers(const double* fresh, int d, int metric, const int* 
 
 // A warp for each run.
 KERNEL(32, 1) run_shifts(const int* offsets, const bool* live, const double* squares, double* shifts) {
-  const int run = blockIdx.x, first = offsets[run];
+  const int run = blockIdx.x;
+  const int first = offsets[run];
   const double sum = team_sum([&](int j) { return squares[first + j]; }, live[run] ? offsets[run + 1] - first : 0);
   if (threadIdx.x == 0) shifts[run] = sum;
 }
 
 // A warp for each run.
-KERNEL(32, 1) starved_runs(const int* offsets, const double* mass, int limbs, bool* has_empty) {
+KERNEL(32, 1) starved_runs(const int* offsets, const double* cluster_weights, int limbs, bool* has_empty) {
   bool empty = false;
   for (int j = offsets[blockIdx.x] + threadIdx.x; j < offsets[blockIdx.x + 1]; j += 32) {
-    empty |= limb_sum(mass + (int64)j * limbs, limbs, 1) <= 0;
+    empty |= limb_sum(cluster_weights + (int64)j * limbs, limbs, 1) <= 0;
   }
   const unsigned votes = __ballot_sync(ALL, empty);
   if (threadIdx.x == 0) has_empty[blockIdx.x] = votes != 0;

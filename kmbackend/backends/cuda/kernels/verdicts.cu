@@ -1,20 +1,21 @@
 // What the screens share: the frame in which they see rows and centers, the plan of a pass, and their verdicts.
 //
-// In the *frame*, points are moved by `shift` and multiplied by `zoom`, a power of two that keeps squares far from
-// overflow and underflow. A *length* is a distance in this frame that obeys the triangle inequality: the L1 distance
-// for Manhattan, and otherwise the Euclidean one, which for unit vectors is sqrt(2 * cosine cost).
+// In the *frame*, points are moved by `shift` and multiplied by `frame_scale`, a power of two that keeps squares far
+// from overflow and underflow. A *length* is a distance in this frame that obeys the triangle inequality: the L1
+// distance for Manhattan, and otherwise the Euclidean one, which for unit vectors is sqrt(2 * cosine cost).
 
-// A stored value in the frame. `gain` is the zoom times the row's scale, and `shift` is already zoomed.
+// A stored value in the frame. `gain` is the frame's scale times the row's scale, and `shift` is already scaled.
 INLINE float framed(float value, float gain, float shift) { return fmaf(value, gain, -shift); }
 INLINE float framed(double value, double gain, double shift) { return (float)(value * gain - shift); }
 
-INLINE double framed_center(const double* center, const T* shift, double zoom, int j) {
-  return center[j] * zoom - (SPARSE ? 0.0 : widen(shift[j]));
+INLINE double framed_center(const double* center, const T* shift, double frame_scale, int j) {
+  return center[j] * frame_scale - (SPARSE ? 0.0 : widen(shift[j]));
 }
 
 // A pass covers `count` slots, or if `active` is given, the first `*actives` of those that it lists. Slot s stands
 // for row ids[s] if `ids` is given. Its results are found[run][slot].
-#define PASS const int* offsets, const int* live_runs, const int* counts, const int* active, const int* actives, int64 count
+#define PASS const int* offsets, const int* live_runs, const int* counts, const int* active, \
+             const int* actives, int64 count
 
 // The `counts` of a pass, which stay on the device. A *strip* is 8 centers of one run, the last filled up with padding.
 enum { LIVE_RUNS, LIVE_CENTERS, ACTIVE_ROWS, DOUBTFUL_ROWS, LIVE_STRIPS };
@@ -27,7 +28,7 @@ struct alignas(16) RunBounds {
   int first_strip;   // among those of the live runs
 };
 
-// In `found`: the row needs exact costs at every center. Below it, CONTEST - j: only at center j and at its rival.
+// In `found`: the row needs exact costs at every center. Below it, CONTEST - j: only at center j and at the runner-up.
 enum { OPEN = -2, CONTEST = -3 };
 
 // A row's three lowest scores in one run, and the centers of the first two.
@@ -35,7 +36,10 @@ struct Top3 {
   float first, second, third;
   int winner, runner_up;
 
-  INLINE void clear() { first = second = third = INF, winner = runner_up = 0; }
+  INLINE void clear() {
+    first = second = third = INF;
+    winner = runner_up = 0;
+  }
   INLINE void offer(float score, int center) {
     const int displaced = score < first ? winner : center;
     third = fminf(third, fmaxf(second, score));
@@ -47,12 +51,12 @@ struct Top3 {
 };
 
 // Where a screen leaves its results. `keys` is optional: a key is the lead that a row had when it was last screened,
-// plus its center's odometer at that time.
-#define VERDICTS const float* odometers, int* found, int* runners_up, float* keys
-#define THESE_VERDICTS {odometers, found, runners_up, keys}
+// plus its center's drift at that time.
+#define VERDICTS const float* drifts, int* found, int* runners_up, float* keys
+#define THESE_VERDICTS {drifts, found, runners_up, keys}
 
 struct Verdicts {
-  const float* odometers;
+  const float* drifts;
   int *found, *runners_up;
   float* keys;
 
@@ -61,7 +65,7 @@ struct Verdicts {
   INLINE int record(int64 at, int start, int k, const Top3& top3, float lead, float third_lead,
                     bool unlabelled) const {
     const int winner = start + top3.winner;
-    if (keys) keys[at] = unlabelled ? INF : lead > 0 ? lead + odometers[winner] * (1 - 0x1p-21f) : -INF;
+    if (keys) keys[at] = unlabelled ? INF : lead > 0 ? lead + drifts[winner] * (1 - 0x1p-21f) : -INF;
     if (unlabelled || lead > 0) {
       found[at] = unlabelled ? -1 : winner;
       return 0;
