@@ -13,7 +13,7 @@ from kmbackend.engine.randomness import stream
 from kmbackend.engine.restarts import Progress, Restarts, batches, search
 from kmbackend.engine.search.refine import refining_bytes
 from kmbackend.errors import InputError
-from kmbackend.numerics.arithmetic import unit_rows
+from kmbackend.numerics.costs import unit_rows
 from kmbackend.options import Options, check_count, parse_size
 from kmbackend.results import Run
 from kmbackend.sources import Source, open_source

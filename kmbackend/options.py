@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from kmbackend.errors import InputError
+from kmbackend.numerics.metrics import METRICS
 
-METRICS = ("euclidean", "manhattan", "cosine", "cosine-similarity")
 CENTERS = ("auto", "mean", "median")
 INITS = ("k-means++", "random")
 SELECTIONS = ("objective", "f1")
@@ -40,14 +40,14 @@ class Options:
     sample: int | None = None
 
     def __post_init__(self) -> None:
-        _check_choice("metric", self.metric, METRICS)
+        _check_choice("metric", self.metric, tuple(METRICS))
         _check_choice("center", self.center, CENTERS)
         _check_choice("select", self.select, SELECTIONS)
         _check_choice("normalize", self.normalize, (True, False))
         _check_choice("refine", self.refine, ("auto", True, False))
         if not self.centers_given:
             _check_choice("init", self.init, INITS, " or an array of centres")
-        if self.center == "median" and self.metric != "manhattan":
+        if self.center == "median" and "median" not in METRICS[self.metric].centers:
             raise InputError(f"center='median' belongs to metric='manhattan'; the centre for {self.metric} is a mean")
         check_count("max_iter", self.max_iter)
         if self.n_init != "auto":

@@ -13,7 +13,7 @@ from kmbackend.backends.protocol import Array, Rows
 from kmbackend.engine.lloyd import joined
 from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.forking import LOADING
 from kmbackend.options import Options
 from kmbackend.sources import Source, geometry_of, open_source

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from kmbackend.errors import InputError
-
-METRICS = ("euclidean", "manhattan", "cosine", "cosine-similarity")
+from kmbackend.numerics.metrics import METRICS
 
 
 def _section(title: str) -> Any:

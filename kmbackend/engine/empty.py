@@ -4,7 +4,7 @@ import numpy as np
 
 from kmbackend.backends.array_api.tracker import limb_sum
 from kmbackend.backends.protocol import Array, BlockState, Centers, LloydState
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import split
 from kmbackend.sources import Source
 from kmbackend.sources.changes import changed_error

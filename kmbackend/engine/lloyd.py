@@ -9,7 +9,7 @@ import numpy as np
 from kmbackend.backends.array_api.tracker import limb_sum, mean_centers
 from kmbackend.backends.protocol import Array, BlockState, Centers, LloydState, Matrix
 from kmbackend.engine.empty import Refiller
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources import Source
 from kmbackend.sources.changes import changed_error

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from kmbackend.backends.protocol import Matrix, Rows
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.budget import require
 from kmbackend.sources.means import block_totals

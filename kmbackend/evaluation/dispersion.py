@@ -7,7 +7,7 @@ import numpy as np
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Geometry, Matrix, Rows
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.means import as_euclidean
 

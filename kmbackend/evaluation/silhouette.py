@@ -13,8 +13,8 @@ from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.engine.randomness import stream
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
-from kmbackend.numerics.arithmetic import spans
 from kmbackend.numerics.blas import one_blas_thread
+from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source
 
 EXACT_ROWS = 4096

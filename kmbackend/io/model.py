@@ -15,13 +15,13 @@ from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File, PathLike
 from kmbackend.io.preprocessing import Preprocessing
 from kmbackend.io.text import TextOptions
+from kmbackend.numerics.metrics import METRICS
 
 FORMAT = "kmbackend-model"
 VERSION = 1
 
 _HEADER = "model.json"
 _ARRAYS = ("used", "idf", "mean", "scale", "components")
-_METRICS = ("euclidean", "manhattan", "cosine", "cosine-similarity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
 def _check(model: Model) -> None:
     """Raise ValueError unless the parts fit together."""
     fitted = model.preprocessing
-    if model.metric not in _METRICS:
+    if model.metric not in tuple(METRICS):
         raise ValueError(f"the metric {model.metric!r} is unknown")
     shapes = dict.fromkeys(_ARRAYS, (fitted.n_kept,)) | {
         "components": (fitted.n_features, fitted.n_kept),

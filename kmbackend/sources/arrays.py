@@ -9,7 +9,7 @@ import numpy as np
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Matrix
 from kmbackend.errors import InputError
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
 LARGEST = 1e140  # beyond this, sums of squares overflow float64

@@ -7,7 +7,7 @@ import numpy as np
 from kmbackend.backends.array_api.tracker import mean_centers
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Geometry, Rows, Totals
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import ExactSum
 
 

@@ -16,16 +16,16 @@ from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Geometry, LloydState, Matrix, Rows
 from kmbackend.errors import InputError
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
-from kmbackend.numerics.probes import probe_ids, take_probes
 from kmbackend.numerics.summary import Summary
 from kmbackend.sources.arrays import LARGEST, send_back, to_host
 from kmbackend.sources.budget import BLOCKED_COPIES, totals_bytes
 from kmbackend.sources.columns import narrow, widen
 from kmbackend.sources.keeping import Keeper
 from kmbackend.sources.means import block_scatter, block_sum
+from kmbackend.sources.probes import probe_ids, take_probes
 from kmbackend.sources.spill import SpillFile
 from kmbackend.sources.usable import Unusable, check_lengths, if_usable
 

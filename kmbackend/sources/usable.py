@@ -8,7 +8,7 @@ import numpy as np
 from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.protocol import Rows
 from kmbackend.errors import InputError
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.sources.arrays import LARGEST
 
 SHORTEST = 1e-154  # the square of a shorter length has lost digits to underflow

@@ -6,9 +6,11 @@ from operator import add
 
 from kmbackend.backends.array_api.rows import ArrayRows
 from kmbackend.backends.protocol import Array, Matrix
-from kmbackend.numerics.arithmetic import column_medians, dense_costs, inverse_lengths, row_sums, spans
+from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.costs import dense_costs, inverse_lengths, row_sums
 from kmbackend.numerics.exact_sums import ExactSum, split
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.medians import column_medians
 from kmbackend.numerics.summary import Summary
 
 

@@ -4,15 +4,11 @@ from collections.abc import Iterator
 
 from kmbackend.backends.array_api.rows import ArrayRows
 from kmbackend.backends.protocol import Array, Matrix
-from kmbackend.numerics.arithmetic import (
-    at_least_zero,
-    column_medians,
-    dense_costs,
-    inverse_lengths,
-    spans,
-)
+from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.costs import at_least_zero, dense_costs, inverse_lengths
 from kmbackend.numerics.exact_sums import ExactSum, split
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.medians import column_medians
 from kmbackend.numerics.summary import Summary
 
 # A sparse cost is the center's cost from the origin, corrected at the row's non-zeros. If under this share of that

@@ -7,7 +7,8 @@ import numpy as np
 
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Array, BlockState, Centers, Geometry, LloydState, Rows, Totals
-from kmbackend.numerics.arithmetic import row_sums, spans, unit_rows
+from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.costs import row_sums, unit_rows
 from kmbackend.numerics.exact_sums import ExactSum
 
 # The odometer rounds up by this factor, so that it covers its own rounding and any move changes it.

@@ -16,7 +16,7 @@ from kmbackend.backends.cuda import memory
 from kmbackend.backends.cuda.detection import gist
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.errors import CardError
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 
 PIECE = 16 << 20  # bytes that go through pinned memory at a time
 COPIERS = 4  # one thread cannot fill pinned memory as fast as the card drains it

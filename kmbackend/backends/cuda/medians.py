@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.protocol import Array
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 
 if TYPE_CHECKING:
     from kmbackend.backends.cuda.rows import CudaRows

@@ -11,7 +11,8 @@ import numpy as np
 
 from kmbackend.backends.array_api.sparse import CANCELLED
 from kmbackend.backends.array_api.tracker import ROUND_UP
-from kmbackend.numerics.arithmetic import EVEN_SPLIT, SUM_COLUMNS
+from kmbackend.numerics.costs import SUM_COLUMNS
+from kmbackend.numerics.medians import EVEN_SPLIT
 
 OPTIONS = ("--std=c++17", "--fmad=false")
 METRICS = ("euclidean", "manhattan", "cosine")  # in the order of the kernels' enum

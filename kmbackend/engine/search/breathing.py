@@ -9,7 +9,8 @@ from kmbackend.backends.protocol import Array, BlockState
 from kmbackend.engine.lloyd import RunBatch, Stop, joined
 from kmbackend.engine.search.merging import MOST_MERGES, merged
 from kmbackend.engine.seeding.seeder import TIE
-from kmbackend.numerics.arithmetic import spans, unit_rows
+from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.costs import unit_rows
 from kmbackend.sources.changes import changed_error
 
 LEAST_ADDED = 8

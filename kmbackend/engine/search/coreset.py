@@ -4,7 +4,7 @@ import numpy as np
 
 from kmbackend.backends.protocol import Rows
 from kmbackend.engine.lloyd import Solution, joined
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.arrays import stored_values
 

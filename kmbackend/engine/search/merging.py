@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.numerics.arithmetic import spans
 from kmbackend.numerics.blas import one_blas_thread
+from kmbackend.numerics.chunking import spans
 
 MOST_MERGES = 256  # in one call
 NOISE = 0.05  # in the logarithm of each pair's price, so that a second try differs and rounding breaks no tie

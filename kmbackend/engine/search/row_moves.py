@@ -11,7 +11,7 @@ import numpy as np
 from kmbackend.backends.protocol import BlockState, Centers
 from kmbackend.engine.lloyd import RunBatch, joined
 from kmbackend.engine.seeding.seeder import TIE
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 
 HEATS = (16.0, 10.0, 6.0, 4.0, 2.5, 1.5)
 HOT_SHARE, COLD_SHARE = 0.5, 0.8  # of the rows that would gain, how many move in a step

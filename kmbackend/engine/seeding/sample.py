@@ -7,7 +7,7 @@ import numpy as np
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.engine.lloyd import joined
 from kmbackend.engine.randomness import stream
-from kmbackend.numerics.arithmetic import unit_rows
+from kmbackend.numerics.costs import unit_rows
 from kmbackend.numerics.summary import Summary
 from kmbackend.sources import Source
 

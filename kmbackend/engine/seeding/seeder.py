@@ -9,7 +9,7 @@ from kmbackend.backends.protocol import Array
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.seeding.rounds import further_rows
 from kmbackend.engine.seeding.sample import SeedSample, draw_pool
-from kmbackend.numerics.arithmetic import spans
+from kmbackend.numerics.chunking import spans
 from kmbackend.sources import Source
 
 LEAST_SAMPLE = 4096

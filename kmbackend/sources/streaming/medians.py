@@ -14,7 +14,8 @@ import numpy as np
 
 from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.protocol import Array, BlockState, Rows
-from kmbackend.numerics.arithmetic import EVEN_SPLIT, spans
+from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.medians import EVEN_SPLIT
 
 LEAST_BINS, MOST_BINS = 64, 1024  # for one cell
 ALL_BINS = 1 << 20  # in one pass

@@ -20,7 +20,7 @@ from kmbackend.backends.cpu.kernels.widening import read_values
 from kmbackend.backends.cpu.runtime.jit import inline, inner
 from kmbackend.backends.cpu.runtime.simd import absolute, bits, full, fused, largest, load, maximum, store, total, where
 from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Longs, Struct, at, given, nothing, release, view
-from kmbackend.numerics.arithmetic import SUM_COLUMNS
+from kmbackend.numerics.costs import SUM_COLUMNS
 
 AHEAD_BYTES = 4096  # how far prefetching runs ahead of rows that are read in order
 

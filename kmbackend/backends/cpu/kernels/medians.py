@@ -21,7 +21,7 @@ from kmbackend.backends.cpu.runtime.simd import (
     where,
 )
 from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, given, release
-from kmbackend.numerics.arithmetic import EVEN_SPLIT
+from kmbackend.numerics.medians import EVEN_SPLIT
 
 AHEAD = 12  # rows
 STRIP = 32  # columns gathered at once

@@ -7,7 +7,7 @@ import numpy as np
 from kmbackend.backends.cpu.runtime.jit import inline, inner
 from kmbackend.backends.cpu.runtime.simd import absolute, full, load, store, total
 from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct, allocate, given
-from kmbackend.numerics.arithmetic import SUM_COLUMNS
+from kmbackend.numerics.costs import SUM_COLUMNS
 
 EUCLIDEAN, MANHATTAN, COSINE = range(3)
 METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE}

@@ -1,18 +1,10 @@
-"""Dense float64 costs and medians: the definitions that every back end must reproduce."""
+"""Dense float64 costs and unit rows: the definitions that every back end must reproduce."""
 
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 Array: TypeAlias = Any  # of any array library
 
 SUM_COLUMNS = 128
-EVEN_SPLIT = 2.0**-33  # a weight this close to half counts as half, so that the order of adding cannot matter
-
-
-def spans(count: int, width: int, tile: int) -> Iterator[slice]:
-    """Slices of `count` items of `width` elements each, about `tile` elements at a time. Never none."""
-    step = max(1, tile // max(width, 1))
-    return (slice(first, min(first + step, count)) for first in range(0, max(count, 1), step))
 
 
 def row_sums(xp: Any, terms: Array) -> Array:
@@ -48,20 +40,3 @@ def inverse_lengths(xp: Any, squares: Array) -> Array:
 
 def unit_rows(xp: Any, rows: Array) -> Array:
     return rows * inverse_lengths(xp, row_sums(xp, rows * rows))[..., None]
-
-
-def column_medians(xp: Any, values: Array, weights: Array | None) -> Array:
-    """The median of each column; with weights, as if rows were repeated. A zero is never negative."""
-    if weights is None:
-        ordered = xp.sort(values, axis=0, stable=False)
-        count = values.shape[0]
-        return (ordered[(count - 1) // 2, :] + ordered[count // 2, :]) / 2 + 0.0
-    order = xp.argsort(values, axis=0, stable=True)
-    ordered = xp.take_along_axis(values, order, axis=0)
-    below = xp.cumulative_sum(xp.reshape(xp.take(weights, xp.reshape(order, (-1,))), order.shape), axis=0)
-    half = below[-1, :] / 2
-    low, high = (
-        xp.take_along_axis(ordered, xp.count_nonzero(short, axis=0)[None, :], axis=0)[0, :]
-        for short in (below < half * (1 - EVEN_SPLIT), below <= half * (1 + EVEN_SPLIT))
-    )
-    return (low + high) / 2 + 0.0
