@@ -143,7 +143,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         options = Options(
             run.metric, normalize=run.normalize, device=self.device, n_threads=self.n_threads, memory=self.memory
         )
-        return X, vars(self).get("cluster_centers_", run.stored_centers), options
+        return X, run.unrounded(vars(self).get("cluster_centers_", run.stored_centers)), options
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

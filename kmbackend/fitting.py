@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.transfer import gpu_index, to_host
 from kmbackend.engine.lloyd import RunBatch, Solution, Stop
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.restarts import Progress, Restarts, batches, search
@@ -17,7 +18,7 @@ from kmbackend.numerics.costs import unit_rows
 from kmbackend.options import Options, check_count, parse_size
 from kmbackend.results import Run
 from kmbackend.sources import Source, open_source
-from kmbackend.sources.arrays import LARGEST, as_matrix, to_host
+from kmbackend.sources.arrays import LARGEST, as_matrix
 from kmbackend.sources.budget import SMALL, format_size, require
 from kmbackend.sources.changes import Watch
 
@@ -89,18 +90,19 @@ class Job:
         centers = solution.centers
         if len(self.ks) == 1 and source.columns is None:  # a lone run is for predicting, which reads dense centers
             centers = source.narrow(centers)
+        labels = source.give_back(solution.labels)
         return Run(
             k=k,
             metric=options.metric,
             center=source.geometry.center,
             normalize=bool(options.normalize),
-            labels=source.give_back(solution.labels),
+            labels=labels,
             stored_centers=centers,
             objective=objective,
             n_iter=solution.n_iter,
             stop=solution.stop.name.lower(),
             device=source.device,
-            gpu=source.gpu,
+            gpu=gpu_index(labels),
             notes=tuple(notes),
         )
 

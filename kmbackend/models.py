@@ -8,13 +8,13 @@ from kmbackend.io import Dataset, Model, Prepared, load_model
 from kmbackend.options import Options
 from kmbackend.prediction import Assignment, assign
 from kmbackend.results import Run
-from kmbackend.sources.arrays import to_host
 
 
 def make_model(run: Run, dataset: Dataset, prepared: Prepared, options: Mapping[str, Any] | None = None) -> Model:
     """The model of a run on `prepared.rows`, for `io.save_model`. `options` is kept as a record, and has no effect."""
     settings = run.metric, run.center, run.normalize
-    return Model(to_host(run.centers), *settings, prepared.preprocessing, dataset.reading, dict(options or {}))
+    centers = run.unrounded(run.centers)
+    return Model(centers, *settings, prepared.preprocessing, dataset.reading, dict(options or {}))
 
 
 def apply_model(model: Model | str | os.PathLike[str], rows: Dataset | Any, **options: Any) -> Assignment:

@@ -10,6 +10,7 @@ import numpy as np
 
 from kmbackend.backends import devices
 from kmbackend.backends.protocol import Array, Rows
+from kmbackend.backends.transfer import Home, home_of, send_back, to_host
 from kmbackend.engine.lloyd import joined
 from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
@@ -17,7 +18,7 @@ from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.forking import LOADING
 from kmbackend.options import Options
 from kmbackend.sources import Source, geometry_of, open_source
-from kmbackend.sources.arrays import LARGEST, as_matrix, gpu_index, send_back, to_host
+from kmbackend.sources.arrays import LARGEST, as_matrix
 from kmbackend.sources.fallback import cpu_fallback, fallback_notes
 from kmbackend.sources.opening import is_dask
 from kmbackend.sources.usable import check_lengths
@@ -140,9 +141,9 @@ def _lazily(function: Callable[..., Any], X: Any, centers: Any, options: Options
     _check_width(X.shape[1], centers)
     empty = like(X.dtype, centers.shape[0])
     # Dask's own threads take one chunk each.
-    task = _ChunkTask(function, centers, replace(options, n_threads=1), empty, gpu_index(X._meta))
+    task = _ChunkTask(function, centers, replace(options, n_threads=1), empty, home_of(X._meta))
     shape = {"chunks": (X.chunks[0], empty.shape[1:])} if empty.ndim == 2 else {"drop_axis": 1}
-    meta = send_back(np.empty((0,) * empty.ndim, empty.dtype), task.gpu)
+    meta = send_back(np.empty((0,) * empty.ndim, empty.dtype), task.home)
     return X.map_blocks(task, dtype=empty.dtype, meta=meta, **shape)
 
 
@@ -152,7 +153,7 @@ class _ChunkTask:
     centers: Any
     options: Options
     empty: np.ndarray
-    gpu: int | None  # the card of the chunks that X declares
+    home: Home | None  # that of the chunks that X declares
 
     def __call__(self, chunk: Any, block_id: tuple[int, ...] = (0,)) -> Any:
         try:
@@ -160,10 +161,9 @@ class _ChunkTask:
         except InputError as error:
             raise InputError(f"in chunk {block_id[0]}: {error}") from None
         # An array's chunks need not be what it declares, but ours are.
-        if self.gpu is None:
+        if self.home is None:
             return to_host(result)
-        home = gpu_index(chunk)
-        return send_back(result, self.gpu if home is None else home) if gpu_index(result) is None else result
+        return send_back(result, home_of(chunk) or self.home) if home_of(result) is None else result
 
 
 def _distance_type(dtype: np.dtype) -> type:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.transfer import home_of, send_back, to_host
 from kmbackend.errors import InputError
 from kmbackend.evaluation.choice import Choice, choose
 from kmbackend.evaluation.contingency import Contingency
 from kmbackend.numerics.lazy import cached_property
-from kmbackend.sources.arrays import send_back
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +38,24 @@ class Run:
 
     @cached_property
     def centers(self) -> Any:
-        """The dense (k, n_features) float64 centers."""
+        """The dense (k, n_features) centers, where the labels are. They are float64, if that device has it."""
         stored = self.stored_centers
         try:
-            return send_back(stored if isinstance(stored, np.ndarray) else stored.toarray(), self.gpu)
+            return send_back(stored if isinstance(stored, np.ndarray) else stored.toarray(), home_of(self.labels))
         except MemoryError:
             k, d = stored.shape
             raise InputError(f"{k} dense centres of {d} columns do not fit in memory; use stored_centers") from None
+
+    def unrounded(self, centers: Any) -> Any:
+        """The float64 centers, if these are the run's own as a device without float64 holds them. Else these."""
+        if home_of(centers) is None:
+            return centers
+        held = to_host(centers)
+        if held.dtype != np.float32:
+            return held
+        stored = self.stored_centers
+        exact = stored if isinstance(stored, np.ndarray) else stored.toarray()
+        return exact if np.array_equal(held, exact.astype(np.float32)) else held
 
     @cached_property
     def contingency(self) -> np.ndarray | None:

@@ -7,7 +7,8 @@ from functools import cache
 
 from kmbackend.backends.array_api.lone import LoneBackend
 from kmbackend.backends.backend import Backend
-from kmbackend.errors import CardError, DeviceError, InputError
+from kmbackend.backends.plugins import open_plugin
+from kmbackend.errors import CardError, DeviceError
 from kmbackend.numerics.forking import LOADING
 
 # Work is counted as stored values times the centers of all runs.
@@ -26,7 +27,7 @@ def choose(
     """The back end for a `device` option. `input_gpu` is the card that holds the input, if one does."""
     match = re.fullmatch(r"auto|cpu|gpu|cuda(?::(\d+))?", device) if isinstance(device, str) else None
     if match is None:
-        raise InputError(f"device must be auto, cpu, gpu, cuda or cuda:N, not {device!r}")
+        return open_plugin(device)
     all_passes = work * max(1, fitting * rows / FEW_ROWS)
     if device == "cpu" or (device == "auto" and input_gpu is None and work < GPU_WORK):
         return cpu_backend(n_threads, all_passes, fitting)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.engine.randomness import stream
 from kmbackend.errors import InputError
 from kmbackend.numerics.blas import one_blas_thread
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.costs import unit_rows
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.options import Options, check_count
 from kmbackend.sources import Source, open_source
 from kmbackend.sources.budget import require

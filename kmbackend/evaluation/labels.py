@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.backends.transfer import to_host
 from kmbackend.errors import InputError
-from kmbackend.sources.arrays import to_host
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.protocol import Rows
 from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources import ByRow, Source
 
 TILE = 1 << 17  # values in a float64 copy of dense rows

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.array_api import is_sparse
 from kmbackend.engine.randomness import stream
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.options import Options
 from kmbackend.results import Run
 from kmbackend.sources import open_source

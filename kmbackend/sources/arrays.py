@@ -8,33 +8,24 @@ import numpy as np
 
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Matrix
+from kmbackend.backends.transfer import adopt, gpu_index, to_host
 from kmbackend.errors import InputError
 from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.sparsity import is_sparse
 
-DLPACK_CUDA = (2, 13)  # device memory and managed memory
 LARGEST = 1e140  # beyond this, sums of squares overflow float64
 COPY_VALUES = 1 << 21  # for a thread at a time
 TILE_ROWS, TILE_COLUMNS = 511, 128  # of a transposed copy; an odd height keeps columns in different cache sets
 
 
-def gpu_index(X: Any) -> int | None:
-    """The CUDA card that holds X, if one does."""
-    values = getattr(X, "data", None) if hasattr(X, "tocsr") else X
-    if not isinstance(values, np.ndarray) and hasattr(values, "__dlpack_device__"):
-        kind, index = values.__dlpack_device__()  # type: ignore[union-attr]
-        if kind in DLPACK_CUDA:
-            return int(index)
-    return None
-
-
 def stored_values(table: Any) -> int:
     n, d = table.shape
-    return int(table.nnz + n if hasattr(table, "nnz") else n * d)
+    return int(table.nnz + n if is_sparse(table) else n * d)
 
 
 def stored_bytes(table: Any) -> int:
     """About what a table takes in canonical form."""
-    if hasattr(table, "nnz"):
+    if is_sparse(table):
         return stored_values(table) * (8 if table.dtype == np.float32 else 12)
     return int(stored_values(table) * table.dtype.itemsize)
 
@@ -56,7 +47,7 @@ def as_matrix(X: Any, name: str = "X", backend: Backend | None = None) -> Matrix
     """
     X = as_numbers(X, name)
     check_table(X, name)
-    if hasattr(X, "tocsr"):
+    if is_sparse(X):
         return _as_csr(X, name)
     if is_canonical(X):
         return X
@@ -118,15 +109,9 @@ def as_numbers(X: Any, name: str = "X") -> Any:
         return X
     if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
         return _frame_values(X, name)
-    if hasattr(X, "tocsr"):
+    X = adopt(X)
+    if is_sparse(X) or gpu_index(X) is not None:
         return X
-    if hasattr(X, "requires_grad"):  # a PyTorch tensor
-        X = X.detach()
-        X = X.float() if str(X.dtype).endswith("bfloat16") else X
-    if gpu_index(X) is not None:
-        from kmbackend.backends import cuda
-
-        return cuda.adopt(X)
     if isinstance(X, np.ndarray) and hasattr(X, "mask") and np.ma.is_masked(X):
         raise InputError(f"{name} has masked values; fill or drop them")
     try:
@@ -205,24 +190,6 @@ def _check_indices(X: Any, name: str) -> None:
     indices = X.indices[: X.nnz]
     if indices.size and int(indices.view(f"u{indices.itemsize}").max()) >= size:  # negative ones wrap round
         raise InputError(f"{name} is a damaged sparse matrix: it has a {what} index outside its {size} {what}s")
-
-
-def to_host(array: Any) -> Any:
-    """A host copy of an array or a sparse matrix on a GPU; anything else as it is."""
-    if gpu_index(array) is None:
-        return array
-    from kmbackend.backends import cuda
-
-    return cuda.download(array)
-
-
-def send_back(array: np.ndarray, gpu: int | None) -> Any:
-    """A result on the card that the input came on, if it did."""
-    if gpu is None:
-        return array
-    from kmbackend.backends import cuda
-
-    return cuda.upload(array, gpu)
 
 
 def as_weights(sample_weight: Any, n: int) -> np.ndarray | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.protocol import Matrix
-from kmbackend.sources.arrays import to_host
+from kmbackend.backends.transfer import to_host
 
 
 def used_columns(matrix: Matrix) -> np.ndarray:

@@ -12,18 +12,17 @@ import numpy as np
 from kmbackend.backends import devices
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.transfer import Home, gpu_index, home_of, to_host
 from kmbackend.options import Options
 from kmbackend.sources.arrays import (
     as_matrix,
     as_numbers,
     as_weights,
     check_table,
-    gpu_index,
     is_canonical,
     is_mapped,
     stored_bytes,
     stored_values,
-    to_host,
 )
 from kmbackend.sources.budget import PASSING_BYTES, ROW_BYTES, budget_for, format_size, free_memory, screening_bytes
 from kmbackend.sources.columns import kept_columns, narrow, used_columns
@@ -106,8 +105,9 @@ def _open(X: Any, request: Request) -> AbstractContextManager[Source]:
 def open_local(X: Any, request: Request) -> Iterator[Source]:
     """A source in this process."""
     options = request.options
-    gpu = gpu_index(X)
+    home = home_of(X)
     table = X if isinstance(X, Shards) else as_numbers(X)
+    gpu = gpu_index(table)
     check_table(table)
     weights = as_weights(request.sample_weight, table.shape[0])
     work = stored_values(table) * request.work
@@ -118,10 +118,10 @@ def open_local(X: Any, request: Request) -> Iterator[Source]:
         budget = math.inf if gpu is not None else budget_for(options.memory, stored_bytes(table))
         spare = _spare_on_card(table, backend, request)
         if gpu_index(table) is not None or _fits(table, budget, spare, request):
-            yield _load(table, weights, backend, budget, spare, request, gpu)
+            yield _load(table, weights, backend, budget, spare, request, home)
         else:
             with closing(_stream(Shards.of(table), weights, backend, budget, request)) as source:
-                source.gpu = gpu
+                source.home = home
                 yield source
 
 
@@ -160,7 +160,7 @@ def _load(
     budget: float,
     spare_on_card: float | None,
     request: Request,
-    gpu: int | None,
+    home: Home | None,
 ) -> MemorySource:
     matrix = within_reach(table, backend).load() if isinstance(table, Shards) else as_matrix(table, "X", backend)
     width = table.shape[1]
@@ -170,7 +170,7 @@ def _load(
         matrix = narrow(matrix, columns)
     backend.cache_bytes = budget / 2 if spare_on_card is None else max(spare_on_card, 0)
     spare = budget / 4 if spare_on_card is None else math.inf
-    return MemorySource(backend.load(matrix, weights, request.geometry), weights, width, columns, gpu, spare)
+    return MemorySource(backend.load(matrix, weights, request.geometry), weights, width, columns, home, spare)
 
 
 def _stream(

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kmbackend.backends.protocol import Matrix
+from kmbackend.backends.transfer import to_host
 from kmbackend.errors import InputError
 from kmbackend.sources.arrays import (
     as_matrix,
@@ -18,7 +19,6 @@ from kmbackend.sources.arrays import (
     copy_rows,
     is_canonical,
     is_mapped,
-    to_host,
 )
 from kmbackend.sources.budget import require
 

@@ -12,15 +12,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Geometry, LloydState, Matrix, Rows
+from kmbackend.backends.transfer import Home, send_back, to_host
 from kmbackend.errors import InputError
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.numerics.summary import Summary
-from kmbackend.sources.arrays import LARGEST, send_back, to_host
+from kmbackend.sources.arrays import LARGEST
 from kmbackend.sources.budget import BLOCKED_COPIES, totals_bytes
 from kmbackend.sources.columns import narrow, widen
 from kmbackend.sources.keeping import Keeper
@@ -73,7 +74,7 @@ class Source(ABC):
     dtype: np.dtype
     sparse: bool
     sample_weight: np.ndarray | None
-    gpu: int | None = None  # the card that the input came on, to which arrays go back
+    home: Home | None = None  # where the input came from, and arrays go back to
     chunks: tuple[int, ...] | None = None  # the row chunks, if the input is a Dask array
     spare: float = math.inf  # the bytes that a caller may hold in gathered rows or per-row arrays
     most_gathered = sys.maxsize  # the rows for which `gather` is sure to find room
@@ -138,7 +139,7 @@ class Source(ABC):
     def subset(self, ids: np.ndarray, weights: np.ndarray | None = None) -> "Source":
         """The given rows (ascending) with these weights, as a source in this process."""
         rows = self.backend.load(self._held(ids), weights, self.geometry)
-        return MemorySource(rows, weights, self.n_features, self.columns, self.gpu, self.spare)
+        return MemorySource(rows, weights, self.n_features, self.columns, self.home, self.spare)
 
     def nearby(self) -> "Source":
         """The same rows, in this process if they are far away but small: for work that makes many short passes."""
@@ -173,7 +174,7 @@ class Source(ABC):
     def give_back(self, array: np.ndarray) -> Any:
         """A per-row result in the library that the input came in."""
         if self.chunks is None:
-            return send_back(array, self.gpu)
+            return send_back(array, self.home)
         import dask.array
 
         return dask.array.from_array(array, chunks=(self.chunks, *array.shape[1:]), name=False)
@@ -249,7 +250,7 @@ class MemorySource(Source):
         sample_weight: np.ndarray | None,
         n_features: int,
         columns: np.ndarray | None = None,
-        gpu: int | None = None,
+        home: Home | None = None,
         spare: float = math.inf,
     ):
         self.rows = rows
@@ -261,7 +262,7 @@ class MemorySource(Source):
         self.d = rows.d
         self.n_features = n_features
         self.columns = columns
-        self.gpu = gpu
+        self.home = home
         self.spare = spare
         dtype = rows.matrix.dtype
         self.sparse = is_sparse(rows.matrix)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.protocol import Rows
 from kmbackend.errors import InputError
 from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import LARGEST
 
 SHORTEST = 1e-154  # the square of a shorter length has lost digits to underflow

@@ -12,27 +12,6 @@ from tests.sources.cases import dense
 VALUES = np.random.default_rng(0).integers(0, 100, (30, 6)) * (np.random.default_rng(1).random((30, 6)) < 0.6)
 
 
-class Tensor:
-    """What matters here of a PyTorch tensor on the CPU that is part of a graph."""
-
-    def __init__(self, values, requires_grad=True, dtype="torch.bfloat16"):
-        self.values, self.requires_grad, self.dtype = values, requires_grad, dtype
-
-    def detach(self):
-        return Tensor(self.values, False, self.dtype)
-
-    def float(self):
-        return Tensor(self.values, self.requires_grad, "torch.float32")
-
-    def __dlpack_device__(self):
-        return 1, 0
-
-    def __array__(self, dtype=None, copy=None):
-        if self.requires_grad or self.dtype == "torch.bfloat16":
-            raise RuntimeError("cannot be viewed as a NumPy array")
-        return self.values.astype(np.float32)
-
-
 def unaligned(X):
     return np.frombuffer(b"\0" + X.astype(np.float64).tobytes(), np.float64, offset=1).reshape(X.shape)
 
@@ -72,7 +51,6 @@ FORMS = {
     "unmasked": np.ma.masked_array,
     "lists": lambda X: X.tolist(),
     "list of rows": list,
-    "tensor": Tensor,
     "frame": pd.DataFrame,
     "nullable frame": lambda X: pd.DataFrame(X).astype({0: "Int64", 1: "Float32", 2: "UInt8", 3: object}),
     "arrow frame": lambda X: pd.DataFrame(X).astype("float32[pyarrow]"),

@@ -11,12 +11,9 @@ from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.array_api.sparse import SparseRows
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
+from kmbackend.numerics.sparsity import is_sparse
 
 WAVE_BYTES = 256 << 20
-
-
-def is_sparse(matrix: Matrix) -> bool:
-    return hasattr(matrix, "indptr")
 
 
 class ArrayBackend(Backend):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.array_api import ArrayBackend, is_sparse
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu.dense import CpuDenseRows
 from kmbackend.backends.cpu.kernels import draws
 from kmbackend.backends.cpu.runtime.structs import aligned
@@ -14,6 +14,7 @@ from kmbackend.backends.cpu.sparse import CpuSparseRows
 from kmbackend.backends.cpu.threads import Threads
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows, T
 from kmbackend.errors import InputError
+from kmbackend.numerics.sparsity import is_sparse
 
 MOST_ROWS = 2**31 - 128  # kernels number a block's rows in 32 bits
 

@@ -31,8 +31,7 @@ def adopt(array: Any) -> Any:
     if isinstance(array, cupy.ndarray):
         return array
     with cupy.cuda.Device(array.__dlpack_device__()[1]):
-        # PyTorch exports no tensor that records gradients.
-        return cupy.from_dlpack(array.detach() if hasattr(array, "detach") else array)
+        return cupy.from_dlpack(array)
 
 
 def download(array: Any) -> Any:

@@ -11,7 +11,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.cuda.card import CupyBackend
 from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, Variant
 from kmbackend.backends.cuda.proof import prove
@@ -19,6 +18,7 @@ from kmbackend.backends.cuda.rows import CudaDenseRows, CudaRows, CudaSparseRows
 from kmbackend.backends.cuda.tensor_trial import distrust
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.errors import CardError, ScreenError
+from kmbackend.numerics.sparsity import is_sparse
 
 MOST_ROWS = 2**31 - 1  # row numbers are 32 bits wide; places in the matrix are 64
 ROW_BYTES = 64  # 36 kept, and the rest for one run or for the scan that comes before it

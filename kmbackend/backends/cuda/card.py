@@ -11,12 +11,13 @@ import cupy
 import cupyx
 import numpy as np
 
-from kmbackend.backends.array_api import ArrayBackend, is_sparse
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda import memory
 from kmbackend.backends.cuda.detection import gist
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.errors import CardError
 from kmbackend.numerics.chunking import spans
+from kmbackend.numerics.sparsity import is_sparse
 
 PIECE = 16 << 20  # bytes that go through pinned memory at a time
 COPIERS = 4  # one thread cannot fill pinned memory as fast as the card drains it

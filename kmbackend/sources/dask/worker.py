@@ -15,10 +15,11 @@ from distributed import get_worker
 
 from kmbackend.backends import devices
 from kmbackend.backends.protocol import Centers, Geometry, Matrix
+from kmbackend.backends.transfer import gpu_index
 from kmbackend.errors import DeviceError, InputError
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
-from kmbackend.sources.arrays import gpu_index, stored_bytes, stored_values
+from kmbackend.sources.arrays import stored_bytes, stored_values
 from kmbackend.sources.budget import LEAST, Footprint, budget_for, free_memory
 from kmbackend.sources.columns import used_columns
 from kmbackend.sources.dask.chunks import as_shard, outline

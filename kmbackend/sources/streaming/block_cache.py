@@ -11,8 +11,9 @@ import numpy as np
 
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Geometry, Matrix, Rows
+from kmbackend.backends.transfer import gpu_index, to_host
 from kmbackend.errors import CardError
-from kmbackend.sources.arrays import gpu_index, stored_bytes, to_host
+from kmbackend.sources.arrays import stored_bytes
 from kmbackend.sources.budget import LARGEST_BLOCK, ROW_BYTES, Footprint, format_size, screening_bytes
 from kmbackend.sources.columns import narrow
 from kmbackend.sources.shards import Shard, Shards

@@ -49,7 +49,7 @@ class CardSource(StreamedSource):
         matrix = self._held(ids)
         if self._has_room(matrix, self.geometry.center == "median"):
             rows = self.backend.load(matrix, weights, self.geometry)
-            return MemorySource(rows, weights, self.n_features, self.columns, self.gpu, self.spare)
+            return MemorySource(rows, weights, self.n_features, self.columns, self.home, self.spare)
         table = Shards.of(matrix)
         cache = BlockCache(self.backend, self.geometry, [Segment(0, table, weights)], None, self._limits)
         subset = CardSource(cache, table, weights, self._limits, lambda: nullcontext(self._cpu))

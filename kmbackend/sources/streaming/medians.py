@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.array_api import is_sparse
 from kmbackend.backends.protocol import Array, BlockState, Rows
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.medians import EVEN_SPLIT
+from kmbackend.numerics.sparsity import is_sparse
 
 LEAST_BINS, MOST_BINS = 64, 1024  # for one cell
 ALL_BINS = 1 << 20  # in one pass

@@ -1,0 +1,93 @@
+"""Between the caller's arrays and ours: where input lies, how it is taken in, and how results go back there.
+
+Inside a job, an array is NumPy's or SciPy's, or CuPy's if the CUDA back end can read it in place.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.libraries import download, exportable, has_float64, is_foreign, is_tensor
+from kmbackend.numerics.sparsity import is_sparse
+
+DLPACK_CUDA = (2, 13)  # device memory and managed memory
+
+
+@dataclass(frozen=True)
+class Home:
+    """The library and the device that input came in, to which results go back."""
+
+    library: str  # the module name of its array-API namespace
+    device: Any
+
+
+def home_of(X: Any) -> Home | None:
+    """None stands for NumPy. An array on a CUDA card that names no library of its own counts as CuPy's."""
+    if isinstance(X, np.ndarray):
+        return None
+    if is_foreign(X) and type(X).__module__.partition(".")[0] != "cupy":
+        import array_api_compat
+
+        return Home(array_api_compat.array_namespace(X).__name__, array_api_compat.device(X))
+    gpu = gpu_index(X)
+    return None if gpu is None else Home("cupy", gpu)
+
+
+def gpu_index(X: Any) -> int | None:
+    """The CUDA card that holds X, if one does."""
+    if isinstance(X, np.ndarray):
+        return None
+    values = getattr(X, "data", None) if hasattr(X, "tocsr") else X
+    if not isinstance(values, np.ndarray) and hasattr(values, "__dlpack_device__"):
+        with suppress(ValueError, BufferError):  # a device for which DLPack has no number
+            kind, index = values.__dlpack_device__()  # type: ignore[union-attr]
+            if kind in DLPACK_CUDA:
+                return int(index)
+    return None
+
+
+def adopt(X: Any) -> Any:
+    """Another library's array as one of ours: a CuPy view if it is on a card that we serve, else on the host."""
+    if not _on_served_card(X):
+        return download(X) if is_foreign(X) else X
+    from kmbackend.backends import cuda
+
+    if is_tensor(X):
+        X = X.detach()  # PyTorch exports no tensor that records gradients
+        if X.is_floating_point() and X.element_size() < 4 and str(X.dtype) != "torch.float16":
+            X = X.float()  # CuPy has no bfloat16 or float8
+    return X if is_sparse(X) else cuda.adopt(X)
+
+
+def _on_served_card(X: Any) -> bool:
+    if is_tensor(X) and str(X.layout) != "torch.strided":
+        return False
+    return gpu_index(X) is not None and find_spec("cupy") is not None
+
+
+def to_host(array: Any) -> Any:
+    """Another library's array or sparse matrix as NumPy's or SciPy's; anything else as it is."""
+    array = adopt(array)
+    if gpu_index(array) is None:
+        return array
+    from kmbackend.backends import cuda
+
+    return cuda.download(array)
+
+
+def send_back(array: np.ndarray, home: Home | None) -> Any:
+    """A result in the input's library and on its device. Float64 is rounded for a device that has none."""
+    if home is None:
+        return array
+    if home.library == "cupy":
+        from kmbackend.backends import cuda
+
+        return cuda.upload(array, home.device)
+    xp = import_module(home.library)
+    if array.dtype == np.float64 and not has_float64(xp, home.device):
+        array = array.astype(np.float32)
+    return xp.asarray(exportable(array), device=home.device)
