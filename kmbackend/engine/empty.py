@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kmbackend.backends.array_api.tracker import limb_sum
 from kmbackend.backends.protocol import Array, BlockState, Centers, LloydState
+from kmbackend.numerics.centers import limb_sum
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import split
 from kmbackend.sources import Source

@@ -6,9 +6,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from kmbackend.backends.array_api.tracker import limb_sum, mean_centers
 from kmbackend.backends.protocol import Array, BlockState, Centers, LloydState, Matrix
 from kmbackend.engine.empty import Refiller
+from kmbackend.numerics.centers import limb_sum, mean_centers
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources import Source

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmbackend.backends.array_api.tracker import mean_centers
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Geometry, Rows, Totals
+from kmbackend.numerics.centers import mean_centers
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import ExactSum
 

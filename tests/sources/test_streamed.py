@@ -11,7 +11,7 @@ from kmbackend.engine.lloyd import RunBatch
 from kmbackend.options import Options
 from kmbackend.sources import ByRow, open_source
 from kmbackend.sources.spill import SpillFile
-from kmbackend.sources.streaming.tracking import LabelsOnlyState
+from kmbackend.sources.streaming.state import LabelsOnlyState
 from tests import oracle
 from tests.sources.cases import GEOMETRIES, assert_same_run, blobs, dense, encoded, pieces
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kmbackend.backends.array_api.tracker import ArrayState
+from kmbackend.backends.array_api.state import ArrayState
 from kmbackend.backends.protocol import Array, BlockState, Rows, Totals
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import ExactSum, split

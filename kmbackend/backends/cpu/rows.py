@@ -15,8 +15,8 @@ from kmbackend.backends.cpu.kernels.plan import MOVES
 from kmbackend.backends.cpu.kernels.vectors import FACTS, METRICS, Stack
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.scanner import Scanner, Screening
+from kmbackend.backends.cpu.state import CpuState
 from kmbackend.backends.cpu.sums import describe
-from kmbackend.backends.cpu.tracker import CpuState
 from kmbackend.backends.protocol import Array, BlockState, Totals
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property

@@ -9,7 +9,7 @@ from kmbackend.numerics.chunking import spans
 
 if TYPE_CHECKING:
     from kmbackend.backends.cuda.rows import CudaRows
-    from kmbackend.backends.cuda.tracker import CudaState
+    from kmbackend.backends.cuda.state import CudaState
 
 
 class SortedColumns:

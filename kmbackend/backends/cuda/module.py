@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kmbackend.backends.array_api.sparse import CANCELLED
-from kmbackend.backends.array_api.tracker import ROUND_UP
+from kmbackend.numerics.centers import ROUND_UP
 from kmbackend.numerics.costs import SUM_COLUMNS
 from kmbackend.numerics.medians import EVEN_SPLIT
 

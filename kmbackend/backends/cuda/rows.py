@@ -7,14 +7,14 @@ import numpy as np
 from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.array_api.rows import ArrayRows
 from kmbackend.backends.array_api.sparse import SparseRows
-from kmbackend.backends.array_api.tracker import limb_sum
 from kmbackend.backends.cuda.medians import SortedColumns
 from kmbackend.backends.cuda.module import COST_ROWS, METRICS, Kernels
 from kmbackend.backends.cuda.screen import Frame, Screen
+from kmbackend.backends.cuda.state import CudaState
 from kmbackend.backends.cuda.tensor import HalfRows
 from kmbackend.backends.cuda.tensor_trial import trusted
-from kmbackend.backends.cuda.tracker import CudaState
 from kmbackend.backends.protocol import Array, BlockState, Geometry, Matrix, Totals
+from kmbackend.numerics.centers import limb_sum
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.summary import Summary

@@ -21,7 +21,7 @@ from kmbackend.sources.dask.worker import Call, StateVersion, Step, WorkerConfig
 from kmbackend.sources.opening import Request
 from kmbackend.sources.shards import Shards, Spread, stack
 from kmbackend.sources.source import ByRow, Source
-from kmbackend.sources.streaming.tracking import MultiBlockState, clusters_of, packed
+from kmbackend.sources.streaming.state import MultiBlockState, clusters_of, packed
 
 T = TypeVar("T")
 

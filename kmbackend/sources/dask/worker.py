@@ -25,7 +25,7 @@ from kmbackend.sources.columns import used_columns
 from kmbackend.sources.dask.chunks import as_shard, outline
 from kmbackend.sources.shards import Shard, Shards
 from kmbackend.sources.streaming.block_cache import BlockCache, Limits, Segment
-from kmbackend.sources.streaming.tracking import Ledger, clusters_of, packed
+from kmbackend.sources.streaming.state import Ledger, clusters_of, packed
 
 PAUSE_SHARE = 0.7  # of its memory limit, a little over which Dask pauses a worker
 

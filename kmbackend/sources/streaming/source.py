@@ -12,7 +12,7 @@ from kmbackend.sources.budget import ROW_BYTES
 from kmbackend.sources.shards import stack
 from kmbackend.sources.source import Source, cut_arguments
 from kmbackend.sources.streaming.block_cache import BlockCache
-from kmbackend.sources.streaming.tracking import Ledger, MultiBlockState, clusters_of, packed
+from kmbackend.sources.streaming.state import Ledger, MultiBlockState, clusters_of, packed
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from kmbackend.backends import cuda
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests.backends.cuda.test_jobs import to_rounding
-from tests.backends.cuda.test_tracker import blobs
+from tests.backends.cuda.test_state import blobs
 
 STORES = ["C", "F", "strided", "csr", "coo"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.backends.cuda.test_tracker import blobs
+from tests.backends.cuda.test_state import blobs
 
 TICKETS = Path(__file__).parents[3] / "data/tickets.csv"
 SMALL_CARD = 4_000_000  # bytes

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry
-from tests.backends.cuda.test_tracker import Twins, blobs
+from tests.backends.cuda.test_state import Twins, blobs
 
 
 @pytest.mark.parametrize(

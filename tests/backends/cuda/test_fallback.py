@@ -10,7 +10,7 @@ import pytest
 import kmbackend as kmb
 from kmbackend import prediction
 from kmbackend.options import Options
-from tests.backends.cuda.test_tracker import blobs
+from tests.backends.cuda.test_state import blobs
 
 X = blobs(300, 6)
 CENTERS = X[:3].astype(np.float64)
@@ -140,7 +140,7 @@ assert "numba" not in sys.modules
 
 
 def test_memory_that_goes_in_the_middle_of_a_job(cupy, monkeypatch):
-    from kmbackend.backends.cuda.tracker import CudaState
+    from kmbackend.backends.cuda.state import CudaState
 
     monkeypatch.setattr(CudaState, "has_empty", lambda self: cupy.empty(1 << 45))
     found, expected = (
@@ -151,7 +151,7 @@ def test_memory_that_goes_in_the_middle_of_a_job(cupy, monkeypatch):
 
 
 def test_a_driver_error_in_the_middle_of_a_job(cupy, monkeypatch):
-    from kmbackend.backends.cuda.tracker import CudaState
+    from kmbackend.backends.cuda.state import CudaState
 
     def refuse(self):
         raise cupy.cuda.runtime.CUDARuntimeError(719)

@@ -5,7 +5,7 @@ import pytest
 
 import kmbackend as kmb
 from kmbackend.backends.array_api import ArrayBackend
-from tests.backends.cuda.test_tracker import blobs
+from tests.backends.cuda.test_state import blobs
 
 
 def to_rounding(scores):

@@ -13,7 +13,7 @@ from kmbackend.engine.search.row_moves import move_rows
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests.backends.cuda.test_jobs import to_rounding
-from tests.backends.cuda.test_tracker import blobs
+from tests.backends.cuda.test_state import blobs
 
 
 def table(kind, n, d=96):

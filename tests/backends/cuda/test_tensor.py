@@ -9,7 +9,7 @@ from kmbackend.backends.cuda.module import DOUBTFUL_ROWS, Kernels
 from kmbackend.backends.protocol import Geometry
 from tests import oracle
 from tests.backends.cuda.test_screen import DISTORTIONS
-from tests.backends.cuda.test_tracker import Twins, blobs
+from tests.backends.cuda.test_state import Twins, blobs
 
 EUCLIDEAN, COSINE = Geometry("euclidean"), Geometry("cosine", unit=True)
 by_metric = pytest.mark.parametrize("geometry", [EUCLIDEAN, COSINE], ids=lambda geometry: geometry.metric)

@@ -7,7 +7,7 @@ import kmbackend as kmb
 from kmbackend.backends.cuda import tensor
 from kmbackend.backends.cuda.module import TensorVariant
 from kmbackend.backends.protocol import Geometry
-from tests.backends.cuda.test_tracker import blobs
+from tests.backends.cuda.test_state import blobs
 from tests.conftest import ON_THE_STAND_IN
 
 # Each replaces a piece of the kernels' source.

@@ -1,37 +1,15 @@
 """The reference trackers: the update step, and the assignment step on one block."""
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Array, BlockState, Centers, Geometry, LloydState, Rows, Totals
+from kmbackend.numerics.centers import ROUND_UP, limb_sum, mean_centers
 from kmbackend.numerics.chunking import spans
-from kmbackend.numerics.costs import row_sums, unit_rows
+from kmbackend.numerics.costs import row_sums
 from kmbackend.numerics.exact_sums import ExactSum
-
-# The odometer rounds up by this factor, so that it covers its own rounding and any move changes it.
-ROUND_UP = 1.0 + 2.0**-40
-
-
-def limb_sum(limbs: Array) -> Array:
-    """The sum over the limb axis, coarsest first."""
-    total = limbs[:, 0, ...]
-    for limb in range(1, limbs.shape[1]):
-        total = total + limbs[:, limb, ...]
-    return total
-
-
-def mean_centers(xp: Any, metric: str, sums: Array, mass: Array, old: Array) -> Array:
-    """The centers that limbs of sums and masses stand for. A cluster with no weight or direction keeps its old one."""
-    if metric == "cosine":
-        new = unit_rows(xp, limb_sum(sums))
-        return xp.where(xp.any(new != 0, axis=1, keepdims=True), new, old)
-    weight = limb_sum(mass)[:, None]
-    # Dividing limb by limb makes the mean of identical rows exactly that row.
-    new = limb_sum(sums / xp.where(weight > 0, weight, 1.0)[:, :, None])
-    return new if xp.all(weight > 0) else xp.where(weight > 0, new, old)
 
 
 class UpdatingState(LloydState):

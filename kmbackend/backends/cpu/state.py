@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.array_api.tracker import UpdatingState
+from kmbackend.backends.array_api.state import UpdatingState
 from kmbackend.backends.cpu.kernels import loop, moves, plan, update
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.kernels.vectors import METRICS

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.array_api.tracker import UpdatingState
+from kmbackend.backends.array_api.state import UpdatingState
 from kmbackend.backends.protocol import Array, BlockState, Centers, Rows, Totals
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.sources.budget import BLOCKED_COPIES, TRACKED_BYTES, totals_bytes
