@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kmbackend import prediction
 from kmbackend.fitting import open_job
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import Options
 from kmbackend.results import Run
 from kmbackend.sources.arrays import as_table
@@ -115,10 +116,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def predict(self, X: Any) -> Any:
         """The index of each row's nearest center."""
         known = vars(self)
-        if "run_" in known and self.device in ("auto", "cpu") and "feature_names_in_" not in known:
+        if "run_" in known and "feature_names_in_" not in known:
             run = self.run_
             centers = known.get("cluster_centers_", run.stored_centers)
-            labels = prediction.predict_few(X, centers, run.metric, run.normalize, self.n_threads, self.memory)
+            labels = prediction.predict_small_batch(
+                X, centers, run.metric, run.normalize, self.device, self.n_threads, self.memory
+            )
             if labels is not None and X.shape[1] == self.n_features_in_:
                 return labels
         return prediction.predict(*self._against_centers(X))
@@ -130,7 +133,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The objective of X at the fitted centers, signed so that higher is better."""
         objective = prediction.objective(*self._against_centers(X), sample_weight)
-        return objective if self.run_.metric == "cosine-similarity" else -objective
+        return objective if METRICS[self.run_.metric].similarity else -objective
 
     def _against_centers(self, X: Any) -> tuple[Any, Any, Options]:
         if "run_" not in vars(self):

@@ -15,6 +15,7 @@ from kmbackend.engine.restarts import Progress, Restarts, batches, search
 from kmbackend.engine.search.refine import refining_bytes
 from kmbackend.errors import InputError
 from kmbackend.numerics.costs import unit_rows
+from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import Options, check_count, parse_size
 from kmbackend.results import Run
 from kmbackend.sources import Source, open_source
@@ -73,7 +74,7 @@ class Job:
         options = self.options
         k = solution.k
         objective = solution.objective
-        if options.metric == "cosine-similarity":
+        if METRICS[options.metric].similarity:
             objective = total_weight(solution.labels, source.sample_weight) - objective
         notes = list(source.notes)
         fitted = "" if self.sample is None else " in the sample"

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from kmbackend.backends import devices
-from kmbackend.backends.protocol import Array, Rows
+from kmbackend.backends.protocol import Array, Geometry, Rows
 from kmbackend.backends.transfer import Home, home_of, send_back, to_host
 from kmbackend.engine.lloyd import joined
 from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
 from kmbackend.numerics.chunking import spans
-from kmbackend.numerics.forking import LOADING
+from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import Options
 from kmbackend.sources import Source, geometry_of, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix
@@ -51,23 +51,27 @@ def predict(X: Any, centers: Any, options: Options) -> Any:
         return _gathered(source, source.map(_labels, narrow))
 
 
-def predict_few(
-    X: Any, centers: Any, metric: str, normalize: bool, n_threads: int | None = None, memory: int | str | None = None
+def predict_small_batch(
+    X: Any,
+    centers: Any,
+    metric: str,
+    normalize: bool,
+    device: str = "auto",
+    n_threads: int | None = None,
+    memory: int | str | None = None,
 ) -> np.ndarray | None:
-    """`predict` on a CPU in microseconds, for a few rows in a process that keeps asking. None for any other case."""
-    if type(X) is type(centers) is np.ndarray and X.ndim == centers.ndim == 2 and devices.is_warm():
-        return _few_labels(metric, normalize, n_threads, memory)(X, centers)
-    return None
+    """`predict` in microseconds, for a few rows in a process that keeps asking. None for any other case."""
+    if not (type(X) is type(centers) is np.ndarray and X.ndim == centers.ndim == 2):
+        return None
+    label = devices.choose_labeller(device)
+    if label is None:
+        return None
+    return label(_checked_geometry(metric, normalize, n_threads, memory), X, centers)
 
 
 @lru_cache(typed=True)
-def _few_labels(
-    metric: str, normalize: bool, n_threads: Any, memory: Any
-) -> Callable[[np.ndarray, np.ndarray], np.ndarray | None]:
-    with LOADING:
-        from kmbackend.backends.cpu.few import few_labels
-
-    return partial(few_labels, geometry_of(Options(metric, normalize=normalize, n_threads=n_threads, memory=memory)))
+def _checked_geometry(metric: str, normalize: bool, n_threads: Any, memory: Any) -> Geometry:
+    return geometry_of(Options(metric, normalize=normalize, n_threads=n_threads, memory=memory))
 
 
 @cpu_fallback
@@ -84,7 +88,7 @@ def objective(X: Any, centers: Any, options: Options, sample_weight: Any = None)
     """The weighted sum of the rows' costs at their nearest centers, or of their similarities."""
     with _open(X, centers, options, sample_weight) as (source, narrow):
         labels, costs = joined(source.checked_map(_weighted_cost, narrow))
-        if options.metric == "cosine-similarity":
+        if METRICS[options.metric].similarity:
             return total_weight(labels, source.sample_weight) - float(costs.sum())
         return float(costs.sum())
 
@@ -173,7 +177,7 @@ def _distance_type(dtype: np.dtype) -> type:
 def _as_distance(xp: Any, costs: Array, metric: str) -> Array:
     if metric == "euclidean":
         return xp.sqrt(costs)
-    return 1.0 - costs if metric == "cosine-similarity" else costs
+    return 1.0 - costs if METRICS[metric].similarity else costs
 
 
 def _labels(rows: Rows, centers: np.ndarray) -> Any:
@@ -186,7 +190,7 @@ def _labels(rows: Rows, centers: np.ndarray) -> Any:
 def _distances(rows: Rows, centers: np.ndarray, metric: str, dtype: type) -> np.ndarray | None:
     with np.errstate(all="ignore"):
         if dtype == np.float32 and (lengths := rows.lengths(centers)) is not None:
-            return rows.backend.to_host(1 - lengths if metric == "cosine-similarity" else lengths)
+            return rows.backend.to_host(1 - lengths if METRICS[metric].similarity else lengths)
         check_lengths(rows)
         if not rows.within(LARGEST):
             return None

@@ -1,10 +1,12 @@
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+
+from kmbackend.backends import devices
 
 
 @pytest.fixture(scope="session")
@@ -39,15 +41,18 @@ UNDER_TEST = os.environ.get("KMB_TEST_BACKENDS", "reference,cpu").split(",")
 ON_THE_STAND_IN = "STAND_IN_PACKAGES" in os.environ  # set by tests/cupy_on_cpu/run
 
 
+@pytest.fixture(scope="session", autouse=True)
+def warm_process():
+    """Even the first small job gets the tuned CPU back end, so that no test depends on those before it."""
+    with devices.using(devices.Policy(warm=True)):
+        yield
+
+
 @pytest.fixture
-def use_backend(monkeypatch):
-    """Sends every public call to the back end that `make()` returns, the shortcut for a few rows included."""
-
-    def use(make):
-        monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: make())
-        monkeypatch.setattr("kmbackend.prediction.predict_few", lambda *args: None)
-
-    return use
+def use_backend():
+    """Sends every public call to the back end that `make()` returns."""
+    with ExitStack() as stack:
+        yield lambda make: stack.enter_context(devices.using(devices.Policy(fixed=make, warm=True)))
 
 
 @pytest.fixture(params=UNDER_TEST)

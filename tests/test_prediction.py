@@ -44,7 +44,6 @@ def test_against_brute_force(backend, layout, metric):
 
 
 def test_a_few_rows_in_a_warm_process_reach_the_back_end_under_test(backend, monkeypatch):
-    monkeypatch.setattr("kmbackend.backends.devices.is_warm", lambda: True)
     X = np.eye(4)
     model = kmb.KMeans(2, n_init=1, refine=False).fit(X)
     rows = type(backend.load(X, None, Geometry()))

@@ -19,6 +19,7 @@ class Backend(ABC):
     name: str  # "cpu" or "cuda:N"
     xp: Any = np  # the array-API namespace
     device: Any = None  # the `device` argument of its functions
+    takes_sparse = True  # if not, a job on sparse rows runs on the CPU
     tile = 1 << 17  # elements in a temporary array
     cache_bytes = math.inf  # what is left for copies of the rows that only save time
     cache_file: Callable[[int], np.ndarray | None] | None = None  # past that, gives so many aligned bytes in a file

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from kmbackend.backends import devices
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Geometry
 from kmbackend.backends.transfer import Home, gpu_index, home_of, to_host
+from kmbackend.numerics.metrics import METRICS, Center
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.options import Options
 from kmbackend.sources.arrays import (
     as_matrix,
@@ -55,12 +57,9 @@ class Request(NamedTuple):
 
 
 def geometry_of(options: Options) -> Geometry:
-    if options.metric == "manhattan":
-        center: Literal["mean", "median"] = "mean" if options.center == "mean" else "median"
-        return Geometry("manhattan", center, bool(options.normalize))
-    if options.metric == "euclidean":
-        return Geometry("euclidean", "mean", bool(options.normalize))
-    return Geometry("cosine", "mean", True)
+    metric = METRICS[options.metric]
+    center: Center = "mean" if options.center == "mean" else metric.centers[0]
+    return Geometry(metric.cost, center, metric.unit or bool(options.normalize))
 
 
 def is_dask(X: Any) -> bool:
@@ -111,7 +110,9 @@ def open_local(X: Any, request: Request) -> Iterator[Source]:
     check_table(table)
     weights = as_weights(request.sample_weight, table.shape[0])
     work = stored_values(table) * request.work
-    chosen = devices.choose(options.device, options.n_threads, work, gpu, request.fitting, table.shape[0])
+    chosen = devices.choose(
+        options.device, options.n_threads, work, gpu, request.fitting, table.shape[0], is_sparse(table)
+    )
     with chosen as backend, backend.active():
         if gpu is not None and not _stays(table, gpu, backend, request):
             table = to_host(table)
@@ -184,7 +185,7 @@ def _stream(
     if backend.room() is None:
         source = StreamedSource(cache, table, weights)
     else:
-        open_cpu = partial(devices.cpu_backend, request.options.n_threads, stored_values(table) * request.work)
+        open_cpu = partial(devices.choose_cpu, request.options.n_threads, stored_values(table) * request.work)
         source = CardSource(cache, table, weights, limits, open_cpu)
     source.notes = (f"the rows were streamed in {len(cache.blocks)} blocks, within {format_size(cache.budget)}",)
     return source

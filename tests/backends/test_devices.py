@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from kmbackend.backends import devices
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.errors import DeviceError
 
 
@@ -38,3 +39,20 @@ assert fit() == first
 assert "numba" in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_each_policy_has_its_own_history():
+    for _ in range(2):
+        with devices.using(devices.Policy()):
+            assert devices.choose_labeller("cpu") is None
+            kinds = [type(devices.choose("cpu", 1, 1, fitting=True)).__name__ for _ in range(2)]
+            assert kinds == ["SingleThreadedBackend", "CpuBackend"]
+            assert devices.choose_labeller("cpu") is not None
+            assert devices.choose_labeller("gpu") is None
+
+
+def test_a_fixed_back_end_gets_every_job(use_backend):
+    fixed = ArrayBackend()
+    use_backend(lambda: fixed)
+    assert devices.choose("auto", 1, 1e15) is fixed
+    assert devices.choose_labeller("cpu") is None

@@ -57,7 +57,7 @@ class DaskSource(Source):
         self.spare = min(spares)
         self.notes = (f"the rows were on {len(names)} Dask worker{'s' * (len(names) > 1)}",)
         work = stored_values(table) * request.work
-        self.backend = devices.cpu_backend(request.options.n_threads, work, request.fitting)
+        self.backend = devices.choose_cpu(request.options.n_threads, work, request.fitting)
 
     @classmethod
     def of_array(cls, X: Any, client: Any, request: Request) -> Self:

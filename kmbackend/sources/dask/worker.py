@@ -161,7 +161,9 @@ class WorkerState:
         gpu = gpu_index(first.read()) if first.storage == "held" else None
         with ExitStack() as stack:
             backend = stack.enter_context(
-                devices.choose(briefing.device, briefing.threads, work, gpu, briefing.fitting)
+                devices.choose(
+                    briefing.device, briefing.threads, work, gpu, briefing.fitting, 0, segments[0].table.sparse
+                )
             )
             self._shelf = BlockCache(backend, briefing.geometry, segments, briefing.columns, _limits(briefing))
             stack.callback(self._shelf.close)

@@ -1,4 +1,4 @@
-"""The reference as it serves a lone small job."""
+"""The reference as it serves a small job in a process that has not loaded Numba."""
 
 from contextlib import ExitStack
 from typing import Any, Self
@@ -7,7 +7,7 @@ from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.numerics.blas import one_blas_thread
 
 
-class LoneBackend(ArrayBackend):
+class SingleThreadedBackend(ArrayBackend):
     """Holds BLAS to one thread: its products are tiny, and on a busy machine BLAS's threads slow them tenfold."""
 
     def __enter__(self) -> Self:

@@ -7,11 +7,6 @@ from kmbackend.errors import DeviceError, InputError
 from tests import oracle
 
 
-@pytest.fixture(autouse=True)
-def warm(monkeypatch):
-    monkeypatch.setattr("kmbackend.backends.devices._fits", 2)
-
-
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i8"])
 @pytest.mark.parametrize("d", [1, 5, 140])
 @pytest.mark.parametrize("normalize", [False, True])
@@ -20,7 +15,7 @@ def test_a_few_rows_get_their_nearest_centers_and_the_lowest_among_ties(metric, 
     rng = np.random.default_rng(d)
     X = rng.integers(1, 4, (40, d)).astype(dtype)
     centers = np.tile(oracle.seen(rng.normal(size=(6, d)) + 1, metric), (2, 1))
-    labels = prediction.predict_few(X, centers, metric, normalize)
+    labels = prediction.predict_small_batch(X, centers, metric, normalize)
     assert labels.dtype == np.int32
     assert labels.max() < 6
     costs = oracle.costs(oracle.seen(X, metric, normalize), centers, metric)
