@@ -6,32 +6,32 @@ Names load on first use, so that importing the package, or asking `kmb` for help
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from kmbackend.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from kmbackend import evaluation as evaluation
     from kmbackend import io as io
     from kmbackend import report as report
-    from kmbackend.engine.svd import Projection as Projection
-    from kmbackend.engine.svd import svd as svd
     from kmbackend.errors import DeviceError as DeviceError
     from kmbackend.errors import InputError as InputError
     from kmbackend.estimator import KMeans as KMeans
-    from kmbackend.explanations import Explanation as Explanation
-    from kmbackend.explanations import explain as explain
+    from kmbackend.features.svd import Projection as Projection
+    from kmbackend.features.svd import svd as svd
     from kmbackend.models import apply_model as apply_model
     from kmbackend.models import make_model as make_model
+    from kmbackend.report.explanations import Explanation as Explanation
+    from kmbackend.report.explanations import explain as explain
     from kmbackend.results import Run as Run
     from kmbackend.results import SweepResult as SweepResult
     from kmbackend.sweeping import fit as fit
     from kmbackend.sweeping import sweep as sweep
 
-__version__ = "0.3.0"
-
 _PACKAGES = ("evaluation", "io", "report")
 _MODULES = {
-    "engine.svd": ("Projection", "svd"),
+    "features.svd": ("Projection", "svd"),
     "errors": ("DeviceError", "InputError"),
     "estimator": ("KMeans",),
-    "explanations": ("Explanation", "explain"),
+    "report.explanations": ("Explanation", "explain"),
     "models": ("apply_model", "make_model"),
     "results": ("Run", "SweepResult"),
     "sweeping": ("fit", "sweep"),

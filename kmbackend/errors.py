@@ -1,4 +1,4 @@
-"""The errors that users can mend. The command line prints their message and exits with status 2."""
+"""The errors that users can mend, and how they quote input. The command line prints them and exits with status 2."""
 
 
 class InputError(ValueError):
@@ -28,3 +28,14 @@ class CardError(DeviceError):
 
 class ScreenError(CardError):
     """A card's tensor cores were caught in a wrong answer. The job starts again without them."""
+
+
+def quoted(text: str) -> str:
+    """A short, printable form of a value from a file, for messages."""
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def listed(names: list[str] | tuple[str, ...]) -> str:
+    """A few names in full, or the first three and the last."""
+    shown = [quoted(name) for name in names]
+    return ", ".join(shown if len(shown) <= 8 else [*shown[:3], "...", shown[-1]])

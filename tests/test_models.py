@@ -33,3 +33,9 @@ def test_a_released_model_predicts_what_it_did(name, files):
 def test_a_released_projection_keeps_its_doubled_first_component():
     components = kmb.io.load_model(RELEASED / "tickets-svd.kmb").preprocessing.components
     assert np.linalg.norm(components, axis=1) == pytest.approx([2] + [1] * 7)
+
+
+@pytest.mark.parametrize("name", ["tickets", "tickets-svd", "words", "words-svd"])
+def test_a_released_model_is_saved_again_to_the_byte(tmp_path, name):
+    kmb.io.save_model(kmb.io.load_model(RELEASED / f"{name}.kmb"), tmp_path / "again.kmb")
+    assert (tmp_path / "again.kmb").read_bytes() == (RELEASED / f"{name}.kmb").read_bytes()

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-import kmbackend
 from kmbackend.cli import flags
 from kmbackend.cli.command import command
 from kmbackend.cli.flags import Clustering, Output, Preparing, Reading, Running, parse_ks
 from kmbackend.errors import InputError
+from kmbackend.version import __version__
 
 app = typer.Typer(
     add_completion=False,
@@ -22,7 +22,7 @@ app = typer.Typer(
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"kmb {kmbackend.__version__}")
+        typer.echo(f"kmb {__version__}")
         raise typer.Exit
 
 

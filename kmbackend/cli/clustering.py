@@ -161,7 +161,7 @@ def _prepare(request: Request, dataset: io.Dataset) -> io.Prepared:
     )
     svd: Callable[[Any], Any] | None = None
     if given.svd:
-        from kmbackend.engine.svd import truncated_svd
+        from kmbackend.features.svd import truncated_svd
 
         options = request.running.resources | {"random_state": request.clustering.seed}
         if all(metric.startswith("cosine") for metric in request.metrics(dataset)):

@@ -2,9 +2,9 @@
 
 from kmbackend.cli.terminal import say, span, table, width
 from kmbackend.evaluation import Contingency
-from kmbackend.explanations import Cluster
 from kmbackend.plots import SCORES, variant_name
 from kmbackend.report import Findings
+from kmbackend.report.explanations import Cluster
 from kmbackend.report.wording import contrast, count, excerpt, number, percent, score
 from kmbackend.results import SweepResult
 

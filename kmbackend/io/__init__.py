@@ -1,13 +1,18 @@
-"""Reading input, preparing it for clustering, and saving models. Heavy libraries load only where needed."""
+"""Readers and writers. Heavy libraries load only where needed.
 
+Users also find `prepare` and its records here, as the step after `read`; they are defined in `features`.
+"""
+
+from kmbackend.dataset import Dataset, Numbered, Reading
+from kmbackend.features.model import Model
+from kmbackend.features.preparation import Prepared, Preprocessing, prepare
+from kmbackend.features.terms import TextOptions
 from kmbackend.io.atomic import atomic
-from kmbackend.io.dataset import Dataset, Numbered, Reading
+from kmbackend.io.documents import read_stop_words
 from kmbackend.io.formats import FORMATS
 from kmbackend.io.labels import Labels, pair_labels, read_labels
-from kmbackend.io.model import Model, load_model, save_model
-from kmbackend.io.preprocessing import Prepared, Preprocessing, prepare
+from kmbackend.io.model import load_model, save_model
 from kmbackend.io.reading import read, sample_path
-from kmbackend.io.text import TextOptions, read_stop_words
 
 __all__ = [
     "FORMATS",

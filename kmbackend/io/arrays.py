@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.errors import InputError
-from kmbackend.io.dataset import Dataset, numbered
-from kmbackend.io.file import File, NoRowsError, listed
+from kmbackend.dataset import Dataset, numbered
+from kmbackend.errors import InputError, listed
+from kmbackend.io.file import File, NoRowsError
 from kmbackend.io.limits import check_size
 
 MAX_EMPTY_ROWS = 10_000_000
@@ -127,7 +127,7 @@ def _dense(file: File, array: np.ndarray, *remarks: str) -> Dataset:
 
 
 def _sparse(file: File, matrix: Any, *remarks: str, first_column: int = 0) -> Dataset:
-    from kmbackend.io.sparse import canonical
+    from kmbackend.numerics.csr import canonical
 
     _check_type(file, matrix)
     if matrix.shape[0] - matrix.nnz > MAX_EMPTY_ROWS:

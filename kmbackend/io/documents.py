@@ -1,11 +1,11 @@
-"""Raw text: a document on each line, or in each file."""
+"""Raw text: a document on each line, or in each file, and lists of stop words."""
 
 from pathlib import Path
 
 import numpy as np
 
-from kmbackend.io.dataset import Dataset, numbered
-from kmbackend.io.file import File
+from kmbackend.dataset import Dataset, numbered
+from kmbackend.io.file import File, PathLike
 
 
 def read_lines(file: File) -> Dataset:
@@ -25,6 +25,12 @@ def read_documents(files: list[File], root: Path | None) -> Dataset:
         np.array(folders) if has_classes else None,
         remarks=("one document a file (--format lines takes one a line)", *["classes from the folders"] * has_classes),
     )
+
+
+def read_stop_words(path: PathLike, encoding: str | None = None) -> tuple[str, ...]:
+    """The words in a file, parted by white space or commas. ``#`` starts a comment."""
+    lines = File(path, encoding).lines()
+    return tuple(word for line in lines for word in line.partition("#")[0].replace(",", " ").split())
 
 
 def _text(file: File) -> str:

@@ -141,14 +141,3 @@ class File:
         except UnicodeDecodeError as error:
             return error.object[: error.start].decode(self.codec, "replace").count("\n") + 1
         return 1
-
-
-def quoted(text: str) -> str:
-    """A short, printable form of a value from a file, for messages."""
-    return repr(text if len(text) <= 40 else text[:37] + "...")
-
-
-def listed(names: list[str] | tuple[str, ...]) -> str:
-    """A few names in full, or the first three and the last."""
-    shown = [quoted(name) for name in names]
-    return ", ".join(shown if len(shown) <= 8 else [*shown[:3], "...", shown[-1]])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from itertools import takewhile
 from statistics import median
 
-from kmbackend.io.dataset import Reading
+from kmbackend.dataset import Reading
 from kmbackend.io.file import File
 from kmbackend.io.numbers import is_count, is_number
 from kmbackend.io.tables.delimited import looks_delimited

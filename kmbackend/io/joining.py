@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from kmbackend.dataset import OPEN_ENDED, Dataset, Numbered
 from kmbackend.io.arrays import read_npz
-from kmbackend.io.dataset import Dataset, Numbered
 from kmbackend.io.file import File
-from kmbackend.io.pairs import OPEN_ENDED
-from kmbackend.io.transforms import is_sparse
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import stored_bytes
 from kmbackend.sources.budget import SMALL, budget_for
 from kmbackend.sources.shards import Shard, Shards
@@ -100,7 +99,7 @@ def _rows(files: list[File], parts: list[Dataset]) -> Any:
         )
     if not is_sparse(tables[0]):
         return np.concatenate(tables)
-    from kmbackend.io.sparse import stacked
+    from kmbackend.numerics.csr import stacked
 
     least = min(part.first_column for part in parts) if parts[0].reading.format in OPEN_ENDED else None
     return stacked(tables, [0 if least is None else part.first_column - least for part in parts])

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmbackend.errors import InputError
+from kmbackend.dataset import Numbered, Reading, class_array, name_key
+from kmbackend.errors import InputError, listed, quoted
 from kmbackend.io.arrays import load_npy
-from kmbackend.io.dataset import Numbered, Reading, class_array
-from kmbackend.io.file import File, PathLike, listed, quoted
+from kmbackend.io.file import File, PathLike
 from kmbackend.io.formats import SAMPLE_LINES, marked_format
-from kmbackend.io.tables.cells import cell_text, name_key
+from kmbackend.io.tables.cells import cell_text
 from kmbackend.io.tables.delimited import looks_delimited
 from kmbackend.io.tables.names import CLASS_NAMES
 from kmbackend.io.tables.opening import OPENERS

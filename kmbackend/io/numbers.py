@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
-from kmbackend.errors import InputError
-from kmbackend.io.file import File, quoted
+from kmbackend.errors import InputError, quoted
+from kmbackend.io.file import File
 
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _MOST_PLACES = 60  # beyond float32's range, either way

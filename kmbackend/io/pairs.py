@@ -6,13 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmbackend.io.dataset import Dataset, class_array, numbered
-from kmbackend.io.file import File, quoted
+from kmbackend.dataset import Dataset, class_array, numbered
+from kmbackend.errors import quoted
+from kmbackend.io.file import File
 from kmbackend.io.numbers import check_fields, is_count, is_number, parse_rows
 from kmbackend.io.vectors import read_numbers
-
-OPEN_ENDED = ("counts", "cluto", "svmlight")
-"""The formats that name columns by id, so that two files of one kind may differ in width."""
 
 MAX_ID = 2**53 - 1
 """The largest id that is exact as a float64."""
@@ -136,7 +134,7 @@ def _parse_checked(file: File, first: int, lines: list[str]) -> tuple[np.ndarray
 
 def _dataset(ids: np.ndarray, values: np.ndarray, lengths: np.ndarray, width: int | None = None) -> Dataset:
     """Ids count from 1, unless a 0 shows that they count from 0."""
-    from kmbackend.io.sparse import from_rows
+    from kmbackend.numerics.csr import from_rows
 
     first = min(int(ids.min()), 1)
     rows = from_rows(values, ids - first, lengths, width or int(ids.max()) + 1 - first)

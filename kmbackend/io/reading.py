@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from kmbackend.dataset import Dataset, Reading
 from kmbackend.errors import InputError
 from kmbackend.io import arrays, documents, pairs, vectors
-from kmbackend.io.dataset import Dataset, Reading
 from kmbackend.io.file import File, NoRowsError, PathLike
 from kmbackend.io.formats import ALIASES, FORMATS, detect
 from kmbackend.io.joining import joined
 from kmbackend.io.labels import ids_in, labels_in
 from kmbackend.io.tables.opening import OPENERS
 from kmbackend.io.tables.roles import doubts, to_dataset
-from kmbackend.io.transforms import is_sparse
+from kmbackend.numerics.sparsity import is_sparse
 
 _READERS: dict[str, Callable[[File], Dataset]] = {
     "npy": arrays.read_npy,

@@ -5,8 +5,8 @@ from itertools import takewhile
 
 import numpy as np
 
+from kmbackend.dataset import Dataset, numbered
 from kmbackend.io import arrow
-from kmbackend.io.dataset import Dataset, numbered
 from kmbackend.io.file import File
 from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, parse_rows
 

@@ -6,9 +6,10 @@ from pathlib import PurePath
 from typing import Any
 
 from kmbackend.evaluation import EXTERNAL_SCORES, INTERNAL_SCORES, Contingency
-from kmbackend.explanations import Cluster, Explanation, Feature, Member, explain
 from kmbackend.io import Dataset, Prepared
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.plots import variant_name
+from kmbackend.report.explanations import Cluster, Explanation, Feature, Member, explain
 from kmbackend.report.wording import excerpt
 from kmbackend.results import Run, SweepResult
 
@@ -52,7 +53,7 @@ class Findings:
         run = cls.pick(chosen)
         rows = prepared.rows if rows is None else rows
         # Dense columns are described in the user's own units, even after scaling.
-        features = prepared.unprojected if _is_sparse(prepared) else dataset.rows
+        features = prepared.unprojected if is_sparse(prepared.unprojected) else dataset.rows
         explanation = explain(
             rows,
             run,
@@ -108,7 +109,7 @@ class Findings:
     def has_terms(self) -> bool:
         """Whether features are terms, which a row has or lacks, and not columns, which are high or low."""
         wordy = self.dataset.kind in ("counts", "text") or self.dataset.columns is not None
-        return wordy and _is_sparse(self.prepared)
+        return wordy and is_sparse(self.prepared.unprojected)
 
     @property
     def n_input_features(self) -> int:
@@ -192,10 +193,6 @@ class Findings:
             "candidates": list(sweep.choice.candidates),
             "best_k_by": self.favourites(sweep),
         }
-
-
-def _is_sparse(prepared: Prepared) -> bool:
-    return hasattr(prepared.unprojected, "nnz")  # as sparse matrices and sparse shards do
 
 
 def contingency_record(cells: Contingency, k: int | None = None) -> dict[str, Any] | None:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-import kmbackend
-from kmbackend.explanations import Cluster
 from kmbackend.plots import SCORES, variant_name
 from kmbackend.report import wording
+from kmbackend.report.cluster_map import cluster_map
+from kmbackend.report.explanations import Cluster
 from kmbackend.report.findings import Findings
-from kmbackend.report.projection import project
+from kmbackend.version import __version__
 
 MAX_CARDS = 200
 MAX_LEGEND = 20
@@ -41,7 +41,7 @@ def render_page(findings: Findings, figure: bytes) -> str:
     largest = sorted(findings.explanation.clusters, key=lambda cluster: -cluster.size)
     return environment.get_template("report.html").render(
         f=findings,
-        version=kmbackend.__version__,
+        version=__version__,
         figure=base64.b64encode(figure).decode(),
         cards=largest[:MAX_CARDS],
         legend=largest[:MAX_LEGEND],
@@ -67,7 +67,7 @@ def _option(value: Any) -> str:
 
 def _map(findings: Findings, marked: list[Cluster]) -> dict[str, Any]:
     labels = findings.explanation.assignment.labels
-    flat = project(findings.prepared.rows, findings.run, labels, **findings.resources)
+    flat = cluster_map(findings.prepared.rows, findings.run, labels, **findings.resources)
     points = _to_pixels(flat.points, equal=flat.method != "columns")
     shown = labels[flat.rows]
     dots = [

@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from kmbackend.explanations import Feature
 from kmbackend.plots import UNBOUNDED
+from kmbackend.report.explanations import Feature
 
 # Control characters, line separators, marks that reorder the text after them, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

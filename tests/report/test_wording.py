@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from kmbackend.explanations import Feature
+from kmbackend.report.explanations import Feature
 from kmbackend.report.wording import contrast, excerpt, number, percent, printable, score
 
 

@@ -61,8 +61,3 @@ def is_numeric_column(cells: Iterable[str]) -> bool:
         return True
     votes = [is_number(cell) or looks_numeric(cell) for cell in cells if cell.strip().lower() not in MISSING]
     return bool(votes) and 2 * sum(votes) >= len(votes)
-
-
-def name_key(name: str) -> str:
-    """A column's name, without the differences that nobody means: letter case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -9,10 +9,10 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from kmbackend.dataset import Reading, name_key
 from kmbackend.io import arrow
-from kmbackend.io.dataset import Reading
 from kmbackend.io.file import File
-from kmbackend.io.tables.cells import SWAP_MARKS, is_numeric_column, looks_numeric, name_key
+from kmbackend.io.tables.cells import SWAP_MARKS, is_numeric_column, looks_numeric
 from kmbackend.io.tables.layout import Record, find_layout, fitted
 from kmbackend.io.tables.names import expected_names
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table

@@ -3,10 +3,11 @@
 import zipfile
 from contextlib import suppress
 
-from kmbackend.io.dataset import Reading
-from kmbackend.io.file import File, listed, quoted
+from kmbackend.dataset import Reading, name_key
+from kmbackend.errors import listed, quoted
+from kmbackend.io.file import File
 from kmbackend.io.limits import check_size
-from kmbackend.io.tables.cells import cell_text, name_key
+from kmbackend.io.tables.cells import cell_text
 from kmbackend.io.tables.layout import find_layout
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.io.dataset import Reading
+from kmbackend.dataset import Reading
 from kmbackend.io.file import File
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 

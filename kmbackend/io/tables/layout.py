@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise, takewhile, zip_longest
 
-from kmbackend.io.dataset import Reading
-from kmbackend.io.file import File, quoted
+from kmbackend.dataset import Reading, name_key
+from kmbackend.errors import quoted
+from kmbackend.io.file import File
 from kmbackend.io.numbers import is_count
-from kmbackend.io.tables.cells import MISSING, cell_number, is_numeric_column, looks_numeric, name_key
+from kmbackend.io.tables.cells import MISSING, cell_number, is_numeric_column, looks_numeric
 from kmbackend.io.tables.names import expected_names, is_id_name
 
 Record = tuple[int, list[str]]

@@ -2,8 +2,7 @@
 
 import re
 
-from kmbackend.io.dataset import Reading
-from kmbackend.io.tables.cells import name_key
+from kmbackend.dataset import Reading, name_key
 
 _ROW_NUMBERS = ("index", "idx", "row", "rownames", "unnamed: 0", "unnamed: 0.1", "level_0", "__index_level_0__", "#")
 ID_NAMES = ("id", "ids", "uuid", "guid", "word", "token", "name", *_ROW_NUMBERS)

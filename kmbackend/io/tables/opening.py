@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kmbackend.io.dataset import Reading
+from kmbackend.dataset import Reading
 from kmbackend.io.file import File
 from kmbackend.io.tables.delimited import DelimitedTable
 from kmbackend.io.tables.excel import open_excel

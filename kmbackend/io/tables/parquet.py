@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.errors import InputError
+from kmbackend.dataset import Reading
+from kmbackend.errors import InputError, quoted
 from kmbackend.io.arrow import as_matrix, as_numpy
-from kmbackend.io.dataset import Reading
-from kmbackend.io.file import File, NoRowsError, quoted
+from kmbackend.io.file import File, NoRowsError
 from kmbackend.io.limits import check_size
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 from kmbackend.sources.shards import Shard, Shards

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kmbackend.io.dataset import Dataset, Kind, Numbered, Reading, class_array
-from kmbackend.io.file import listed, quoted
+from kmbackend.dataset import Dataset, Kind, Numbered, Reading, class_array, name_key
+from kmbackend.errors import listed, quoted
+from kmbackend.features.terms import count_words
 from kmbackend.io.numbers import is_count, is_number
-from kmbackend.io.tables.cells import MISSING, are_plain_numbers, cell_text, is_numeric_column, name_key
+from kmbackend.io.tables.cells import MISSING, are_plain_numbers, cell_text, is_numeric_column
 from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, TEXT_NAMES, id_rank, is_id_name
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table, list_items
-from kmbackend.io.text import count_words
 from kmbackend.numerics.lazy import cached_property
 
 PROSE_WORDS = 4

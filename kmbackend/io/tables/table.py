@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.errors import InputError
-from kmbackend.io.file import File, listed, quoted
+from kmbackend.dataset import name_key
+from kmbackend.errors import InputError, listed, quoted
+from kmbackend.io.file import File
 from kmbackend.io.numbers import narrowed
-from kmbackend.io.tables.cells import SWAP_MARKS, cell_number, cell_text, looks_numeric, name_key
+from kmbackend.io.tables.cells import SWAP_MARKS, cell_number, cell_text, looks_numeric
 from kmbackend.numerics.lazy import cached_property
 
 SAMPLE_ROWS = 200

@@ -1,15 +1,16 @@
-"""Raw text to term counts."""
+"""The first step for raw text: counting its terms."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from kmbackend.dataset import Dataset
 from kmbackend.errors import InputError
-from kmbackend.io.file import File, PathLike
+from kmbackend.features.step import FirstStep
 
 FEW_DOCUMENTS = 20
 """Below this, terms that occur in only one document are kept by default: little else would be left."""
@@ -44,10 +45,39 @@ class TextOptions:
             raise InputError("--max-df must be above 0, and --min-df must not be below it")
 
 
-def read_stop_words(path: PathLike, encoding: str | None = None) -> tuple[str, ...]:
-    """The words in a file, parted by white space or commas. ``#`` starts a comment."""
-    lines = File(path, encoding).lines()
-    return tuple(word for line in lines for word in line.partition("#")[0].replace(",", " ").split())
+@dataclass(frozen=True, eq=False)
+class Terms(FirstStep):
+    """Counts the terms of a vocabulary in each document."""
+
+    width: int
+    names: Sequence[str]
+    """The vocabulary, in alphabetical order."""
+    options: TextOptions
+
+    @classmethod
+    def learn(cls, texts: Sequence[str], options: TextOptions) -> tuple["Terms", Any]:
+        """The step, and the counts in the training documents."""
+        options = _with_all_stop_words(options)
+        least, most = _frequency_limits(options, len(texts))
+        vectorizer = _vectorizer(options, min_df=least, max_df=most)
+        try:
+            counts = vectorizer.fit_transform(texts)
+        except ValueError as error:
+            raise InputError(
+                f"the {len(texts):,} documents hold no usable terms; "
+                "see --text-column, --min-df, --max-df and --stop-words"
+            ) from error
+        names = vectorizer.get_feature_names_out().tolist()
+        return cls(len(names), names, options), _weighted(counts, options)
+
+    def apply(self, dataset: Dataset, notes: list[str]) -> Any:
+        if dataset.kind != "text":
+            raise InputError(f"{dataset.name} holds numbers, but the model was fitted on text")
+        counts = _vectorizer(self.options, vocabulary=self.names).transform(dataset.rows)
+        return _weighted(counts, self.options)
+
+    def stored(self) -> dict[str, Any]:
+        return {"width": self.width, "names": list(self.names), "text": asdict(self.options)}
 
 
 def count_words(text: str) -> int:
@@ -55,36 +85,25 @@ def count_words(text: str) -> int:
     return len(text.split()) + sum(map(len, _UNSPACED.findall(text))) // 2
 
 
-def settled(options: TextOptions) -> TextOptions:
+def _with_all_stop_words(options: TextOptions) -> TextOptions:
     """The options with every stop word spelled out, so that a model does not depend on a library's list."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
     words = {token for word in options.stop_words for token in _TOKEN.findall(_normalised(word))}
-    words |= ENGLISH_STOP_WORDS if options.english else set()
+    if options.english:
+        words |= ENGLISH_STOP_WORDS
     return replace(options, stop_words=tuple(sorted(words)), english=False)
 
 
-def learn_terms(texts: Sequence[str], options: TextOptions) -> tuple[Any, list[str]]:
-    """The counts, and the terms that they are of in alphabetical order, for `settled` options."""
-    n = len(texts)
-    least = (1 if n < FEW_DOCUMENTS else 2) if options.min_df is None else options.min_df
-    least = least * n if least < 1 else least
+def _frequency_limits(options: TextOptions, n: int) -> tuple[int, int]:
+    """The fewest and the most of `n` documents in which a kept term occurs."""
+    least = options.min_df
+    if least is None:
+        least = 1 if n < FEW_DOCUMENTS else 2
+    if least < 1:
+        least *= n
     most = options.max_df * n if options.max_df <= 1 else options.max_df
-    vectorizer = _vectorizer(
-        options, min_df=max(1, int(np.ceil(min(least, n + 1) - 1e-9))), max_df=max(1, int(min(most, n) + 1e-9))
-    )
-    try:
-        counts = vectorizer.fit_transform(texts)
-    except ValueError as error:
-        raise InputError(
-            f"the {n:,} documents hold no usable terms; see --text-column, --min-df, --max-df and --stop-words"
-        ) from error
-    return _weighted(counts, options), vectorizer.get_feature_names_out().tolist()
-
-
-def count_terms(texts: Sequence[str], options: TextOptions, terms: Sequence[str]) -> Any:
-    """The counts of known terms."""
-    return _weighted(_vectorizer(options, vocabulary=terms).transform(texts), options)
+    return max(1, int(np.ceil(min(least, n + 1) - 1e-9))), max(1, int(min(most, n) + 1e-9))
 
 
 def _vectorizer(options: TextOptions, **limits: Any) -> Any:
@@ -109,7 +128,7 @@ def _normalised(text: str) -> str:
 
 
 def _weighted(counts: Any, options: TextOptions) -> Any:
-    from kmbackend.io.sparse import canonical
+    from kmbackend.numerics.csr import canonical
 
     rows = canonical(counts)
     if options.sublinear:

@@ -12,6 +12,7 @@ import numpy as np
 from kmbackend.backends.protocol import Array, Rows
 from kmbackend.engine.randomness import stream
 from kmbackend.errors import InputError
+from kmbackend.features.projection import project
 from kmbackend.numerics.blas import one_blas_thread
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.costs import unit_rows
@@ -139,12 +140,11 @@ def _gram_times(rows: Rows, basis: np.ndarray) -> np.ndarray:
 
 
 def _times(rows: Rows, basis: np.ndarray, dtype: type) -> np.ndarray:
-    right = rows.backend.asarray(basis)
-    result = np.empty((rows.n, basis.shape[1]), dtype)
-    for part, tile in _tiles(rows):
-        image = tile @ right
-        result[part] = rows.backend.to_host(unit_rows(rows.xp, image) if rows.geometry.unit else image)
-    return result
+    def finish(image: Array) -> np.ndarray:
+        return rows.backend.to_host(unit_rows(rows.xp, image) if rows.geometry.unit else image)
+
+    tiles = (tile for _, tile in _tiles(rows))
+    return project(tiles, rows.n, rows.backend.asarray(basis), dtype, finish)
 
 
 def _project(source: Source, components: np.ndarray) -> Array:

@@ -6,9 +6,9 @@ import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler, normalize
 
+from kmbackend.dataset import numbered
 from kmbackend.errors import InputError
 from kmbackend.io import TextOptions, prepare, read, read_stop_words, sample_path
-from kmbackend.io.dataset import numbered
 
 COUNTS = np.random.default_rng(0).poisson(0.5, (40, 12)).astype(float)
 

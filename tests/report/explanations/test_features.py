@@ -5,13 +5,13 @@ import pytest
 import scipy.sparse as sp
 
 import kmbackend as kmb
-from kmbackend.explanations import explain
+from kmbackend.report.explanations import explain
 
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 def test_means_and_ranks_match_numpy(seed, dtype, layout, monkeypatch):
-    monkeypatch.setattr("kmbackend.explanations.features.TILE", 50)
+    monkeypatch.setattr("kmbackend.report.explanations.features.TILE", 50)
     rng = np.random.default_rng(seed)
     X = (rng.uniform(1, 250, (60, 7)) * (rng.random((60, 7)) < 0.6)).astype(dtype)
     run = kmb.fit(X, 3, n_init=1, refine=False)
@@ -64,7 +64,7 @@ def test_streamed_rows_give_the_same_explanation(layout, monkeypatch):
 
 def test_pieces_on_threads_give_the_same_means(monkeypatch):
     monkeypatch.setattr("kmbackend.backends.devices.SMALL_WORK", 0)
-    monkeypatch.setattr("kmbackend.explanations.features.PIECE_VALUES", 1)
+    monkeypatch.setattr("kmbackend.report.explanations.features.PIECE_VALUES", 1)
     X = np.random.default_rng(0).normal(size=(3000, 4))
     X[:500] = 0  # a whole piece of rows with no cluster
     run = kmb.fit(X, 3, metric="cosine", n_init=1, refine=False)

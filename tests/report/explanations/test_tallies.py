@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kmbackend.explanations import tallies
+from kmbackend.report.explanations import tallies
 
 
 @pytest.fixture(params=[1, 7, 1000])

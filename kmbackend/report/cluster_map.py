@@ -16,13 +16,13 @@ MAX_LANDMARKS = 60  # the largest clusters, which steer the projection
 
 
 @dataclass(frozen=True, eq=False)
-class Projection:
+class ClusterMap:
     rows: np.ndarray  # which rows are shown
     points: np.ndarray  # (rows, 2)
     method: str  # "columns", "centers" or "principal"
 
 
-def project(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Projection:
+def cluster_map(X: Any, run: Run, labels: np.ndarray, **options: Any) -> ClusterMap:
     """Place a seeded sample of the clustered rows, as the metric sees them, on a plane."""
     chosen = np.sort(stream(0, "map").choice(len(labels), min(len(labels), MAX_POINTS), replace=False))
     chosen = chosen[labels[chosen] >= 0] if labels[chosen].max() >= 0 else np.array([np.argmax(labels)])
@@ -37,15 +37,15 @@ def project(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Projection:
         centers = source.narrow(centers)
         sample = block.matrix.astype(np.float64)
         scale = np.ones(len(chosen)) if block.scale is None else np.array(block.scale)
-    rows = _Centerd(sample, scale)
+    rows = _Centered(sample, scale)
     if centers.shape[1] <= 2:
-        return Projection(chosen, (sample @ np.eye(centers.shape[1], 2)) * scale[:, None], "columns")
+        return ClusterMap(chosen, (sample @ np.eye(centers.shape[1], 2)) * scale[:, None], "columns")
     if len(centers) < 3:
-        return Projection(chosen, rows.times(_principal_axes(rows)), "principal")
-    return Projection(chosen, rows.times(_separating_axes(centers)), "centers")
+        return ClusterMap(chosen, rows.times(_principal_axes(rows)), "principal")
+    return ClusterMap(chosen, rows.times(_separating_axes(centers)), "centers")
 
 
-class _Centerd:
+class _Centered:
     """Scaled rows less their mean, without forming them, so that sparse rows stay sparse."""
 
     def __init__(self, matrix: Any, scale: np.ndarray) -> None:
@@ -60,7 +60,7 @@ class _Centerd:
         return self.matrix.T @ ((points - points.mean(axis=0)) * self.scale)
 
 
-def _principal_axes(rows: _Centerd) -> np.ndarray:
+def _principal_axes(rows: _Centered) -> np.ndarray:
     axes = stream(0, "map axes").standard_normal((rows.matrix.shape[1], 2))
     for _ in range(20):
         axes, _ = np.linalg.qr(rows.transposed_times(rows.times(axes)))

@@ -8,10 +8,10 @@ import numpy as np
 
 from kmbackend.errors import InputError
 from kmbackend.evaluation.labels import encode
-from kmbackend.explanations.features import Feature, distinctive
-from kmbackend.explanations.tallies import lowest, most_common, sizes_and_sums
 from kmbackend.options import Options, check_count
 from kmbackend.prediction import Assignment, assign
+from kmbackend.report.explanations.features import Feature, distinctive
+from kmbackend.report.explanations.tallies import lowest, most_common, sizes_and_sums
 from kmbackend.results import Run
 from kmbackend.sources import open_source
 

@@ -4,8 +4,8 @@ import scipy.sparse as sp
 from scipy.spatial.distance import pdist
 from threadpoolctl import threadpool_limits
 
-from kmbackend.engine.svd import svd, truncated_svd
 from kmbackend.errors import InputError
+from kmbackend.features.svd import svd, truncated_svd
 from tests import oracle
 
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
 import numpy as np
 
+from kmbackend.numerics.sparsity import is_sparse
+
 Kind = Literal["vectors", "table", "counts", "text"]
+
+OPEN_ENDED = ("counts", "cluto", "svmlight")
+"""The formats that name columns by id, so that two files of one kind may differ in width."""
 
 
 class Numbered(Sequence[str]):
@@ -94,7 +100,7 @@ class Dataset:
             if self.kind == "text"
             else f"{len(self):,} x {self.rows.shape[1]:,}"
         )
-        if hasattr(self.rows, "nnz"):
+        if is_sparse(self.rows):
             size += f" with {self.rows.nnz:,} non-zeros"
         how = ", ".join(filter(None, [self.reading.format, self.reading.encoding]))
         return "; ".join([f"Read {self.name} ({how}): {size}", *self.remarks])
@@ -109,3 +115,8 @@ def class_array(classes: list[str]) -> np.ndarray:
 def numbered(rows: Any, kind: Kind, **known: Any) -> Dataset:
     """A data set whose ids are its row numbers."""
     return Dataset(rows, kind, Numbered(range(len(rows) if kind == "text" else rows.shape[0])), **known)
+
+
+def name_key(name: str) -> str:
+    """A column's name, without the differences that nobody means: letter case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

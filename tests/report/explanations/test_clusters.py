@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import kmbackend as kmb
-from kmbackend.explanations import explain
+from kmbackend.report.explanations import explain
 
 SCIPY_NAMES = {"euclidean": "euclidean", "manhattan": "cityblock", "cosine": "cosine", "cosine-similarity": "cosine"}
 

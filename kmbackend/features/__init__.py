@@ -1,0 +1,1 @@
+"""From a data set to the rows that are clustered: `preparation` runs a list of steps, and `model` stores them."""

@@ -1,0 +1,3 @@
+"""The package's version, where any layer can import it."""
+
+__version__ = "0.3.0"
