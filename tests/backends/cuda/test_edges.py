@@ -30,4 +30,6 @@ def test_every_kernel(kernels, store, dtype, monkeypatch):
         np.testing.assert_array_equal(kernels.to_host(rows.between(ids)), reference.between(ids))
         centres = reference.take(ids[[0, 1, 0, 0]])
         np.testing.assert_array_equal(kernels.to_host(rows.nearest(centres, ids)), reference.nearest(centres, ids))
+        labels, values = np.arange(n) % k, np.arange(n) / 4
+        np.testing.assert_array_equal(rows.cluster_sums(labels, values, k), np.bincount(labels, values, k))
     assert set(rows.kernels.signatures) - launched <= ({"origin_costs"} if store is np.asarray else set())
