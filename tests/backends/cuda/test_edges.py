@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from tests.backends.cuda.test_tracker import Twins, blobs
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry
-from tests.backends.cuda.test_state import Twins, blobs
 
 
 @pytest.mark.parametrize(
@@ -30,4 +30,6 @@ def test_every_kernel(kernels, store, dtype, monkeypatch):
         np.testing.assert_array_equal(kernels.to_host(rows.between(ids)), reference.between(ids))
         centers = reference.take(ids[[0, 1, 0, 0]])
         np.testing.assert_array_equal(kernels.to_host(rows.nearest(centers, ids)), reference.nearest(centers, ids))
+        labels, values = np.arange(n) % k, np.arange(n) / 4
+        np.testing.assert_array_equal(rows.cluster_sums(labels, values, k), np.bincount(labels, values, k))
     assert set(rows.kernels.signatures) - launched <= ({"origin_costs"} if store is np.asarray else set())
