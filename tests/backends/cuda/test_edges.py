@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from tests.backends.cuda.test_tracker import Twins, blobs
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry
+from tests.backends.cuda.test_state import Twins, blobs
 
 
 @pytest.mark.parametrize(
