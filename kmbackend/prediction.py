@@ -196,7 +196,7 @@ def _distances(rows: Rows, centers: np.ndarray, metric: str, dtype: type) -> np.
             return None
     backend = rows.backend
     out = np.empty((rows.n, len(centers)), dtype)
-    for part in spans(rows.n, len(centers), TILE_DISTANCES if backend.room() is None else backend.tile):
+    for part in spans(rows.n, len(centers), TILE_DISTANCES if backend.memory.free() is None else backend.memory.tile):
         ids = None if part == slice(0, rows.n) else np.arange(part.start, part.stop)
         out[part] = backend.to_host(_as_distance(rows.xp, rows.distances(centers, ids), metric))
     return out

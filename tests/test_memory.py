@@ -39,7 +39,7 @@ def traced(job, *args, **options):
 def test_a_sweep_takes_about_what_its_largest_k_does(monkeypatch, options):
     monkeypatch.setattr("kmbackend.sources.source.KEPT_CENTERS", 1 << 20)
     monkeypatch.setattr("kmbackend.evaluation.internal.MEANS_BYTES", 1 << 20)
-    monkeypatch.setattr("kmbackend.backends.cpu.sparse.WAVE_BYTES", 1 << 20)
+    monkeypatch.setattr("kmbackend.backends.cpu.memory.SPARSE_BATCH_BYTES", 1 << 20)
     X, options = documents(), options | {"n_init": 1, "refine": False}
     kmb.sweep(X, [2, 40], **options)
     _, _, alone = traced(kmb.sweep, X, [2, 40], **options)
@@ -67,7 +67,7 @@ def test_a_job_is_refused_at_once_or_stays_within_its_budget(monkeypatch, metric
     monkeypatch.setattr("kmbackend.fitting.SMALL", 0)
     X, options = documents(dtype=dtype), {"metric": metric, "refine": refine, "n_init": 2, "max_iter": 20}
     if streamed:
-        monkeypatch.setattr("kmbackend.sources.opening._fits", lambda *args: False)
+        monkeypatch.setattr("kmbackend.sources.memory.HostPlan.fits_whole", lambda *args, **kwargs: False)
         monkeypatch.setattr("kmbackend.sources.shards.TINY_BYTES", 64)
         X = Shards([Shard.of(X[top : top + 50]) for top in range(0, 400, 50)])
     kmb.fit(X, 3, **options)

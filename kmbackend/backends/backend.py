@@ -1,16 +1,15 @@
 """A device, as a job sees it."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
+from kmbackend.backends.executor import Executor
+from kmbackend.backends.memory import MemoryModel
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
-
-T = TypeVar("T")
+from kmbackend.numerics.lazy import cached_property
 
 
 class Backend(ABC):
@@ -20,9 +19,12 @@ class Backend(ABC):
     xp: Any = np  # the array-API namespace
     device: Any = None  # the `device` argument of its functions
     takes_sparse = True  # if not, a job on sparse rows runs on the CPU
-    tile = 1 << 17  # elements in a temporary array
-    cache_bytes = math.inf  # what is left for copies of the rows that only save time
-    cache_file: Callable[[int], np.ndarray | None] | None = None  # past that, gives so many aligned bytes in a file
+    executor = Executor()
+
+    @cached_property
+    def memory(self) -> MemoryModel:
+        """What rows and runs take here."""
+        return MemoryModel()
 
     @abstractmethod
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
@@ -30,10 +32,6 @@ class Backend(ABC):
 
     @abstractmethod
     def to_host(self, array: Array) -> np.ndarray: ...
-
-    @abstractmethod
-    def budget(self) -> int:
-        """The bytes that one wave of runs may take."""
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         """The array on the device, copied only if it must be."""
@@ -52,29 +50,6 @@ class Backend(ABC):
         return self.xp.stack(
             [self.xp.searchsorted(ends[r, :], marks[r, :], side="right") for r in range(ends.shape[0])]
         )
-
-    def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
-        """`function` of each item, for independent parts of a job. Up to `most` may run at once, on threads."""
-        return [function(item) for item in items]
-
-    def room(self) -> int | None:
-        """The free bytes of a device that has its own memory."""
-        return None
-
-    def copy_bytes(self, table: Any, medians: bool) -> int:
-        """On such a device, the most that forms of a table's values take which the work cannot do without.
-
-        That is beyond the stored values. `medians` says whether a tracker will find those of this one block.
-        """
-        return 0
-
-    def row_bytes(self, medians: bool) -> int:
-        """On such a device, the most that a loaded row takes besides its values, with one run."""
-        return 0
-
-    def tracker_bytes(self, d: int) -> int:
-        """On such a device, what a block of this width and its tracker take however few their rows and runs."""
-        return 0
 
     def active(self) -> AbstractContextManager[Any]:
         """A context for this thread's work on the device, in which the device's failures are CardErrors."""

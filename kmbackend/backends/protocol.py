@@ -44,8 +44,6 @@ class Rows(ABC):
     have that length. The label -1 means no cluster; it is what a zero row gets under cosine.
     """
 
-    shares_passes = True  # whether runs gain from being in one wave; if not, each k is best left to a thread
-
     def __init__(self, backend: "Backend", matrix: Matrix, weights: Array | None, geometry: Geometry, start: int):
         self.backend = backend
         self.matrix = matrix
@@ -163,10 +161,6 @@ class Rows(ABC):
     @abstractmethod
     def track(self, offsets: np.ndarray, grid: ExactSum) -> "BlockState": ...
 
-    def wave_bytes(self) -> int:
-        """The memory that a wave of runs should take."""
-        return self.backend.budget()
-
     def lengths(self, centers: Array) -> Array | None:
         """Float32 (rows, centers) distances, right to about five digits, if that is quicker than `distances`.
 
@@ -174,10 +168,6 @@ class Rows(ABC):
         an infinity makes it None too.
         """
         return None
-
-    def run_bytes(self, k: int, grid: ExactSum) -> int:
-        """The memory that one more run in a wave takes."""
-        return 24 * self.n + 8 * k * self.d * (grid.limbs + 2)
 
 
 @dataclass

@@ -54,7 +54,7 @@ class Refiller:
         ascending, order = np.unique(ids, return_inverse=True)
         host = source.backend.to_host
         rows = source.gather(ascending)
-        for part in spans(span.stop - span.start, source.d, source.backend.tile):
+        for part in spans(span.stop - span.start, source.d, source.backend.memory.tile):
             if (here := (empty >= part.start) & (empty < part.stop)).any():
                 values = np.array(host(centers.of(run)[part, ...]))
                 values[empty[here] - part.start] = host(rows.take(order[here]))

@@ -134,7 +134,7 @@ class RunBatch:
         totals = self.tracker.totals
         if self.source.geometry.metric != "cosine":
             return host(limb_sum(totals.mass))
-        parts = spans(totals.sums.shape[0], self.source.d, self.backend.tile)
+        parts = spans(totals.sums.shape[0], self.source.d, self.backend.memory.tile)
         tiles = (host(limb_sum(totals.sums[part, ...])) for part in parts)
         return np.sqrt(np.concatenate([np.einsum("kd,kd->k", sums, sums) for sums in tiles]))
 

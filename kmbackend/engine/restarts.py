@@ -88,7 +88,7 @@ def search(
     if source.shares_passes:
         run_all(ks)
     threaded = options.refines or not source.shares_passes
-    source.backend.side_by_side(finish, sorted(ks, reverse=True), source.runs_at_once(max(ks)) if threaded else 1)
+    source.backend.executor.map(finish, sorted(ks, reverse=True), source.runs_at_once(max(ks)) if threaded else 1)
     return {k: Restarts(each.chosen, each.objectives, each.stability_labels) for k, each in standings.items()}
 
 

@@ -70,10 +70,10 @@ def sum_of_pieces(
 
     Pieces keep per-row temporaries small, and run on as many threads as `spare` bytes allow, with the same result.
     """
-    size = min(rows.backend.tile, PIECE_ROWS)
+    size = min(rows.backend.memory.tile, PIECE_ROWS)
     most = int(spare // (PIECE_BYTES * runs * size + 16 * clusters * rows.d))
 
     def of_piece(part: slice) -> np.ndarray:
         return function(part, None if part.stop - part.start == rows.n else np.arange(part.start, part.stop))
 
-    return reduce(np.add, rows.backend.side_by_side(of_piece, list(spans(rows.n, 1, size)), max(most, 1)))
+    return reduce(np.add, rows.backend.executor.map(of_piece, list(spans(rows.n, 1, size)), max(most, 1)))

@@ -54,7 +54,7 @@ def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances
     shares = backend.asarray(clusters.sizes / clusters.n)
     means = backend.load(_compact(clusters.means), None, Geometry())
     found = []
-    for part in spans(k, k, backend.tile):
+    for part in spans(k, k, backend.memory.tile):
         gaps = means.between(np.arange(part.start, part.stop))
         # Like scikit-learn, Davies-Bouldin passes over a pair of clusters with the same mean.
         ratios = (spread[part][:, None] + spread) / xp.where(gaps > 0, xp.sqrt(gaps), xp.inf)

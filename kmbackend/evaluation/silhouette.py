@@ -150,9 +150,9 @@ def _measure(
         pieces, errors = _split(xp, distances, limbs)
         return xp.stack([errors, *(result for each in labellings for result in each.measure(ids[part], pieces))])
 
-    parts = list(spans(len(probes), pool.n * limbs, backend.tile))
+    parts = list(spans(len(probes), pool.n * limbs, backend.memory.tile))
     with one_blas_thread() if len(parts) > 1 else nullcontext():
-        tiles = backend.side_by_side(compare, parts, max(1, int(spare // (32 * backend.tile))))
+        tiles = backend.executor.map(compare, parts, max(1, int(spare // (32 * backend.memory.tile))))
     found = backend.to_host(xp.concat(tiles, axis=1))
     return found[1::2], found[2::2], found[0]
 

@@ -123,7 +123,7 @@ def _tiles(rows: Rows) -> Iterator[tuple[slice, Any]]:
     if is_sparse(rows.matrix):
         yield slice(0, rows.n), rows.matrix.astype(np.float64, copy=False)
     else:
-        for part in spans(rows.n, rows.d, TILE if rows.backend.room() is None else rows.backend.tile):
+        for part in spans(rows.n, rows.d, TILE if rows.backend.memory.free() is None else rows.backend.memory.tile):
             yield part, rows.xp.astype(rows.matrix[part, :], rows.xp.float64, copy=False)
 
 

@@ -61,7 +61,7 @@ def as_matrix(X: Any, name: str = "X", backend: Backend | None = None) -> Matrix
     if backend is None or len(parts) == 1:
         copy_rows(X, copy)
     else:
-        backend.side_by_side(lambda part: copy_rows(X[part], copy[part]), parts, len(parts))
+        backend.executor.map(lambda part: copy_rows(X[part], copy[part]), parts, len(parts))
     return copy
 
 

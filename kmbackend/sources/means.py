@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
+from kmbackend.backends.memory import TILE
 from kmbackend.backends.protocol import Geometry, Rows, Totals
 from kmbackend.numerics.centers import mean_centers
 from kmbackend.numerics.chunking import spans
@@ -22,7 +22,7 @@ class HostTotals:
     def means(self) -> np.ndarray:
         k, _, d = self.sums.shape
         means = np.empty((k, d))
-        for part in spans(k, d, Backend.tile):
+        for part in spans(k, d, TILE):
             means[part] = mean_centers(np, "euclidean", self.sums[part], self.mass[part], np.zeros(1))
         return means
 

@@ -21,23 +21,21 @@ from kmbackend.sources.arrays import (
     as_numbers,
     as_weights,
     check_table,
-    is_canonical,
-    is_mapped,
     stored_bytes,
     stored_values,
 )
-from kmbackend.sources.budget import PASSING_BYTES, ROW_BYTES, budget_for, format_size, free_memory, screening_bytes
+from kmbackend.sources.budget import budget_for, format_size
 from kmbackend.sources.columns import kept_columns, narrow, used_columns
 from kmbackend.sources.fallback import fallback_notes
+from kmbackend.sources.memory import DevicePlan, MemoryPlan, plan_memory
 from kmbackend.sources.shards import Shards, Spread
 from kmbackend.sources.source import MemorySource, Source
-from kmbackend.sources.streaming.block_cache import BlockCache, Limits, Segment, card_bytes, within_reach
+from kmbackend.sources.streaming.block_cache import BlockCache, Segment, within_reach
 from kmbackend.sources.streaming.card import CardSource
 from kmbackend.sources.streaming.source import StreamedSource
 
 # How much longer the reference takes over a value when it cannot use a matrix product.
 MANHATTAN_WORK = 8
-MEDIAN_ROW_BYTES = 128  # a row's share of the budget, at which one block has room for a run and its medians
 
 
 class Request(NamedTuple):
@@ -114,78 +112,45 @@ def open_local(X: Any, request: Request) -> Iterator[Source]:
         options.device, options.n_threads, work, gpu, request.fitting, table.shape[0], is_sparse(table)
     )
     with chosen as backend, backend.active():
-        if gpu is not None and not _stays(table, gpu, backend, request):
-            table = to_host(table)
         budget = math.inf if gpu is not None else budget_for(options.memory, stored_bytes(table))
-        spare = _spare_on_card(table, backend, request)
-        if gpu_index(table) is not None or _fits(table, budget, spare, request):
-            yield _load(table, weights, backend, budget, spare, request, home)
+        plan = plan_memory(backend, budget, request.fitting)
+        in_place = gpu is not None and _stays(table, gpu, plan, request)
+        if gpu is not None and not in_place:
+            table = to_host(table)
+        if in_place or plan.fits_whole(table, request.medians, limited=options.memory is not None):
+            spare = plan.share_whole(table, request.medians, in_place)
+            yield _load(table, weights, backend, spare, request, home)
         else:
-            with closing(_stream(Shards.of(table), weights, backend, budget, request)) as source:
+            with closing(_stream(Shards.of(table), weights, plan.for_blocks(), request)) as source:
                 source.home = home
                 yield source
 
 
-def _spare_on_card(table: Any, backend: Backend, request: Request) -> float | None:
-    """What the rows as one block would leave of their half of a card's free memory. None if there is no card."""
-    if (room := backend.room()) is None:
-        return None
-    return room / 2 - card_bytes(table, backend, request.medians) + (gpu_index(table) is not None) * stored_bytes(table)
-
-
-def _stays(table: Any, gpu: int, backend: Backend, request: Request) -> bool:
+def _stays(table: Any, gpu: int, plan: MemoryPlan, request: Request) -> bool:
     """Whether rows on a card are used where they lie. If not, they go by way of the host, and can be streamed."""
-    room = backend.room()
-    return room is not None and backend.device == gpu and backend.copy_bytes(table, request.medians) <= room / 2
-
-
-def _fits(table: Any, budget: float, spare: float | None, request: Request) -> bool:
-    """Whether host rows can be one block, given the host's budget and what they would leave on a card."""
-    n = table.shape[0]
-    size = stored_bytes(table) + (ROW_BYTES + PASSING_BYTES) * n
-    if spare is not None and spare < 0:
-        return False
-    if size + screening_bytes(table) <= 0.75 * budget or (hasattr(table, "tocsr") and request.options.memory is None):
-        return True
-    if not (isinstance(table, np.ndarray) and is_canonical(table)):
-        return False
-    # Such rows are read where they lie. One block gives up some sharing between runs, but needs no counting passes.
-    cached = not is_mapped(table) or size < free_memory()
-    return spare is not None or (request.geometry.center == "median" and cached and MEDIAN_ROW_BYTES * n <= budget)
+    return isinstance(plan, DevicePlan) and plan.backend.device == gpu and plan.fits_in_place(table, request.medians)
 
 
 def _load(
-    table: Any,
-    weights: np.ndarray | None,
-    backend: Backend,
-    budget: float,
-    spare_on_card: float | None,
-    request: Request,
-    home: Home | None,
+    table: Any, weights: np.ndarray | None, backend: Backend, spare: float, request: Request, home: Home | None
 ) -> MemorySource:
     matrix = within_reach(table, backend).load() if isinstance(table, Shards) else as_matrix(table, "X", backend)
     width = table.shape[1]
     columns = None
-    if hasattr(matrix, "tocsr"):
+    if is_sparse(matrix):
         columns = kept_columns(map(used_columns, [matrix]), width, request.keep)
         matrix = narrow(matrix, columns)
-    backend.cache_bytes = budget / 2 if spare_on_card is None else max(spare_on_card, 0)
-    spare = budget / 4 if spare_on_card is None else math.inf
     return MemorySource(backend.load(matrix, weights, request.geometry), weights, width, columns, home, spare)
 
 
-def _stream(
-    table: Shards, weights: np.ndarray | None, backend: Backend, budget: float, request: Request
-) -> StreamedSource:
-    table = within_reach(table, backend)
+def _stream(table: Shards, weights: np.ndarray | None, plan: MemoryPlan, request: Request) -> StreamedSource:
+    table = within_reach(table, plan.backend)
     columns = kept_columns(map(used_columns, table.blocks()), table.shape[1], request.keep) if table.sparse else None
-    free = free_memory()
-    limits = Limits(budget if budget < math.inf else free / 2, free, request.fitting)
-    cache = BlockCache(backend, request.geometry, [Segment(0, table, weights)], columns, limits)
-    if backend.room() is None:
-        source = StreamedSource(cache, table, weights)
-    else:
+    cache = BlockCache(plan, request.geometry, [Segment(0, table, weights)], columns)
+    if isinstance(plan, DevicePlan):
         open_cpu = partial(devices.choose_cpu, request.options.n_threads, stored_values(table) * request.work)
-        source = CardSource(cache, table, weights, limits, open_cpu)
-    source.notes = (f"the rows were streamed in {len(cache.blocks)} blocks, within {format_size(cache.budget)}",)
+        source: StreamedSource = CardSource(cache, table, weights, open_cpu)
+    else:
+        source = StreamedSource(cache, table, weights)
+    source.notes = (f"the rows were streamed in {len(cache.blocks)} blocks, within {format_size(plan.size)}",)
     return source

@@ -22,10 +22,10 @@ from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.numerics.summary import Summary
 from kmbackend.sources.arrays import LARGEST
-from kmbackend.sources.budget import BLOCKED_COPIES, totals_bytes
 from kmbackend.sources.columns import narrow, widen
 from kmbackend.sources.keeping import Keeper
 from kmbackend.sources.means import block_scatter, block_sum
+from kmbackend.sources.memory import TOTALS_COPIES, totals_bytes
 from kmbackend.sources.probes import probe_ids, take_probes
 from kmbackend.sources.spill import SpillFile
 from kmbackend.sources.usable import Unusable, check_lengths, if_usable
@@ -78,7 +78,7 @@ class Source(ABC):
     chunks: tuple[int, ...] | None = None  # the row chunks, if the input is a Dask array
     spare: float = math.inf  # the bytes that a caller may hold in gathered rows or per-row arrays
     most_gathered = sys.maxsize  # the rows for which `gather` is sure to find room
-    shares_passes = True  # see `Rows.shares_passes`
+    shares_passes = True  # see `Executor.shares_passes`
     at_hand = False  # whether the rows are one loaded block, so that a pass reads and sends nothing
     notes: tuple[str, ...] = ()  # what the user should know about where the rows are
 
@@ -106,7 +106,7 @@ class Source(ABC):
 
     def center_bytes(self, k: int) -> int:
         """The least memory that the centers and sums of one run take, in all their forms."""
-        return BLOCKED_COPIES * totals_bytes(k, self.d, self.grid.limbs)
+        return TOTALS_COPIES * totals_bytes(k, self.d, self.grid.limbs)
 
     def budget_needed(self, center_bytes: float) -> float:
         """A budget that has room for so many bytes of centers beside the rows."""
@@ -255,7 +255,6 @@ class MemorySource(Source):
     ):
         self.rows = rows
         self.sample_weight = sample_weight
-        self.shares_passes = rows.shares_passes
         self.backend = rows.backend
         self.geometry = rows.geometry
         self.n = rows.n
@@ -266,6 +265,7 @@ class MemorySource(Source):
         self.spare = spare
         dtype = rows.matrix.dtype
         self.sparse = is_sparse(rows.matrix)
+        self.shares_passes = self.backend.executor.shares_passes(self.sparse)
         self.dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(str(dtype).rpartition(".")[2])
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
@@ -281,7 +281,7 @@ class MemorySource(Source):
         return self.rows.track(offsets, self.grid)
 
     def wave_share(self, k: int) -> float:
-        return self.rows.run_bytes(k, self.grid) / min(self.rows.wave_bytes(), self.spare)
+        return self._run_bytes(k) / min(self.backend.memory.batch(self.rows), self.spare)
 
     def center_bytes(self, k: int) -> int:
         return totals_bytes(k, self.d, self.grid.limbs + 1)
@@ -293,12 +293,15 @@ class MemorySource(Source):
 
     @property
     def working_bytes(self) -> float:
-        return min(self.backend.budget(), self.spare)
+        return min(self.backend.memory.working_bytes, self.spare)
 
     def runs_at_once(self, k: int) -> int:
         if self.n * self.rows.width * k < THREAD_WORK:
             return 1
-        return max(1, int(self.working_bytes // self.rows.run_bytes(k, self.grid)))
+        return max(1, int(self.working_bytes // self._run_bytes(k)))
+
+    def _run_bytes(self, k: int) -> int:
+        return self.backend.memory.run(self.rows, k, self.grid.limbs)
 
 
 def _summarise(rows: Rows, probes: np.ndarray, sparse: bool) -> Summary:

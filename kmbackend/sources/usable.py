@@ -26,7 +26,7 @@ def check_lengths(rows: Rows) -> None:
     if rows.matrix.dtype != xp.float64 or rows.scale is None:
         return
     (suspects,) = xp.nonzero((rows.scale == 0) | (rows.scale > 1 / SHORTEST))
-    for part in spans(suspects.shape[0], rows.width, rows.backend.tile) if suspects.shape[0] else ():
+    for part in spans(suspects.shape[0], rows.width, rows.backend.memory.tile) if suspects.shape[0] else ():
         stored = rows.subset(suspects[part])
         sizes = abs(stored) @ xp.ones(rows.d)
         if len(faint := np.flatnonzero(rows.backend.to_host(sizes))):
@@ -48,7 +48,7 @@ def _first_unusable(rows: Rows) -> Unusable | None:
     matrix = rows.matrix
     sparse = is_sparse(rows.matrix)
     values = matrix.data if sparse else xp.reshape(matrix, (-1,))
-    step = rows.backend.tile
+    step = rows.backend.memory.tile
     for first in range(0, values.shape[0], step):
         part = rows.backend.to_host(values[first : min(first + step, values.shape[0])]).astype(np.float64)
         bad = np.flatnonzero(~(np.abs(part) <= LARGEST))

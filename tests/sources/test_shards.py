@@ -70,7 +70,7 @@ def test_a_view_of_a_memory_map_keeps_its_rows(tmp_path):
 
 
 def test_many_files_take_few_descriptors(tmp_path, small_budgets, monkeypatch):
-    monkeypatch.setattr("kmbackend.sources.streaming.block_cache.OPEN_MAPS", 5)
+    monkeypatch.setattr("kmbackend.sources.memory.OPEN_MAPS", 5)
     table, process, counts = mapped(tmp_path, pieces(blobs(600, 100), range(0, 601, 10))), psutil.Process(), []
     before = process.num_fds()
     kmb.fit(table, 2, n_init=1, max_iter=2, memory="200kB", progress=lambda *_: counts.append(process.num_fds()))

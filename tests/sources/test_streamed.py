@@ -161,7 +161,7 @@ def test_long_lived_labels_leave_the_heap():
 def small_card(backend, room):
     """The back end as a device with little memory, which notes the thread of each copy to it."""
     threads, stage = [], backend.stage
-    backend.room = lambda: room
+    backend.memory.free = lambda: room
     backend.stage = lambda matrix: (threads.append(threading.current_thread()), stage(matrix))[1]
     return threads
 

@@ -13,8 +13,6 @@ from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.numerics.sparsity import is_sparse
 
-WAVE_BYTES = 256 << 20
-
 
 class ArrayBackend(Backend):
     """The reference on NumPy and SciPy. For another library, override `xp`, `csr` and `to_host`."""
@@ -36,6 +34,3 @@ class ArrayBackend(Backend):
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
-
-    def budget(self) -> int:
-        return WAVE_BYTES

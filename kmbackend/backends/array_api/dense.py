@@ -87,5 +87,7 @@ class DenseRows(ArrayRows):
         weights = None if self.sample_weight is None else xp.take(self.sample_weight, ids)
         scale = 1.0 if self.scale is None else xp.take(self.scale, ids)[:, None]
         rows = self.subset(ids)
-        strips = (xp.astype(rows[:, part], xp.float64) for part in spans(self.d, ids.shape[0], self.backend.tile))
+        strips = (
+            xp.astype(rows[:, part], xp.float64) for part in spans(self.d, ids.shape[0], self.backend.memory.tile)
+        )
         return xp.concat([column_medians(xp, strip * scale, weights) for strip in strips])

@@ -34,7 +34,7 @@ class ArrayRows(Rows):
     def tiles(self, ids: Array | None, width: int) -> Iterator[tuple[slice, Array]]:
         """Each tile's place among the chosen rows, and its row ids."""
         ids = self.xp.arange(self.n, device=self.backend.device) if ids is None else self.backend.asarray(ids)
-        return ((part, ids[part]) for part in spans(ids.shape[0], width, self.backend.tile))
+        return ((part, ids[part]) for part in spans(ids.shape[0], width, self.backend.memory.tile))
 
     def within(self, limit: float) -> bool:
         values = self.values
@@ -49,7 +49,7 @@ class ArrayRows(Rows):
         places = []
         values = []
         ceilings = backend.asarray(ceilings)
-        for part in spans(len(ids), self.n, 8 * backend.tile):
+        for part in spans(len(ids), self.n, 8 * backend.memory.tile):
             costs = self.between(backend.asarray(ids[part]))
             below = xp.nonzero(xp.reshape(costs < ceilings, (-1,)))[0]
             places.append(backend.to_host(below) + part.start * self.n)

@@ -162,7 +162,7 @@ class SparseRows(ArrayRows):
         medians = self.backend.zeros(self.d)
         if common.shape[0]:
             columns = rows[:, common].tocsc()
-            for part in spans(common.shape[0], ids.shape[0], self.backend.tile):
+            for part in spans(common.shape[0], ids.shape[0], self.backend.memory.tile):
                 strip = columns[:, part].toarray()
                 medians[common[part]] = column_medians(xp, strip, None if self.sample_weight is None else weights)
         return medians

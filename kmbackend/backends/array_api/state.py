@@ -49,7 +49,7 @@ class UpdatingState(LloydState):
     def place(self, centers: Centers, first: int, values: Array) -> Array:
         xp = self.backend.xp
         values = self.backend.asarray(values)
-        parts = spans(values.shape[0], values.shape[1], self.backend.tile)
+        parts = spans(values.shape[0], values.shape[1], self.backend.memory.tile)
         squares = [self._place_tile(centers, first + part.start, values[part, ...]) for part in parts]
         return xp.sum(squares[0] if len(squares) == 1 else xp.concat(squares))
 

@@ -9,9 +9,11 @@ import numpy as np
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu.dense import CpuDenseRows
 from kmbackend.backends.cpu.kernels import draws
+from kmbackend.backends.cpu.memory import CpuMemory
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.sparse import CpuSparseRows
 from kmbackend.backends.cpu.threads import Threads
+from kmbackend.backends.executor import Executor
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows, T
 from kmbackend.errors import InputError
 from kmbackend.numerics.sparsity import is_sparse
@@ -19,12 +21,27 @@ from kmbackend.numerics.sparsity import is_sparse
 MOST_ROWS = 2**31 - 128  # kernels number a block's rows in 32 bits
 
 
+class ThreadExecutor(Executor):
+    def __init__(self, threads: Threads):
+        self._threads = threads
+
+    def map(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
+        return self._threads.side_by_side(function, items, most)
+
+    def shares_passes(self, sparse: bool) -> bool:
+        return not sparse  # a sparse run's centers are larger than a tile of rows
+
+
 class CpuBackend(ArrayBackend):
     """Dense blocks that get no room for a screening copy are encoded as they are scanned."""
 
+    memory: CpuMemory
+
     def __init__(self, n_threads: int | None = None, cache_bytes: float = math.inf):
         self.threads = Threads(n_threads)
-        self.cache_bytes = cache_bytes
+        self.executor = ThreadExecutor(self.threads)
+        self.memory = CpuMemory()
+        self.memory.allow(cache_bytes)
 
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
         if matrix.shape[0] > MOST_ROWS:
@@ -49,17 +66,6 @@ class CpuBackend(ArrayBackend):
         task = draws.Draws(chances=chances, n=n, uniform=uniform, count=out.shape[1], out=out)
         self.threads.run(draws.draw, runs, 0.7 * chances.size, task)
         return out
-
-    def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
-        return self.threads.side_by_side(function, items, most)
-
-    def cache(self, words: int) -> np.ndarray | None:
-        """Room for a screening copy, in memory or else in a file, if there is any."""
-        if 4 * words <= self.cache_bytes:
-            self.cache_bytes -= 4 * words
-            return aligned((words,), np.float32)
-        found = self.cache_file(4 * words) if self.cache_file else None
-        return None if found is None else found.view(np.float32)
 
     def close(self) -> None:
         self.threads.close()

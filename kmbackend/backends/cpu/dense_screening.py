@@ -75,7 +75,7 @@ def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.Den
         words = rows.struct.data.view(np.float32)
         whole = max(0, n - (stride - 1) // d)
         screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True)
-    elif lasting and (copy := rows.backend.cache(n * screen.row_stride + 8)) is not None:
+    elif lasting and (copy := rows.backend.memory.reserve(n * screen.row_stride + 8)) is not None:
         measures = np.empty((n, 4), np.float32) if mode == INT16_DOT else None
         screen = screen.replace(words=copy, stored=n, measures=measures)
         rows.backend.threads.run(

@@ -14,16 +14,12 @@ from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
 from kmbackend.backends.protocol import Array
-from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.summary import Summary
-
-WAVE_BYTES = 12 << 20  # so that a wave's sums and centers stay in the cache
 
 
 class CpuSparseRows(CpuRows, SparseRows):
     value_ns = 1.0
-    shares_passes = False  # a run's centers are larger than a tile of rows
 
     def describe(self, **common: Any) -> sparse.Sparse:
         matrix = self.matrix
@@ -94,12 +90,6 @@ class CpuSparseRows(CpuRows, SparseRows):
 
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         return SparseScreening(self, offsets, lasting)
-
-    def wave_bytes(self) -> int:
-        return WAVE_BYTES
-
-    def run_bytes(self, k: int, grid: ExactSum) -> int:
-        return super().run_bytes(k, grid) + 4 * self.d * sparse.table_width.py_func(k)
 
 
 class SparseScreening(Screening):

@@ -80,7 +80,7 @@ def describe() -> dict[str, Any]:
                         "name": facts["name"].decode(),
                         "capability": f"{facts['major']}.{facts['minor']}",
                         "memory": facts["totalGlobalMem"],
-                        "free": backend.room(),
+                        "free": backend.memory.free(),
                     }
                 )
         except DeviceError as error:

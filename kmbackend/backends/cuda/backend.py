@@ -11,11 +11,12 @@ from typing import Any
 import cupy
 import numpy as np
 
-from kmbackend.backends.cuda.card import CupyBackend
+from kmbackend.backends.cuda.card import CupyBackend, CupyMemory
 from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, Variant
 from kmbackend.backends.cuda.proof import prove
 from kmbackend.backends.cuda.rows import CudaDenseRows, CudaRows, CudaSparseRows
 from kmbackend.backends.cuda.tensor_trial import distrust
+from kmbackend.backends.memory import BlockBytes
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.errors import CardError, ScreenError
 from kmbackend.numerics.sparsity import is_sparse
@@ -30,7 +31,29 @@ SMALL_ARRAYS = 32 * 512  # the pool rounds each up
 _proved: set[tuple[int, Variant, Geometry]] = set()
 
 
+class CudaMemory(CupyMemory):
+    def block(self, table: Any, medians: bool = False) -> BlockBytes:
+        n, d = table.shape
+        rows = n * (ROW_BYTES + medians * SORTING_BYTES)  # dense columns are sorted a few at a time, and at least one
+        if is_sparse(table):
+            return BlockBytes(rows, int(table.nnz) * (SORTING_BYTES if medians else SCALED_BYTES))
+        held = _float_type(table.dtype)
+        each = (held != table.dtype) * held.itemsize + medians * ORDER_BYTES
+        return BlockBytes(rows, n * d * each)
+
+    def fixed(self, d: int) -> int:
+        return 8 * PANEL * d + SMALL_ARRAYS  # centers are padded to whole panels, in each form that screens read
+
+    def run(self, rows: Any, k: int, limbs: int) -> int:
+        # For each row: a label, a key, a verdict, a runner-up, and at the end a cost. For each coordinate: the center,
+        # its start, its successor, its float32 and float16 copies, and limbs of sums or of the weights beside a median.
+        if rows.geometry.center == "median":
+            limbs *= 2
+        return int(24 * rows.n + k * rows.d * (30 + 8 * limbs))
+
+
 class CudaBackend(CupyBackend):
+    memory_model = CudaMemory
     stride = 4  # iterations queued between looks; those after a run's end cost only their launches
 
     def __init__(self, index: int):
@@ -63,7 +86,8 @@ class CudaBackend(CupyBackend):
             raise CardError(f"the GPU takes up to {MOST_ROWS:,} rows and columns at once", "Use device='cpu'")
         if (kind := (self.device, _variant(matrix), geometry)) not in _proved:
             trial = copy.copy(self)
-            trial.cache_bytes = 0  # the job's own allowance stays whole
+            trial.memory = copy.copy(self.memory)  # the job's own allowance stays whole
+            trial.memory.allow(0)
             prove(trial._load, self.name, _float_type(matrix.dtype), is_sparse(matrix), geometry)
             _proved.add(kind)
         return self._load(matrix, weights, geometry, start)
@@ -82,19 +106,6 @@ class CudaBackend(CupyBackend):
     def contiguous(self, array: Array | None, dtype: Any) -> Array | None:
         """An optional array as a kernel takes it."""
         return None if array is None else cupy.ascontiguousarray(self.asarray(array, dtype))
-
-    def copy_bytes(self, table: Any, medians: bool) -> int:
-        if hasattr(table, "nnz"):
-            return int(table.nnz * (SORTING_BYTES if medians else SCALED_BYTES))
-        held = _float_type(table.dtype)
-        each = (held != table.dtype) * held.itemsize + medians * ORDER_BYTES
-        return int(table.shape[0] * table.shape[1] * each)
-
-    def row_bytes(self, medians: bool) -> int:
-        return ROW_BYTES + medians * SORTING_BYTES  # dense columns are sorted a few at a time, and at least one
-
-    def tracker_bytes(self, d: int) -> int:
-        return 8 * PANEL * d + SMALL_ARRAYS  # centers are padded to whole panels, in each form that screens read
 
 
 def _float_type(dtype: Any) -> np.dtype:

@@ -14,6 +14,7 @@ import numpy as np
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda import memory
 from kmbackend.backends.cuda.detection import gist
+from kmbackend.backends.memory import MemoryModel
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.errors import CardError
 from kmbackend.numerics.chunking import spans
@@ -27,23 +28,33 @@ LARGEST_TILE = 1 << 26
 in_job: ContextVar[bool] = ContextVar("in_job", default=False)  # whether this thread is working on a card
 
 
+class CupyMemory(MemoryModel):
+    def __init__(self, index: int):
+        self._index = index
+        free = self.free()
+        self.tile = min(max(free // 256, SMALLEST_TILE), LARGEST_TILE)  # several float64 tiles are held at once
+        self.working_bytes = max(free // 4, 1)  # rows take up to half, and the rest is for temporaries
+
+    def free(self) -> int:
+        with cupy.cuda.Device(self._index):
+            return memory.room()
+
+
 class CupyBackend(ArrayBackend):
     """The reference on CuPy. Its card is the current one until it is closed."""
 
     xp = array_api_compat.cupy
+    memory_model = CupyMemory
 
     def __init__(self, index: int):
         self.name = f"cuda:{index}"
         self.device = index
         with explaining_failures(index):
-            room = self.room()
+            self.memory = self.memory_model(index)
             self._before = cupy.cuda.runtime.getDevice()
             cupy.cuda.runtime.setDevice(index)
             self._stream = cupy.cuda.get_current_stream()
             self._stream.wait_event(cupy.cuda.Stream.null.record())  # where Dask's threads compute chunks
-        # The reference holds several float64 tiles at once.
-        self.tile = min(max(room // 256, SMALLEST_TILE), LARGEST_TILE)
-        self._budget = max(room // 4, 1)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -85,14 +96,6 @@ class CupyBackend(ArrayBackend):
 
     def to_host(self, array: Array) -> np.ndarray:
         return cupy.asnumpy(array)
-
-    def room(self) -> int:
-        with cupy.cuda.Device(self.device):
-            return memory.room()
-
-    def budget(self) -> int:
-        """A quarter of what was free at the start. Rows take up to half, and the rest is for temporaries."""
-        return self._budget
 
 
 def _csr_parts(matrix: Matrix) -> list[tuple[Array, Any]]:

@@ -42,7 +42,7 @@ def _sort_dense(rows: "CudaRows") -> tuple[Array, Array]:
     xp = rows.xp
     n = rows.n
     order = xp.empty((rows.d, n), dtype=np.int32)
-    for part in spans(rows.d, n, rows.backend.tile):
+    for part in spans(rows.d, n, rows.backend.memory.tile):
         keys = xp.empty((part.stop - part.start, n))
         rows.kernels.threads("sort_keys", keys.size, *rows.arguments, n, part.start, len(keys), keys, None)
         order[part] = xp.argsort(keys, axis=1)

@@ -195,12 +195,6 @@ class CudaRows(ArrayRows):
     def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
         return CudaState(self, offsets, grid)
 
-    def run_bytes(self, k: int, grid: ExactSum) -> int:
-        # For each row: a label, a key, a verdict, a rival, and at the end a cost. For each coordinate: the center, its
-        # start, its successor, its float32 and float16 copies, and limbs of sums or of the weights beside a median.
-        limbs = grid.limbs * (2 if self.geometry.center == "median" else 1)
-        return 24 * self.n + k * self.d * (30 + 8 * limbs)
-
 
 class CudaDenseRows(CudaRows, DenseRows):
     team = 8

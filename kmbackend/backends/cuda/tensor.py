@@ -55,7 +55,7 @@ class HalfRows:
         """The copy only saves time, so it is made only from the back end's spare bytes."""
         variant = TensorVariant.for_width(rows.kernels.variant.value, rows.d)
         size = rows.n * (2 * variant.chunks(rows.d) * variant.chunk_columns + 8)
-        if size > rows.backend.cache_bytes:
+        if size > rows.backend.memory.allowance:
             return None
         copy = cls(rows, variant)
         _change_spare(rows.backend, -size)
@@ -64,7 +64,7 @@ class HalfRows:
 
 
 def _change_spare(backend: Backend, size: int) -> None:
-    backend.cache_bytes += size
+    backend.memory.allowance += size
 
 
 class TensorScreen:

@@ -35,7 +35,7 @@ def trusted(rows: "CudaRows") -> bool:
         return False
     if kind not in _passed:
         n = min(MOST_ROWS, max(MOST_VALUES // d, DISTINCT_ROWS))
-        if VALUE_BYTES * n * d > backend.cache_bytes:
+        if VALUE_BYTES * n * d > backend.memory.allowance:
             return False
         _passed[kind] = _trial(backend, kind[1], rows.floats.dtype, n, d)
     return _passed[kind]

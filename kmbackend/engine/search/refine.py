@@ -15,7 +15,7 @@ from kmbackend.engine.search.row_moves import anneal, settle
 from kmbackend.engine.seeding.seeder import TIE
 from kmbackend.options import Options
 from kmbackend.sources import Source
-from kmbackend.sources.budget import totals_bytes
+from kmbackend.sources.memory import totals_bytes
 
 PASSES = 110  # for breathing after a single run; restarts have already searched, so it is divided by their number
 SETTLED = 2e-5  # rows move until a step offers this share of an average cluster's cost, times the restarts

@@ -96,7 +96,7 @@ def _moments(rows: Rows, labels: np.ndarray, k: int, origin: np.ndarray | None, 
     # The pieces do not depend on the threads, and their sums take little memory beside their rows.
     size = max(PIECE_VALUES // rows.d, ROWS_A_CLUSTER * k, -(-rows.n // MOST_PIECES))
     pieces = [(rows.matrix[part], labels[part], k, origin) for part in spans(rows.n, 1, size)]
-    return reduce(_add, rows.backend.side_by_side(lambda piece: _dense_moments(*piece), pieces, most))
+    return reduce(_add, rows.backend.executor.map(lambda piece: _dense_moments(*piece), pieces, most))
 
 
 def _dense_moments(matrix: np.ndarray, labels: np.ndarray, k: int, origin: np.ndarray) -> tuple[Any, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 from kmbackend.errors import InputError
 from kmbackend.sources.arrays import as_table, check_table
 from kmbackend.sources.budget import budget_for
+from kmbackend.sources.memory import CHUNKS_SHARE, COMPUTED_SHARE
 from kmbackend.sources.opening import Request, open_local
 from kmbackend.sources.shards import Shard, Shards, Spread
 from kmbackend.sources.source import Source
@@ -28,12 +29,11 @@ def open_chunks(X: Any, request: Request) -> Iterator[Source]:
 def _open(X: Any, request: Request) -> tuple[AbstractContextManager[Source], tuple[int, ...]]:
     client, held = _client(X)
     if client is None:
-        shards = _oversized(X, budget_for(request.options.memory, _size(X)) / 4) or _computed(X)
+        shards = _oversized(X, COMPUTED_SHARE * budget_for(request.options.memory, _size(X))) or _computed(X)
         return open_local(Shards(shards), request), tuple(map(len, shards))
-    from kmbackend.sources.dask.group import HELD_SHARE
     from kmbackend.sources.dask.source import DaskSource
 
-    if not held and (lazy := _oversized(X, HELD_SHARE * _cluster_memory(client))):
+    if not held and (lazy := _oversized(X, CHUNKS_SHARE * _cluster_memory(client))):
         return closing(DaskSource.of_shards(Spread(Shards(lazy), client), request)), tuple(map(len, lazy))
     source = DaskSource.of_array(X, client, request)
     return closing(source), source.counts

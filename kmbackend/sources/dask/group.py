@@ -19,12 +19,12 @@ import kmbackend
 from kmbackend.errors import DeviceError
 from kmbackend.sources.dask.scheduler import PATIENCE_SECONDS, POLL_SECONDS, Watch, Worker, ask, paused_error, roster
 from kmbackend.sources.dask.worker import Call, ChunkKey, Moved, Refusal, StateLost, WorkerState, chunk_sizes, serve
+from kmbackend.sources.memory import CHUNKS_SHARE
 from kmbackend.sources.shards import Shards
 
 STALL_SECONDS = 5.0  # before a paused worker's pieces go to others; Dask also pauses one briefly to spill
 ATTEMPTS = 4  # at one call
 SLACK = 1.1  # a piece stays where it is until that worker has this much of its fair share
-HELD_SHARE = 0.5  # of a worker's memory; beyond it, Dask would soon spill the chunks
 
 
 @dataclass(eq=False)
@@ -172,7 +172,7 @@ class Crew:
         for address, places in chosen.items():
             earlier = [place for group in self.groups if group.worker.address == address for place in group.places]
             size = sum(nbytes.get(self.pieces[place].key, 0) for place in places + earlier)
-            if size > HELD_SHARE * (workers[address].memory_limit or math.inf):
+            if size > CHUNKS_SHARE * (workers[address].memory_limit or math.inf):
                 return False
         return True
 

@@ -20,14 +20,12 @@ from kmbackend.errors import DeviceError, InputError
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources.arrays import stored_bytes, stored_values
-from kmbackend.sources.budget import LEAST, Footprint, budget_for, free_memory
 from kmbackend.sources.columns import used_columns
 from kmbackend.sources.dask.chunks import as_shard, outline
+from kmbackend.sources.memory import Footprint, plan_worker_memory
 from kmbackend.sources.shards import Shard, Shards
-from kmbackend.sources.streaming.block_cache import BlockCache, Limits, Segment
+from kmbackend.sources.streaming.block_cache import BlockCache, Segment
 from kmbackend.sources.streaming.state import Ledger, clusters_of, packed
-
-PAUSE_SHARE = 0.7  # of its memory limit, a little over which Dask pauses a worker
 
 
 class StateLost(Exception):
@@ -165,7 +163,10 @@ class WorkerState:
                     briefing.device, briefing.threads, work, gpu, briefing.fitting, 0, segments[0].table.sparse
                 )
             )
-            self._shelf = BlockCache(backend, briefing.geometry, segments, briefing.columns, _limits(briefing))
+            plan = plan_worker_memory(
+                backend, briefing.memory, briefing.fitting, briefing.memory_limit, briefing.neighbours
+            )
+            self._shelf = BlockCache(plan, briefing.geometry, segments, briefing.columns)
             stack.callback(self._shelf.close)
             weakref.finalize(self, stack.pop_all().close)
 
@@ -180,7 +181,7 @@ class WorkerState:
         return nullcontext() if self._shelf is None else self._shelf.backend.active()
 
     def report(self) -> tuple[str, Footprint, float]:
-        return self.cache.backend.name, self.cache.footprint, self.cache.spare
+        return self.cache.backend.name, self.cache.footprint, self.cache.plan.spare
 
     def map(self, function: Callable[..., Any], *args: Any) -> list[tuple[int, Any]]:
         return self.cache.map(function, *args)
@@ -255,14 +256,3 @@ def _read_chunk(store: Any, key: Any) -> Any:
     with suppress(KeyError):
         return getattr(store, "disk", store)[key]
     return store[key]
-
-
-def _limits(briefing: WorkerConfig) -> Limits:
-    """Workers share their host's free memory, and each stays under Dask's limit, which counts mapped files too."""
-    import psutil
-
-    free = free_memory() / briefing.neighbours
-    if briefing.memory_limit:
-        free = min(free, PAUSE_SHARE * briefing.memory_limit - psutil.Process().memory_info().rss)
-    memory = max(free / 2, 16 * LEAST) if briefing.memory is None else budget_for(briefing.memory, 0)
-    return Limits(memory, free - memory if briefing.memory_limit else free, briefing.fitting)

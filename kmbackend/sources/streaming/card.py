@@ -6,33 +6,29 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 import numpy as np
 
 from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Matrix, Rows
+from kmbackend.backends.protocol import Rows
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.sources.memory import DevicePlan
 from kmbackend.sources.shards import Shards
 from kmbackend.sources.source import MemorySource, Source
-from kmbackend.sources.streaming.block_cache import BlockCache, Limits, Segment, card_bytes
+from kmbackend.sources.streaming.block_cache import BlockCache, Segment
 from kmbackend.sources.streaming.source import StreamedSource
-
-SAMPLE_SHARE = 1 / 4  # of what the card has free, which runs and passing blocks need too
 
 
 class CardSource(StreamedSource):
+    plan: DevicePlan
+
     def __init__(
         self,
         cache: BlockCache,
         table: Shards,
         weights: np.ndarray | None,
-        limits: Limits,
         open_cpu: Callable[[], AbstractContextManager[Backend]],
     ):
         super().__init__(cache, table, weights)
-        self._limits = limits
         self._open_cpu = open_cpu
         self._opened = ExitStack()
         self.most_gathered = max(block.n for block in cache.blocks)
-
-    def _has_room(self, matrix: Matrix, medians: bool) -> bool:
-        return card_bytes(matrix, self.backend, medians) <= SAMPLE_SHARE * (self.backend.room() or 0)
 
     @cached_property
     def _cpu(self) -> Backend:
@@ -42,17 +38,17 @@ class CardSource(StreamedSource):
     def sample(self, ids: np.ndarray | None = None) -> Rows:
         ids = np.arange(self.n) if ids is None else ids
         matrix = self.stored(ids)
-        backend = self.backend if self._has_room(matrix, medians=False) else self._cpu
+        backend = self.backend if self.plan.fits_sample(matrix, medians=False) else self._cpu
         return backend.load(matrix, None if self.sample_weight is None else self.sample_weight[ids], self.geometry)
 
     def subset(self, ids: np.ndarray, weights: np.ndarray | None = None) -> Source:
         matrix = self._held(ids)
-        if self._has_room(matrix, self.geometry.center == "median"):
+        if self.plan.fits_sample(matrix, self.geometry.center == "median"):
             rows = self.backend.load(matrix, weights, self.geometry)
             return MemorySource(rows, weights, self.n_features, self.columns, self.home, self.spare)
         table = Shards.of(matrix)
-        cache = BlockCache(self.backend, self.geometry, [Segment(0, table, weights)], None, self._limits)
-        subset = CardSource(cache, table, weights, self._limits, lambda: nullcontext(self._cpu))
+        cache = BlockCache(self.plan.for_blocks(), self.geometry, [Segment(0, table, weights)], None)
+        subset = CardSource(cache, table, weights, lambda: nullcontext(self._cpu))
         subset.columns = self.columns
         subset.n_features = self.n_features
         return subset

@@ -150,7 +150,7 @@ def _count(rows: Rows, ids: Array, cells: Cells, counts: Histogram) -> None:
     host = rows.backend.to_host
     bins = counts.weight.shape[1]
     low, high, columns = map(rows.backend.asarray, (cells.low, cells.high, cells.column))
-    for part in spans(ids.shape[0], len(cells) if is_sparse(rows.matrix) else rows.d, rows.backend.tile):
+    for part in spans(ids.shape[0], len(cells) if is_sparse(rows.matrix) else rows.d, rows.backend.memory.tile):
         values = _values(rows, ids[part], columns)
         weights = xp.take(rows.weights, ids[part])
         under = values < low

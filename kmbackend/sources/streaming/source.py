@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kmbackend.backends.protocol import Array, Centers, LloydState, Matrix
-from kmbackend.sources.budget import ROW_BYTES
 from kmbackend.sources.shards import stack
 from kmbackend.sources.source import Source, cut_arguments
 from kmbackend.sources.streaming.block_cache import BlockCache
@@ -20,15 +19,16 @@ T = TypeVar("T")
 class StreamedSource(Source):
     def __init__(self, cache: BlockCache, table: Any, sample_weight: np.ndarray | None):
         self.cache = cache
+        self.plan = cache.plan
         self.sample_weight = sample_weight
         self.backend = cache.backend
         self.geometry = cache.geometry
         self.columns = cache.columns
         self.d = cache.d
-        (self.n, self.n_features) = table.shape
+        self.n, self.n_features = table.shape
         self.dtype = table.dtype
         self.sparse = table.sparse
-        self.spare = cache.spare
+        self.spare = cache.plan.spare
         self._footprint = cache.footprint
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
@@ -51,12 +51,9 @@ class StreamedSource(Source):
         return self._footprint.share(k, self.d, self.grid.limbs)
 
     def budget_needed(self, center_bytes: float) -> float:
-        cache = self.cache
-        if center_bytes <= cache.batch or self.backend.room() is not None:
+        if center_bytes <= self._footprint.budget:
             return center_bytes
-        # A larger budget also keeps more blocks: see the shares of a `BlockCache`.
-        rows = sum(ROW_BYTES * block.n + 2 * block.table.nbytes for block in cache.blocks)
-        return min(4 * center_bytes, (center_bytes + rows) / 0.75)
+        return self.plan.budget_needed([block.table for block in self.cache.blocks], center_bytes)
 
     def close(self) -> None:
         self.cache.close()

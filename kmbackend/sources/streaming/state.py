@@ -11,7 +11,7 @@ import numpy as np
 from kmbackend.backends.array_api.state import UpdatingState
 from kmbackend.backends.protocol import Array, BlockState, Centers, Rows, Totals
 from kmbackend.numerics.exact_sums import ExactSum
-from kmbackend.sources.budget import BLOCKED_COPIES, TRACKED_BYTES, totals_bytes
+from kmbackend.sources.memory import STATE_BYTES, TOTALS_COPIES, totals_bytes
 from kmbackend.sources.source import Source
 from kmbackend.sources.streaming.block_cache import BlockCache
 from kmbackend.sources.streaming.medians import find_medians
@@ -75,14 +75,14 @@ class Ledger:
         self._width = cache.d if cache.geometry.center == "mean" else 0
         self._parked = Totals.zeros(self.backend, grid, clusters, self._width)  # of all parked blocks together
         self.trackers: list[BlockState] = []
-        room = cache.batch - runs * cache.footprint.parked_rows
+        room = cache.footprint.budget - runs * cache.footprint.labelled_rows
         totals = totals_bytes(clusters, cache.d, grid.limbs)
-        costs = [TRACKED_BYTES * runs * block.n + totals for block in cache.blocks]
+        costs = [STATE_BYTES * runs * block.n + totals for block in cache.blocks]
         if sum(costs) + 2 * totals > room:  # parked blocks need their shared totals, and a tracker in passing
-            room -= BLOCKED_COPIES * totals
+            room -= TOTALS_COPIES * totals
         for index, block in enumerate(cache.blocks):
             room -= costs[index]
-            if block.resident and room >= 0 and not cache.crowded:
+            if block.resident and room >= 0 and not cache.plan.is_crowded():
                 self.trackers.append(cache.rows(index).track(offsets, grid))
             else:
                 self.trackers.append(LabelsOnlyState(cache, index, offsets, self._parked))

@@ -127,7 +127,7 @@ def test_optional_copies_get_only_what_the_rows_leave_of_half_the_card(leave, sh
     leave(X.nbytes / share)
     with open_source(X, Options(device="gpu", memory=memory)) as source:
         assert bool(source.notes) == (share > 1 or memory is not None)
-        assert source.backend.cache_bytes / (X.nbytes / share) == pytest.approx(spared, rel=0.1)
+        assert source.backend.memory.allowance / (X.nbytes / share) == pytest.approx(spared, rel=0.1)
 
 
 CALLS = {

@@ -159,7 +159,7 @@ def test_rows_that_defeat_float16_go_to_float32(kernels, many):
 @pytest.mark.parametrize("obstacle", ["switched off", "no room"])
 def test_without_the_copy(kernels, obstacle, monkeypatch):
     if obstacle == "no room":
-        kernels.cache_bytes = 1000
+        kernels.memory.allow(1000)
     else:
         monkeypatch.setenv("KMB_TENSOR_CORES", "0")
     twins = Twins(kernels, blobs(50, 16), EUCLIDEAN, [3])

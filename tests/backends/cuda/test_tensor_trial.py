@@ -75,9 +75,9 @@ def test_a_slower_screen_is_not_used(trial, kernels, monkeypatch):
 
 
 def test_a_trial_that_finds_no_room_is_held_later(trial, kernels):
-    kernels.cache_bytes = 1000
+    kernels.memory.allow(1000)
     assert not passes(trial, kernels)
-    kernels.cache_bytes = np.inf
+    kernels.memory.allow(np.inf)
     assert passes(trial, kernels)
 
 
