@@ -4,7 +4,7 @@ import platform
 
 import psutil
 
-from kmbackend.backends import cuda
+from kmbackend.backends import cuda, plugins
 from kmbackend.cli.terminal import print_json, say
 from kmbackend.numerics.cores import usable_cores
 from kmbackend.report.wording import count
@@ -13,6 +13,7 @@ from kmbackend.report.wording import count
 def show_devices(as_json: bool) -> None:
     memory = psutil.virtual_memory()
     gpu = cuda.describe()
+    added = plugins.describe()
     cores = usable_cores()
     cpu = {
         "device": "cpu",
@@ -22,14 +23,19 @@ def show_devices(as_json: bool) -> None:
         "free": memory.available,
     }
     if as_json:
-        print_json({"devices": [cpu, *gpu["cards"]], **{name: gpu[name] for name in ("cupy", "driver", "problem")}})
+        working = [plugin for plugin in added if plugin["problem"] is None]
+        software = {name: gpu[name] for name in ("cupy", "driver", "problem")}
+        print_json({"devices": [cpu, *gpu["cards"], *working], **software, "plugins": added})
         return
     say(f"{platform.machine()}, {count(cores, 'core')}, {_room(memory.available, memory.total)}", first="cpu     ")
     for card in gpu["cards"]:
-        software = f"compute capability {card['capability']}, CUDA {gpu['driver']}, CuPy {gpu['cupy']}"
-        say(f"{card['name']}, {_room(card['free'], card['memory'])}, {software}", first=f"{card['device']:<8}")
+        versions = f"compute capability {card['capability']}, CUDA {gpu['driver']}, CuPy {gpu['cupy']}"
+        say(f"{card['name']}, {_room(card['free'], card['memory'])}, {versions}", first=f"{card['device']:<8}")
     if gpu["problem"]:
         say(("" if gpu["cards"] else "none usable: ") + " ".join(gpu["problem"].split()), first="gpu     ")
+    for plugin in added:
+        state = f"unusable: {plugin['problem']}" if plugin["problem"] else f"from {plugin['package']}"
+        say("plug-in " + " ".join(state.split()), first=f"{plugin['device']:<7} ")
 
 
 def _room(free: int, total: int) -> str:

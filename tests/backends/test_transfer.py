@@ -1,0 +1,55 @@
+"""Results go back to the library and the device of the input. PyTorch has its own file."""
+
+import array_api_strict as strict
+import numpy as np
+import pytest
+
+import kmbackend as kmb
+from tests import oracle
+
+X = (np.random.default_rng(0).normal(size=(60, 4)) + 5 * np.eye(3, 4)[np.arange(60) % 3]).astype(np.float32)
+NARROW = strict.Device("no_float64")
+
+
+@pytest.mark.parametrize("name", ["CPU_DEVICE", "device1", "no_float64", "no_x64"])
+def test_every_result_goes_back_to_the_inputs_device(name):
+    device = strict.Device(name)
+
+    def results(convert):
+        rows = convert(X)
+        weights = convert(np.arange(60, dtype=np.float32) % 3)
+        model = kmb.KMeans(3, init=convert(X[:3])).fit(rows, sample_weight=weights)
+        run = kmb.sweep(rows, [2, 3], convert(np.arange(60, dtype=np.int32) % 3), n_init=1)[3]
+        assert (run.device, run.scores["f1"]) == ("cpu", 1)
+        projection = kmb.svd(rows, 2)
+        fitted = [model.labels_, model.cluster_centers_, model.predict(rows), model.transform(rows)]
+        return [*fitted, run.labels, run.centers, projection.rows, projection.transform(rows)]
+
+    found = results(lambda array: strict.asarray(array, device=device))
+    for array, expected in zip(found, results(np.asarray), strict=True):
+        assert array.device == device
+        if name.startswith("no_") and expected.dtype == np.float64:
+            expected = expected.astype(np.float32)
+        np.testing.assert_array_equal(np.from_dlpack(array), expected, strict=True)
+
+
+def test_predictions_follow_their_own_input():
+    model = kmb.KMeans(3).fit(strict.asarray(X, device=NARROW))
+    assert model.cluster_centers_.device == NARROW
+    assert type(model.predict(X)) is np.ndarray
+    assert kmb.KMeans(3).fit(X).predict(strict.asarray(X, device=NARROW)).device == NARROW
+
+
+def test_rounded_centers_change_no_label():
+    rows = np.array([[0], [0], [1], [3], [3], [2]], np.float32) + 2**23  # float32 holds only whole numbers here
+    start = np.array([[0], [3]]) + 2**23
+    model = kmb.KMeans(2, init=start).fit(strict.asarray(rows, device=NARROW))
+    exact = model.run_.stored_centers
+    assert not np.array_equal(np.from_dlpack(model.cluster_centers_), exact)
+    np.testing.assert_array_equal(model.transform(rows.astype(float)), np.sqrt(oracle.costs(rows.astype(float), exact)))
+
+
+def test_centers_that_the_user_edits_count():
+    model = kmb.KMeans(3, random_state=0).fit(strict.asarray(X, device=NARROW))
+    model.cluster_centers_[...] = strict.asarray(X[:3], device=NARROW)
+    np.testing.assert_array_equal(model.predict(X), oracle.nearest(X.astype(float), X[:3]))
