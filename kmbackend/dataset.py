@@ -95,11 +95,10 @@ class Dataset:
     @property
     def description(self) -> str:
         """One line that says what was read and which columns were used. It holds users' text: print it plain."""
-        size = (
-            f"{len(self):,} document{'s' * (len(self) > 1)}"
-            if self.kind == "text"
-            else f"{len(self):,} x {self.rows.shape[1]:,}"
-        )
+        if self.kind == "text":
+            size = f"{len(self):,} {'documents' if len(self) > 1 else 'document'}"
+        else:
+            size = f"{len(self):,} x {self.rows.shape[1]:,}"
         if is_sparse(self.rows):
             size += f" with {self.rows.nnz:,} non-zeros"
         how = ", ".join(filter(None, [self.reading.format, self.reading.encoding]))

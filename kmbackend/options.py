@@ -93,7 +93,8 @@ class Options:
 def parse_size(size: Any) -> int:
     """The bytes in a number, or in text such as "2GB", "1.5 GiB" or "512m"."""
     count = float(size) if isinstance(size, Real) else math.nan
-    if isinstance(size, str) and (match := _SIZE.fullmatch(size.strip().lower())):
+    match = _SIZE.fullmatch(size.strip().lower()) if isinstance(size, str) else None
+    if match:
         count = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
     if not 1000 <= count < math.inf:
         raise InputError(f"memory must be a size with its unit, such as 512MB or 2GB, and at least 1kB, not {size!r}")

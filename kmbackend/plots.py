@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from kmbackend.numerics.metrics import METRICS
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, SubFigure
@@ -61,7 +63,9 @@ SCORES = {
 }
 UNBOUNDED = ("objective", "calinski_harabasz", "davies_bouldin")
 
-INK, FAINT, GRID = "#1c2430", "#5d6877", "#e6e9ee"
+INK = "#1c2430"
+FAINT = "#5d6877"
+GRID = "#e6e9ee"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7")  # apart for colour-blind readers too
 EXTERNAL: dict[str, dict[str, Any]] = {
     "precision": {"color": COLOURS[0], "marker": "^"},
@@ -112,7 +116,8 @@ def variant_name(metric: str, normalize: bool) -> str:
 
 def _values(rows: Sequence[Row], name: str) -> list[float]:
     """NaN, which leaves a gap, where a score is undefined or infinite."""
-    return [value if (value := row.get(name)) is not None and math.isfinite(value) else math.nan for row in rows]
+    values = (row.get(name) for row in rows)
+    return [value if value is not None and math.isfinite(value) else math.nan for value in values]
 
 
 def _has(rows: Sequence[Row], name: str) -> bool:
@@ -121,7 +126,8 @@ def _has(rows: Sequence[Row], name: str) -> bool:
 
 def _panels(part: SubFigure, variants: Mapping[Variant, Any]) -> dict[Variant, Axes]:
     """A column for each metric and a row for each normalisation."""
-    metrics, norms = (list(dict.fromkeys(side)) for side in zip(*variants, strict=True))
+    metrics = list(dict.fromkeys(metric for metric, _ in variants))
+    norms = list(dict.fromkeys(norm for _, norm in variants))
     grid = part.add_gridspec(len(norms), len(metrics))
     return {
         (metric, norm): part.add_subplot(grid[norms.index(norm), metrics.index(metric)]) for metric, norm in variants
@@ -174,7 +180,7 @@ def _draw_external(part: SubFigure, variants: dict[Variant, list[Row]], best: Ma
         _k_axis(axes, ks, 15, k)
         axes.set_ylim(0, 1.04)
     heading = "Agreement with the classes"
-    if any((metric, not norm) in variants for metric, norm in variants if metric.startswith("cosine")):
+    if any((metric, not norm) in variants for metric, norm in variants if METRICS[metric].unit):
         heading += " (cosine ignores a row's length, so its two panels are the same by construction)"
     _legend(part, axes, heading, entries=True)
 

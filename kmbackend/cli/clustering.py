@@ -18,6 +18,7 @@ from kmbackend.cli.terminal import note, print_json, progress
 from kmbackend.errors import InputError
 from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.evaluation.choice import CHOOSABLE
+from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import INITS, Options, check_number_of_ks
 from kmbackend.plots import variant_name
 from kmbackend.report import Findings, write_results
@@ -52,7 +53,8 @@ class Request:
     @property
     def targets(self) -> list[Path]:
         out = self.output.out
-        return [out / name for name in (*RESULTS, *[PARQUET] * self.output.parquet)] if out else []
+        names = (*RESULTS, PARQUET) if self.output.parquet else RESULTS
+        return [out / name for name in names] if out else []
 
     def metrics(self, dataset: io.Dataset) -> list[str]:
         return list(dict.fromkeys(self.clustering.metric or [dataset.default_metric]))
@@ -153,7 +155,8 @@ def _prepare(request: Request, dataset: io.Dataset) -> io.Prepared:
     given = request.preparing
     for name in TEXT_OPTIONS:
         if dataset.kind != "text" and getattr(given, name) != getattr(Preparing, name):
-            flag = f"--{'no-' * (getattr(given, name) is False)}{name.replace('_', '-')}"
+            prefix = "--no-" if getattr(given, name) is False else "--"
+            flag = prefix + name.replace("_", "-")
             raise InputError(f"{flag} is for raw text, but {dataset.name} holds numbers")
     stop_words = io.read_stop_words(given.stop_words, request.reading.encoding) if given.stop_words else ()
     text = io.TextOptions(
@@ -164,7 +167,7 @@ def _prepare(request: Request, dataset: io.Dataset) -> io.Prepared:
         from kmbackend.features.svd import truncated_svd
 
         options = request.running.resources | {"random_state": request.clustering.seed}
-        if all(metric.startswith("cosine") for metric in request.metrics(dataset)):
+        if all(METRICS[metric].unit for metric in request.metrics(dataset)):
             options["metric"] = "cosine"
         svd = partial(truncated_svd, n_components=given.svd, **options)
     with progress("Preparing"), about(dataset):
@@ -183,7 +186,7 @@ def _sweeps(
     sweeps: list[SweepResult] = []
     for metric in request.metrics(dataset):
         for place, normalize in enumerate(NORMALIZATIONS[request.clustering.normalize]):
-            if place and metric.startswith("cosine"):  # which sees unit rows either way
+            if place and METRICS[metric].unit:  # which sees unit rows either way
                 sweeps.append(replace(sweeps[-1], runs=tuple(replace(run, normalize=True) for run in sweeps[-1])))
                 continue
             with progress(variant_name(metric, normalize)) as advance, about(dataset):

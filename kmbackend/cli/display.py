@@ -96,7 +96,10 @@ def _show_scores(findings: Findings, sweep: SweepResult) -> None:
     say(f"Scores: {variant_name(first.metric, first.normalize)}, {size}, on {sweep.device}", bold=True)
     best = [place for place, run in enumerate(sweep) if findings.swept and run.k == sweep.best_k]
     digits = len(str(sweep.ks[-1]))
-    ks = ["k".rjust(digits), *(f"{k:>{digits}}{'*' * (place in best)}" for place, k in enumerate(sweep.ks))]
+    ks = ["k".rjust(digits)]
+    for place, k in enumerate(sweep.ks):
+        mark = "*" if place in best else ""
+        ks.append(f"{k:>{digits}}{mark}")
     columns = {
         name: [SCORES[name].heading, *(score(name, row[name]) for row in rows)]
         for name in SCORES

@@ -58,10 +58,10 @@ def _targets(output: Output) -> list[Path]:
             raise InputError("--parquet needs --out")
         return []
     if out.suffix.lower() in (".csv", ".parquet") and not os.path.isdir(out):
-        return list(dict.fromkeys([out, *[out.with_suffix(".parquet")] * output.parquet]))
+        return list(dict.fromkeys([out, out.with_suffix(".parquet")])) if output.parquet else [out]
     if os.path.exists(out / MODEL) and os.path.exists(out / LABELS):
         raise InputError(
             f"{out / LABELS} holds the labels of a model's training rows; "
             f"give --out another folder, or a file such as {out / 'predicted.csv'}"
         )
-    return [out / LABELS, *[out / PARQUET] * output.parquet]
+    return [out / LABELS, out / PARQUET] if output.parquet else [out / LABELS]

@@ -43,8 +43,9 @@ class Stopper:
 
     def _watch(self) -> None:
         """A compiler, a kernel or a slow disk cannot hold the process up for long."""
-        while (heard := self._heard.recv(1)) and heard[0] not in self._signals:
-            pass
+        heard = self._heard.recv(1)
+        while heard and heard[0] not in self._signals:
+            heard = self._heard.recv(1)
         if not heard:
             return
         time.sleep(GRACE)

@@ -64,11 +64,14 @@ def table(columns: Sequence[Sequence[str]], marked: Collection[int] = ()) -> Non
             fitting += 1
         aligned = [_aligned(names, left=True), *map(_aligned, rest[:fitting])]
         for line, cells in enumerate(zip(*aligned, strict=True), -1):
-            style: dict[str, Any] = (
-                {"dim": True} if line < 0 else {"bold": True, "fg": "green"} if line in marked else {}
-            )
+            style: dict[str, Any] = {}
+            if line < 0:
+                style = {"dim": True}
+            elif line in marked:
+                style = {"bold": True, "fg": "green"}
             typer.secho((" " * GAP).join(cells).rstrip(), **style)
-        if not (rest := rest[fitting:]):
+        rest = rest[fitting:]
+        if not rest:
             return
         say()
 

@@ -44,7 +44,8 @@ class Projection:
     @cpu_fallback
     def _transform(self, X: Any, options: Options) -> Any:
         with _open(X, options, len(self.components)) as source:
-            if source.n_features != (expected := self.components.shape[1]):
+            expected = self.components.shape[1]
+            if source.n_features != expected:
                 raise InputError(f"X has {source.n_features} features, but the projection is expecting {expected}")
             return _project(source, source.narrow(self.components))
 

@@ -79,7 +79,8 @@ def read_vecs(file: File) -> Dataset:
         raise file.error(f"{len(data):,} bytes do not make whole rows of the {width:,} values that row 1 gives")
     records = data.reshape(-1, size)
     lengths = records[:, :4].view("<i4")[:, 0]
-    if (odd := np.flatnonzero(lengths != width)).size:
+    odd = np.flatnonzero(lengths != width)
+    if odd.size:
         raise file.error(f"row {odd[0] + 1:,} has {lengths[odd[0]]:,} values, but row 1 has {width:,}")
     return numbered(records[:, 4:].view(value), "vectors")
 
@@ -135,7 +136,8 @@ def _sparse(file: File, matrix: Any, *remarks: str, first_column: int = 0) -> Da
             f"{matrix.shape[0]:,} rows hold only {matrix.nnz:,} entries; the limit is {MAX_EMPTY_ROWS:,} empty rows"
         )
     rows = canonical(matrix)
-    if (bad := np.flatnonzero(~np.isfinite(rows.data))).size:
+    bad = np.flatnonzero(~np.isfinite(rows.data))
+    if bad.size:
         row = np.searchsorted(rows.indptr, bad[0], side="right") - 1
         raise file.error(f"row {row}, column {rows.indices[bad[0]]} (counting from 0) is {rows.data[bad[0]]}")
     return numbered(rows, "vectors", remarks=remarks, first_column=first_column)

@@ -18,12 +18,15 @@ def read_documents(files: list[File], root: Path | None) -> Dataset:
     paths = [file.path.relative_to(root) if root else file.path for file in files]
     folders = [path.parts[0] if root else path.parent.as_posix() for path in paths]
     has_classes = len(set(folders)) > 1 and all(len(path.parts) > 1 for path in paths)
+    remarks = ["one document a file (--format lines takes one a line)"]
+    if has_classes:
+        remarks.append("classes from the folders")
     return Dataset(
         [_text(file) for file in files],
         "text",
         [path.as_posix() for path in paths],
         np.array(folders) if has_classes else None,
-        remarks=("one document a file (--format lines takes one a line)", *["classes from the folders"] * has_classes),
+        remarks=tuple(remarks),
     )
 
 

@@ -148,7 +148,9 @@ def _judge_numbers(rows: list[list[str]], suffix: str, gaps: bool) -> str | None
     signs = small + gaps + (suffix == ".dat")
     if width == 2:
         return "counts" if signs == 3 else "numbers"
-    return "counts" if signs >= 2 else None if small or gaps else "numbers"
+    if signs >= 2:
+        return "counts"
+    return None if small or gaps else "numbers"
 
 
 def _is_paired(fields: list[str]) -> bool:

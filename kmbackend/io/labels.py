@@ -132,7 +132,7 @@ def _open(file: File, asked: Reading, labelled: bool = True) -> Table:
         return table
     if format in OPENERS:
         return OPENERS[format](file, asked, Reading())
-    lines = {n: text for n, line in enumerate(file.lines(), 1) if (text := line.strip())}
+    lines = {n: text for n, text in enumerate(map(str.strip, file.lines()), 1) if text}
     if not lines:
         raise file.error("there are no rows")
     values = list(lines.values())

@@ -142,7 +142,7 @@ class ShortLines(_Filter):
 
     def readinto(self, buffer: Any) -> int:
         chunk = self._stream.read(min(len(buffer), LONGEST_LINE))
-        first_end = min((at for end in self._ends if (at := chunk.find(end)) >= 0), default=len(chunk))
+        first_end = min((at for at in map(chunk.find, self._ends) if at >= 0), default=len(chunk))
         if self._position + first_end - self._line_start > LONGEST_LINE:
             raise PastLimit(
                 f"the line that starts at byte {self._line_start:,} is longer than the limit of "

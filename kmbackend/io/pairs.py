@@ -42,7 +42,8 @@ def read_cluto(file: File) -> Dataset:
         raise file.error(f"the header gives {n:,} rows, but the file holds {len(lengths):,}", 1)
     if stated[0] != len(ids):
         raise file.error(f"the header gives {stated[0]:,} non-zeros, but the file holds {len(ids):,}", 1)
-    if (outside := np.flatnonzero((ids < 1) | (ids > width))).size:
+    outside = np.flatnonzero((ids < 1) | (ids > width))
+    if outside.size:
         line = int(np.searchsorted(lengths.cumsum(), outside[0], side="right")) + 2
         raise file.error(f"column {ids[outside[0]]} is outside the header's 1 to {width}", line)
     return _dataset(ids, values, lengths[:n], width)
@@ -81,9 +82,18 @@ def read_svmlight(file: File) -> Dataset:
 
 def _split_target(text: str) -> tuple[str, str]:
     """The target, if there is one, and the pairs after any query id."""
-    first, rest, *_ = *text.split(None, 1), "", ""
-    target, pairs = ("", text) if ":" in first else (first, rest)
-    return target, "".join(pairs.split(None, 1)[1:]) if pairs.startswith("qid:") else pairs
+    target, pairs = _split_first(text)
+    if ":" in target:
+        target = ""
+        pairs = text
+    if pairs.startswith("qid:"):
+        _, pairs = _split_first(pairs)
+    return target, pairs
+
+
+def _split_first(text: str) -> list[str]:
+    """The first field and the rest, either of which may be empty."""
+    return [*text.split(None, 1), "", ""][:2]
 
 
 def _parse(file: File, blocks: Iterable[tuple[int, list[str]]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -110,7 +120,10 @@ def _parse_block(text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     if numbers is None:
         return None
     ids, values = numbers.reshape(-1, 2).T
-    if ids.min() < 0 or numbers.max() > MAX_ID or ((whole := ids.astype(np.int64)) != ids).any():
+    if ids.min() < 0 or numbers.max() > MAX_ID:
+        return None
+    whole = ids.astype(np.int64)
+    if (whole != ids).any():
         return None
     return whole, values.astype(np.float64), fields // 2
 

@@ -119,7 +119,12 @@ def _read_bundled_words(asked: Reading) -> Dataset:
 def _read_paths(paths: list[PathLike], asked: Reading, like: Reading, memory: int | str | None = None) -> Dataset:
     files = [File(path, asked.encoding) for given in paths for path in _expanded(given)]
     root = Path(paths[0]) if len(paths) == 1 and os.path.isdir(paths[0]) else None
-    name = str(root) if root else files[0].name if len(files) == 1 else f"{files[0].name} and {len(files) - 1} more"
+    if root:
+        name = str(root)
+    elif len(files) == 1:
+        name = files[0].name
+    else:
+        name = f"{files[0].name} and {len(files) - 1} more"
 
     if asked.format == "documents" or (not asked.format and _are_documents(files, bool(root), asked, like)):
         dataset = replace(documents.read_documents(files, root), reading=replace(asked, format="documents"))
@@ -194,7 +199,8 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
         return to_dataset(OPENERS[format](file, asked, like), asked, like)
     _refuse_column_options(file, asked)
     dataset = replace(_READERS[format](file), reading=asked)
-    if format == "cluto" and (beside := Path(f"{file.path}.clabel")).is_file():
+    beside = Path(f"{file.path}.clabel")
+    if format == "cluto" and beside.is_file():
         return _with_terms(dataset, File(beside, asked.encoding))
     return dataset
 
@@ -221,7 +227,9 @@ def _with_ids(dataset: Dataset, file: File, column: str | None) -> Dataset:
 def _with_classes(dataset: Dataset, file: File, column: str | None, id_column: str | None) -> Dataset:
     labels = labels_in(file, Reading(label_column=column), Reading(id_column=id_column or dataset.reading.id_column))
     classes = labels.aligned(dataset.ids, len(dataset), dataset.name)
-    how = "" if labels.ids is None else ", in its order" if classes is labels.values else ", joined by id"
+    how = ""
+    if labels.ids is not None:
+        how = ", in its order" if classes is labels.values else ", joined by id"
     remarks = [remark for remark in dataset.remarks if not remark.startswith(("classes from", "no classes"))]
     return replace(dataset, classes=classes, remarks=(*remarks, f"classes from {file.name}{how}"))
 

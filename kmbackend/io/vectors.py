@@ -20,7 +20,8 @@ def read_numbers(file: File, skip: int = 0) -> Dataset:
     for first, block in file.blocks(skip):
         rows = parse_rows(block, width)
         if rows is None:
-            lines = {n: text for n, line in enumerate(block, first) if (text := line.partition("#")[0].strip())}
+            uncommented = (line.partition("#")[0].strip() for line in block)
+            lines = {n: text for n, text in enumerate(uncommented, first) if text}
             if not lines:
                 continue
             width = width or len(next(iter(lines.values())).split())
@@ -89,12 +90,16 @@ def _stated_shape(fields: list[str]) -> tuple[int, int] | None:
 def _by_arrow(file: File, skip: int, words: bool) -> tuple[list[str], np.ndarray] | None:
     """The words, if any, and the numbers of a file whose lines are all spaced as the first is."""
     data = arrow.content(file, skip)
-    if data is None or not (lines := file.lines(skip + 1)[skip:]):
+    if data is None:
+        return None
+    lines = file.lines(skip + 1)[skip:]
+    if not lines:
         return None
     delimiter = "\t" if "\t" in lines[0] and not words else " "
     fields = lines[0].removesuffix("\n").split(delimiter)
     numeric = range(words, len(fields) - (not fields[-1]))  # fastText ends each line with a space
-    if not numeric or not (found := arrow.read_columns(data, len(fields), numeric, delimiter)):
+    found = arrow.read_columns(data, len(fields), numeric, delimiter) if numeric else None
+    if not found:
         return None
     rows, cells = found
     names = cells.pop(0) if words else []

@@ -1,6 +1,6 @@
 """Cluster sums that do not depend on the order of addition.
 
-Each term is split into *limbs*, each a multiple of a power of two so coarse that no sum of that limb over the
+Each term is split into *limbs*, each a multiple of a power of two so large that no sum of that limb over the
 rows can round. Float64 addition of limbs is then exact, so threads, GPU atomics, blocks and workers all give
 the same bytes, and taking a row out of a cluster leaves no residue. Data with a wider range gets more limbs.
 """
@@ -24,7 +24,7 @@ NARROW_BITS = 28
 
 @dataclass(frozen=True)
 class ExactSum:
-    """One rounding constant for each limb, coarsest first: `(term + constant) - constant` is the limb."""
+    """One rounding constant for each limb, largest first: `(term + constant) - constant` is the limb."""
 
     values: np.ndarray  # for weight * coordinate
     weights: np.ndarray
@@ -35,20 +35,22 @@ class ExactSum:
 
     @classmethod
     def covering(cls, summary: Summary, weights: np.ndarray | None, wide: bool) -> "ExactSum":
-        """The grid with the fewest limbs that resolves every row, column and positive weight, and the probes."""
+        """The one with the fewest limbs that resolves every row, column and positive weight, and the probes."""
         peaks = summary.column_peaks[summary.column_peaks > 0]
-        top, bottom = (peaks.max(), min(peaks.min(), summary.least_row_peak)) if len(peaks) else (1.0, 1.0)
+        top = peaks.max() if len(peaks) else 1.0
+        bottom = min(peaks.min(), summary.least_row_peak) if len(peaks) else 1.0
         bottom = least_telling(summary.probes, bottom)
-        heavy, light = (1.0, 1.0) if weights is None else (weights.max(), weights[weights > 0].min())
-        values = _steps(top * heavy, summary.count)
-        masses = _steps(heavy, summary.count)
+        heavy = 1.0 if weights is None else weights.max()
+        light = 1.0 if weights is None else weights[weights > 0].min()
+        value_steps = _steps(top * heavy, summary.count)
+        weight_steps = _steps(heavy, summary.count)
         precision = 2.0 ** -(WIDE_BITS if wide else NARROW_BITS)
         finest = 2.0**LEAST_EXPONENT
-        too_coarse = values > max(bottom * light * precision, finest)
+        too_wide = value_steps > max(bottom * light * precision, finest)
         if weights is not None:
-            too_coarse |= masses > max(light * precision, finest)
-        limbs = 1 + int(too_coarse.sum())
-        return cls(values[:limbs] * (1.5 * 2.0**52), masses[:limbs] * (1.5 * 2.0**52))
+            too_wide |= weight_steps > max(light * precision, finest)
+        limbs = 1 + int(too_wide.sum())
+        return cls(value_steps[:limbs] * (1.5 * 2.0**52), weight_steps[:limbs] * (1.5 * 2.0**52))
 
 
 def _steps(largest: float, count: int) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kmbackend.evaluation import EXTERNAL_SCORES, INTERNAL_SCORES, Contingency
 from kmbackend.io import Dataset, Prepared
+from kmbackend.numerics.metrics import METRICS
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.plots import variant_name
 from kmbackend.report.explanations import Cluster, Explanation, Feature, Member, explain
@@ -89,7 +90,7 @@ class Findings:
 
     @property
     def measure(self) -> str:
-        return "similarity" if self.run.metric == "cosine-similarity" else "distance"
+        return "similarity" if METRICS[self.run.metric].similarity else "distance"
 
     @property
     def reason(self) -> str:
@@ -119,7 +120,7 @@ class Findings:
     def notes(self) -> list[str]:
         notes = [note for sweep in self.sweeps for note in sweep.notes]
         metrics = [sweep.runs[0].metric for sweep in self.sweeps]
-        if any(metric.startswith("cosine") and metrics.count(metric) > 1 for metric in metrics):
+        if any(METRICS[metric].unit and metrics.count(metric) > 1 for metric in metrics):
             notes.append(COSINE_NOTE)
         if self.swept and self.best_k == self.chosen.ks[-1] < len(self.dataset):
             notes.append(f"k={self.best_k} is the largest that was tried, so a larger k may be better still")

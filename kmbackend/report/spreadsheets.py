@@ -10,6 +10,7 @@ import numpy as np
 
 from kmbackend.errors import InputError
 from kmbackend.io import Dataset, Numbered
+from kmbackend.numerics.metrics import METRICS
 from kmbackend.prediction import Assignment
 from kmbackend.report.wording import excerpt
 
@@ -91,7 +92,7 @@ def per_row(assignment: Assignment, metric: str) -> dict[str, np.ndarray]:
     """The assignment's arrays under the names that the outputs give them."""
     return {
         "cluster": assignment.labels,
-        "similarity" if metric == "cosine-similarity" else "distance": assignment.distance,
+        "similarity" if METRICS[metric].similarity else "distance": assignment.distance,
         "runner_up": assignment.runner_up,
         "margin": assignment.margin,
     }

@@ -37,8 +37,10 @@ def cell_number(text: str, decimal: str) -> float | None:
         return float(text)
     if _GROUPED[decimal].fullmatch(text):
         return float(text.translate(_UNGROUP[decimal]))
-    if decimal == "," and "." not in text and is_number(text := text.replace(",", ".")):
-        return float(text)
+    if decimal == "," and "." not in text:
+        pointed = text.replace(",", ".")
+        if is_number(pointed):
+            return float(pointed)
     return None
 
 
@@ -57,7 +59,8 @@ def are_plain_numbers(cells: Sequence[Any]) -> bool:
 
 def is_numeric_column(cells: Iterable[str]) -> bool:
     """Whether half the filled cells are numbers. The others then get an error; they never cost the column its place."""
-    if are_plain_numbers(cells := list(cells)):
+    cells = list(cells)
+    if are_plain_numbers(cells):
         return True
     votes = [is_number(cell) or looks_numeric(cell) for cell in cells if cell.strip().lower() not in MISSING]
     return bool(votes) and 2 * sum(votes) >= len(votes)

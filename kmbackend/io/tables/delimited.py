@@ -4,15 +4,15 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import groupby, islice
+from itertools import islice
 
 import numpy as np
 
 from kmbackend.dataset import Reading, name_key
 from kmbackend.io import arrow
 from kmbackend.io.file import File
-from kmbackend.io.tables.cells import SWAP_MARKS, is_numeric_column, looks_numeric
+from kmbackend.io.tables import loadtxt
+from kmbackend.io.tables.cells import is_numeric_column, looks_numeric
 from kmbackend.io.tables.layout import Record, find_layout, fitted
 from kmbackend.io.tables.names import expected_names
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
@@ -22,11 +22,15 @@ NO_DELIMITER = "\x1f"
 """Stands for the delimiter of a file with one column."""
 
 _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.IGNORECASE)
-_BLOCK_ROWS = 1024
 
 
 class DelimitedTable(Table):
-    """The csv module defines what a file means. pyarrow or NumPy read regular files, several times faster."""
+    """The csv module defines what a file means, and names its faults.
+
+    Two libraries only save time on the numbers of regular files, and neither can stand in for the other. pyarrow is
+    the faster, but takes longer to load than a small file takes to read, and cannot part fields by runs of spaces.
+    NumPy takes those files, two to four times as fast as the csv module.
+    """
 
     def __init__(self, file: File, asked: Reading, like: Reading) -> None:
         self.file = file
@@ -59,12 +63,11 @@ class DelimitedTable(Table):
         return next(islice(self._records(), self._start + row, None))[0]
 
     def numbers(self, columns: list[int]) -> np.ndarray:
-        if found := self._by_arrow(columns):
-            matrix, self._loaded = found
-            return matrix
-        with suppress(ValueError):
-            return self._plain_numbers(columns)
-        return super().numbers(columns)
+        found = self._by_arrow(columns) or self._by_numpy(columns)
+        if found is None:
+            return super().numbers(columns)
+        matrix, self._loaded = found
+        return matrix
 
     def _lines(self) -> Iterator[str]:
         with self.file.open_text() as stream:
@@ -75,11 +78,18 @@ class DelimitedTable(Table):
 
     def _records(self) -> Iterator[Record]:
         last = ""
+
+        def remembered() -> Iterator[str]:
+            nonlocal last
+            for text in self._lines():
+                last = text
+                yield text
+
         line = 1
-        reader = _split(((last := text) for text in self._lines()), self._delimiter, self._quoted)
+        reader = _split(remembered(), self._delimiter, self._quoted)
         try:
             for cells in reader:
-                # A lone "" is how an empty cell is written in a file of one column.
+                # A bare "" is how an empty cell is written in a file of one column.
                 if (cells and cells[-1].strip()) or any(map(str.strip, cells)) or last.strip() == '""':
                     yield line, cells
                 line = reader.line_num + 1
@@ -89,8 +99,10 @@ class DelimitedTable(Table):
     @cached_property
     def _all_columns(self) -> list[list[str]]:
         width = len(self.names)
-        if (found := self._by_arrow([])) and not _has_blank_row(columns := list(found[1].values())):
-            return columns
+        if found := self._by_arrow([]):
+            columns = list(found[1].values())
+            if not _has_blank_row(columns):
+                return columns
         flat: list[str] = []
         for record in islice(self._records(), self._start, None):
             flat += record[1] if len(record[1]) == width else fitted(self.file, record, width)
@@ -102,53 +114,12 @@ class DelimitedTable(Table):
         data = arrow.content(self.file, self._first_line - 1)
         return arrow.read_columns(data, len(self.names), numeric, self._delimiter, self.decimal, self._quoted)
 
-    def _plain_numbers(self, columns: list[int]) -> np.ndarray:
-        """Raises ValueError unless each row is one line and each number is plain. Keeps the other columns' text."""
-        blank = self._delimiter + " \t\n"
-        lines = [line for line in self.file.lines()[self._first_line - 1 :] if line.lstrip(blank)]
-        # Neighbouring columns of numbers are parsed as one field, and so copied in one step.
-        runs = [(wanted, list(run)) for wanted, run in groupby(range(len(self.names)), set(columns).__contains__)]
-        floats, whole = (
-            np.dtype([("", kind if wanted else "O", (len(run),)) for wanted, run in runs]) for kind in "dq"
-        )
-        # Whole numbers parse faster. Before version 2.3, NumPy would cut 1.5 to 1 and only warn.
-        dtype = whole if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else floats
-        matrix = np.empty((len(lines), len(columns)))
-        loaded: dict[int, list[str]] = {column: [] for wanted, run in runs if not wanted for column in run}
-        for at in range(0, len(lines), _BLOCK_ROWS):
-            block = lines[at : at + _BLOCK_ROWS]
-            try:
-                parsed = self._parse_plain(block, dtype)
-            except ValueError:
-                parsed = self._parse_plain(block, dtype := floats)
-            numbers = []
-            for field, (wanted, run) in zip(dtype.names or (), runs, strict=True):
-                if wanted:
-                    numbers.append(parsed[field])
-                    continue
-                for column, cells in zip(run, parsed[field].T.tolist(), strict=True):
-                    loaded[column] += [cell.translate(SWAP_MARKS) for cell in cells] if self.decimal == "," else cells
-            np.concatenate(numbers, axis=1, out=matrix[at : at + len(parsed)])
-        if not np.isfinite(matrix).all():
-            raise ValueError("a number is not finite")
-        self._loaded = loaded
-        return matrix if columns == sorted(columns) else matrix.take(np.searchsorted(sorted(columns), columns), axis=1)
-
-    def _parse_plain(self, lines: list[str], dtype: np.dtype) -> np.ndarray:
-        text = "".join(lines)
-        if self.decimal == self._delimiter or lines[-1].count('"') % 2 or ('"' in text and ' "' in text):
-            raise ValueError("NumPy would not treat these quotes as the csv module does")
-        parsed = np.loadtxt(
-            [line.translate(SWAP_MARKS) for line in lines] if self.decimal == "," else lines,
-            dtype,
-            comments=None,
-            delimiter=None if self._delimiter == " " else self._delimiter,
-            quotechar='"' if self._quoted else None,
-            ndmin=1,
-        )
-        if len(parsed) != len(lines):
-            raise ValueError("a quoted field spans lines")
-        return parsed
+    def _by_numpy(self, numeric: list[int]) -> tuple[np.ndarray, dict[int, list[str]]] | None:
+        try:
+            lines = self.file.lines()[self._first_line - 1 :]
+            return loadtxt.read_columns(lines, len(self.names), numeric, self._delimiter, self.decimal, self._quoted)
+        except ValueError:
+            return None
 
 
 def find_delimiter(lines: list[str], suffix: str = "") -> str:
@@ -163,13 +134,16 @@ def find_delimiter(lines: list[str], suffix: str = "") -> str:
     # Spaces count only beside numbers, and in full only between them.
     spaced = list(zip(*rows[" "][len(rows[" "]) // 2 :], strict=False))
     numeric = [is_numeric_column(cells) and not cells[0].endswith(",") for cells in spaced]
-    scores[" "] *= 0 if scores[" "] < 0.8 or not any(numeric) else 1 if all(numeric) else 0.6
+    if scores[" "] < 0.8 or not any(numeric):
+        scores[" "] = 0
+    elif not all(numeric):
+        scores[" "] *= 0.6
     # A header with a well-known name outweighs rows whose text holds other marks.
     known = expected_names()
     for mark in "\t;|,":
-        scores[mark] += (
-            len(first := rows[mark][0]) > 1 and _is_names(first) and any(name_key(c) in known for c in first)
-        )
+        first = rows[mark][0]
+        if len(first) > 1 and _is_names(first) and any(name_key(cell) in known for cell in first):
+            scores[mark] += 1
     best = max(scores, key=scores.__getitem__)
     # One name above values that hold a comma, with no other header in sight, is one column of text or decimals.
     if best in ", " and len(rows[best][0]) == 1:
@@ -180,7 +154,9 @@ def find_delimiter(lines: list[str], suffix: str = "") -> str:
         )
         if not titled and (scores[best] < 0.8 or name_key(rows[best][0][0]) in known):
             scores[best] = 0
-    return best if scores[best] >= 0.5 else "\t" if suffix == ".tsv" else NO_DELIMITER
+    if scores[best] >= 0.5:
+        return best
+    return "\t" if suffix == ".tsv" else NO_DELIMITER
 
 
 def looks_delimited(lines: list[str], like: Reading) -> bool:

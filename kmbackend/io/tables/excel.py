@@ -29,12 +29,12 @@ def open_excel(file: File, asked: Reading, like: Reading) -> Table:
             )
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-        grid = sheet.to_python()
+        values = sheet.to_python()
     except CalamineError as error:
         raise file.error(f"damaged, or not a spreadsheet: {error}") from error
 
     first = sheet.start[0] + 1 if sheet.start else 1
-    rows = [(n, cells) for n, cells in enumerate(grid, first) if any(str(cell).strip() for cell in cells)]
+    rows = [(n, cells) for n, cells in enumerate(values, first) if any(str(cell).strip() for cell in cells)]
     layout = find_layout(file, [(n, list(map(cell_text, cells))) for n, cells in rows[:SAMPLE_ROWS]], asked, like)
     places, body = zip(*rows[layout.start :], strict=True)
     table = Table(file, layout.names, list(zip(*body, strict=True)), places)

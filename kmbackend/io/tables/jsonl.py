@@ -39,7 +39,7 @@ def is_array_of_records(file: File) -> bool:
 
 
 class _Records(Table):
-    """Builds only the columns in use, since records with many different keys would make a huge grid."""
+    """Builds only the columns in use, since records with many different keys would make a huge table."""
 
     def __init__(self, file: File, keys: list[str], records: list[dict[str, Any]], places: list[int]) -> None:
         super().__init__(file, keys, places=places)

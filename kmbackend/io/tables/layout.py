@@ -39,15 +39,19 @@ def find_layout(file: File, records: list[Record], asked: Reading, like: Reading
     start = 0 if asked.header is False else _header_end(records, expected_names(asked, like), bool(asked.header))
     names = _widened(rows[start - 1], rows[start:]) if start else [""] * width
     remarks = [f"header on line {records[start - 1][0]}" if start else "no header"]
-    remarks += ["skipped the title above it"] * (start > 1)
+    if start > 1:
+        remarks.append("skipped the title above it")
     if not start:
         start = len(list(takewhile(lambda cells: cells[0].startswith("# ") and len(cells) < width, rows)))
-        remarks += ["skipped the comments at the top"] * bool(start)
+        if start:
+            remarks.append("skipped the comments at the top")
     if start == len(rows):
         raise file.error("there are no rows below the header")
 
     decimal = asked.decimal or _decimal_mark(file, records[start:], delimiter)
-    return Layout(start, names, decimal, remarks + ["decimal commas"] * (decimal == ","))
+    if decimal == ",":
+        remarks.append("decimal commas")
+    return Layout(start, names, decimal, remarks)
 
 
 def fitted(file: File, record: Record, width: int) -> list[str]:
@@ -96,9 +100,9 @@ def _is_name(cell: str) -> bool:
 
 def _is_header(row: list[str], body: list[list[str]], known: set[str]) -> bool:
     """Whether a row is unlike the rows below it in the way that names are unlike values."""
-    grid = [[cell.strip() for cell in cells[:SAMPLE_COLUMNS]] for cells in (row, *body[:50])]
-    columns = [(cell, below) for cell, *below in zip_longest(*grid, fillvalue="")]
-    has_fractions = any(looks_numeric(cell) and not cell.isdigit() for cell in grid[0])
+    top = [[cell.strip() for cell in cells[:SAMPLE_COLUMNS]] for cells in (row, *body[:50])]
+    columns = [(cell, below) for cell, *below in zip_longest(*top, fillvalue="")]
+    has_fractions = any(looks_numeric(cell) and not cell.isdigit() for cell in top[0])
     if not has_fractions and any(name_key(cell) in known and cell not in below for cell, below in columns):
         return True
     if not columns[0][0] and all(cell == str(i) for i, (cell, _) in enumerate(columns[1:])) and len(columns) > 1:

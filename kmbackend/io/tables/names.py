@@ -22,7 +22,11 @@ def is_id_name(name: str) -> bool:
 def id_rank(name: str) -> int:
     """Lower for a better source of ids: ``id``, then ``ticket_id``, then ``name``, then a mere row number."""
     key = name_key(name)
-    return 0 if key == "id" else 3 if key in ("", *_ROW_NUMBERS) else 2 if key == "name" else 1
+    if key == "id":
+        return 0
+    if key in ("", *_ROW_NUMBERS):
+        return 3
+    return 2 if key == "name" else 1
 
 
 def expected_names(*readings: Reading) -> set[str]:

@@ -237,8 +237,8 @@ def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]
         )
     if numbers:
         return "table", numbers
-    if len(table.names) == 1 and (words := holding("words")):
-        return "text", words
+    if len(table.names) == 1 and holding("words"):
+        return "text", holding("words")
     raise table.file.error(
         f"no column holds numbers or prose; the columns are {listed(table.names)}; see --text-column and --delimiter"
     )

@@ -60,8 +60,9 @@ class Table:
     def column_numbers(self, column: int) -> np.ndarray:
         cells = self.cells(column)
         types = set(map(type, cells))
+        joined = "\0".join(cells) if types == {str} else None
         with suppress(ValueError, OverflowError):
-            if types == {str} and "_" not in (joined := "\0".join(cells)):  # float() would take 1_0 for 10.
+            if joined is not None and "_" not in joined:  # float() would take 1_0 for 10.
                 plain = joined.translate(SWAP_MARKS).split("\0") if self.decimal == "," else cells
                 values = np.array(plain, np.float64)
             else:
@@ -77,7 +78,8 @@ class Table:
             try:
                 vector = np.asarray(list_items(cell) if isinstance(cell, str) else cell, np.float64)
             except (ValueError, TypeError, OverflowError) as error:
-                cut = "; '...' stands for values that were not saved" * ("..." in (text := cell_text(cell)))
+                text = cell_text(cell)
+                cut = "; '...' stands for values that were not saved" if "..." in text else ""
                 raise self.error(row, column, f"{quoted(text)} is not a list of numbers{cut}") from error
             if vector.ndim != 1 or not len(vector) or not np.isfinite(vector).all():
                 raise self.error(row, column, "the vector is missing, or holds something other than finite numbers")
@@ -124,7 +126,7 @@ class Table:
                 row, column, f"{quoted(text)} does not fit the decimal mark {self.decimal!r}; see --decimal"
             )
         cause = f"{quoted(text)} is not a finite number" if text.strip() else "the cell is empty"
-        header = " give --header if this row names the columns," * (row == 0 and not any(self.given_names))
+        header = " give --header if this row names the columns," if row == 0 and not any(self.given_names) else ""
         raise self.error(row, column, f"{cause}; mend it,{header} or leave the column out with --columns")
 
 

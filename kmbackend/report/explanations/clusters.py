@@ -8,6 +8,7 @@ import numpy as np
 
 from kmbackend.errors import InputError
 from kmbackend.evaluation.labels import encode
+from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import Options, check_count
 from kmbackend.prediction import Assignment, assign
 from kmbackend.report.explanations.features import Feature, distinctive
@@ -103,7 +104,10 @@ def explain(
     features = X if features is None else features
     if names is None and hasattr(features, "iloc"):
         names = list(features.columns)
-    ids = range(n) if ids is None else list(ids) if hasattr(ids, "iloc") else ids
+    if ids is None:
+        ids = range(n)
+    elif hasattr(ids, "iloc"):
+        ids = list(ids)
     classes = None if y is None else encode(y, "y")
     sizes, distances = sizes_and_sums(labels, run.k, assignment.distance)
     with open_source(features, replace(Options(**options), device="cpu")) as source:
@@ -118,7 +122,7 @@ def explain(
         telling = distinctive(source, labels, sizes, names, n_features)
 
     def remoteness(rows: np.ndarray) -> np.ndarray:
-        return assignment.distance[rows] * (-1 if run.metric == "cosine-similarity" else 1)
+        return assignment.distance[rows] * (-1 if METRICS[run.metric].similarity else 1)
 
     def member(row: int) -> Member:
         label = None if classes is None else classes.names.item(classes.codes[row])

@@ -58,7 +58,7 @@ def distinctive(
         elsewhere = (total[columns] - inside) / max(n - size, 1)
         if origin is None:
             selection_score = mean - elsewhere
-        else:  # a lone cluster has nothing to differ from
+        else:  # a single cluster has nothing to differ from
             selection_score = np.abs(mean - elsewhere) / spread * (size < n)
             mean = mean + origin
             elsewhere = elsewhere + origin

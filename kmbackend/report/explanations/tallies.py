@@ -44,7 +44,8 @@ def lowest(labels: np.ndarray, k: int, key: Callable[[np.ndarray], np.ndarray], 
     for rows, clusters in _blocks(labels):
         kept = np.concatenate([kept, rows[key(rows) < bar[clusters]]])
         kept = kept[_first_of_each(labels[kept], key(kept), count)]
-        ends = np.cumsum(held := np.bincount(labels[kept], minlength=k))
+        held = np.bincount(labels[kept], minlength=k)
+        ends = np.cumsum(held)
         full = held == max(count, 1)
         bar[full] = key(kept[ends[full] - 1])
     return [group.tolist() for group in np.split(kept, ends[:-1])]
