@@ -8,8 +8,8 @@ from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.cpu.dense_screening import INT16_COLUMNS, choose_screening
 from kmbackend.backends.cpu.kernels import dense, dense_screen, medians, nearer, trials
 from kmbackend.backends.cpu.kernels.medians import Members
-from kmbackend.backends.cpu.kernels.widening import DTYPES
 from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
+from kmbackend.backends.cpu.runtime.widening import DTYPES
 from kmbackend.backends.cpu.scanner import Screening
 from kmbackend.backends.protocol import Array
 from kmbackend.numerics.lazy import cached_property

@@ -5,19 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels import coarse, dense_screen
+from kmbackend.backends.cpu.kernels import dense_screen, int8_screen
 from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
-from kmbackend.backends.cpu.kernels.tiles import (
-    FLOAT_DOT,
-    FLOAT_L1,
-    HAS_INT16,
-    HAS_VNNI,
-    INT16_DOT,
-    LANES,
-    REGISTER,
-)
 from kmbackend.backends.cpu.runtime.structs import aligned
+from kmbackend.backends.cpu.runtime.target import HAS_INT16, HAS_VNNI, REGISTER
 from kmbackend.backends.cpu.runtime.thread_pool import Job
+from kmbackend.backends.cpu.runtime.tiles import FLOAT_DOT, FLOAT_L1, INT16_DOT, LANES
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
 
 if TYPE_CHECKING:
@@ -29,8 +22,8 @@ INT16_PASSES = 3  # and neither do fewer passes over short rows
 SWITCH_NS = 300e3  # nor does less scoring than this, beside the time to set up another screen
 LONG_WORDS = 64  # shorter rows are quicker transposed
 LONG_CENTERS = 160  # and so are rows that meet more centers than this
-COARSE_CENTERS, COARSE_VALUES = 64, 12000  # int8 pays if the centers past the first so many have so many values
-COARSE_COLUMNS = 1 << 15  # with more, its sums could overflow
+INT8_CENTERS, INT8_VALUES = 64, 12000  # int8 pays if the centers past the first so many have so many values
+INT8_COLUMNS = 1 << 15  # with more, its sums could overflow
 DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 
 
@@ -68,7 +61,7 @@ def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.Den
     screen = dense_screen.DenseScreen(
         mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width,
         stride=stride, long=long, measures=None, raw=False, origin=origin, middle=middle, gain=gain,
-        rounding=rounding + 16 * EPSILON, row_rounding=error, floor=screen_floor(rows), coarse=0,
+        rounding=rounding + 16 * EPSILON, row_rounding=error, floor=screen_floor(rows), int8_work=0,
         panel=(2 * stride + 9 + -(-d // LANES)) * LANES,
     )  # fmt: skip
     if mode != INT16_DOT and middle is not None:
@@ -101,11 +94,11 @@ class DenseScreening(Screening):
         width = self.screen.width
         stride = self.screen.stride
         k = clusters / (len(offsets) - 1)
-        least = COARSE_CENTERS + COARSE_VALUES // rows.d
+        least = INT8_CENTERS + INT8_VALUES // rows.d
         small = small_terms = None
-        if self.screen.long and HAS_VNNI and k >= least and rows.d <= COARSE_COLUMNS:
+        if self.screen.long and HAS_VNNI and k >= least and rows.d <= INT8_COLUMNS:
             panel = self.screen.panel
-            self.screen = self.screen.replace(coarse=panel, panel=panel + coarse.room(stride))
+            self.screen = self.screen.replace(int8_work=panel, panel=panel + int8_screen.working_floats(stride))
             small = aligned((clusters, stride // 2), np.float32)
             small_terms = np.empty((clusters, 4), np.float32)
         elif self.screen.long and k > LONG_CENTERS:
@@ -129,7 +122,7 @@ class DenseScreening(Screening):
         )
 
     def unranked(self) -> dense_screen.DenseScreen:
-        return self.screen.replace(coarse=0)
+        return self.screen.replace(int8_work=0)
 
     def successor(self) -> Screening:
         """Go to int16 once the bounds prove weak; leave it if tight, distant clusters need more digits than it has."""

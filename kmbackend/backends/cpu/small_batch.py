@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.few import few_nearest
-from kmbackend.backends.cpu.kernels.widening import DTYPES
+from kmbackend.backends.cpu.runtime.widening import DTYPES
 from kmbackend.backends.protocol import Geometry
 from kmbackend.numerics.metrics import COSTS
 

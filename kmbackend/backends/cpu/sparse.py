@@ -7,11 +7,11 @@ import numpy as np
 from kmbackend.backends.array_api.sparse import CANCELLED, SparseRows
 from kmbackend.backends.cpu.kernels import sparse
 from kmbackend.backends.cpu.kernels.screen import SLAB, Chosen, Packed
-from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import Stack
 from kmbackend.backends.cpu.rows import CpuRows, as_ids
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
+from kmbackend.backends.cpu.runtime.tiles import LANES
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
 from kmbackend.backends.protocol import Array
 from kmbackend.numerics.lazy import cached_property

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kmbackend.backends.cpu.runtime import thread_pool as crew
+from kmbackend.backends.cpu.runtime.pointers import NO_MEMORY
 from kmbackend.backends.cpu.runtime.queue import Queue
-from kmbackend.backends.cpu.runtime.structs import NO_MEMORY, aligned
+from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import CANCELLED, FAILED, GONE, HELD, SLOTS, SPAN, TURN, Crew, Job
 from kmbackend.numerics.cores import usable_cores
 

@@ -1,5 +1,6 @@
-"""The Numba kernels. Only `dense` and `sparse` know how a row is stored; `layouts` picks between them."""
+"""The k-means kernels: plain jitted Python, on the vectors, pointers and threads of `runtime`.
 
-from kmbackend.backends.cpu.runtime import internals
-
-internals.check()
+An iteration is `assign.assign`, which labels the rows; `moves.accumulate`, which moves those that changed between the
+clusters' sums; and `update.means`. `loop` calls them in turn. Only `dense` and `sparse` know how a row is stored, and
+`layouts` picks between them.
+"""

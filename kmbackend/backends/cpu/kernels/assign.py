@@ -18,9 +18,9 @@ from kmbackend.backends.cpu.kernels.screen import (
     Packed,
     low_scores,
 )
-from kmbackend.backends.cpu.kernels.tiles import LANES, list_bits
 from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, release, view
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.runtime.simd import (
     absolute,
@@ -38,7 +38,8 @@ from kmbackend.backends.cpu.runtime.simd import (
     store,
     where,
 )
-from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct, allocate, at, given, release, view
+from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct
+from kmbackend.backends.cpu.runtime.tiles import LANES, list_bits
 
 BOTH = 2 * LANES  # this panel and the next
 SHRINK = np.float32(1 - MARGIN)

@@ -1,8 +1,9 @@
 """Copying labels."""
 
 from kmbackend.backends.cpu.runtime.jit import kernel
+from kmbackend.backends.cpu.runtime.pointers import given
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
-from kmbackend.backends.cpu.runtime.structs import Ints, Struct, given
+from kmbackend.backends.cpu.runtime.structs import Ints, Struct
 
 ROWS = 1 << 19  # in an item: a huge page
 

@@ -16,10 +16,11 @@ from kmbackend.backends.cpu.kernels.vectors import (
     terms,
     zeros,
 )
-from kmbackend.backends.cpu.kernels.widening import read_values
 from kmbackend.backends.cpu.runtime.jit import inline, inner
+from kmbackend.backends.cpu.runtime.pointers import at, given, nothing, release, view
 from kmbackend.backends.cpu.runtime.simd import absolute, bits, full, fused, largest, load, maximum, store, total, where
-from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Longs, Struct, at, given, nothing, release, view
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Longs, Struct
+from kmbackend.backends.cpu.runtime.widening import read_values
 from kmbackend.numerics.costs import SUM_COLUMNS
 
 AHEAD_BYTES = 4096  # how far prefetching runs ahead of rows that are read in order

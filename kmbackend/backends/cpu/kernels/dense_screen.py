@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.coarse import IN_USE, OFFSET, coarsen, open_coarse, score_coarse
 from kmbackend.backends.cpu.kernels.dense import AHEAD_BYTES, Dense, read_row
+from kmbackend.backends.cpu.kernels.int8_screen import IN_USE, OFFSET, encode_int8, open_int8_panel, score_int8_slab
 from kmbackend.backends.cpu.kernels.screen import (
     BASE,
     EPSILON,
@@ -17,18 +17,9 @@ from kmbackend.backends.cpu.kernels.screen import (
     Packed,
     set_terms,
 )
-from kmbackend.backends.cpu.kernels.tiles import (
-    FLOAT_L1,
-    GROUP,
-    INT16_DOT,
-    LANES,
-    LONG_GROUP,
-    long_tile,
-    tile,
-    transpose,
-)
 from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, Stack, combine, zeros
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, distance, given, release, view
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
 from kmbackend.backends.cpu.runtime.simd import (
     absolute,
@@ -47,18 +38,16 @@ from kmbackend.backends.cpu.runtime.simd import (
     total,
     where,
 )
-from kmbackend.backends.cpu.runtime.structs import (
-    Doubles,
-    Floats,
-    Ints,
-    Longs,
-    Struct,
-    allocate,
-    at,
-    distance,
-    given,
-    release,
-    view,
+from kmbackend.backends.cpu.runtime.structs import Doubles, Floats, Ints, Longs, Struct
+from kmbackend.backends.cpu.runtime.tiles import (
+    FLOAT_L1,
+    GROUP,
+    INT16_DOT,
+    LANES,
+    LONG_GROUP,
+    long_tile,
+    tile,
+    transpose,
 )
 
 ROUNDER = 1.5 * 2.0**23
@@ -76,7 +65,7 @@ class DenseScreen(Struct):
     stride: int  # the same, rounded up to whole vectors
     long: int  # rows are scored where they lie, by `long_tile`, and not transposed
     measures: Floats  # for int16: each stored row's step, rounding error, squared length and peak
-    coarse: int  # where that stage's working memory starts in the panel; 0 without it
+    int8_work: int  # where the int8 stage's working memory starts in the panel; 0 without it
     raw: int  # the words are the caller's float32 rows, which each panel then moves and scales
     origin: Doubles
     middle: Floats  # the origin times the gain, for float32 rows; it is exact
@@ -191,11 +180,11 @@ def pack_centers(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack,
         if not size < WILD:
             for word in range(screen.width):
                 words[word] = 0
-        if screen.coarse:
+        if screen.int8_work:
             small = at(packed.bytes, j * screen.stride // 2)
             own = at(packed.byte_terms, 4 * j)
             offset = 0
-            coarsen(words, screen.stride, measures, np.int64(0), small, own, np.int64(1))
+            encode_int8(words, screen.stride, measures, np.int64(0), small, own, np.int64(1))
             for column in range(d):
                 offset += view(small, np.int8)[column]
             own[OFFSET] = 128 * offset
@@ -289,15 +278,15 @@ def score_slab(
 ) -> None:  # fmt: skip
     """The panel's sums with the centers `chosen[:count]`, which come after `first` others."""
     starts = _starts(screen, panel)
-    work = at(panel, screen.coarse)
-    if screen.coarse and first == 0:
+    work = at(panel, screen.int8_work)
+    if screen.int8_work and first == 0:
         work[IN_USE] = count == SLAB and packed.credit[0] > 0
         if work[IN_USE]:
-            open_coarse(screen.words, starts, screen.stride, _measures(screen, panel), work)
+            open_int8_panel(screen.words, starts, screen.stride, _measures(screen, panel), work)
             for lane in range(LANES):
                 starts[LANES + lane] = ids[LANES + lane] * screen.row_stride if screen.stored else starts[lane]
-    if screen.coarse and work[IN_USE]:
-        score_coarse(screen.words, starts, screen.stride, packed, chosen, count, first == 0, lanes, work, sums)
+    if screen.int8_work and work[IN_USE]:
+        score_int8_slab(screen.words, starts, screen.stride, packed, chosen, count, first == 0, lanes, work, sums)
         return
     most = LONG_GROUP if screen.long else GROUP
     groups = (count + most - 1) // most

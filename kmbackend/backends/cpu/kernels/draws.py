@@ -3,8 +3,9 @@
 import numpy as np
 
 from kmbackend.backends.cpu.runtime.jit import kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, release
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
-from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct, allocate, at, release
+from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct
 
 
 class Draws(Struct):

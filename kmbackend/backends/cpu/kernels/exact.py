@@ -5,9 +5,10 @@ import numpy as np
 from kmbackend.backends.cpu.kernels.layouts import AnyRows, eight_costs, read_rows, row_cost, row_square, survey_rows
 from kmbackend.backends.cpu.kernels.vectors import COSINE, FACTS, Stack, inverse_length, zeros
 from kmbackend.backends.cpu.runtime.jit import inner, kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, nothing, release
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
 from kmbackend.backends.cpu.runtime.simd import full, load, total
-from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
+from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct
 
 ROWS = 512  # in an item
 TOGETHER = 8  # rows that share each pass over a table of centers

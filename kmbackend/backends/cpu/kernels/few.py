@@ -3,9 +3,9 @@
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.vectors import COSINE, combine, finish, inverse_length
-from kmbackend.backends.cpu.kernels.widening import read_values
 from kmbackend.backends.cpu.runtime.jit import kernel
-from kmbackend.backends.cpu.runtime.structs import allocate, at, data_of, release
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, data_of, release
+from kmbackend.backends.cpu.runtime.widening import read_values
 
 TAME = 1e130  # sums below this come from values that are far from overflowing
 UNIT = 1e-10

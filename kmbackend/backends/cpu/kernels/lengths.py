@@ -4,12 +4,13 @@ import numpy as np
 
 from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_panel, read_row, row_cost, score_slab
 from kmbackend.backends.cpu.kernels.screen import BASE, BIAS, FACTOR, PAD, SIZE, SLAB, SLACK, Packed
-from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, Stack, zeros
 from kmbackend.backends.cpu.runtime.jit import kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, release
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
 from kmbackend.backends.cpu.runtime.simd import fused, load, maximum, root, store, where
-from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct, allocate, at, given, release
+from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct
+from kmbackend.backends.cpu.runtime.tiles import LANES
 
 ROWS = 8 * LANES  # in an item
 KEPT = 1 / 8  # a result below this share of its terms has lost too many digits

@@ -3,8 +3,9 @@
 from kmbackend.backends.cpu.kernels.plan import DOUBTS, MOVES, SCANNED, History, Plan, plan_pass
 from kmbackend.backends.cpu.kernels.update import Sums
 from kmbackend.backends.cpu.runtime.jit import inner, kernel
+from kmbackend.backends.cpu.runtime.pointers import at
 from kmbackend.backends.cpu.runtime.queue import peek
-from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Ints, Longs, Struct, at
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Ints, Longs, Struct
 from kmbackend.backends.cpu.runtime.thread_pool import CANCELLED, Crew, share
 
 ROW_NS, SPARE_PAIRS = 4, 4  # what scanning a row takes beyond its pairs with centers

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.dense import Dense
-from kmbackend.backends.cpu.kernels.widening import widen
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, release
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
 from kmbackend.backends.cpu.runtime.simd import (
     full,
@@ -20,7 +20,8 @@ from kmbackend.backends.cpu.runtime.simd import (
     total,
     where,
 )
-from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, given, release
+from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct
+from kmbackend.backends.cpu.runtime.widening import widen
 from kmbackend.numerics.medians import EVEN_SPLIT
 
 AHEAD = 12  # rows

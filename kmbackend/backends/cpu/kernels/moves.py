@@ -9,9 +9,10 @@ from kmbackend.backends.cpu.kernels.plan import MOVES
 from kmbackend.backends.cpu.kernels.update import Sums
 from kmbackend.backends.cpu.kernels.vectors import COSINE, move_terms, zeros
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, nothing, release
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed, swap
 from kmbackend.backends.cpu.runtime.simd import full, lowest_bit, prefetch, store
-from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, given, nothing, release
+from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct
 from kmbackend.backends.cpu.runtime.thread_pool import rest
 
 LEAD_BYTES = 2048  # how far fetching runs ahead

@@ -6,12 +6,13 @@ from kmbackend.backends.cpu.kernels.dense import Dense
 from kmbackend.backends.cpu.kernels.dense_screen import DenseScreen
 from kmbackend.backends.cpu.kernels.layouts import open_panel, read_row, row_cost, score_slab
 from kmbackend.backends.cpu.kernels.screen import BASE, MARGIN, ROW_ERROR, ROW_FACTOR, SLAB, SLACK, Packed, low_scores
-from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
 from kmbackend.backends.cpu.runtime.jit import kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, release
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.runtime.simd import bits, load, lowest_bit
-from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct, allocate, at, release
+from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct
+from kmbackend.backends.cpu.runtime.tiles import LANES
 
 ROWS = 16 * LANES  # in an item
 

@@ -8,7 +8,8 @@ Its label stands while `gap > up[j] + down[j]`.
 
 from kmbackend.backends.cpu.kernels.screen import MARGIN
 from kmbackend.backends.cpu.runtime.jit import inner
-from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Floats, Ints, Longs, Struct, at
+from kmbackend.backends.cpu.runtime.pointers import at
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Floats, Ints, Longs, Struct
 
 IDLE, FRESH, BOUNDED = range(3)  # what a pass does for a run
 UP, DOWN, SLOW = range(3)  # a center's odometers, and `down` as a scan of only the fast centers needs it

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.tiles import LANES
 from kmbackend.backends.cpu.kernels.vectors import MANHATTAN
 from kmbackend.backends.cpu.runtime.jit import inline, inner
 from kmbackend.backends.cpu.runtime.simd import fused
 from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct
+from kmbackend.backends.cpu.runtime.tiles import LANES
 
 FACTOR, BIAS, SIZE, PAD = range(4)  # a center's terms
 ROW_FACTOR, ROW_ERROR, BASE, SLACK = range(0, 4 * LANES, LANES)  # a panel's, lane by lane
@@ -35,7 +35,7 @@ class Packed(Struct):
     words: Floats
     starts: Longs  # where each run's table begins, for sparse rows
     terms: Floats  # (centers, 4)
-    # For the `coarse` stage:
+    # For the int8 stage:
     bytes: Floats
     byte_terms: Floats
     credit: Longs  # how many more slabs it may be of no help with, before it sits out the pass

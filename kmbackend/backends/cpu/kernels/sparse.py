@@ -17,7 +17,6 @@ from kmbackend.backends.cpu.kernels.screen import (
     Packed,
     set_terms,
 )
-from kmbackend.backends.cpu.kernels.tiles import LANES, transpose, transpose_eight
 from kmbackend.backends.cpu.kernels.vectors import (
     COSINE,
     EUCLIDEAN,
@@ -30,20 +29,11 @@ from kmbackend.backends.cpu.kernels.vectors import (
     zeros,
 )
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, release, view
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
 from kmbackend.backends.cpu.runtime.simd import absolute, full, fused, load, narrow, prefetch, store, total
-from kmbackend.backends.cpu.runtime.structs import (
-    Doubles,
-    Floats,
-    Ints,
-    Longs,
-    Struct,
-    allocate,
-    at,
-    given,
-    release,
-    view,
-)
+from kmbackend.backends.cpu.runtime.structs import Doubles, Floats, Ints, Longs, Struct
+from kmbackend.backends.cpu.runtime.tiles import LANES, transpose, transpose_eight
 
 ENCODE_ROWS = 256
 PACK_TERMS = 2048

@@ -7,9 +7,10 @@ import numpy as np
 from kmbackend.backends.cpu.kernels.dense import Dense, read_row, table_costs
 from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, combine, finish, zeros
 from kmbackend.backends.cpu.runtime.jit import inline, kernel
+from kmbackend.backends.cpu.runtime.pointers import at, release
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
 from kmbackend.backends.cpu.runtime.simd import full, load, minimum, store, total
-from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct, at, release
+from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct
 
 
 class Trials(Struct):

@@ -7,9 +7,10 @@ import numpy as np
 from kmbackend.backends.cpu.kernels.screen import Chosen
 from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, combine, inverse_length
 from kmbackend.backends.cpu.runtime.jit import inline, kernel
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, release
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
 from kmbackend.backends.cpu.runtime.simd import absolute, full, load, store, total
-from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Longs, Struct, allocate, at, release
+from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Longs, Struct
 from kmbackend.numerics.centers import ROUND_UP
 
 

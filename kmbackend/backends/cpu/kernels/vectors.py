@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.runtime.jit import inline, inner
+from kmbackend.backends.cpu.runtime.pointers import allocate, given
 from kmbackend.backends.cpu.runtime.simd import absolute, full, load, store, total
-from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct, allocate, given
+from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct
 from kmbackend.numerics.costs import SUM_COLUMNS
 
 EUCLIDEAN, MANHATTAN, COSINE = range(3)

@@ -15,7 +15,6 @@ import numba
 from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.core.serialize import dumps
 
-# A kernel holds code from the other kernels' files, and constants from the reference's.
 # What compiled code can come from, be it only a constant.
 _FOLDERS = ("backends/cpu/kernels", "backends/cpu/runtime", "backends/array_api", "numerics")
 _SOURCES = sorted(path for folder in _FOLDERS for path in (Path(__file__).parents[3] / folder).glob("*.py"))

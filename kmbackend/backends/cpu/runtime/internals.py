@@ -25,7 +25,8 @@ NAMES = (
     "numba.core.codegen:JITCodeLibrary._finalize_final_module",
     "numba.core.codegen:JITCodeLibrary._optimize_final_module",
     "numba.core.codegen:JITCodeLibrary.enable_object_caching",
-    "numba.core.compiler:Compiler",
+    "numba.core.compiler:Compiler.define_pipelines",
+    "numba.core.compiler_machinery:CompilerPass.name",
     "numba.core.cpu:CPUTargetOptions._nrt",
     "numba.core.cpu:CPUTargetOptions.no_cfunc_wrapper",
     "numba.core.cpu:CPUTargetOptions.no_cpython_wrapper",
@@ -37,7 +38,8 @@ NAMES = (
 
 
 def check() -> None:
-    if broken := next(_broken_assumptions(), None):
+    broken = next(_broken_assumptions(), None)
+    if broken:
         raise DeviceError(
             f"the CPU kernels cannot run on Python {platform.python_version()} with Numba {numba.__version__} and "
             f"NumPy {np.__version__}: {broken}. Install the versions that kmbackend requires, or set "
@@ -72,8 +74,8 @@ def _calls_are_as_expected() -> bool:
 
     kind = cpu_target.target_context.call_conv.get_function_type(numba.none, (numba.int64,))
     arguments = ["pointer" if argument.is_pointer else str(argument) for argument in kind.args]
-    statuses = callconv.RETCODE_OK.constant, callconv.RETCODE_NONE.constant, callconv.RETCODE_USEREXC.constant
-    return (str(kind.return_type), arguments, statuses) == ("i32", ["pointer", "pointer", "i64"], (0, -2, 1))
+    statuses = [code.constant for code in (callconv.RETCODE_OK, callconv.RETCODE_NONE, callconv.RETCODE_USEREXC)]
+    return str(kind.return_type) == "i32" and arguments == ["pointer", "pointer", "i64"] and statuses == [0, -2, 1]
 
 
 def _libraries_are_as_expected() -> bool:

@@ -1,76 +1,27 @@
-"""How kernels are compiled: lazily, without the GIL or reference counts, cached on disk, and announced once.
+"""The decorators of kernels, which compile lazily, without the GIL or reference counts, and are cached on disk."""
 
-All of it belongs to these functions alone. Numba's settings, and other code that uses Numba, are left as they are.
-"""
-
-import copy
 import os
-import sys
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numba
 from llvmlite.binding import ffi
 from numba import extending, types
 from numba.core import cgutils
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 
 from kmbackend.backends.cpu.runtime.cache import cache_for
+from kmbackend.backends.cpu.runtime.compiler import InnerCompiler, KernelCompiler
 from kmbackend.numerics.forking import LOADING
 
 _OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _LinkedOnly(JITCodeLibrary):
-    """Code that runs only inside the kernels it is linked into. Finishing it only there saves seconds."""
-
-    def _optimize_final_module(self) -> None:
-        """Left to the kernels."""
-
-    def _finalize_final_module(self) -> None:
-        """Make no machine code, which kernels would then call in place of their own optimised copy."""
-        whole = self._final_module
-        self._final_module = self._final_module.clone()
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
-        super()._finalize_final_module()
-        self._final_module = whole
-
-
-def _light(codegen: Any) -> Any:
-    """A copy of the code generator that optimises less. Kernels are vectorised by hand, and gain nothing from more."""
-    light = copy.copy(codegen)
-    if hasattr(codegen, "_pass_builder"):  # older versions of Numba fix the level when they start
-        light._pass_builder = partial(codegen._pass_builder, opt=1)
-    return light
-
-
-@cache
-def _announce() -> None:
-    print("kmbackend: compiling kernels for this CPU; this takes a few seconds, once.", file=sys.stderr)
-
-
-class _InnerCompiler(Compiler):
-    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any):
-        super().__init__(typing, target, _LinkedOnly(_light(target.codegen()), "inner"), *rest)
-
-
-class _KernelCompiler(Compiler):
-    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any):
-        _announce()
-        library = JITCodeLibrary(_light(target.codegen()), "kernel")
-        library.enable_object_caching()
-        super().__init__(typing, target, library, *rest)
-
-
 class _Kernel(CPUDispatcher):
     def __init__(self, function: Callable[..., Any]):
-        super().__init__(function, {}, _OPTIONS | {"nopython": True, "nogil": True}, _KernelCompiler)
+        super().__init__(function, {}, _OPTIONS | {"nopython": True, "nogil": True}, KernelCompiler)
         self._cache = cache_for(function)
 
     def compile(self, signature: Any) -> Any:
@@ -93,7 +44,7 @@ def _free_llvm_in_child() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_llvm_in_child)
 
-_INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+_INNER: Any = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": InnerCompiler}
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The items of a kernel call, which its threads claim one at a time: `for item in claimed(queue.span)`."""
+"""The items of a kernel call, which its threads claim one at a time, and other atomic operations."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
 from kmbackend.backends.cpu.runtime.jit import intrinsic
-from kmbackend.backends.cpu.runtime.simd import I64
+from kmbackend.backends.cpu.runtime.llvm import I64
 from kmbackend.backends.cpu.runtime.structs import Longs, Struct
 
 
@@ -28,6 +28,7 @@ class _ClaimsModel(models.PrimitiveModel):
 
 @intrinsic
 def claimed(_: Any, span: Any) -> Any:
+    """`for item in claimed(queue.span)` gives each item to one thread."""
     return _Claims()(span), lambda context, builder, signature, args: args[0]
 
 
@@ -35,9 +36,8 @@ def claimed(_: Any, span: Any) -> Any:
 @iternext_impl(RefType.UNTRACKED)
 def _claim(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
     item = builder.atomic_rmw("add", args[0], I64(1), "monotonic")
-    result.set_valid(
-        builder.icmp_signed("<", item, builder.load_atomic(builder.gep(args[0], [I64(1)]), "monotonic", 8))
-    )
+    stop = builder.load_atomic(builder.gep(args[0], [I64(1)]), "monotonic", 8)
+    result.set_valid(builder.icmp_signed("<", item, stop))
     result.yield_(item)
 
 
@@ -45,11 +45,11 @@ def _atomic(operation: str) -> Any:
     @intrinsic
     def change(_: Any, pointer: Any, index: Any, value: Any) -> Any:
         """Change `pointer[index]` as one step that all threads see in the same order, and return what it was."""
-        return types.int64(
-            pointer, types.int64, types.int64
-        ), lambda context, builder, signature, args: builder.atomic_rmw(
-            operation, builder.gep(args[0], [args[1]]), args[2], "seq_cst"
-        )
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.atomic_rmw(operation, builder.gep(args[0], [args[1]]), args[2], "seq_cst")
+
+        return types.int64(pointer, types.int64, types.int64), build
 
     return change
 
@@ -61,6 +61,8 @@ swap = _atomic("xchg")
 @intrinsic
 def peek(_: Any, pointer: Any, index: Any) -> Any:
     """`pointer[index]`, which another thread may change."""
-    return types.int64(pointer, types.int64), lambda context, builder, signature, args: builder.load_atomic(
-        builder.gep(args[0], [args[1]]), "seq_cst", 8
-    )
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(builder.gep(args[0], [args[1]]), "seq_cst", 8)
+
+    return types.int64(pointer, types.int64), build

@@ -14,9 +14,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from kmbackend.backends.cpu.runtime.jit import intrinsic, literal_intrinsic
-
-I32 = ir.IntType(32)
-I64 = ir.IntType(64)
+from kmbackend.backends.cpu.runtime.llvm import F32, I32, I64, broadcast, element, hint, maths, read, shuffle, write
 
 
 class Vector(types.Type):
@@ -30,35 +28,6 @@ class Vector(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector):
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes))
-
-
-def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    lanes = list(lanes)
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
-
-
-def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
-    one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, I32(0))
-    return shuffle(builder, one, one, [0] * lanes)
-
-
-def read(builder: Any, pointer: Any, index: Any, kind: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer()), align=1)
-
-
-def write(builder: Any, pointer: Any, index: Any, value: Any) -> None:
-    builder.store(value, builder.bitcast(builder.gep(pointer, [index]), value.type.as_pointer()), align=1)
-
-
-def call(builder: Any, name: str, returns: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(returns, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-
-def maths(builder: Any, name: str, *args: Any) -> Any:
-    """One of LLVM's floating-point functions."""
-    kind = args[0].type
-    return call(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *args)
 
 
 def _vector_among(*kinds: Any) -> Any:
@@ -121,9 +90,11 @@ _binary([maximum], lambda builder, a, b: builder.select(_compare(">")(builder, a
 def load(_: Any, pointer: Any, index: Any, lanes: Any) -> Any:
     """`pointer[index:index + lanes]`; `lanes` is a constant, or a vector that has that many."""
     result = Vector(pointer.dtype, lanes.lanes if isinstance(lanes, Vector) else lanes.literal_value)
-    return result(pointer, types.int64, lanes), lambda context, builder, signature, args: read(
-        builder, args[0], args[1], context.get_value_type(result)
-    )
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return read(builder, args[0], args[1], context.get_value_type(result))
+
+    return result(pointer, types.int64, lanes), build
 
 
 @intrinsic
@@ -134,9 +105,11 @@ def store(_: Any, pointer: Any, index: Any, vector: Any) -> Any:
 @literal_intrinsic
 def full(_: Any, value: Any, dtype: Any, lanes: Any) -> Any:
     result = Vector(dtype.dtype, lanes.literal_value)
-    return result(dtype.dtype, dtype, lanes), lambda context, builder, signature, args: broadcast(
-        builder, args[0], result.lanes
-    )
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return broadcast(builder, args[0], result.lanes)
+
+    return result(dtype.dtype, dtype, lanes), build
 
 
 @intrinsic
@@ -148,7 +121,7 @@ def gather(_: Any, pointer: Any, indices: Any) -> Any:
         vector = ir.Constant(context.get_value_type(result), None)
         for lane in map(I32, range(result.lanes)):
             index = builder.sext(builder.extract_element(args[1], lane), I64)
-            vector = builder.insert_element(vector, builder.load(builder.gep(args[0], [index])), lane)
+            vector = builder.insert_element(vector, element(builder, args[0], index), lane)
         return vector
 
     return result(pointer, indices), build
@@ -162,10 +135,8 @@ def fields(_: Any, pointer: Any, indices: Any, lanes: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def record(lane: int) -> Any:
-            index = I32(lane) if indices == types.none else builder.load(builder.gep(args[1], [I64(lane)]))
-            return read(
-                builder, args[0], builder.mul(builder.sext(index, I64), I64(4)), ir.VectorType(ir.FloatType(), 4)
-            )
+            index = I32(lane) if indices == types.none else element(builder, args[1], I64(lane))
+            return read(builder, args[0], builder.mul(builder.sext(index, I64), I64(4)), ir.VectorType(F32, 4))
 
         def mix(a: Any, b: Any, order: tuple[int, ...]) -> Any:
             return shuffle(
@@ -205,17 +176,20 @@ def look_up(_: Any, table: Any, indices: Any, first: Any) -> Any:
 
 @intrinsic
 def where(_: Any, mask: Any, yes: Any, no: Any) -> Any:
-    return _vector_among(yes, no)(mask, yes, no), lambda context, builder, signature, args: builder.select(
-        args[0], *_spread(context, builder, signature.args[1:], args[1:])
-    )
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(args[0], *_spread(context, builder, signature.args[1:], args[1:]))
+
+    return _vector_among(yes, no)(mask, yes, no), build
 
 
 @intrinsic
 def fused(_: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, with one rounding or two: for screens only."""
-    return _vector_among(a, b, c)(a, b, c), lambda context, builder, signature, args: maths(
-        builder, "fmuladd", *_spread(context, builder, signature.args, args)
-    )
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return maths(builder, "fmuladd", *_spread(context, builder, signature.args, args))
+
+    return _vector_among(a, b, c)(a, b, c), build
 
 
 @intrinsic
@@ -266,19 +240,16 @@ smallest = _across(lambda builder, a, b: builder.select(builder.fcmp_ordered("<"
 @intrinsic
 def bits(_: Any, mask: Any) -> Any:
     """An integer with bit i set where lane i is true."""
-    return types.int64(mask), lambda context, builder, signature, args: builder.zext(
-        builder.bitcast(args[0], ir.IntType(mask.lanes)), I64
-    )
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), I64)
+
+    return types.int64(mask), build
 
 
 @intrinsic
 def lowest_bit(_: Any, value: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], cgutils.true_bit)
-
-
-def hint(builder: Any, pointer: Any, index: Any) -> None:
-    address = builder.bitcast(builder.gep(pointer, [index]), cgutils.voidptr_t)
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
 
 @intrinsic

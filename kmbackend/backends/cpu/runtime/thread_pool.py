@@ -12,8 +12,8 @@ from llvmlite import ir
 from numba import types
 
 from kmbackend.backends.cpu.runtime.jit import entry_point, inner, intrinsic, kernel
+from kmbackend.backends.cpu.runtime.llvm import I32, I64, call, element
 from kmbackend.backends.cpu.runtime.queue import Queue, fetch_add, peek, swap
-from kmbackend.backends.cpu.runtime.simd import I32, I64, call
 from kmbackend.backends.cpu.runtime.structs import Longs, Struct, address_of
 
 ARGUMENTS = 7  # the most that a kernel takes, with its queue
@@ -51,7 +51,7 @@ def _invoke(_: Any, job: Any, queue: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         addresses = builder.inttoptr(args[0], I64.as_pointer())
-        entry, *rest = (builder.load(builder.gep(addresses, [I64(i)])) for i in range(ARGUMENTS))
+        entry, *rest = (element(builder, addresses, I64(i)) for i in range(ARGUMENTS))
         places = [builder.ptrtoint(builder.alloca(I64), I64) for _ in range(2)]
         kind = ir.FunctionType(I32, [I64] * (2 + ARGUMENTS))
         status = builder.call(builder.inttoptr(entry, kind.as_pointer()), [*places, args[1], *rest])

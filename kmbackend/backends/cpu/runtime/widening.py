@@ -6,27 +6,24 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from kmbackend.backends.cpu.runtime.control_flow import plain_loop, switch_on
 from kmbackend.backends.cpu.runtime.jit import inner, intrinsic
-from kmbackend.backends.cpu.runtime.simd import I32, I64, broadcast, hint, read, write
+from kmbackend.backends.cpu.runtime.llvm import F32, F64, I32, I64, broadcast, hint, plain_loop, read, switch_on, write
 from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles
 
 DTYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
-_F32 = ir.FloatType()
-_F64 = ir.DoubleType()
 
 
 def _doubles(builder: Any, pointer: Any, index: Any, dtype: np.dtype, lanes: int) -> Any:
-    element = {"f4": _F32, "f8": _F64}.get(dtype.str[1:], ir.IntType(8 * dtype.itemsize))
+    element = {"f4": F32, "f8": F64}.get(dtype.str[1:], ir.IntType(8 * dtype.itemsize))
     values = read(builder, builder.bitcast(pointer, element.as_pointer()), index, ir.VectorType(element, lanes))
-    doubles = ir.VectorType(_F64, lanes)
+    doubles = ir.VectorType(F64, lanes)
     if dtype == np.float16:
         # By shifting bits, since a CPU without half-precision instructions would need a library call.
         ints = ir.VectorType(I32, lanes)
         word = builder.and_(builder.shl(builder.sext(values, ints), ints([13] * lanes)), ints([0x8FFFE000] * lanes))
         special = builder.icmp_unsigned("==", builder.and_(word, ints([0xF800000] * lanes)), ints([0xF800000] * lanes))
         word = builder.select(special, builder.or_(word, ints([0x7F800000] * lanes)), word)
-        single = builder.bitcast(word, ir.VectorType(_F32, lanes))
+        single = builder.bitcast(word, ir.VectorType(F32, lanes))
         return builder.fmul(builder.fpext(single, doubles), doubles([2.0**112] * lanes))
     if dtype.kind == "f":
         return builder.fpext(values, doubles)

@@ -7,13 +7,14 @@ their int16 sum. The others get the top of that range, which is as good for ruli
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.byte_tiles import byte_tile, four_sums, to_bytes
 from kmbackend.backends.cpu.kernels.screen import FACTOR, PAD, ROW_ERROR, ROW_FACTOR, SLAB, Packed, low_scores
-from kmbackend.backends.cpu.kernels.tiles import GROUP, LANES, list_bits, transpose
+from kmbackend.backends.cpu.runtime.int8_tiles import four_sums, int8_tile, to_int8
 from kmbackend.backends.cpu.runtime.jit import inner
+from kmbackend.backends.cpu.runtime.pointers import at, view
 from kmbackend.backends.cpu.runtime.queue import fetch_add
 from kmbackend.backends.cpu.runtime.simd import bits, full, fused, load, minimum, store
-from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, at, view
+from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs
+from kmbackend.backends.cpu.runtime.tiles import GROUP, LANES, list_bits, transpose
 
 STEP, RESIDUE, LENGTH, OFFSET = range(4)  # a vector's terms; rows have no offset, and keep their threshold there
 # The stage's working memory, in floats: the rows' terms, where they start, whether this panel uses the stage, each
@@ -26,19 +27,21 @@ PANEL = PAIRS + (SLAB + 1) * LANES
 WASTEFUL = 1 / 8  # of the pairs; if more are looked at again, int16 alone is quicker
 
 
-def room(stride: int) -> int:
+def working_floats(stride: int) -> int:
     """The floats of working memory for rows of so many words."""
     return PANEL + (stride + 16) * LANES
 
 
 @inner
-def coarsen(words: Floats, stride: int, measures: Floats, shift: int, out: Floats, terms: Floats, apart: int) -> None:
+def encode_int8(
+    words: Floats, stride: int, measures: Floats, shift: int, out: Floats, terms: Floats, apart: int
+) -> None:
     """Write an int16 vector as bytes, plus `shift`, and its terms, which lie `apart`."""
     peak = measures[3] if measures[3] < 32768 else np.float32(32768)
     multiplier = int(np.float32(127 * 32768) / max(peak + 2, np.float32(128)))
     columns = np.sqrt(np.float32(2 * stride))
     step = np.float32(32768) / np.float32(multiplier)
-    squares = to_bytes(words, stride, multiplier, shift, out)
+    squares = to_int8(words, stride, multiplier, shift, out)
     # Residues were cut to 8 bits, and a sum of bytes rounds to float32.
     terms[RESIDUE * apart] = (np.sqrt(np.float32(squares)) + 2 * columns) * step * (1.001 / 256)
     terms[STEP * apart] = step
@@ -46,7 +49,7 @@ def coarsen(words: Floats, stride: int, measures: Floats, shift: int, out: Float
 
 
 @inner
-def open_coarse(words: Floats, starts: Longs, stride: int, measures: Floats, work: Floats) -> None:
+def open_int8_panel(words: Floats, starts: Longs, stride: int, measures: Floats, work: Floats) -> None:
     """Lay the panel's rows side by side as bytes."""
     half = stride // 2
     own = view(at(work, STARTS), np.int64)
@@ -55,14 +58,14 @@ def open_coarse(words: Floats, starts: Longs, stride: int, measures: Floats, wor
         row = at(words, starts[lane])
         out = at(rows, lane * half)
         own[lane] = lane * half
-        coarsen(row, stride, at(measures, 4 * lane), np.int64(128), out, at(work, lane), np.int64(LANES))
+        encode_int8(row, stride, at(measures, 4 * lane), np.int64(128), out, at(work, lane), np.int64(LANES))
     transpose(rows, own, half, at(work, PANEL))
     store(work, LENGTH * LANES, load(work, LENGTH * LANES, LANES) + load(work, RESIDUE * LANES, LANES))
     store(work, OFFSET * LANES, full(np.inf, np.float32, LANES))
 
 
 @inner
-def score_coarse(
+def score_int8_slab(
     words: Floats, starts: Longs, stride: int, packed: Packed, chosen: Ints, count: int, fetching: bool, lanes: Floats,
     work: Floats, sums: Floats,
 ) -> None:  # fmt: skip
@@ -73,7 +76,7 @@ def score_coarse(
     for group in range(groups):
         size = (count - done) // (groups - group)
         coming = at(starts, LANES * fetching + 4 * group % LANES)
-        byte_tile(at(work, PANEL), half, packed.bytes, at(chosen, done), size, at(sums, done * LANES), words, coming)
+        int8_tile(at(work, PANEL), half, packed.bytes, at(chosen, done), size, at(sums, done * LANES), words, coming)
         done += size
     steps = load(work, STEP * LANES, LANES)
     residues = load(work, RESIDUE * LANES, LANES)

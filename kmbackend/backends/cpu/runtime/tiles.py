@@ -1,36 +1,39 @@
-"""The loops that are generated for the CPU at hand: transposing rows, and the register tiles."""
+"""Small matrix products whose sums stay in registers, and the transposes that feed them.
+
+They are generated for the CPU at hand. A panel is `LANES` rows, stored word by word so that a vector holds one word of
+many rows.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
 
-from kmbackend.backends.cpu.runtime.control_flow import plain_loop, switch_on
 from kmbackend.backends.cpu.runtime.jit import intrinsic
-from kmbackend.backends.cpu.runtime.simd import I32, I64, broadcast, call, hint, maths, read, shuffle, write
+from kmbackend.backends.cpu.runtime.llvm import (
+    F32,
+    I32,
+    I64,
+    broadcast,
+    call,
+    element,
+    hint,
+    maths,
+    plain_loop,
+    read,
+    shuffle,
+    switch_on,
+    write,
+)
+from kmbackend.backends.cpu.runtime.target import AVX512, HAS_INT16, HAS_VNNI, REGISTER
 
-
-def _features() -> set[str]:
-    """What Numba compiles for. `NUMBA_CPU_NAME` alone does not limit it; `NUMBA_CPU_FEATURES` does."""
-    settings: Any = config  # its attributes are made at run time
-    listed = binding.get_host_cpu_features().flatten() if settings.CPU_FEATURES is None else settings.CPU_FEATURES
-    return {name[1:] for name in listed.split(",") if name.startswith("+")} if settings.ENABLE_AVX else set()
-
-
-FEATURES = _features()
-AVX512 = "avx512bw" in FEATURES
-HAS_INT16 = AVX512 or "avx2" in FEATURES
-HAS_VNNI = ("avx512vnni" if AVX512 else "avxvnni") in FEATURES
-REGISTER = 16 if AVX512 else 8  # 32-bit lanes
 LANES = 2 * REGISTER  # rows in a panel
 GROUP = 8 if AVX512 else 5  # centers scored together
 LONG_GROUP = 6 if AVX512 else 3
 
 # What the 32-bit words of a panel hold, and how they are combined with a center's.
 INT16_DOT, FLOAT_DOT, FLOAT_L1, INT8_DOT = range(4)
-
-_F32 = ir.FloatType()
 
 
 # Three rounds of shuffles that transpose 8 x 8 words: which two vectors meet, and the lanes of the first result.
@@ -46,7 +49,8 @@ def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
         for i in (i for i in range(8) if not i & apart):
             a = vectors[i]
             b = vectors[i + apart]
-            vectors[i], vectors[i + apart] = (shuffle(builder, a, b, (x + s for x in lanes)) for s in (0, shift))
+            vectors[i] = shuffle(builder, a, b, lanes)
+            vectors[i + apart] = shuffle(builder, a, b, (lane + shift for lane in lanes))
     return [vectors[i] for i in _COLUMN_OF]
 
 
@@ -56,11 +60,11 @@ def transpose(_: Any, base: Any, starts: Any, words: Any, panel: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         base, starts, words, panel = args
-        eight = ir.VectorType(_F32, 8)
+        eight = ir.VectorType(F32, 8)
 
         def half(first: Any, _: Any) -> None:
             lanes = (builder.add(first, I64(lane)) for lane in range(REGISTER))
-            rows = [builder.gep(base, [builder.load(builder.gep(starts, [lane]))]) for lane in lanes]
+            rows = [builder.gep(base, [element(builder, starts, lane)]) for lane in lanes]
 
             def body(word: Any, _: Any) -> None:
                 parts = [read(builder, row, word, eight) for row in rows]
@@ -82,7 +86,7 @@ def transpose_eight(_: Any, square: Any, out: Any, stride: Any) -> Any:
     """`out[i * stride + j] = square[j * 8 + i]`, for i and j below eight."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        parts = [read(builder, args[0], I64(8 * j), ir.VectorType(_F32, 8)) for j in range(8)]
+        parts = [read(builder, args[0], I64(8 * j), ir.VectorType(F32, 8)) for j in range(8)]
         for i, column in enumerate(_transposed(builder, parts)):
             write(builder, args[1], builder.mul(args[2], I64(i)), column)
 
@@ -127,23 +131,29 @@ def _int8_step(builder: Any, sums: Any, rows: Any, center: Any) -> Any:
     return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER}", sums.type, sums, *operands)
 
 
-_STEPS: dict[int, Callable[..., Any]] = {
-    FLOAT_DOT: lambda builder, sums, rows, center: maths(builder, "fmuladd", rows, center, sums),
-    FLOAT_L1: lambda builder, sums, rows, center: builder.fadd(
-        sums, maths(builder, "fabs", builder.fsub(rows, center))
-    ),
-} | ({INT16_DOT: int16_step} if HAS_INT16 else {})
-_STEPS |= {INT8_DOT: _int8_step} if HAS_VNNI else {}
+def _dot_step(builder: Any, sums: Any, rows: Any, center: Any) -> Any:
+    return maths(builder, "fmuladd", rows, center, sums)
+
+
+def _l1_step(builder: Any, sums: Any, rows: Any, center: Any) -> Any:
+    return builder.fadd(sums, maths(builder, "fabs", builder.fsub(rows, center)))
+
+
+_STEPS: dict[int, Callable[..., Any]] = {FLOAT_DOT: _dot_step, FLOAT_L1: _l1_step}
+if HAS_INT16:
+    _STEPS[INT16_DOT] = int16_step
+if HAS_VNNI:
+    _STEPS[INT8_DOT] = _int8_step
 
 
 def chosen_rows(builder: Any, centers: Any, stride: Any, chosen: Any, count: int) -> list[Any]:
-    indices = (builder.sext(builder.load(builder.gep(chosen, [I64(j)])), I64) for j in range(count))
+    indices = (builder.sext(element(builder, chosen, I64(j)), I64) for j in range(count))
     return [builder.gep(centers, [builder.mul(index, stride)]) for index in indices]
 
 
 def build_tile(builder: Any, kinds: list[int], args: Any, each_word: Callable[[Any], None]) -> None:
     mode, panel, words, centers, stride, chosen, size, out = args
-    floats = ir.VectorType(_F32, REGISTER)
+    floats = ir.VectorType(F32, REGISTER)
 
     def variant(case: tuple[int, int]) -> None:
         kind, count = case
@@ -156,7 +166,7 @@ def build_tile(builder: Any, kinds: list[int], args: Any, each_word: Callable[[A
             halves = [read(builder, panel, builder.add(first, I64(half)), floats) for half in (0, REGISTER)]
             following = []
             for j, start in enumerate(starts):
-                center = broadcast(builder, builder.load(builder.gep(start, [word])), REGISTER)
+                center = broadcast(builder, element(builder, start, word), REGISTER)
                 following += [_STEPS[kind](builder, sums[2 * j + h], halves[h], center) for h in (0, 1)]
             return following
 
@@ -187,7 +197,8 @@ def four_totals(builder: Any, vectors: list[Any]) -> Any:
             for a, b in zip(vectors[::2], vectors[1::2], strict=True)
         ]
     (vector,) = vectors
-    while (half := vector.type.count // 2) >= 4:
+    while vector.type.count > 4:
+        half = vector.type.count // 2
         vector = builder.add(*(shuffle(builder, vector, vector, range(first, first + half)) for first in (0, half)))
     return vector
 
@@ -201,7 +212,7 @@ def long_tile(_: Any, base: Any, starts: Any, centers: Any, stride: Any, chosen:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         base, starts, centers, stride, chosen, size, out = args
-        floats = ir.VectorType(_F32, REGISTER)
+        floats = ir.VectorType(F32, REGISTER)
         zero = ir.Constant(ir.VectorType(I32, REGISTER), None)
 
         def variant(count: int) -> None:
@@ -209,17 +220,18 @@ def long_tile(_: Any, base: Any, starts: Any, centers: Any, stride: Any, chosen:
 
             def four_rows(lane: Any, _: Any) -> None:
                 places = (builder.add(lane, I64(first + i)) for first in (0, LANES) for i in range(4))
-                rows = [builder.gep(base, [builder.load(builder.gep(starts, [place]))]) for place in places]
+                rows = [builder.gep(base, [element(builder, starts, place)]) for place in places]
 
                 def body(word: Any, sums: list[Any]) -> list[Any]:
                     for row in rows[4:]:
                         hint(builder, row, word)
-                    xs, cs = ([read(builder, p, word, floats) for p in side] for side in (rows[:4], columns))
+                    xs = [read(builder, row, word, floats) for row in rows[:4]]
+                    cs = [read(builder, column, word, floats) for column in columns]
                     return [int16_step(builder, sums[4 * j + i], xs[i], cs[j]) for j in range(count) for i in range(4)]
 
                 sums = plain_loop(builder, I64(0), stride, REGISTER, [zero] * (4 * count), body)
                 for j in range(count):
-                    totals = builder.sitofp(four_totals(builder, sums[4 * j : 4 * j + 4]), ir.VectorType(_F32, 4))
+                    totals = builder.sitofp(four_totals(builder, sums[4 * j : 4 * j + 4]), ir.VectorType(F32, 4))
                     write(builder, out, builder.add(lane, I64(j * LANES)), totals)
 
             plain_loop(builder, I64(0), I64(LANES), 4, [], four_rows)
