@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from scripts.benchmark.rows import Row
-from scripts.benchmark.task import RESTARTS, STEPS, Call, Task
+from scripts.benchmark.task import RESTARTS, STEPS, Call, Task, without_result
 
 
 def contenders(row: Row, threads: int) -> dict[str, Callable[[], Call]]:
@@ -34,7 +34,7 @@ def _estimator(task: Task, make: Callable[..., Any], X: Any) -> Call:
     row = task.row
     if row.work in ("predict", "transform"):
         model = make(len(task.start), init=task.start, n_init=1, max_iter=1).fit(np.repeat(task.start, 4, axis=0))
-        return lambda seed: (getattr(model, row.work)(X), None)[1]
+        return without_result(getattr(model, row.work), X)
     steps = {"init": task.start, "max_iter": STEPS, "tol": 0} if row.work == "steps" else {}
     options = {"n_init": RESTARTS if row.work == "sweep" else 1, **steps}
     return lambda seed: [make(k, random_state=seed, **options).fit(X, sample_weight=task.weights) for k in row.ks]
@@ -43,7 +43,9 @@ def _estimator(task: Task, make: Callable[..., Any], X: Any) -> Call:
 def kmbackend(task: Task, threads: int) -> Call:
     import kmbackend as kmb
 
-    options = {"metric": task.row.metric, "refine": task.row.refine, "device": "cpu", "n_threads": threads}
+    options = {"metric": task.row.metric, "device": "cpu", "n_threads": threads}
+    if not task.row.refine:
+        options["refine"] = False
     if task.row.work == "sweep":
         return lambda seed: list(kmb.sweep(task.X, task.row.ks, n_init=RESTARTS, random_state=seed, **options))
     return _estimator(task, partial(kmb.KMeans, **options), task.X)
@@ -75,9 +77,9 @@ def faiss(task: Task) -> Call:
     X = _unit(task)
     (k,) = task.row.ks
     if task.row.work == "predict":
-        return lambda seed: (faiss.knn(X, task.start, 1), None)[1]
+        return without_result(faiss.knn, X, task.start, 1)
     if task.row.work == "transform":
-        return lambda seed: (np.sqrt(np.maximum(faiss.pairwise_distances(X, task.start), 0)), None)[1]
+        return without_result(lambda: np.sqrt(np.maximum(faiss.pairwise_distances(X, task.start), 0)))
 
     def call(seed: int):
         # It stops when the objective no longer changes.
@@ -124,7 +126,8 @@ def cdist_loop(task: Task) -> Call:
         for _ in range(STEPS):
             for j in np.unique(labels):
                 centers[j] = np.median(X[labels == j], axis=0)
-            labels, before = cdist(X, centers, "cityblock").argmin(axis=1), labels
+            before = labels
+            labels = cdist(X, centers, "cityblock").argmin(axis=1)
             if np.array_equal(labels, before):
                 break
         return [labels]

@@ -12,14 +12,19 @@ import numpy as np
 
 from scripts.benchmark import files, plain
 from scripts.benchmark.rows import Row
-from scripts.benchmark.task import RESTARTS, Call
+from scripts.benchmark.task import RESTARTS, Call, without_result
 
 KMB = ["-m", "kmbackend"]
 
 
 def contenders(row: Row, threads: int) -> dict[str, Callable[[], Call]]:
-    names = ["kmbackend", "scikit-learn", *["intelex"] * (row.work != "kmb predict"), *["FAISS"] * (not row.sparse)]
-    return {name: partial(_predict if row.work == "kmb predict" else _cluster, row, name) for name in names}
+    names = ["kmbackend", "scikit-learn"]
+    if row.work != "kmb predict":
+        names.append("intelex")
+    if not row.sparse:
+        names.append("FAISS")
+    set_up = _predict if row.work == "kmb predict" else _cluster
+    return {name: partial(set_up, row, name) for name in names}
 
 
 def _cluster(row: Row, name: str) -> Call:
@@ -41,13 +46,14 @@ def _cluster(row: Row, name: str) -> Call:
 def _predict(row: Row, name: str) -> Call:
     file = files.path(row.data)
     folder = Path(f"{file}-{row.ks[0]}")
-    if not (centers := folder / "centers.npy").exists():
+    centers = folder / "centers.npy"
+    if not centers.exists():
         from kmbackend.io import load_model
 
         _python(*KMB, "fit", file, "--k", row.ks[0], "--restarts", 1, "--no-refine", "--out", folder)
         np.save(centers, load_model(folder / "model.kmb").centers.astype(np.float32))
     command = [*KMB, "predict", folder, file] if name == "kmbackend" else [plain.__file__, name, file, centers]
-    return lambda seed: (_python(*command), None)[1]
+    return without_result(_python, *command)
 
 
 def _python(*arguments: object) -> bytes:

@@ -16,7 +16,9 @@ def path(name: str) -> Path:
     file = inputs.CACHE / "files" / name.replace(":", "-")
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)
-        _write(*name.split(".", 1), partial := file.with_name("partial-" + file.name))
+        partial = file.with_name("partial-" + file.name)
+        source, suffix = name.split(".", 1)
+        _write(source, suffix, partial)
         partial.replace(file)
     return file
 
@@ -30,7 +32,14 @@ def _write(source: str, suffix: str, file: Path) -> None:
         pd.DataFrame({"text": np.tile(titles + " " + bodies, int(times or 1))}).to_csv(file, index=False)
     elif kind == "digits":
         pd.concat([pd.read_csv(_public("uci/pendigits.csv"), index_col=0)] * 30).to_csv(file, index=False)
-    elif sp.issparse(X := inputs.load(source)):
+    else:
+        _write_matrix(inputs.load(source), suffix, file)
+
+
+def _write_matrix(X: np.ndarray | sp.csr_matrix, suffix: str, file: Path) -> None:
+    import pandas as pd
+
+    if sp.issparse(X):
         _write_sparse(X, suffix, file)
     elif suffix == "npy":
         np.save(file, X)
@@ -57,8 +66,10 @@ def _write_sparse(X: sp.csr_matrix, suffix: str, file: Path) -> None:
 
     if suffix == "svm":
         dump_svmlight_file(X.astype(np.float64).multiply(1e5).rint() / 1e5, np.ones(X.shape[0]), str(file))
+    elif suffix == "npz":
+        sp.save_npz(file, X)
     else:
-        {"npz": sp.save_npz, "mtx": mmwrite}[suffix](file, X)
+        mmwrite(file, X)
 
 
 def _public(name: str) -> Path:

@@ -27,7 +27,10 @@ def load(name: str):
         CACHE.mkdir(parents=True, exist_ok=True)
         made = _table(kind) if kind in TABLES else MAKERS[kind](*map(int, sizes))
         partial = path.with_stem(path.stem + ".partial")
-        sp.save_npz(partial, made, compressed=False) if sparse else np.save(partial, made)
+        if sparse:
+            sp.save_npz(partial, made, compressed=False)
+        else:
+            np.save(partial, made)
         partial.replace(path)
     return sp.load_npz(path) if sparse else np.load(path)
 

@@ -8,6 +8,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -17,12 +18,24 @@ from scripts.benchmark import clustering, commands, inputs, reading, scoring
 from scripts.benchmark.rows import Row
 from scripts.benchmark.task import Call, objectives
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 JOBS = {"kmb": commands, "read": reading, "internal": scoring, "external": scoring}
-HOPELESS = 1.3  # a peer is stopped once a call has taken this many times the fastest peer's,
-SLACK, COLD_SLACK, IMPORT_SLACK = 0.1, 1, 5  # plus these seconds: for a later call, a first one, or one that imports
-LEAST_SECONDS, MOST_SECONDS = 0.5, 8  # of calls; a call that takes longer is timed once
+HOPELESS = 1.3  # a peer is stopped once a call has taken this many times the fastest peer's, plus some slack:
+SLACK = 0.1  # seconds, for a later call
+COLD_SLACK = 1  # for a first call
+IMPORT_SLACK = 5  # for a first call that imports
+LEAST_SECONDS = 0.5  # of calls
+MOST_SECONDS = 8  # of calls; a call that takes longer is timed once
 MOST_SEEDS = 20
+
+LAYOUTS = {"dense": "X", "sparse": "scipy.sparse.csr_array(X)"}
+FIRST_CALL = """
+import time, numpy, scipy.sparse, kmbackend.sweeping
+X = numpy.random.default_rng(0).random((20_000, 32))
+start = time.perf_counter()
+kmbackend.sweep({}, n_init=1, device="cpu", n_threads=1, max_iter=2, ks=[2, 200], refine=False)
+print(time.perf_counter() - start)
+"""
 
 
 @dataclass(frozen=True)
@@ -39,24 +52,42 @@ class Timer:
     threads: int
     repeats: int
 
-    def time(self, row: Row, name: str = "kmbackend", best: float = math.inf, **more: str) -> Result | None:
-        """The contender's result, unless it fails or is slower than `best` seconds."""
-        env = os.environ | more | {f"{pool}_NUM_THREADS": str(self.threads) for pool in ("OMP", "OPENBLAS", "MKL")}
+    def environment(self, tree: Path = ROOT) -> dict[str, str]:
+        """That of a process that takes kmbackend from `tree`."""
+        env = os.environ | {f"{pool}_NUM_THREADS": str(self.threads) for pool in ("OMP", "OPENBLAS", "MKL")}
         # Everybody imports from bytecode, as after `pip install`.
         env |= {"PYTHONPYCACHEPREFIX": str(inputs.CACHE / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), env.get("PYTHONPATH")]))
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tree), str(ROOT), env.get("PYTHONPATH")]))
+        return env
+
+    def time(self, row: Row, name: str = "kmbackend", best: float = math.inf, **more: str) -> Result | None:
+        """The contender's result, unless it fails or is slower than `best` seconds."""
         job = json.dumps([asdict(self), asdict(row), name, best])
-        command = [sys.executable, "-W", "ignore", "-m", __name__, job]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
-        found = None if done.returncode else Result(**json.loads(done.stdout.splitlines()[-1]))
-        failure = done.stderr.strip().splitlines()[-1] if done.returncode > 0 else "stopped"
-        print(f"  {row.name}: {name}: {f'{found.seconds:.4g} s' if found else failure}", file=sys.stderr)
-        return found if found and found.seconds < best else None
+        command = [sys.executable, "-P", "-W", "ignore", "-m", __name__, job]
+        done = subprocess.run(command, env=self.environment() | more, capture_output=True, text=True)
+        if done.returncode:
+            failure = done.stderr.strip().splitlines()[-1] if done.returncode > 0 else "stopped"
+            print(f"  {row.name}: {name}: {failure}", file=sys.stderr)
+            return None
+        found = Result(**json.loads(done.stdout.splitlines()[-1]))
+        print(f"  {row.name}: {name}: {found.seconds:.4g} s", file=sys.stderr)
+        return found if found.seconds < best else None
+
+    def compiling(self, layout: str, tree: Path = ROOT) -> float:
+        """The seconds of a first call with an empty kernel cache."""
+        command = [sys.executable, "-P", "-c", FIRST_CALL.format(LAYOUTS[layout])]
+        with tempfile.TemporaryDirectory() as empty:
+            env = self.environment(tree) | {"NUMBA_CACHE_DIR": empty}
+            return float(subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout)
 
     def fastest_peer(self, row: Row, only: list[str] | None = None) -> Result | None:
-        names = [name for name in contenders(row, self.threads) if name != "kmbackend" and (not only or name in only)]
+        """Among `only`, if given, where "likely" stands for the row's likely peer."""
+        names = [name for name in contenders(row, self.threads) if name != "kmbackend"]
+        names.sort(key=lambda name: name != row.likely)
+        if only:
+            names = [name for name in names if name in only or (name == names[0] and "likely" in only)]
         best = None
-        for name in sorted(names, key=lambda name: name != row.likely):
+        for name in names:
             best = self.time(row, name, best.seconds if best else math.inf) or best
         return best
 
@@ -82,7 +113,8 @@ class Timer:
             found = call(len(seconds))
             seconds.append(time.perf_counter() - began)
             signal.setitimer(signal.ITIMER_REAL, 0)
-            results += [found] * (len(results) < seeds)
+            if len(results) < seeds:
+                results.append(found)
             if sum(seconds) > MOST_SECONDS:
                 break
         usage = resource.getrusage(resource.RUSAGE_CHILDREN if command else resource.RUSAGE_SELF)

@@ -86,4 +86,5 @@ def predict(library, X, centers):
 
 if __name__ == "__main__":
     library, file, *rest = sys.argv[1:]
-    (predict if len(rest) == 1 else sweep)(library, read(file), *rest)
+    job = predict if len(rest) == 1 else sweep
+    job(library, read(file), *rest)

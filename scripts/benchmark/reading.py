@@ -9,7 +9,7 @@ import numpy as np
 
 from scripts.benchmark import files
 from scripts.benchmark.rows import Row
-from scripts.benchmark.task import Call
+from scripts.benchmark.task import Call, without_result
 
 CSV = {
     "csv": {},
@@ -33,12 +33,14 @@ def contenders(row: Row, threads: int) -> dict[str, Callable[[], Call]]:
         readers["pandas"] = partial(pandas, "json", lines=True)
     elif suffix == "parquet":
         readers["pandas"] = partial(pandas, "parquet")
+    elif suffix == "svm":
+        readers["scikit-learn"] = scikit_learn
     else:
-        readers |= {"scikit-learn": scikit_learn} if suffix == "svm" else {"SciPy": scipy}
+        readers["SciPy"] = scipy
 
     def set_up(read: Callable[[Path], Any]) -> Call:
         file = files.path(row.data)
-        return lambda seed: (read(file), None)[1]
+        return without_result(read, file)
 
     return {name: partial(set_up, read) for name, read in readers.items()}
 

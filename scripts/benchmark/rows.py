@@ -1,6 +1,6 @@
 """What is timed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,25 @@ class Row:
     metric: str = "euclidean"
     form: str = ""  # a dtype, "fortran" or "weights"
     rows: int | None = None
-    refine: bool = False
-    likely: str = field(default="", compare=False)  # the peer to try first, so that slower ones are stopped early
+    refine: bool = False  # the default; without it the work equals the peers'
+    likely: str = field(default="", compare=False)  # the last winner among the peers, if not the first; tried first
 
     @property
     def name(self) -> str:
-        ks = self.ks and f"k={self.ks[0]}" + (f"..{self.ks[-1]}" if len(self.ks) > 1 else "")
-        extras = [self.metric != "euclidean" and self.metric, self.form, self.rows and f"n={self.rows}"]
-        return " ".join(filter(None, [self.work, self.data, ks, *extras, self.refine and "refined"]))
+        words = [self.work, self.data]
+        if len(self.ks) == 1:
+            words.append(f"k={self.ks[0]}")
+        elif self.ks:
+            words.append(f"k={self.ks[0]}..{self.ks[-1]}")
+        if self.metric != "euclidean":
+            words.append(self.metric)
+        if self.form:
+            words.append(self.form)
+        if self.rows:
+            words.append(f"n={self.rows}")
+        if self.refine:
+            words.append("refined")
+        return " ".join(words)
 
     @property
     def sparse(self) -> bool:
@@ -43,31 +54,36 @@ ODD = tuple(range(3, 22, 2))
 FORMS = ("float16", "float64", "fortran", "weights")
 BLOBS = "blobs:1000000:8:50"
 
+SWEEPS = [
+    Row("sweep", "minilm", ONE_TO_TEN, likely="intelex"),
+    Row("sweep", "sports", ODD, "cosine", likely="intelex"),
+]
+DENSE_FITS = [
+    Row("fit", "multi", (10,), likely="intelex"),
+    Row("fit", "multi", (100,)),
+    Row("fit", "gpt2", (1000,), likely="intelex"),
+    Row("fit", BLOBS, (50,), likely="intelex"),
+    Row("fit", "fashion", (10,), likely="intelex"),
+    Row("fit", "fashion", (256,), likely="Elkan"),
+]
+SPARSE_FITS = [
+    Row("fit", "sports", (7,), "cosine"),
+    Row("fit", "sports", (200,), "cosine", likely="intelex"),
+    Row("fit", "documents:500000", (50,), "cosine", likely="Elkan"),
+]
+
 # Each row against its fastest peer.
 TABLES = {
-    "sweeps": [
-        *(Row("sweep", "minilm", ONE_TO_TEN, refine=refine, likely="intelex") for refine in (False, True)),
-        *(Row("sweep", "sports", ODD, "cosine", refine=refine) for refine in (False, True)),
-    ],
+    "defaults": [replace(row, refine=True) for row in SWEEPS + DENSE_FITS + SPARSE_FITS],
+    "sweeps": [replace(row, refine=refine) for row in SWEEPS for refine in (False, True)],
     "steps": [
         Row("steps", "multi", (10,), likely="intelex"),
         Row("steps", "multi", (100,)),
         Row("steps", "gpt2", (1000,), likely="SuperKMeans"),
         Row("steps", BLOBS, (50,)),
     ],
-    "fits": [
-        Row("fit", "multi", (10,), likely="intelex"),
-        Row("fit", "multi", (100,)),
-        Row("fit", "gpt2", (1000,), likely="intelex"),
-        Row("fit", BLOBS, (50,), likely="intelex"),
-        Row("fit", "fashion", (10,), likely="intelex"),
-        Row("fit", "fashion", (256,), likely="Elkan"),
-    ],
-    "sparse": [
-        Row("fit", "sports", (7,), "cosine"),
-        Row("fit", "sports", (200,), "cosine", likely="intelex"),
-        Row("fit", "documents:500000", (50,), "cosine", likely="Elkan"),
-    ],
+    "fits": DENSE_FITS,
+    "sparse": SPARSE_FITS,
     "manhattan": [Row("steps", "minilm", (10,), "manhattan"), Row("steps", "sports", (7,), "manhattan", rows=2000)],
     "predict": [Row(work, "multi", (k,), rows=100_000) for work in ("predict", "transform") for k in (10, 100)],
     "small": [
@@ -77,10 +93,14 @@ TABLES = {
         Row("predict", "minilm", (10,), rows=1),
     ],
     "grid": [
-        *(Row("steps", f"embeddings:{n}:{d}", (k,)) for n, d, k in [
-            (1000, 2, 2), (1000, 64, 10), (1000, 4096, 10), (10_000, 16, 100), (20_000, 4096, 30), (100_000, 3, 1000),
-            (100_000, 32, 2), (10_000_000, 2, 8),
-        ]),
+        Row("steps", "embeddings:1000:2", (2,)),
+        Row("steps", "embeddings:1000:64", (10,)),
+        Row("steps", "embeddings:1000:4096", (10,)),
+        Row("steps", "embeddings:10000:16", (100,)),
+        Row("steps", "embeddings:20000:4096", (30,)),
+        Row("steps", "embeddings:100000:3", (1000,)),
+        Row("steps", "embeddings:100000:32", (2,)),
+        Row("steps", "embeddings:10000000:2", (8,)),
         Row("steps", "embeddings:50000:64", (10_000,), likely="SuperKMeans"),
         Row("steps", "embeddings:300000:128", (256,), likely="SuperKMeans"),
         Row("steps", "blobs:100000:256:10", (30,)),
@@ -127,7 +147,7 @@ TABLES = {
         Row("external", BLOBS, (50,)),
         Row("external", "embeddings:100000:3", (1000,), form="str"),
     ],
-}  # fmt: skip
+}
 
 # Ours on one thread and on all.
 THREADS = [

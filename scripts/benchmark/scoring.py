@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from scripts.benchmark.rows import Row
-from scripts.benchmark.task import Call, Task
+from scripts.benchmark.task import Call, Task, without_result
 
 
 def contenders(row: Row, threads: int) -> dict[str, Callable[[], Call]]:
@@ -20,7 +20,7 @@ def _set_up(row: Row, score: Callable[..., Any]) -> Call:
     X = Task.of(row).X
     labels, classes = (X[:, column].argsort().argsort() * row.ks[0] // len(X) for column in (0, 1))
     known = X if row.work == "internal" else classes.astype(row.form or int)
-    return lambda seed: (score(row, known, labels), None)[1]
+    return without_result(score, row, known, labels)
 
 
 def kmbackend(row: Row, known: np.ndarray, labels: np.ndarray, threads: int) -> Any:

@@ -17,6 +17,15 @@ Call = Callable[[int], Any]
 """What is timed. It takes a seed, and returns nothing, an objective, or each k's labels (or what holds them)."""
 
 
+def without_result(function: Callable[..., Any], *arguments: Any) -> Call:
+    """The call for work that has no seed and no objective."""
+
+    def call(seed: int) -> None:
+        function(*arguments)
+
+    return call
+
+
 @dataclass(frozen=True)
 class Task:
     row: Row
@@ -33,9 +42,15 @@ class Task:
         start = None
         if row.work not in ("sweep", "fit"):
             start = X[rng.choice(X.shape[0], row.ks[0], replace=False)]
-            start = (start.toarray() if row.sparse else start).astype(np.promote_types(X.dtype, np.float32))
-            start = start / np.linalg.norm(start, axis=1, keepdims=True) if row.metric == "cosine" else start
-        X = np.asfortranarray(X) if row.form == "fortran" else X[: row.rows] if row.rows else X
+            if row.sparse:
+                start = start.toarray()
+            start = start.astype(np.promote_types(X.dtype, np.float32))
+            if row.metric == "cosine":
+                start /= np.linalg.norm(start, axis=1, keepdims=True)
+        if row.rows:
+            X = X[: row.rows]
+        if row.form == "fortran":
+            X = np.asfortranarray(X)
         weights = rng.uniform(0.5, 2, X.shape[0]).astype(np.float32) if row.form == "weights" else None
         return cls(row, X, weights, start)
 
