@@ -1,4 +1,4 @@
-"""Measure streaming and Dask: the figures in docs/scaling.md.
+"""Measure streaming and Dask: the figures in docs/benchmarks.md.
 
     python scripts/bench_scaling.py write big.npy --gb 4
     python scripts/bench_scaling.py stream big.npy --memory 512MB

@@ -1,4 +1,4 @@
-"""Print the chosen-k tables of docs/scores.md. No sweep sees the classes; they only judge its choice.
+"""Print the chosen-k tables of docs/quality.md. No sweep sees the classes; they only judge its choice.
 
     python scripts/choose_k.py [TABLE...] [--seeds N] [--restarts N] [--only SET,SET]
 
@@ -21,12 +21,12 @@ RULES = ("auto", "calinski_harabasz", "silhouette", "stability")
 DEFAULT_KS = range(1, 11)
 TEXT_KS = [*range(2, 11), 12, 14, 16, 20, 25, 30]
 
-Verdicts = dict[str, tuple[int | None, float]]  # for each column, the chosen k and its merit from 0 to 1
+Verdicts = dict[str, tuple[int | None, float]]  # for each column, the chosen k and its score from 0 to 1
 
 
-def judged(result: kmb.SweepResult, selection_score: Callable[[int | None], float]) -> Verdicts:
+def judged(result: kmb.SweepResult, score: Callable[[int | None], float]) -> Verdicts:
     choices = {rule: result.choose(rule).best_k for rule in RULES}
-    return {rule: (k, selection_score(k)) for rule, k in choices.items()}
+    return {rule: (k, score(k)) for rule, k in choices.items()}
 
 
 def share_of_best(name: str, ks: Any, **options: Any) -> Verdicts:
@@ -58,7 +58,7 @@ def planted_topics(k: int, seed: int) -> sp.csr_array:
 def true_k(name: str, **options: Any) -> Verdicts:
     """Share of seeds that choose the true k, from 2 to ten above it"""
     if name in SIPU:
-        (X, y) = load(name)
+        X, y = load(name)
         metric = "euclidean"
         truth = int(y.max()) + 1
     else:
@@ -93,7 +93,7 @@ TABLES = {
 
 
 def lines(measure: Callable[..., Verdicts], names: list[str], seeds: int, restarts: int) -> Iterator[str]:
-    """A table in Markdown, a line at a time: each rule's mean merit, and its commonest choice in brackets."""
+    """A table in Markdown, a line at a time: each rule's mean score, and its commonest choice in brackets."""
     yield f"\n{measure.__doc__}; {seeds} seeds, {restarts} restarts\n"
     yield f"| Set | {' | '.join(RULES)} |\n|---|{'--:|' * len(RULES)}"
     means = []
@@ -107,8 +107,9 @@ def lines(measure: Callable[..., Verdicts], names: list[str], seeds: int, restar
 
 def main(tables: Any = tuple(TABLES), seeds: int = 3, restarts: int = 10, only: list[str] | None = None) -> None:
     for measure, names in (TABLES[table] for table in tables):
-        if names := [name for name in names if name in (only or names)]:
-            for line in lines(measure, names, seeds, restarts):
+        wanted = [name for name in names if name in (only or names)]
+        if wanted:
+            for line in lines(measure, wanted, seeds, restarts):
                 print(line, flush=True)
 
 
@@ -119,6 +120,7 @@ if __name__ == "__main__":
     parser.add_argument("--restarts", type=int, default=10)
     parser.add_argument("--only", type=lambda names: names.split(","), help="the sets to measure, with commas between")
     args = parser.parse_args()
-    if unknown := set(args.tables) - set(TABLES):
+    unknown = set(args.tables) - set(TABLES)
+    if unknown:
         parser.error(f"there is no table {unknown.pop()!r}")
     main(**vars(args))

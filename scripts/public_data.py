@@ -46,9 +46,10 @@ def _read(root: Path, name: str) -> io.Dataset:
         return io.read(root / "uci/pendigits.csv", label_column="class")
     if name == "bbc":
         return io.read(root / "text/bbc.jsonl", text_column="text", label_column="label")
-    if name in TEXT:
-        file, texts = ("r8_test.tsv", "2") if name == "r8" else ("ag_news_test.csv", ["2", "3"])
-        return io.read(root / "text" / file, header=False, text_column=texts, label_column="1")
+    if name == "r8":
+        return io.read(root / "text/r8_test.tsv", header=False, text_column="2", label_column="1")
+    if name == "ag_news":
+        return io.read(root / "text/ag_news_test.csv", header=False, text_column=["2", "3"], label_column="1")
     if name == "sports":
         return io.read(root / "sports/train.dat", labels=root / "sports/classes.txt")
     return io.read(root / f"cluto/{name}.mat", labels=root / f"cluto/{name}.mat.rclass")

@@ -1,4 +1,4 @@
-"""Print the tables of docs/quality.md. Every figure is a mean over seeds, which count up from 0.
+"""Print the tables of docs/quality.md, with their times. Every figure is a mean over seeds, which count up from 0.
 
     python scripts/quality.py [TABLE...] [--seeds N] [--only SET,SET]
 
@@ -48,9 +48,10 @@ def squared_error(X: Any, labels: np.ndarray) -> float:
     for cluster in np.unique(labels):
         rows = X[labels == cluster].astype(np.float64)
         mean = np.asarray(rows.mean(axis=0))
-        total += (
-            (rows.data**2).sum() - rows.shape[0] * (mean**2).sum() if sp.issparse(X) else ((rows - mean) ** 2).sum()
-        )
+        if sp.issparse(X):
+            total += (rows.data**2).sum() - rows.shape[0] * (mean**2).sum()
+        else:
+            total += ((rows - mean) ** 2).sum()
     return total
 
 
@@ -73,9 +74,9 @@ def objective(name: str, seed: int) -> Figures:
     peer, peer_seconds = timed(Sklearn(k, n_init=10, random_state=seed).fit, X)
     ours, seconds = timed(kmb.KMeans(k, random_state=seed).fit, X)
     plain = kmb.KMeans(k, random_state=seed, refine=False).fit(X)
-    excess, unrefined = (
-        np.array([squared_error(X, m.labels_) for m in (ours, plain)]) / squared_error(X, peer.labels_) - 1
-    )
+    peer_error = squared_error(X, peer.labels_)
+    excess = squared_error(X, ours.labels_) / peer_error - 1
+    unrefined = squared_error(X, plain.labels_) / peer_error - 1
     return {
         "unrefined %": 100 * unrefined,
         "refined %": 100 * excess,
@@ -129,9 +130,12 @@ def starts(name: str, seed: int) -> Figures:
 
 def sweep_price(name: str, seed: int) -> Figures:
     """Seconds for a sweep of 10 restarts, and the mean change in the objective (%)"""
-    ks, metric = (range(3, 22, 2), "cosine") if name == "sports" else (range(1, 11), "euclidean")
+    ks = range(3, 22, 2) if name == "sports" else range(1, 11)
+    metric = "cosine" if name == "sports" else "euclidean"
+    X, _ = load(name)
     sweep = partial(kmb.sweep, ks=ks, metric=metric, random_state=seed)
-    (plain, before), (refined, after) = (timed(partial(sweep, refine=r), load(name)[0]) for r in (False, True))
+    plain, before = timed(partial(sweep, refine=False), X)
+    refined, after = timed(sweep, X)
     change = np.mean([refined[k].objective / plain[k].objective - 1 for k in ks])
     return {"unrefined s": before, "refined s": after, "objective %": 100 * change}
 
@@ -167,7 +171,7 @@ def _line(name: str, figures: np.ndarray) -> str:
 
 
 def _load_kernels() -> None:
-    """Keep compiling, and the plain back end that serves a lone small job, out of the timings."""
+    """Keep compiling, and the plain back end that serves a first small job, out of the timings."""
     X = np.random.default_rng(0).random((500, 4))
     for rows in (X, X, sp.csr_array(X)):
         kmb.KMeans(5).fit(rows)
@@ -181,7 +185,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, help="how many; by default each table has its own number")
     parser.add_argument("--only", type=lambda names: names.split(","), help="the sets to measure, with commas between")
     args = parser.parse_args()
-    if unknown := set(args.tables) - set(known):
+    unknown = set(args.tables) - set(known)
+    if unknown:
         parser.error(f"there is no table {unknown.pop()!r}")
     _load_kernels()
     for table in args.tables or known:
@@ -191,8 +196,9 @@ def main() -> None:
             choose_k.main()
             continue
         measure, names, seeds = TABLES[table]
-        if names := [name for name in names if name in (args.only or names)]:
-            for line in lines(measure, names, args.seeds or seeds):
+        wanted = [name for name in names if name in (args.only or names)]
+        if wanted:
+            for line in lines(measure, wanted, args.seeds or seeds):
                 print(line, flush=True)
 
 
