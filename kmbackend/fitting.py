@@ -21,7 +21,8 @@ from kmbackend.results import Run
 from kmbackend.sources import Source, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix
 from kmbackend.sources.budget import SMALL, format_size, require
-from kmbackend.sources.changes import Watch
+from kmbackend.sources.changes import ChangeDetector
+from kmbackend.sources.columns import used_columns
 
 LIGHTEST = 1e-290
 
@@ -31,7 +32,7 @@ class Job:
     """An open source and what to do with it."""
 
     source: Source
-    watch: Watch
+    changes: ChangeDetector
     ks: list[int]
     options: Options
     seed: int
@@ -49,7 +50,7 @@ class Job:
             _check_weight(source, "of the sample ")
 
         def advance(finished: int, total: int) -> None:
-            self.watch.check_if_due()
+            self.changes.check_if_due()
             if progress:
                 progress(finished, total)
 
@@ -89,7 +90,7 @@ class Job:
         if solution.stop == Stop.MAX_ITER:
             notes.append(f"k={k}: stopped at the limit of {options.max_iter} iterations before converging")
         centers = solution.centers
-        if len(self.ks) == 1 and source.columns is None:  # a lone run is for predicting, which reads dense centers
+        if len(self.ks) == 1 and source.columns is None:  # a single run is for predicting, which reads dense centers
             centers = source.narrow(centers)
         labels = source.give_back(solution.labels)
         return Run(
@@ -133,11 +134,14 @@ def open_job(
     for k in ks:
         check_count("the number of clusters (k)", k)
     given = _given_centers(options, ks) if options.centers_given else None
-    keep = None if given is None else np.flatnonzero(given.any(axis=0))
+    keep = None if given is None else used_columns(given)
     if options.sample is not None and max(ks) > options.sample:
         raise InputError(f"k={max(ks)} is more clusters than there are rows in the sample ({options.sample})")
     centers = sum(ks) * options.restarts + extra_centers
-    with Watch(X) as watch, open_source(X, options, sample_weight, centers=centers, keep=keep, fitting=True) as source:
+    with (
+        ChangeDetector(X) as changes,
+        open_source(X, options, sample_weight, centers=centers, keep=keep, fitting=True) as source,
+    ):
         if max(ks) > source.n:
             raise InputError(f"k={max(ks)} is more clusters than there are rows (n_samples={source.n})")
         if given is not None and given.shape[1] != source.n_features:
@@ -146,7 +150,7 @@ def open_job(
         _check_memory(source, max(ks), options)
         seed = options.draw_seed()
         sample = _draw_sample(source, options.sample, seed)
-        yield Job(source, watch, ks, options, seed, None if given is None else source.narrow(given), sample)
+        yield Job(source, changes, ks, options, seed, None if given is None else source.narrow(given), sample)
 
 
 def _draw_sample(source: Source, size: int | None, seed: int) -> np.ndarray | None:

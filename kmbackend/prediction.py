@@ -19,6 +19,7 @@ from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import Options
 from kmbackend.sources import Source, geometry_of, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix
+from kmbackend.sources.columns import used_columns
 from kmbackend.sources.fallback import cpu_fallback, fallback_notes
 from kmbackend.sources.opening import is_dask
 from kmbackend.sources.usable import check_lengths
@@ -104,7 +105,7 @@ def assign(X: Any, centers: Any, options: Options) -> Assignment:
 @contextmanager
 def _open(X: Any, centers: Any, options: Options, sample_weight: Any = None) -> Iterator[tuple[Source, np.ndarray]]:
     centers = as_matrix(to_host(centers), "the centres")
-    keep = None if isinstance(X, np.ndarray) else _columns_used(centers)
+    keep = None if isinstance(X, np.ndarray) else used_columns(centers)
     with open_source(X, options, sample_weight, centers=centers.shape[0], keep=keep) as source:
         _check_width(source.n_features, centers)
         yield source, _usable(source.narrow(centers), source.geometry.metric)
@@ -115,10 +116,6 @@ def _gathered(source: Source, blocks: list[Any]) -> Any:
     if any(block is None for block in blocks):
         source.check()
     return source.give_back(joined([(block,) for block in blocks])[0])
-
-
-def _columns_used(centers: Any) -> np.ndarray:
-    return np.flatnonzero((centers != 0).any(axis=0)) if isinstance(centers, np.ndarray) else centers.indices
 
 
 def _check_width(width: int, centers: Any) -> None:

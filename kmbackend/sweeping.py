@@ -58,7 +58,7 @@ def _sweep(
         source = job.source
         if classes is not None and len(classes.codes) != source.n:
             raise InputError(f"there are {len(classes.codes)} classes in y, but X has {source.n} rows")
-        found = job.solve(_merit(job, classes), progress)
+        found = job.solve(_selection_score(job, classes), progress)
         clusters = {k: Clusters.of(source, found[k].best.labels, found[k].best.means) for k in tried}
         internal = score_partitions(source, list(clusters.values()), job.seed)
         runs = tuple(_scored(job, found[k], scores, classes) for k, scores in zip(tried, internal, strict=True))
@@ -113,7 +113,7 @@ def _classes(y: Any, options: Options) -> Groups | None:
     return None if y is None else encode(y, "y")
 
 
-def _merit(job: Job, classes: Groups | None) -> Callable[[np.ndarray], float] | None:
+def _selection_score(job: Job, classes: Groups | None) -> Callable[[np.ndarray], float] | None:
     """What ranks restarts ahead of their objective, if anything does."""
     if classes is None or job.options.select != "f1":
         return None

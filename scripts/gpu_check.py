@@ -167,10 +167,10 @@ def main() -> None:
         sys.exit(f'FAILED: these modules are missing: {", ".join(absent)}. Run: pip install ".[cuda13,test]"')
     if args.agree:
         return agreement(args.scale)
-    from kmbackend.backends import cuda
+    from kmbackend.backends.cuda import opening
 
     sys.stdout.reconfigure(line_buffering=True)
-    machine = cuda.describe()
+    machine = opening.describe()
     if not machine["cards"]:
         sys.exit(f"FAILED: {machine['problem']}")
     print(f"{machine['cards'][0]['name']}, CUDA {machine['driver']}, CuPy {machine['cupy']}, scale {args.scale:g}")

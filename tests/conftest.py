@@ -30,7 +30,7 @@ def _cpu():
 
 
 def _cuda():
-    from kmbackend.backends.cuda import open_backend
+    from kmbackend.backends.cuda.opening import open_backend
 
     return open_backend(None)
 

@@ -57,10 +57,10 @@ def test_a_row_too_short_to_have_a_direction_is_refused_and_a_zero_row_is_not(ba
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_back_ends_draw_the_same_sample_of_nearly_parallel_rows(seed, monkeypatch):
+def test_back_ends_draw_the_same_sample_of_nearly_parallel_rows(seed, use_backend):
     rows, centers = (np.random.default_rng(seed).normal(size=(20_000, 5)) + 1e6).astype(np.float32), []
     for make in ArrayBackend, CpuBackend:
-        monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, make=make: make())
+        use_backend(make)
         centers.append(kmb.KMeans(4, "cosine", max_iter=1, random_state=seed).fit(rows).cluster_centers_)
     np.testing.assert_array_equal(*centers)
 

@@ -16,8 +16,8 @@ from tests.sources.cases import assert_same_run
 
 
 @pytest.fixture(autouse=True)
-def tuned(monkeypatch):
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: CpuBackend(1))
+def tuned(use_backend):
+    use_backend(lambda: CpuBackend(1))
 
 
 def documents(n=400, d=20_000, length=60, dtype=np.float32):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -84,10 +85,10 @@ def choose(
         return choose_cpu(n_threads, all_passes, fitting)
     if device == "cpu" or (device == "auto" and input_gpu is None and work < GPU_WORK):
         return choose_cpu(n_threads, all_passes, fitting)
-    from kmbackend.backends import cuda
+    from kmbackend.backends.cuda import opening
 
     try:
-        return cuda.open_backend(int(match[1]) if match[1] else input_gpu)
+        return opening.open_backend(int(match[1]) if match[1] else input_gpu)
     except DeviceError as error:
         # Having no card is no news. One that is there and fails is, so that goes on to `cpu_fallback`.
         if device != "auto" or isinstance(error, CardError):
@@ -111,6 +112,14 @@ def choose_labeller(device: str) -> Labeller | None:
     if device in ("auto", "cpu") and _policy.warm and _COMPILING and not _policy.fixed:
         return _tuned_labeller()
     return None
+
+
+def release(error: BaseException | None) -> None:
+    """Free what this thread's jobs left on any card. The error that ended them lets go of its arrays."""
+    # The module is not there if no card has been used, or if another thread is only now loading it.
+    release_cards = getattr(sys.modules.get("kmbackend.backends.cuda.memory"), "release", None)
+    if release_cards:
+        release_cards(error)
 
 
 @cache

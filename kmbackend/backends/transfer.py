@@ -54,13 +54,13 @@ def adopt(X: Any) -> Any:
     """Another library's array as one of ours: a CuPy view if it is on a card that we serve, else on the host."""
     if not _on_served_card(X):
         return download(X) if is_foreign(X) else X
-    from kmbackend.backends import cuda
+    from kmbackend.backends.cuda import transfer as card
 
     if is_tensor(X):
         X = X.detach()  # PyTorch exports no tensor that records gradients
         if X.is_floating_point() and X.element_size() < 4 and str(X.dtype) != "torch.float16":
             X = X.float()  # CuPy has no bfloat16 or float8
-    return X if is_sparse(X) else cuda.adopt(X)
+    return X if is_sparse(X) else card.adopt(X)
 
 
 def _on_served_card(X: Any) -> bool:
@@ -74,9 +74,9 @@ def to_host(array: Any) -> Any:
     array = adopt(array)
     if gpu_index(array) is None:
         return array
-    from kmbackend.backends import cuda
+    from kmbackend.backends.cuda import transfer as card
 
-    return cuda.download(array)
+    return card.download(array)
 
 
 def send_back(array: np.ndarray, home: Home | None) -> Any:
@@ -84,9 +84,9 @@ def send_back(array: np.ndarray, home: Home | None) -> Any:
     if home is None:
         return array
     if home.library == "cupy":
-        from kmbackend.backends import cuda
+        from kmbackend.backends.cuda import transfer as card
 
-        return cuda.upload(array, home.device)
+        return card.upload(array, home.device)
     xp = import_module(home.library)
     if array.dtype == np.float64 and not has_float64(xp, home.device):
         array = array.astype(np.float32)

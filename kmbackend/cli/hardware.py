@@ -4,7 +4,8 @@ import platform
 
 import psutil
 
-from kmbackend.backends import cuda, plugins
+from kmbackend.backends import plugins
+from kmbackend.backends.cuda import opening
 from kmbackend.cli.terminal import print_json, say
 from kmbackend.numerics.cores import usable_cores
 from kmbackend.report.wording import count
@@ -12,7 +13,7 @@ from kmbackend.report.wording import count
 
 def show_devices(as_json: bool) -> None:
     memory = psutil.virtual_memory()
-    gpu = cuda.describe()
+    gpu = opening.describe()
     added = plugins.describe()
     cores = usable_cores()
     cpu = {

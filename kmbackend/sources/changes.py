@@ -19,7 +19,7 @@ def changed_error(name: str = "X") -> InputError:
     return InputError(f"{name} changed while it was being clustered; run again once nothing writes to it, or on a copy")
 
 
-class Watch:
+class ChangeDetector:
     """Ends a job with an error if one of its files was written to, or if a sample of an array's rows changed.
 
     A file's time says nothing of an array that is only a part of it, or of a writable map, whose earlier writes may

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,24 @@ from kmbackend.backends.transfer import to_host
 
 
 def used_columns(matrix: Matrix) -> np.ndarray:
-    """The ascending columns in which a CSR matrix stores a value, on the host."""
+    """The ascending columns in which a CSR matrix stores a value, or a dense host array has a non-zero."""
+    if isinstance(matrix, np.ndarray):
+        return np.flatnonzero(matrix.any(axis=0))
     return _distinct(matrix.indices, matrix.shape[1])
+
+
+def columns_in_use(blocks: Iterable[Matrix], width: int) -> np.ndarray:
+    """The ascending columns that any block uses. Once that is all of them, no more blocks are read."""
+    return _union(map(used_columns, blocks), width)
+
+
+def _union(used: Iterable[np.ndarray], width: int) -> np.ndarray:
+    columns = np.zeros(0, np.int64)
+    for more in used:
+        columns = _distinct(np.concatenate([columns, more]), width) if len(columns) else more
+        if len(columns) == width:
+            break
+    return columns
 
 
 def _distinct(indices: Any, width: int) -> np.ndarray:
@@ -28,11 +45,10 @@ def _distinct(indices: Any, width: int) -> np.ndarray:
 
 def kept_columns(used: Iterable[np.ndarray], width: int, keep: np.ndarray | None) -> np.ndarray | None:
     """The columns that some block uses or `keep` names, and at least one. None stands for all."""
-    # Centers of another width are refused later, with both widths named.
-    columns = np.zeros(0, np.int64) if keep is None else _distinct(keep[keep < width], width)
-    parts = iter(used)
-    while len(columns) < width and (more := next(parts, None)) is not None:
-        columns = _distinct(np.concatenate([columns, more]), width) if len(columns) else more
+    if keep is not None:
+        # Centers of another width are refused later, with both widths named.
+        used = chain([_distinct(keep[keep < width], width)], used)
+    columns = _union(used, width)
     if len(columns) == 0:
         columns = np.zeros(1, np.int64)
     return None if len(columns) == width else columns

@@ -1,7 +1,6 @@
 """What a public call does about the card that it ran on: start again on the CPU if it failed, and free its memory."""
 
 import inspect
-import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from kmbackend.backends import devices
 from kmbackend.errors import CardError, InputError, ScreenError
 from kmbackend.options import Options
 
@@ -47,9 +47,9 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
                 else:
                     result = job(*args, **kwargs | {"options": options})  # type: ignore[arg-type]
             except (CardError, InputError, KeyboardInterrupt) as error:
-                _release_cards(error)
+                devices.release(error)
                 raise
-            _release_cards(None)
+            devices.release(None)
             return result
 
         options = args[place] if place < len(args) else kwargs["options"]
@@ -69,9 +69,3 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
         return result
 
     return finish
-
-
-def _release_cards(error: BaseException | None) -> None:
-    # It is not there if no card has been used, or if another thread is only now loading it.
-    if release := getattr(sys.modules.get("kmbackend.backends.cuda.memory"), "release", None):
-        release(error)

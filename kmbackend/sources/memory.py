@@ -13,8 +13,9 @@ import numpy as np
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.memory import ROW_BYTES
 from kmbackend.errors import CardError
-from kmbackend.sources import budget
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import is_canonical, is_mapped, stored_bytes
+from kmbackend.sources.budget import DEFAULT_SHARE, SMALL, budget_for, format_size, free_memory
 from kmbackend.sources.shards import Shards
 from kmbackend.sources.spill import SpillFile
 
@@ -92,7 +93,7 @@ class MemoryPlan(ABC):
     @property
     def mapped(self) -> float:
         """The bytes of files that may stay mapped: the page cache, or less where mapped pages count against a limit."""
-        return budget.free_memory() if self._mapped is None else self._mapped
+        return free_memory() if self._mapped is None else self._mapped
 
     @property
     def block_budget(self) -> float:
@@ -115,7 +116,7 @@ class MemoryPlan(ABC):
     def for_blocks(self) -> "MemoryPlan":
         """The plan for rows that are streamed from now on, which always has a budget."""
         mapped = self.mapped
-        host_budget = self.host_budget if self.host_budget < math.inf else budget.DEFAULT_SHARE * mapped
+        host_budget = self.host_budget if self.host_budget < math.inf else DEFAULT_SHARE * mapped
         return plan_memory(self.backend, host_budget, self.fitting, mapped)
 
     def cut(self, table: Shards) -> list[Shards]:
@@ -156,7 +157,9 @@ class MemoryPlan(ABC):
         return center_bytes
 
     def _fits_host(self, table: Any, limited: bool) -> bool:
-        if self.host_budget == math.inf or (hasattr(table, "tocsr") and not limited):
+        if self.host_budget == math.inf:
+            return True
+        if is_sparse(table) and not isinstance(table, Shards) and not limited:  # it is in memory already
             return True
         size = _host_bytes(table) + self.backend.memory.block(table).optional
         return size <= HELD_SHARE * self.host_budget
@@ -283,7 +286,7 @@ class DevicePlan(MemoryPlan):
         loaded = self._loaded_bytes(table)
         share = BLOCK_SHARE * self.size
         if share < SMALL_BLOCK and loaded > MANY_BLOCKS * share:
-            raise CardError.out_of_memory(self.backend.name, f"{budget.format_size(max(self.size, 1))} is free")
+            raise CardError.out_of_memory(self.backend.name, f"{format_size(max(self.size, 1))} is free")
         size = min(size, share * table.nbytes / loaded)
         return size, size
 
@@ -315,10 +318,10 @@ def plan_worker_memory(backend: Backend, memory: Any, fitting: bool, limit: int 
     """
     import psutil
 
-    free = budget.free_memory() / neighbours
+    free = free_memory() / neighbours
     if limit:
         free = min(free, PAUSE_SHARE * limit - psutil.Process().memory_info().rss)
-    host_budget = max(budget.DEFAULT_SHARE * free, budget.SMALL) if memory is None else budget.budget_for(memory, 0)
+    host_budget = max(DEFAULT_SHARE * free, SMALL) if memory is None else budget_for(memory, 0)
     return plan_memory(backend, host_budget, fitting, free - host_budget if limit else free)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from kmbackend.backends.protocol import Matrix
 from kmbackend.backends.transfer import to_host
 from kmbackend.errors import InputError
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import (
     as_matrix,
     as_numbers,
@@ -55,7 +56,7 @@ class Shard:
         rows = as_numbers(rows, name)
         if len(rows.shape) != 2 or rows.shape[0]:
             check_table(rows, name)
-        if hasattr(rows, "tocsr"):
+        if is_sparse(rows):
             rows = as_matrix(rows, name) if rows.shape[0] else rows
             return cls(name, rows.shape, rows.dtype, partial(_itself, rows), rows.nnz, "held")
         return cls(name, rows.shape, rows.dtype, partial(_itself, rows), None, "held", is_canonical(rows))
@@ -79,8 +80,8 @@ class Shard:
             raise
         except Exception as error:
             raise InputError(f"{self.name} cannot be read, and may be missing or truncated: {error}") from error
-        if rows.shape != tuple(self.shape) or hasattr(rows, "tocsr") != (self.nnz is not None):
-            found = f"{'sparse' if hasattr(rows, 'tocsr') else 'dense'} rows of shape {rows.shape}"
+        if rows.shape != tuple(self.shape) or is_sparse(rows) != (self.nnz is not None):
+            found = f"{'sparse' if is_sparse(rows) else 'dense'} rows of shape {rows.shape}"
             raise InputError(f"{self.name} was opened with shape {self.shape}, but now gives {found}")
         if self.nnz is not None and self.storage == "encoded":
             rows = as_matrix(rows, self.name)
@@ -214,7 +215,7 @@ class Shards:
         return rows
 
 
-class Spread(Shards):
+class ClusterShards(Shards):
     """Shards that jobs hand to the workers of a Dask client."""
 
     def __init__(self, table: Shards, client: Any):

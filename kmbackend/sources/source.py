@@ -23,10 +23,10 @@ from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.numerics.summary import Summary
 from kmbackend.sources.arrays import LARGEST
 from kmbackend.sources.columns import narrow, widen
-from kmbackend.sources.keeping import Keeper
 from kmbackend.sources.means import block_scatter, block_sum
 from kmbackend.sources.memory import TOTALS_COPIES, totals_bytes
 from kmbackend.sources.probes import probe_ids, take_probes
+from kmbackend.sources.results import ResultStore
 from kmbackend.sources.spill import SpillFile
 from kmbackend.sources.usable import Unusable, check_lengths, if_usable
 
@@ -156,20 +156,20 @@ class Source(ABC):
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         """A per-row result that will be held for long: as it is, or in a temporary file if memory is tight."""
-        kept: np.ndarray = self._row_keeper.keep(array, self.spare / KEPT_ARRAYS)
+        kept: np.ndarray = self._row_store.keep(array, self.spare / KEPT_ARRAYS)
         return kept
 
     def keep_centers(self, centers: Matrix) -> Matrix:
         """The same for what `widen` returns."""
-        return self._center_keeper.keep(centers)
+        return self._center_store.keep(centers)
 
     @cached_property
-    def _row_keeper(self) -> Keeper:
-        return Keeper(self.spare)
+    def _row_store(self) -> ResultStore:
+        return ResultStore(self.spare)
 
     @cached_property
-    def _center_keeper(self) -> Keeper:
-        return Keeper(min(self.spare / 4, KEPT_CENTERS if self.sparse else math.inf))
+    def _center_store(self) -> ResultStore:
+        return ResultStore(min(self.spare / 4, KEPT_CENTERS if self.sparse else math.inf))
 
     def give_back(self, array: np.ndarray) -> Any:
         """A per-row result in the library that the input came in."""

@@ -31,7 +31,7 @@ class SpillFile:
 
     @classmethod
     def open(cls, size: int) -> "SpillFile | None":
-        """A spool for this many bytes, if a temporary folder is on a disk with twice that free."""
+        """A file for this many bytes, if a temporary folder is on a disk with twice that free."""
         for folder in (tempfile.gettempdir(), "/var/tmp"):
             if os.access(folder, os.W_OK) and _on_disk(folder) and shutil.disk_usage(folder).free > 2 * size:
                 return cls(folder, size + ALIGNMENT)

@@ -13,7 +13,6 @@ import traceback
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
@@ -129,11 +128,12 @@ def ours(work: Work, X, target: None) -> dict:
 def reference_on_cupy(work: Work, X, target: None) -> dict:
     """Run by run. All of a sweep would take minutes, so one run of its middle k stands for each."""
     import kmbackend as kmb
-    from kmbackend.backends import cuda
+    from kmbackend.backends import devices
+    from kmbackend.backends.cuda import opening
 
     k = statistics.median_low(work.runs)
     model = kmb.KMeans(k, work.metric, init="random", n_init=1, tol=0, refine=False, random_state=0)
-    with mock.patch("kmbackend.backends.devices.choose", side_effect=lambda *args, **kwargs: cuda.open_reference(None)):
+    with devices.using(devices.Policy(fixed=lambda: opening.open_reference(None))):
         model.set_params(max_iter=1).fit(X)
         seconds = once(partial(model.set_params(max_iter=ITERATIONS).fit, X))[0]
     return {"seconds": seconds * len(work.runs), "note": f"estimated: {len(work.runs)} times one run of k={k}"}

@@ -13,7 +13,7 @@ def no_gpu(monkeypatch):
     def refuse(index):
         raise DeviceError("no card")
 
-    monkeypatch.setattr("kmbackend.backends.cuda.open_backend", refuse)
+    monkeypatch.setattr("kmbackend.backends.cuda.opening.open_backend", refuse)
 
 
 @pytest.mark.parametrize("device", ["gpu", "cuda", "cuda:1"])

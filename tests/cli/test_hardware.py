@@ -3,7 +3,7 @@ CARD = {"device": "cuda:0", "name": "A card", "capability": "9.0", "memory": 80 
 
 def test_a_missing_gpu_is_explained(kmb, monkeypatch):
     missing = {"cupy": None, "driver": None, "cards": [], "problem": "pip install 'kmbackend[cuda13]'"}
-    monkeypatch.setattr("kmbackend.backends.cuda.describe", lambda: missing)
+    monkeypatch.setattr("kmbackend.backends.cuda.opening.describe", lambda: missing)
     cpu, gpu = kmb.run("devices").stdout.splitlines()
     assert cpu.startswith("cpu ")
     assert gpu.endswith("none usable: pip install 'kmbackend[cuda13]'")
@@ -11,7 +11,7 @@ def test_a_missing_gpu_is_explained(kmb, monkeypatch):
 
 def test_cards_are_listed(kmb, monkeypatch):
     found = {"cupy": "14.2.0", "driver": "13.0", "cards": [CARD], "problem": None}
-    monkeypatch.setattr("kmbackend.backends.cuda.describe", lambda: found)
+    monkeypatch.setattr("kmbackend.backends.cuda.opening.describe", lambda: found)
     assert "cuda:0  A card, 79.0 of 80.0 GB free" in kmb.run("devices").stdout
     assert [device["device"] for device in kmb.json("devices")["devices"]] == ["cpu", "cuda:0"]
 

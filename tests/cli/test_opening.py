@@ -13,7 +13,7 @@ def test_the_client_of_a_cluster_needs_no_card(monkeypatch):
     def no_card(*arguments):
         raise DeviceError("no card")
 
-    monkeypatch.setattr("kmbackend.backends.cuda.open_backend", no_card)
+    monkeypatch.setattr("kmbackend.backends.cuda.opening.open_backend", no_card)
     monkeypatch.setattr("kmbackend.cli.opening.connect", lambda scheduler, *rest: nullcontext(scheduler))
     with open_resources(Running(device="gpu", scheduler="cluster")) as reached:
         assert reached == "cluster"

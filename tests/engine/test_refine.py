@@ -118,11 +118,11 @@ def test_never_raises_the_objective_and_ends_where_lloyd_would_stay(backend, lay
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
-def test_every_back_end_gives_the_bytes_of_the_reference(backend, layout, monkeypatch, metric):
+def test_every_back_end_gives_the_bytes_of_the_reference(backend, layout, use_backend, metric):
     X = layout(np.random.default_rng(1).normal(size=(120, 12)).astype(np.float32))
     run = kmb.fit(X, 6, metric=metric, n_init=1)
     assert run.objective < kmb.fit(X, 6, metric=metric, n_init=1, refine=False).objective
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ArrayBackend())
+    use_backend(ArrayBackend)
     assert kmb.fit(X, 6, metric=metric, n_init=1).centers.tobytes() == run.centers.tobytes()
 
 

@@ -132,12 +132,12 @@ def test_sparse_input_stays_sparse(metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_every_back_end_gives_the_scores_of_the_reference(backend, layout, metric, monkeypatch):
+def test_every_back_end_gives_the_scores_of_the_reference(backend, layout, metric, use_backend):
     """To the byte on a CPU. A card adds in another order, but always in the same one."""
     X, labels = blobs(300, 20, 4)
     scores = internal_scores(layout(X), labels, metric)
     assert internal_scores(layout(X), labels, metric) == scores
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ArrayBackend())
+    use_backend(ArrayBackend)
     rounding = 0 if backend.name == "cpu" else 1e-13
     assert internal_scores(layout(X), labels, metric) == pytest.approx(scores, rel=rounding, abs=0)
 
@@ -153,8 +153,8 @@ class StrictBackend(ArrayBackend):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("k", [3, 200])
-def test_dense_scores_need_only_the_array_api(metric, k, monkeypatch):
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: StrictBackend())
+def test_dense_scores_need_only_the_array_api(metric, k, use_backend):
+    use_backend(StrictBackend)
     X, labels = blobs(330, 3, k)
     assert internal_scores(X, labels, metric) == pytest.approx(expected(X, labels, metric), rel=1e-7)
 
@@ -202,7 +202,6 @@ def test_many_sparse_clusters(backend):
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_pieces_on_threads_give_the_same_bytes(metric, layout, monkeypatch):
-    monkeypatch.setattr("kmbackend.backends.devices.SMALL_WORK", 0)
     monkeypatch.setattr("kmbackend.evaluation.clusters.PIECE_ROWS", 100)
     X, labels = blobs(1500, 6, 5)
     one, many = (internal_scores(layout(X), labels, metric, device="cpu", n_threads=n) for n in (1, 4))

@@ -47,7 +47,7 @@ def test_a_sample_that_holds_giants():
     assert internal_scores(X, labels)["silhouette"] == pytest.approx(brute_force(X, labels), abs=0.02)
 
 
-def test_with_a_giant_the_bytes_are_the_same_on_every_back_end_and_in_any_company(backend, monkeypatch):
+def test_with_a_giant_the_bytes_are_the_same_on_every_back_end_and_in_any_company(backend, use_backend):
     X, labels = blobs(300, 3, [1e10])
     halves = np.arange(300) % 2
 
@@ -56,11 +56,11 @@ def test_with_a_giant_the_bytes_are_the_same_on_every_back_end_and_in_any_compan
             return silhouettes(source, [Clusters.of(source, each) for each in partitions], 0, False)
 
     together = scores(labels, halves)
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: ArrayBackend())
+    use_backend(ArrayBackend)
     assert scores(labels) + scores(halves) == together
 
 
-def test_the_device_is_waited_for_once_however_many_tiles_there_are(monkeypatch):
+def test_the_device_is_waited_for_once_however_many_tiles_there_are(use_backend):
     class Counting(ArrayBackend):
         tile, waits = 3000, 0
 
@@ -68,7 +68,7 @@ def test_the_device_is_waited_for_once_however_many_tiles_there_are(monkeypatch)
             self.waits += 1
             return array
 
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: Counting())
+    use_backend(Counting)
     X, labels = blobs(300, 3)
     with open_source(X, Options(), centers=3) as source:
         clusters = Clusters.of(source, labels)

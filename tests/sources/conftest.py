@@ -9,5 +9,5 @@ def small_budgets(monkeypatch):
 
 
 @pytest.fixture
-def no_spool(monkeypatch):
+def no_spill(monkeypatch):
     monkeypatch.setattr("kmbackend.sources.spill.SpillFile.open", lambda size: None)

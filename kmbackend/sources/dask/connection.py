@@ -7,7 +7,7 @@ from typing import Any
 
 from kmbackend.errors import DeviceError, InputError
 from kmbackend.options import check_count
-from kmbackend.sources.shards import Shard, Shards, Spread
+from kmbackend.sources.shards import ClusterShards, Shard, Shards
 
 CONNECT_SECONDS = 5.0
 LOOPBACK = "127.0.0.1"
@@ -43,7 +43,7 @@ def connect(
             raise DeviceError(
                 f"no Dask scheduler answers at {scheduler}; is `dask scheduler` running? ({cause})"
             ) from None
-        yield lambda rows: Spread(rows if isinstance(rows, Shards) else Shards([Shard.of(rows)]), client)
+        yield lambda rows: ClusterShards(rows if isinstance(rows, Shards) else Shards([Shard.of(rows)]), client)
 
 
 def local_cluster(workers: int, n_threads: int | None = None) -> Any:

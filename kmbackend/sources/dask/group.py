@@ -15,12 +15,29 @@ from typing import Any
 from distributed import Future, KilledWorker
 from distributed.client import ClosedClientError
 
-import kmbackend
 from kmbackend.errors import DeviceError
-from kmbackend.sources.dask.scheduler import PATIENCE_SECONDS, POLL_SECONDS, Watch, Worker, ask, paused_error, roster
-from kmbackend.sources.dask.worker import Call, ChunkKey, Moved, Refusal, StateLost, WorkerState, chunk_sizes, serve
+from kmbackend.sources.dask.scheduler import (
+    PATIENCE_SECONDS,
+    POLL_SECONDS,
+    StallDetector,
+    Worker,
+    ask,
+    list_workers,
+    paused_error,
+)
+from kmbackend.sources.dask.worker import (
+    Call,
+    ChunkKey,
+    ChunkMoved,
+    ErrorReply,
+    StateLost,
+    WorkerState,
+    chunk_sizes,
+    serve,
+)
 from kmbackend.sources.memory import CHUNKS_SHARE
 from kmbackend.sources.shards import Shards
+from kmbackend.version import __version__
 
 STALL_SECONDS = 5.0  # before a paused worker's pieces go to others; Dask also pauses one briefly to spill
 ATTEMPTS = 4  # at one call
@@ -28,15 +45,15 @@ SLACK = 1.1  # a piece stays where it is until that worker has this much of its 
 
 
 @dataclass(eq=False)
-class Group:
+class Share:
     """Pieces that are on one worker."""
 
     worker: Worker
     places: list[int]  # among all pieces
-    post: Future | None  # None if the worker left or paused before it got them
+    state: Future | None  # its `WorkerState`; None if the worker left or paused before it got them
 
 
-class Crew:
+class WorkerGroup:
     """A piece is the future of a chunk, or `Shards` that a worker is sent or reads for itself.
 
     Tasks are pinned to their workers, so nothing moves between calls. When a worker is lost or stays paused, its
@@ -48,47 +65,49 @@ class Crew:
         self.pieces = pieces
         self.sizes = sizes
         self.send = send
-        self.groups: list[Group] = []
+        self.shares: list[Share] = []
         self.neighbours: Counter[str] = Counter()  # workers on each host
         self._check_installed()
         self._place(list(range(len(pieces))))
 
     def _check_installed(self) -> None:
-        roster(self.client)
+        list_workers(self.client)
         found = ask(self.client.run, pkgutil.resolve_name, "kmbackend:__version__", on_error="return")
         for address, version in found.items():
-            if version != kmbackend.__version__ and not isinstance(version, OSError):
-                raise DeviceError(f"the worker at {address} needs kmbackend {kmbackend.__version__}; it has: {version}")
+            if version != __version__ and not isinstance(version, OSError):
+                raise DeviceError(f"the worker at {address} needs kmbackend {__version__}; it has: {version}")
 
     def recount(self, rows: tuple[int, ...]) -> None:
-        """Take each piece's true number of rows, and call no more on a group that has none."""
+        """Take each piece's true number of rows, and call no more on a share that has none."""
         self.sizes = list(rows)
-        self.groups = [group for group in self.groups if any(rows[place] for place in group.places)]
+        self.shares = [share for share in self.shares if any(rows[place] for place in share.places)]
 
-    def call(self, request: Callable[[Group, bool], Call]) -> list[Any]:
-        """Each group's answer to `request(group, in_full)`, which is asked in full if its worker lacks some state."""
+    def call(self, request: Callable[[Share, bool], Call]) -> list[Any]:
+        """Each share's answer to `request(share, in_full)`, which is asked in full if its worker lacks some state."""
         answers = []
-        pending = dict.fromkeys(self.groups, False)
+        pending = dict.fromkeys(self.shares, False)
         for _ in range(2 * ATTEMPTS):
             futures = {
-                group: self._submit(group.worker, serve, group.post, request(group, full))
-                for group, full in pending.items()
-                if group.post is not None
+                share: self._submit(share.worker, serve, share.state, request(share, full))
+                for share, full in pending.items()
+                if share.state is not None
             }
-            results = {group: found for group, found in self._collect(futures).items() if not isinstance(found, Moved)}
-            lost = [group for group in pending if group not in results]
+            results = {
+                share: found for share, found in self._collect(futures).items() if not isinstance(found, ChunkMoved)
+            }
+            lost = [share for share in pending if share not in results]
             pending = {}
-            for group, result in results.items():
-                if isinstance(result, Refusal):
+            for share, result in results.items():
+                if isinstance(result, ErrorReply):
                     raise result.error
                 if isinstance(result, StateLost):
-                    pending[group] = True
+                    pending[share] = True
                 else:
                     answers.append(result)
             if lost:
-                self.groups = [group for group in self.groups if group not in lost]
+                self.shares = [share for share in self.shares if share not in lost]
                 pending |= dict.fromkeys(
-                    self._place(sorted(place for group in lost for place in group.places if self.sizes[place])), True
+                    self._place(sorted(place for share in lost for place in share.places if self.sizes[place])), True
                 )
             if not pending:
                 return answers
@@ -100,41 +119,41 @@ class Crew:
         key = f"kmbackend-{function.__name__.lower()}-{uuid.uuid4().hex}"
         return ask(self.client.submit, function, *args, key=key, workers=[worker.address])
 
-    def _collect(self, futures: dict[Group, Future]) -> dict[Group, Any]:
-        """The results of the groups whose workers live to give them."""
+    def _collect(self, futures: dict[Share, Future]) -> dict[Share, Any]:
+        """The results of the shares whose workers live to give them."""
 
         async def gather(wanted: list[Future]) -> Any:
             return await self.client.gather(wanted, asynchronous=True)
 
-        watch = Watch(self.client, STALL_SECONDS)
+        detector = StallDetector(self.client, STALL_SECONDS)
         while futures:
             # A plain gather has no time limit, and a task that is pinned to a lost worker would wait for ever.
             fetching = asyncio.run_coroutine_threadsafe(gather(list(futures.values())), self.client.loop.asyncio_loop)
             while not concurrent.futures.wait([fetching], POLL_SECONDS).done:
-                alive, stalled = watch.look()
+                alive, stalled = detector.look()
                 usable = alive - stalled
-                if stranded := [future for group, future in futures.items() if group.worker.address not in usable]:
+                if stranded := [future for share, future in futures.items() if share.worker.address not in usable]:
                     ask(self.client.cancel, stranded)
             try:
                 return dict(zip(futures, fetching.result(), strict=True))
             except (CancelledError, KilledWorker):
                 if not any(map(_abandoned, futures.values())):
                     raise
-                futures = {group: future for group, future in futures.items() if not _abandoned(future)}
+                futures = {share: future for share, future in futures.items() if not _abandoned(future)}
         return {}
 
-    def _place(self, places: list[int]) -> list[Group]:
-        """New groups for these pieces. Chunks that would fill a worker stay in Dask's store, which spills them."""
+    def _place(self, places: list[int]) -> list[Share]:
+        """New shares for these pieces. Chunks that would fill a worker stay in Dask's store, which spills them."""
         holders = self._holders(places)
-        workers = {worker.address: worker for worker in roster(self.client)}
+        workers = {worker.address: worker for worker in list_workers(self.client)}
         chosen = self._share_out(places, holders, workers)
         streamed = bool(holders) and not self._fit(chosen, workers)
         if streamed:
             chosen, workers = self._leave(places)
         self.neighbours = Counter(worker.host for worker in workers.values())
-        groups = [self._group(workers[address], sorted(own), streamed) for address, own in chosen.items()]
-        self.groups += groups
-        return groups
+        shares = [self._share(workers[address], sorted(own), streamed) for address, own in chosen.items()]
+        self.shares += shares
+        return shares
 
     def _share_out(
         self, places: list[int], holders: dict[int, Any], workers: dict[str, Worker]
@@ -142,9 +161,9 @@ class Crew:
         """Even shares of these pieces, with each chunk on the worker that has it if that one is not full."""
         fair = SLACK * sum(self.sizes) / sum(worker.threads for worker in workers.values())
         loads = dict.fromkeys(workers, 0.0)  # for each thread
-        for group in self.groups:
-            if group.worker.address in loads:
-                loads[group.worker.address] += sum(self.sizes[place] for place in group.places) / group.worker.threads
+        for share in self.shares:
+            if share.worker.address in loads:
+                loads[share.worker.address] += sum(self.sizes[place] for place in share.places) / share.worker.threads
         chosen: dict[str, list[int]] = {}
 
         def give(place: int, address: str) -> None:
@@ -170,7 +189,7 @@ class Crew:
         found = ask(self.client.run, chunk_sizes, keys, on_error="ignore")
         nbytes = {key: size for sizes in found.values() for key, size in sizes.items()}
         for address, places in chosen.items():
-            earlier = [place for group in self.groups if group.worker.address == address for place in group.places]
+            earlier = [place for share in self.shares if share.worker.address == address for place in share.places]
             size = sum(nbytes.get(self.pieces[place].key, 0) for place in places + earlier)
             if size > CHUNKS_SHARE * (workers[address].memory_limit or math.inf):
                 return False
@@ -181,7 +200,7 @@ class Crew:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             holders = self._holders(places)
-            workers = {worker.address: worker for worker in roster(self.client)}
+            workers = {worker.address: worker for worker in list_workers(self.client)}
             stranded = [place for place in places if workers.keys().isdisjoint(holders[place])]
             if not stranded:
                 break
@@ -197,11 +216,11 @@ class Crew:
     def _holders(self, places: list[int]) -> dict[int, Any]:
         """The workers that have each of these chunks, once they are computed."""
         futures = {place: self.pieces[place] for place in places if isinstance(self.pieces[place], Future)}
-        watch = Watch(self.client, PATIENCE_SECONDS)
+        detector = StallDetector(self.client, PATIENCE_SECONDS)
         while not all(future.done() for future in futures.values()):
-            alive, stalled = watch.look()
+            alive, stalled = detector.look()
             if not alive:
-                roster(self.client)
+                list_workers(self.client)
             elif alive == stalled or (stalled and any(ask(self.client.processing, list(stalled)).values())):
                 raise paused_error(stalled)  # Dask leaves a paused worker the tasks that it was given
             _wait(futures.values())
@@ -213,21 +232,21 @@ class Crew:
         found = ask(self.client.who_has, list(futures.values())) if futures else {}
         return {place: found.get(future.key, ()) for place, future in futures.items()}
 
-    def _group(self, worker: Worker, places: list[int], streamed: bool) -> Group:
+    def _share(self, worker: Worker, places: list[int], streamed: bool) -> Share:
         pieces = [self.pieces[place] for place in places]
         if isinstance(pieces[0], Future):
             chunks = [ChunkKey(piece.key) for piece in pieces] if streamed else pieces
-            return Group(worker, places, self._submit(worker, WorkerState, places, chunks))
-        post = WorkerState(places, [Shards.of(piece.load()) for piece in pieces] if self.send else pieces)
+            return Share(worker, places, self._submit(worker, WorkerState, places, chunks))
+        state = WorkerState(places, [Shards.of(piece.load()) for piece in pieces] if self.send else pieces)
         try:
-            sent = self.client.scatter(post, workers=[worker.address], hash=False, timeout=STALL_SECONDS)
+            sent = self.client.scatter(state, workers=[worker.address], hash=False, timeout=STALL_SECONDS)
         except (KeyError, OSError, ClosedClientError):  # if it was the scheduler that left, the next call says so
             sent = None
-        return Group(worker, places, sent)
+        return Share(worker, places, sent)
 
     def close(self) -> None:
         """Let go of the futures, so that the workers free their memory."""
-        self.groups = []
+        self.shares = []
         self.pieces = []
 
 

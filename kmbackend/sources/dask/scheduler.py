@@ -32,7 +32,7 @@ def ask(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         raise DeviceError(f"the connection to the Dask scheduler was lost ({error})") from None
 
 
-def roster(client: Any) -> list[Worker]:
+def list_workers(client: Any) -> list[Worker]:
     """The workers that take tasks, after a wait if there is none."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     demand = None
@@ -59,7 +59,7 @@ def paused_error(addresses: Collection[str]) -> DeviceError:
     )
 
 
-class Watch:
+class StallDetector:
     """Looks at the workers again and again, during one wait."""
 
     def __init__(self, client: Any, seconds: float):

@@ -15,11 +15,11 @@ from kmbackend.backends.protocol import Array, Centers, LloydState, Matrix
 from kmbackend.sources.arrays import as_weights, check_table, stored_values
 from kmbackend.sources.budget import budget_for
 from kmbackend.sources.columns import kept_columns
-from kmbackend.sources.dask.group import Crew, Group
-from kmbackend.sources.dask.scheduler import roster
-from kmbackend.sources.dask.worker import Call, StateVersion, Step, WorkerConfig
-from kmbackend.sources.opening import Request
-from kmbackend.sources.shards import Shards, Spread, stack
+from kmbackend.sources.dask.group import Share, WorkerGroup
+from kmbackend.sources.dask.scheduler import list_workers
+from kmbackend.sources.dask.worker import Call, RunCenters, StateVersion, WorkerConfig
+from kmbackend.sources.request import Request
+from kmbackend.sources.shards import ClusterShards, Shards, stack
 from kmbackend.sources.source import ByRow, Source
 from kmbackend.sources.streaming.state import MultiBlockState, clusters_of, packed
 
@@ -32,17 +32,17 @@ SENT_BYTES = 256 << 20  # a table up to this size is sent over the network when 
 class DaskSource(Source):
     """Centers and samples stay with the client, on its CPU; each worker chooses its own device."""
 
-    def __init__(self, crew: Crew, request: Request):
-        self.crew = crew
+    def __init__(self, workers: WorkerGroup, request: Request):
+        self.workers = workers
         self.request = request
         self.geometry = request.geometry
-        self.trackers: weakref.WeakValueDictionary[str, DaskState] = weakref.WeakValueDictionary()
+        self.states: weakref.WeakValueDictionary[str, DaskState] = weakref.WeakValueDictionary()
         self._copy: Source | None = None
-        found, used = zip(*crew.call(lambda group, in_full: Call(None, "survey")), strict=True)
+        found, used = zip(*workers.call(lambda share, in_full: Call(None, "survey")), strict=True)
         outline = _in_order(found)
         table = Shards(outline)
         check_table(table)
-        (self.n, self.n_features) = table.shape
+        self.n, self.n_features = table.shape
         self.dtype = table.dtype
         self.sparse = table.sparse
         self.counts = tuple(map(len, outline))
@@ -51,8 +51,9 @@ class DaskSource(Source):
         self.sample_weight = as_weights(request.sample_weight, self.n)
         self.columns = kept_columns(used, self.n_features, request.keep) if table.sparse else None
         self.d = self.n_features if self.columns is None else len(self.columns)
-        crew.recount(self.counts)
-        names, self._footprints, spares = zip(*self.call(lambda group, in_full: ("report",), brief=True), strict=True)
+        workers.recount(self.counts)
+        reports = self.call(lambda share, in_full: ("report",), configure=True)
+        names, self._footprints, spares = zip(*reports, strict=True)
         self._device = ", ".join(sorted(set(names)))
         self.spare = min(spares)
         self.notes = (f"the rows were on {len(names)} Dask worker{'s' * (len(names) > 1)}",)
@@ -65,32 +66,32 @@ class DaskSource(Source):
         X = client.persist(X)
         futures = {future.key: future for future in futures_of(X)}
         pieces = [futures[key] for (key,) in X.__dask_keys__()]
-        return cls(Crew(client, pieces, [int(n) if n > 0 else 1 for n in X.chunks[0]]), request)
+        return cls(WorkerGroup(client, pieces, [int(n) if n > 0 else 1 for n in X.chunks[0]]), request)
 
     @classmethod
-    def of_shards(cls, table: Spread, request: Request) -> Self:
+    def of_shards(cls, table: ClusterShards, request: Request) -> Self:
         """Workers read large files for themselves. Small tables, and rows in this process's memory, are sent."""
-        pieces = table.cut(table.nbytes / len(roster(table.client)) / PIECES_PER_WORKER)
+        pieces = table.cut(table.nbytes / len(list_workers(table.client)) / PIECES_PER_WORKER)
         small = table.nbytes <= min(SENT_BYTES, budget_for(request.options.memory, table.nbytes))
         send = small or any(shard.storage == "held" for shard in table.parts)
-        return cls(Crew(table.client, pieces, [len(piece) for piece in pieces], send), request)
+        return cls(WorkerGroup(table.client, pieces, [len(piece) for piece in pieces], send), request)
 
-    def call(self, request: Callable[[Group, bool], tuple[Any, ...]], brief: bool = False) -> list[Any]:
-        """Each group's answer to the `WorkerState` method and arguments that `request(group, in_full)` gives."""
-        return self.crew.call(
-            lambda group, in_full: Call(self._briefing(group) if in_full or brief else None, *request(group, in_full))
+    def call(self, request: Callable[[Share, bool], tuple[Any, ...]], configure: bool = False) -> list[Any]:
+        """Each share's answer to the `WorkerState` method and arguments that `request(share, in_full)` gives."""
+        return self.workers.call(
+            lambda share, in_full: Call(self._config(share) if in_full or configure else None, *request(share, in_full))
         )
 
-    def _spans(self, group: Group) -> list[tuple[int, int]]:
-        return [(self._starts[place], self.counts[place]) for place in group.places]
+    def _spans(self, share: Share) -> list[tuple[int, int]]:
+        return [(self._starts[place], self.counts[place]) for place in share.places]
 
-    def _briefing(self, group: Group) -> WorkerConfig:
+    def _config(self, share: Share) -> WorkerConfig:
         options = self.request.options
         weights = self.sample_weight
-        worker = group.worker
+        worker = share.worker
         return WorkerConfig(
-            starts=[start for start, _ in self._spans(group)],
-            weights=[None if weights is None else weights[start : start + n] for start, n in self._spans(group)],
+            starts=[start for start, _ in self._spans(share)],
+            weights=[None if weights is None else weights[start : start + n] for start, n in self._spans(share)],
             dtype=self.dtype,
             columns=self.columns,
             geometry=self.geometry,
@@ -100,7 +101,7 @@ class DaskSource(Source):
             fitting=self.request.fitting,
             memory=options.memory,
             memory_limit=worker.memory_limit,
-            neighbours=self.crew.neighbours[worker.host] or 1,
+            neighbours=self.workers.neighbours[worker.host] or 1,
         )
 
     @property
@@ -108,14 +109,14 @@ class DaskSource(Source):
         return self._device
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
-        def request(group: Group, in_full: bool) -> tuple[Any, ...]:
-            return "map", function, *(arg.only(self._spans(group)) if isinstance(arg, ByRow) else arg for arg in args)
+        def request(share: Share, in_full: bool) -> tuple[Any, ...]:
+            return "map", function, *(arg.only(self._spans(share)) if isinstance(arg, ByRow) else arg for arg in args)
 
         return _in_order(self.call(request))
 
     def stored(self, ids: np.ndarray) -> Matrix:
-        def request(group: Group, in_full: bool) -> tuple[Any, ...]:
-            own = (ids[slice(*np.searchsorted(ids, [start, start + n]))] for start, n in self._spans(group))
+        def request(share: Share, in_full: bool) -> tuple[Any, ...]:
+            own = (ids[slice(*np.searchsorted(ids, [start, start + n]))] for start, n in self._spans(share))
             return "stored", np.concatenate(list(own))
 
         return stack(_in_order(self.call(request)))
@@ -132,7 +133,7 @@ class DaskSource(Source):
         return float(max(footprint.share(k, self.d, self.grid.limbs) for footprint in self._footprints))
 
     def close(self) -> None:
-        self.crew.close()
+        self.workers.close()
         self.backend.close()
 
 
@@ -147,17 +148,17 @@ class DaskState(MultiBlockState):
         self._version = 0
         self._last = Centers(np.zeros((offsets[-1], source.d)), offsets, np.zeros(offsets[-1]))
         self._assigned: set[int] = set()
-        source.trackers[self._name] = self
+        source.states[self._name] = self
 
-    def _step(self, runs: list[int]) -> Step:
+    def _centers_of(self, runs: list[int]) -> RunCenters:
         spans = clusters_of(self.offsets, runs)
         last = self._last
-        return Step(runs, *(np.concatenate([each[span] for span in spans]) for each in (last.values, last.drift)))
+        return RunCenters(runs, *(np.concatenate([each[span] for span in spans]) for each in (last.values, last.drift)))
 
     def _call(self, method: str, *args: Any) -> list[Any]:
-        def request(group: Group, in_full: bool) -> tuple[Any, ...]:
-            history = self._step(sorted(self._assigned)) if in_full and self._assigned else None
-            others = frozenset(self.source.trackers)
+        def request(share: Share, in_full: bool) -> tuple[Any, ...]:
+            history = self._centers_of(sorted(self._assigned)) if in_full and self._assigned else None
+            others = frozenset(self.source.states)
             return (
                 method,
                 StateVersion(self._name, self.offsets, self.totals.grid, self._version, others, history),
@@ -175,16 +176,16 @@ class DaskState(MultiBlockState):
             self._last.drift[span] = centers.drift[span]
         self._version += 1
         self._assigned.update(runs)
-        sums, mass = (reduce(add, parts) for parts in zip(*self._call("assign", self._step(runs)), strict=True))
+        sums, mass = (reduce(add, parts) for parts in zip(*self._call("assign", self._centers_of(runs)), strict=True))
         for span, place in packed(spans):
             self.totals.sums[span] = sums[place]
             self.totals.mass[span] = mass[place]
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
-        return _in_order(self._call("over_trackers", "map", function, *args))
+        return _in_order(self._call("over_blocks", "map", function, *args))
 
     def fold(self, function: Callable[..., T], *args: Any) -> T:
-        total: T = reduce(add, self._call("over_trackers", "fold", function, *args))
+        total: T = reduce(add, self._call("over_blocks", "fold", function, *args))
         return total
 
 

@@ -1,4 +1,4 @@
-"""What runs on a Dask worker: a shelf of its pieces, and ledgers that the client can always have rebuilt."""
+"""What runs on a Dask worker: a cache of its blocks, and Lloyd states that the client can always have rebuilt."""
 
 import math
 import threading
@@ -19,8 +19,9 @@ from kmbackend.backends.transfer import gpu_index
 from kmbackend.errors import DeviceError, InputError
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import stored_bytes, stored_values
-from kmbackend.sources.columns import used_columns
+from kmbackend.sources.columns import columns_in_use
 from kmbackend.sources.dask.chunks import as_shard, outline
 from kmbackend.sources.memory import Footprint, plan_worker_memory
 from kmbackend.sources.shards import Shard, Shards
@@ -32,7 +33,7 @@ class StateLost(Exception):
     """The worker lacks the state that a call relies on: ask again in full."""
 
 
-class Moved:
+class ChunkMoved:
     """The answer of a worker from which Dask has taken a chunk: find where the chunks are now."""
 
 
@@ -44,7 +45,7 @@ class ChunkKey:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ErrorReply:
     """An error for the user. It travels as an answer, so that the worker logs no traceback."""
 
     error: Exception
@@ -52,7 +53,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    """All that a worker needs to shelve its pieces."""
+    """All that a worker needs to load its pieces."""
 
     starts: list[int]
     weights: list[np.ndarray | None]
@@ -69,7 +70,7 @@ class WorkerConfig:
 
 
 @dataclass(frozen=True)
-class Step:
+class RunCenters:
     """The centers of some runs, laid end to end."""
 
     runs: list[int]
@@ -79,49 +80,51 @@ class Step:
 
 @dataclass(frozen=True)
 class StateVersion:
-    """How far the client's tracker has come."""
+    """How far the client's Lloyd state has come."""
 
     name: str
     offsets: np.ndarray
     grid: ExactSum
-    version: int  # its count of assignments
-    others: frozenset[str]  # the trackers that still exist
-    history: Step | None  # each run's centers at its last assignment, when asked in full
+    number: int  # its count of assignments
+    others: frozenset[str]  # the states that still exist
+    history: RunCenters | None  # each run's centers at its last assignment, when asked in full
 
 
 class Call:
     """A method of `WorkerState` and its arguments. It is a plain object, so that Dask does not search it for keys."""
 
-    def __init__(self, briefing: WorkerConfig | None, method: str, *args: Any):
-        self.briefing = briefing
+    def __init__(self, config: WorkerConfig | None, method: str, *args: Any):
+        self.config = config
         self.method = method
         self.args = args
 
 
 @dataclass
-class Account:
+class Replica:
+    """One worker's part of a Lloyd state of the client."""
+
     ledger: Ledger
     centers: Centers
     version: int = 0
 
 
-def serve(post: "WorkerState", call: Call) -> Any:
+def serve(state: "WorkerState", call: Call) -> Any:
     """The one task of a call on one worker."""
-    if any(isinstance(piece, ChunkKey) and piece.key not in get_worker().data for piece in post.pieces):
-        return Moved()
+    if any(isinstance(piece, ChunkKey) and piece.key not in get_worker().data for piece in state.pieces):
+        return ChunkMoved()
     try:
-        with post.lock:
-            if call.briefing:
-                post.brief(call.briefing)
-            with post.active():
-                return getattr(post, call.method)(*call.args)
+        with state.lock:
+            if call.config:
+                state.configure(call.config)
+            with state.active():
+                return getattr(state, call.method)(*call.args)
     except StateLost:
         return StateLost()
     except (InputError, DeviceError) as error:
-        return Refusal(error)
+        return ErrorReply(error)
     except MemoryError as error:
         cause = f" ({error})" if str(error) else ""
-        return Refusal(DeviceError(f"a Dask worker ran out of memory{cause}; lower `memory` or k"))
+        return ErrorReply(DeviceError(f"a Dask worker ran out of memory{cause}; lower `memory` or k"))
 
 
 class WorkerState:
@@ -131,8 +134,8 @@ class WorkerState:
         self.places = places
         self.pieces = pieces
         self.lock = threading.Lock()
-        self._shelf: BlockCache | None = None
-        self._accounts: dict[str, Account] = {}
+        self._cache: BlockCache | None = None
+        self._replicas: dict[str, Replica] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WorkerState, (self.places, self.pieces)
@@ -144,41 +147,39 @@ class WorkerState:
     def survey(self) -> tuple[list[tuple[int, Shard]], np.ndarray]:
         """Each piece's place and outline, and the columns that the sparse ones use."""
         tables = self._tables
-        used = np.empty(0, np.int64)
-        for block in (block for table in tables if table.sparse for block in table.blocks()):
-            used = np.union1d(used, used_columns(block))
+        blocks = (block for table in tables if table.sparse for block in table.blocks())
+        used = columns_in_use(blocks, max(table.shape[1] for table in tables))
         return [(place, outline(table, place)) for place, table in zip(self.places, tables, strict=True)], used
 
-    def brief(self, briefing: WorkerConfig) -> None:
-        pieces = zip(briefing.starts, self._tables, briefing.weights, strict=True)
-        segments = [Segment(start, Shards(t.parts, t.shape[1], briefing.dtype), w) for start, t, w in pieces if len(t)]
-        if self._shelf or not segments:
+    def configure(self, config: WorkerConfig) -> None:
+        segments = [
+            Segment(start, Shards(table.parts, table.shape[1], config.dtype), weights)
+            for start, table, weights in zip(config.starts, self._tables, config.weights, strict=True)
+            if len(table)
+        ]
+        if self._cache or not segments:
             return
-        work = briefing.work * sum(stored_values(segment.table) for segment in segments)
+        work = config.work * sum(stored_values(segment.table) for segment in segments)
         first = segments[0].table.parts[0]
         gpu = gpu_index(first.read()) if first.storage == "held" else None
         with ExitStack() as stack:
-            backend = stack.enter_context(
-                devices.choose(
-                    briefing.device, briefing.threads, work, gpu, briefing.fitting, 0, segments[0].table.sparse
-                )
-            )
-            plan = plan_worker_memory(
-                backend, briefing.memory, briefing.fitting, briefing.memory_limit, briefing.neighbours
-            )
-            self._shelf = BlockCache(plan, briefing.geometry, segments, briefing.columns)
-            stack.callback(self._shelf.close)
+            sparse = segments[0].table.sparse
+            backend = devices.choose(config.device, config.threads, work, gpu, config.fitting, sparse=sparse)
+            stack.enter_context(backend)
+            plan = plan_worker_memory(backend, config.memory, config.fitting, config.memory_limit, config.neighbours)
+            self._cache = BlockCache(plan, config.geometry, segments, config.columns)
+            stack.callback(self._cache.close)
             weakref.finalize(self, stack.pop_all().close)
 
     @property
     def cache(self) -> BlockCache:
-        if self._shelf is None:
+        if self._cache is None:
             raise StateLost
-        return self._shelf
+        return self._cache
 
     def active(self) -> AbstractContextManager[Any]:
-        """A context for work on the shelf's device, if there is one yet."""
-        return nullcontext() if self._shelf is None else self._shelf.backend.active()
+        """A context for work on the blocks' device, if there is one yet."""
+        return nullcontext() if self._cache is None else self._cache.backend.active()
 
     def report(self) -> tuple[str, Footprint, float]:
         return self.cache.backend.name, self.cache.footprint, self.cache.plan.spare
@@ -189,44 +190,44 @@ class WorkerState:
     def stored(self, ids: np.ndarray) -> list[tuple[int, Matrix]]:
         return self.cache.stored(ids)
 
-    def assign(self, standing: StateVersion, step: Step) -> tuple[np.ndarray, np.ndarray]:
-        """The sums and masses of the step's runs over this worker's rows."""
-        account = self._account(standing, lag=1)
-        found = self._apply(account, step)
-        account.version = standing.version
+    def assign(self, version: StateVersion, latest: RunCenters) -> tuple[np.ndarray, np.ndarray]:
+        """The sums and masses of these runs over this worker's rows."""
+        replica = self._replica(version, lag=1)
+        found = self._apply(replica, latest)
+        replica.version = version.number
         return found
 
-    def over_trackers(self, standing: StateVersion, how: str, function: Callable[..., Any], *args: Any) -> Any:
-        """The ledger's `map` or `fold`."""
+    def over_blocks(self, version: StateVersion, how: str, function: Callable[..., Any], *args: Any) -> Any:
+        """`map` or `fold` over the blocks' Lloyd states."""
         onto = self.cache.backend.asarray
         moved = (Centers(onto(a.values), a.offsets, onto(a.drift)) if isinstance(a, Centers) else a for a in args)
-        return getattr(self._account(standing, lag=0).ledger, how)(function, *moved)
+        return getattr(self._replica(version, lag=0).ledger, how)(function, *moved)
 
-    def _account(self, standing: StateVersion, lag: int) -> Account:
-        """The tracker's ledger, at most `lag` assignments behind."""
+    def _replica(self, version: StateVersion, lag: int) -> Replica:
+        """This worker's part of the client's Lloyd state, at most `lag` assignments behind."""
         cache = self.cache
-        clusters = int(standing.offsets[-1])
-        self._accounts = {name: kept for name, kept in self._accounts.items() if name in standing.others}
-        account = self._accounts.get(standing.name)
-        behind = standing.version - (account.version if account else 0)
-        if behind > lag and standing.history is None:
+        clusters = int(version.offsets[-1])
+        self._replicas = {name: kept for name, kept in self._replicas.items() if name in version.others}
+        replica = self._replicas.get(version.name)
+        behind = version.number - (replica.version if replica else 0)
+        if behind > lag and version.history is None:
             raise StateLost
-        if behind > lag or account is None:
-            centers = Centers(cache.backend.zeros((clusters, cache.d)), standing.offsets, cache.backend.zeros(clusters))
-            account = self._accounts[standing.name] = Account(Ledger(cache, standing.offsets, standing.grid), centers)
-            if standing.history:
-                self._apply(account, standing.history)
-                account.version = standing.version
-        return account
+        if behind > lag or replica is None:
+            centers = Centers(cache.backend.zeros((clusters, cache.d)), version.offsets, cache.backend.zeros(clusters))
+            replica = self._replicas[version.name] = Replica(Ledger(cache, version.offsets, version.grid), centers)
+            if version.history:
+                self._apply(replica, version.history)
+                replica.version = version.number
+        return replica
 
-    def _apply(self, account: Account, step: Step) -> tuple[np.ndarray, np.ndarray]:
+    def _apply(self, replica: Replica, latest: RunCenters) -> tuple[np.ndarray, np.ndarray]:
         backend = self.cache.backend
-        centers = account.centers
-        for span, place in packed(clusters_of(centers.offsets, step.runs)):
-            centers.values[span, ...] = backend.asarray(step.values[place])
-            centers.drift[span] = backend.asarray(step.drift[place])
-        live = np.isin(np.arange(len(centers.offsets) - 1), step.runs)
-        totals = account.ledger.assign(centers, backend.asarray(live))
+        centers = replica.centers
+        for span, place in packed(clusters_of(centers.offsets, latest.runs)):
+            centers.values[span, ...] = backend.asarray(latest.values[place])
+            centers.drift[span] = backend.asarray(latest.drift[place])
+        live = np.isin(np.arange(len(centers.offsets) - 1), latest.runs)
+        totals = replica.ledger.assign(centers, backend.asarray(live))
         return backend.to_host(totals.sums), backend.to_host(totals.mass)
 
 
@@ -239,7 +240,7 @@ def chunk_sizes(keys: list[Any], dask_worker: Any) -> dict[Any, float]:
 
 def _size(chunk: Any) -> int:
     """Older releases of Dask do not see the size of a sparse array."""
-    return stored_bytes(chunk) if hasattr(chunk, "nnz") and chunk.ndim == 2 else int(sizeof(chunk))
+    return stored_bytes(chunk) if is_sparse(chunk) and chunk.ndim == 2 else int(sizeof(chunk))
 
 
 def _as_table(piece: Any, place: int) -> Shards:

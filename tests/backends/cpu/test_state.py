@@ -195,7 +195,7 @@ def test_the_screen_misses_no_nearer_pair(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(70))
-def test_whole_fits_have_the_same_bytes_as_the_reference(seed, monkeypatch):
+def test_whole_fits_have_the_same_bytes_as_the_reference(seed, monkeypatch, use_backend):
     """Here iterations follow each other inside one kernel, and most of 40 centers are seeded in rounds."""
     monkeypatch.setattr(threads, "THREAD_NS", 1)
     monkeypatch.setattr(threads, "SHARE_NS", 1)
@@ -204,7 +204,7 @@ def test_whole_fits_have_the_same_bytes_as_the_reference(seed, monkeypatch):
     options |= {"n_init": 1 + seed % 3, "max_iter": [4, 25][seed % 2], "tol": [0, 0, 1e-2][seed % 3], "random_state": 0}
     runs = []
     for backend in CpuBackend(1 + seed % 4), ArrayBackend():
-        monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, backend=backend: backend)
+        use_backend(lambda backend=backend: backend)
         with open_job(X, [[6, 40][seed // 2 % 2]], Options(**options), weights) as job:
             (restarts,) = job.solve().values()
             centers = job.source.narrow(restarts.best.centers)

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import kmbackend as kmb
-from kmbackend.backends import cuda
+from kmbackend.backends.cuda import opening
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests.backends.cuda.test_jobs import to_rounding
@@ -32,7 +32,7 @@ def on_card(X, store):
 
 
 def test_the_card_is_described(cupy):
-    described = cuda.describe()
+    described = opening.describe()
     assert (described["cupy"], described["problem"]) == (cupy.__version__, None)
     assert 0 < described["cards"][0]["free"] <= described["cards"][0]["memory"]
 
@@ -122,10 +122,10 @@ def test_a_large_upload_arrives_whole(cupy, kernels):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
-def test_the_reference_on_cupy_agrees(cupy, layout, many, metric, monkeypatch):
+def test_the_reference_on_cupy_agrees(cupy, layout, many, metric, use_backend):
     X = layout(blobs(150 * many, 8))
     expected = kmb.fit(X, 4, metric=metric, n_init=2, refine=False, device="gpu")
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args, **kwargs: cuda.open_reference(None))
+    use_backend(lambda: opening.open_reference(None))
     np.testing.assert_array_equal(kmb.fit(X, 4, metric=metric, n_init=2, refine=False).labels, expected.labels)
 
 

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import kmbackend as kmb
-from kmbackend.backends import cuda
-from kmbackend.backends.cuda import detection
+from kmbackend.backends.cuda import detection, opening
 from kmbackend.errors import DeviceError
 
 
@@ -54,9 +53,9 @@ def test_the_error_and_the_description_name_what_is_missing(monkeypatch, cupy_mo
     monkeypatch.setattr(detection, "driver_version", lambda: driver)
     detection._probe.cache_clear()
     with pytest.raises(DeviceError) as caught:
-        cuda.open_backend(None)
+        opening.open_backend(None)
     assert all(word in str(caught.value) for word in words), caught.value
-    described = cuda.describe()
+    described = opening.describe()
     assert (described["cards"], described["problem"]) == ([], str(caught.value))
 
 
@@ -64,7 +63,7 @@ def test_a_card_that_is_not_there(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", stand_in(cards=2))
     monkeypatch.setattr(detection, "driver_version", lambda: (13, 0))
     with pytest.raises(DeviceError, match="there is no cuda:2; CUDA sees 2 card"):
-        cuda.open_backend(2)
+        opening.open_backend(2)
 
 
 @pytest.mark.parametrize("library", detection.LIBRARIES)
@@ -80,7 +79,7 @@ def test_a_missing_library_is_found_before_any_work(cupy, monkeypatch, library):
     monkeypatch.setattr(libs, "__getattr__", refuse)
     detection._probe.cache_clear()
     with pytest.raises(DeviceError, match=f"CuPy cannot load {library} .*pip install") as caught:
-        cuda.open_backend(None)
-    assert library in cuda.describe()["problem"]
+        opening.open_backend(None)
+    assert library in opening.describe()["problem"]
     run = kmb.fit(cupy.arange(20.0).reshape(10, 2), 2)
     assert (run.device, run.notes) == ("cpu", (f"{caught.value.cause}, so the job ran on the CPU",))

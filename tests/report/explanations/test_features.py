@@ -63,7 +63,6 @@ def test_streamed_rows_give_the_same_explanation(layout, monkeypatch):
 
 
 def test_pieces_on_threads_give_the_same_means(monkeypatch):
-    monkeypatch.setattr("kmbackend.backends.devices.SMALL_WORK", 0)
     monkeypatch.setattr("kmbackend.report.explanations.features.PIECE_VALUES", 1)
     X = np.random.default_rng(0).normal(size=(3000, 4))
     X[:500] = 0  # a whole piece of rows with no cluster

@@ -11,13 +11,13 @@ from kmbackend.sources.spill import ALIGNMENT, SpillFile
 FILE_BYTES = 64 << 20  # small results share a file, since each file takes a descriptor for as long as it is mapped
 
 
-class Keeper:
+class ResultStore:
     """Holds host arrays and CSR matrices. What it returns outlives it."""
 
     def __init__(self, room: float):
         self._room = room
         self._held: dict[int, int] = {}  # the bytes of each result that is in memory and still in use
-        self._spool: SpillFile | None = None
+        self._spill: SpillFile | None = None
         self._lock = threading.Lock()
 
     def keep(self, matrix: Matrix, largest: float = np.inf) -> Matrix:
@@ -34,6 +34,6 @@ class Keeper:
             return spill.put(np.ascontiguousarray(matrix) if isinstance(matrix, np.ndarray) else matrix)
 
     def _file(self, size: int) -> SpillFile | None:
-        if self._spool is None or self._spool.free < size:
-            self._spool = SpillFile.open(max(size, FILE_BYTES))
-        return self._spool
+        if self._spill is None or self._spill.free < size:
+            self._spill = SpillFile.open(max(size, FILE_BYTES))
+        return self._spill

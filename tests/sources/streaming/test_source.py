@@ -24,7 +24,7 @@ def streamed(run):
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda options: "-".join(map(str, options.values())))
-def test_shards_give_the_result_in_memory(backend, layout, geometry, no_spool):
+def test_shards_give_the_result_in_memory(backend, layout, geometry, no_spill):
     X, weights = layout(blobs()), np.random.default_rng(1).integers(0, 4, 600) / 10
     options = {"n_init": 2, "refine": False, "max_iter": 3, "sample_weight": weights, **geometry}
     found = kmb.sweep(encoded(pieces(X)), [1, 4], memory=TIGHT, **options)
@@ -42,10 +42,10 @@ def test_labels_are_those_of_brute_force(backend, metric):
     np.testing.assert_allclose(model.cluster_centers_, centers, atol=1e-12)
 
 
-@pytest.mark.parametrize("spooled", [True, False])
-def test_refinement_gives_the_result_in_memory(layout, spooled, request):
-    if not spooled:
-        request.getfixturevalue("no_spool")
+@pytest.mark.parametrize("spilled", [True, False])
+def test_refinement_gives_the_result_in_memory(layout, spilled, request):
+    if not spilled:
+        request.getfixturevalue("no_spill")
     X = layout(blobs())
     assert_same_run(kmb.fit(encoded(pieces(X)), 7, n_init=1, memory=TIGHT), kmb.fit(X, 7, n_init=1))
 
@@ -61,7 +61,7 @@ def test_a_memory_map_is_seeded_and_fitted_as_in_memory(tmp_path, dtype, order):
     assert_same_run(run, kmb.fit(X, 4, **options))
 
 
-def test_an_empty_cluster_is_refilled_from_another_block(backend, layout, no_spool):
+def test_an_empty_cluster_is_refilled_from_another_block(backend, layout, no_spill):
     X = layout(blobs())
     start = np.vstack([dense(X[:2]), np.full((2, 8), 1000.0)])
     found = kmb.fit(encoded(pieces(X)), 4, init=start, max_iter=3, memory=TIGHT)
@@ -69,13 +69,13 @@ def test_an_empty_cluster_is_refilled_from_another_block(backend, layout, no_spo
     assert_same_run(found, kmb.fit(X, 4, init=start, max_iter=3))
 
 
-def test_more_clusters_than_a_byte_can_name(no_spool):
+def test_more_clusters_than_a_byte_can_name(no_spill):
     X = blobs()
     options = {"init": X[100:400], "max_iter": 2}
     assert_same_run(kmb.fit(encoded(pieces(X)), 300, memory=TIGHT, **options), kmb.fit(X, 300, **options))
 
 
-def test_a_sweep_shares_each_read_of_a_shard(no_spool):
+def test_a_sweep_shares_each_read_of_a_shard(no_spill):
     X, reads = blobs(600, 400), []
     table = encoded(pieces(X, range(0, 601, 20)), reads)
     with open_source(table, Options(memory="1MB"), fitting=True) as source:
@@ -88,15 +88,15 @@ def test_a_sweep_shares_each_read_of_a_shard(no_spool):
         assert reads.count(25) == 2
 
 
-def test_encoded_shards_are_decoded_once_into_a_spool():
+def test_encoded_shards_are_decoded_once_into_a_file():
     reads = []
     kmb.fit(encoded(pieces(blobs()), reads), 4, n_init=2, refine=False, memory=TIGHT)
     assert sorted(reads) == [1, 2, 4, 5, 6]
 
 
-def test_screening_copies_past_the_budget_go_to_a_file(monkeypatch):
+def test_screening_copies_past_the_budget_go_to_a_file(monkeypatch, use_backend):
     X, given, blank = blobs(4000, 128).astype(np.float64), [], SpillFile.blank
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: CpuBackend(2))
+    use_backend(lambda: CpuBackend(2))
     monkeypatch.setattr(SpillFile, "blank", lambda self, size: (given.append(blank(self, size)), given[-1])[1])
     found = kmb.fit(X, 4, init=X[:4], memory="800kB")
     assert sum(copy.nbytes for copy in given) >= 2 * X.size
@@ -115,7 +115,7 @@ def test_blocks_keep_their_bounds_while_the_budget_lasts():
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
-def test_memory_stays_within_the_budget(metric, no_spool):
+def test_memory_stays_within_the_budget(metric, no_spill):
     X = blobs(40_000, 256)
     table = encoded(pieces(X, range(0, 40_001, 500)))
     model = kmb.KMeans(3, metric, init=X[:3], max_iter=1, memory="12MB")
@@ -167,13 +167,13 @@ def small_card(backend, room):
 
 
 @pytest.mark.parametrize("metric", ["cosine", "manhattan"])
-def test_host_rows_stream_through_a_small_card(backend, layout, metric, monkeypatch):
+def test_host_rows_stream_through_a_small_card(backend, layout, metric, use_backend):
     X = layout(blobs(60, 100))
     options = {"metric": metric, "init": dense(X[:3]), "max_iter": 2}
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: ArrayBackend())
+    use_backend(ArrayBackend)
     expected = kmb.fit(X, 3, **options)
     threads = small_card(backend, 40_000)
-    monkeypatch.setattr("kmbackend.backends.devices.choose", lambda *args: backend)
+    use_backend(lambda: backend)
     found = kmb.fit(X, 3, **options)
     assert streamed(found)
     assert_same_run(found, expected)

@@ -7,7 +7,7 @@ from kmbackend.sources import open_source
 from tests import oracle
 from tests.sources.cases import encoded, pieces
 
-pytestmark = pytest.mark.usefixtures("small_budgets", "no_spool")
+pytestmark = pytest.mark.usefixtures("small_budgets", "no_spill")
 
 
 def awkward_columns(rng, n):

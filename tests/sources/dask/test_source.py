@@ -23,7 +23,7 @@ from kmbackend import prediction
 from kmbackend.engine.lloyd import RunBatch
 from kmbackend.options import Options
 from kmbackend.sources import open_source
-from kmbackend.sources.dask import group as crew
+from kmbackend.sources.dask import group as group_module
 from kmbackend.sources.dask.connection import connect, local_cluster
 from kmbackend.sources.shards import Shard, Shards
 from tests.sources.cases import assert_same_run, blobs, chunked, pieces
@@ -101,7 +101,7 @@ def test_workers_are_left_empty(client):
 
 
 def test_an_array_beyond_the_workers_memory_is_computed_as_it_is_read(client, monkeypatch):
-    monkeypatch.setattr("kmbackend.sources.dask.chunks._cluster_memory", lambda client: 1000)
+    monkeypatch.setattr("kmbackend.sources.dask.opening._cluster_memory", lambda client: 1000)
     monkeypatch.setattr(client, "persist", None)
     X = blobs()
     assert_same_run(kmb.fit(chunked(X), 3, **QUICK), kmb.fit(X, 3, **QUICK))
@@ -217,8 +217,10 @@ def _late(chunk):
 @pytest.fixture
 def small_workers(monkeypatch):
     """The client takes each worker to have less memory than its share of `blobs`."""
-    roster = crew.roster
-    monkeypatch.setattr(crew, "roster", lambda client: [replace(each, memory_limit=4000) for each in roster(client)])
+    list_workers = group_module.list_workers
+    monkeypatch.setattr(
+        group_module, "list_workers", lambda client: [replace(each, memory_limit=4000) for each in list_workers(client)]
+    )
 
 
 def test_spilled_chunks_are_read_where_they_lie(layout, small_workers):
@@ -250,14 +252,14 @@ def test_streamed_chunks_are_followed_when_dask_moves_them(client, small_workers
         batches = [RunBatch(each, [X[:2], X[:5]]) for each in (source, local)]
         for batch in batches:
             batch.converge(2, 0)
-        group = source.crew.groups[0]
-        chunk = source.crew.pieces[max(group.places, key=source.counts.__getitem__)]
-        (other,) = client.nthreads().keys() - {group.worker.address}
+        share = source.workers.shares[0]
+        chunk = source.workers.pieces[max(share.places, key=source.counts.__getitem__)]
+        (other,) = client.nthreads().keys() - {share.worker.address}
         client.submit(np.shape, chunk, workers=[other]).result()
-        client.run_on_scheduler(_drop_copy, group.worker.address, chunk.key)
+        client.run_on_scheduler(_drop_copy, share.worker.address, chunk.key)
         for batch in batches:
             batch.converge(2, 0)
-        assert group not in source.crew.groups
+        assert share not in source.workers.shares
         for run in range(2):
             np.testing.assert_array_equal(batches[0].labels(run), batches[1].labels(run))
 
@@ -303,8 +305,8 @@ def test_a_paused_worker_is_left_out(cluster, pause, sent, when):
 
 @pytest.mark.parametrize("paused", [1, 2])
 def test_a_paused_worker_that_is_needed_is_named(client, pause, small_workers, monkeypatch, paused):
-    for module in ("crew", "roster"):
-        monkeypatch.setattr(f"kmbackend.sources.{module}.PATIENCE_SECONDS", 0.2)
+    for module in ("group", "scheduler"):
+        monkeypatch.setattr(f"kmbackend.sources.dask.{module}.PATIENCE_SECONDS", 0.2)
     first = min(client.nthreads())
     X = client.persist(chunked(blobs()).map_blocks(_late, dtype=np.float32), workers=[first])
     wait(X)
