@@ -9,9 +9,9 @@ import numpy as np
 
 from kmbackend.backends.protocol import Geometry
 from kmbackend.backends.transfer import gpu_index, to_host
-from kmbackend.engine.lloyd import RunBatch, Solution, Stop
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.restarts import Progress, Restarts, batches, search
+from kmbackend.engine.runs import RunBatch, Solution, Stop
 from kmbackend.engine.search.refine import refining_bytes
 from kmbackend.errors import InputError
 from kmbackend.numerics.costs import unit_rows

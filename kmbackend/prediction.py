@@ -11,7 +11,7 @@ import numpy as np
 from kmbackend.backends import devices
 from kmbackend.backends.protocol import Array, Geometry, Rows
 from kmbackend.backends.transfer import Home, home_of, send_back, to_host
-from kmbackend.engine.lloyd import joined
+from kmbackend.engine.runs import joined
 from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
 from kmbackend.numerics.chunking import spans

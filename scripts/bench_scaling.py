@@ -25,6 +25,7 @@ from typing import Any
 import numpy as np
 
 import kmbackend as kmb
+from kmbackend.engine.lloyd import converge
 
 WRITTEN_ROWS = 50_000
 
@@ -141,14 +142,14 @@ def traffic(args: argparse.Namespace) -> None:
     """The tasks, bytes and seconds of one iteration."""
     from distributed import get_task_stream
 
-    from kmbackend.engine.lloyd import RunBatch
+    from kmbackend.engine.runs import RunBatch
     from kmbackend.options import Options
     from kmbackend.sources import open_source
 
     with on_two_workers(args.file) as (client, X), open_source(X, Options(), centers=1e3, fitting=True) as source:
         batch = RunBatch(source, [X[: args.k].compute()])
-        batch.converge(1, 0)
-        seconds, _ = timed(lambda: batch.converge(19, 0))
+        converge(batch, 1, 0)
+        seconds, _ = timed(lambda: converge(batch, 19, 0))
         passes = batch.n_iter[0]  # the earlier update stands for the last assignment
         idle, _ = timed(lambda: [source.stored(np.zeros(1, int)) for _ in range(50)])
         sizes = []
@@ -161,7 +162,7 @@ def traffic(args: argparse.Namespace) -> None:
 
         client.submit = weighed
         with get_task_stream(client) as tasks:
-            batch.converge(0, 0)
+            converge(batch, 0, 0)
         print(f"{source.n} x {source.d}, k={args.k}, {source.grid.limbs} limbs: {len(tasks.data)} tasks an iteration")
         print(f"bytes to and from each worker: {sizes}")
         print(f"{1e3 * seconds / passes:.0f} ms an iteration over {passes}; an empty call takes {20 * idle:.0f} ms")

@@ -11,12 +11,13 @@ Array arguments may be on the host or on the device; array results are on the de
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.metrics import Center, Cost
 from kmbackend.numerics.summary import Summary
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = Any  # of the back end's array library
 Matrix: TypeAlias = Any  # a C-ordered 2-D array, or CSR with sorted, distinct indices and floating-point values
-Step: TypeAlias = tuple[int, Array, Array]
 T = TypeVar("T")
 
 
@@ -32,8 +32,8 @@ T = TypeVar("T")
 class Geometry:
     """How rows are compared and how a cluster is summed up."""
 
-    metric: Literal["euclidean", "manhattan", "cosine"] = "euclidean"
-    center: Literal["mean", "median"] = "mean"
+    metric: Cost = "euclidean"
+    center: Center = "mean"
     unit: bool = False  # rows count as scaled to unit L2 length; always true for cosine
 
 
@@ -214,29 +214,25 @@ class LloydState(ABC):
     geometry: Geometry
     offsets: np.ndarray
     totals: Totals  # of the latest labels; only the masses are kept where centers are medians
-    stride = 1  # iterations that the loop queues before it waits for the device
 
     @abstractmethod
     def assign(self, centers: Centers, live: Array) -> None:
         """Give each row its nearest center in every live run, and bring the totals up to date."""
 
     @abstractmethod
-    def has_empty(self) -> Array:
-        """For each run, whether a cluster has no weight."""
-
-    @abstractmethod
     def update(self, centers: Centers, live: Array) -> Array:
-        """Move the live runs' centers to their clusters' means or medians; return each run's squared shift."""
+        """Move the live runs' centers to their clusters' means or medians; return each run's squared shift, or 0."""
 
-    def step(self, centers: Centers, live: Array, ending: Array, most: int, least_shift: float) -> Step:
-        """Assign the live runs, and update those that are neither starved nor `ending`.
+    def fast_forward(
+        self, centers: Centers, shift: Array, most: int, least_shift: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Optional: after the update that returned `shift`, make up to `most` more iterations without the engine.
 
-        A tracker may go on, for up to `most` iterations in all, while every live run's shift is above `least_shift`.
-        Return their number, and from the last one, which live runs were starved and each run's shift.
+        A run must halt as soon as something could happen to it: after an update that shifts it by no more than
+        `least_shift`, or after an assignment that leaves a cluster empty. It may halt sooner.
+        Return each run's number of updates and its latest shift, in new arrays on the host.
         """
-        self.assign(centers, live)
-        has_empty = live & self.has_empty()
-        return 1, has_empty, self.update(centers, live & ~(has_empty | ending))
+        return np.zeros(shift.shape[0], np.int64), np.array(self.backend.to_host(shift))
 
     @abstractmethod
     def place(self, centers: Centers, first: int, values: Array) -> Array:

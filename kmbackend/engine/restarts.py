@@ -8,8 +8,9 @@ from itertools import groupby
 import numpy as np
 
 from kmbackend.backends.protocol import Array
-from kmbackend.engine.lloyd import RunBatch, Solution
+from kmbackend.engine.lloyd import converge
 from kmbackend.engine.randomness import stream
+from kmbackend.engine.runs import RunBatch, Solution
 from kmbackend.engine.search.refine import refine
 from kmbackend.engine.seeding.seeder import TIE, Seeder
 from kmbackend.options import Options
@@ -61,7 +62,7 @@ def search(
     def run_all(some: list[int]) -> None:
         for runs in batches(source, ((k, restart) for k in some for restart in plans[k])):
             batch = RunBatch(source, _starts(seeder, runs) if seeder else [given])
-            batch.converge(options.max_iter, options.tol, partial(report, runs[0]))
+            converge(batch, options.max_iter, options.tol, partial(report, runs[0]))
             objectives = batch.objectives().tolist()
             for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
                 standings[k].enter(batch, {run: objectives[run] for run in group})

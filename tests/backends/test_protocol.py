@@ -119,9 +119,10 @@ def test_a_tracker_matches_the_reference_at_every_step(case):
             if step == 3:
                 tracker.place(centers, 5, case.centers[:2])
             tracker.assign(centers, backend.asarray(live))
-            has_empty = tracker.has_empty()
             shift = tracker.update(centers, backend.asarray(live))
-            states.append([np.array(backend.to_host(a)) for a in (tracker.labels, has_empty, centers.values, shift)])
+            states.append(
+                [np.array(backend.to_host(a)) for a in (tracker.labels, tracker.totals.mass, centers.values, shift)]
+            )
         for found, expected in zip(states[0][:3], states[1][:3], strict=True):
             np.testing.assert_array_equal(found, expected)
         np.testing.assert_allclose(states[0][3], states[1][3], rtol=1e-12)

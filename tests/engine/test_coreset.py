@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from kmbackend.engine.lloyd import RunBatch
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch
 from kmbackend.engine.search.coreset import coreset
 from kmbackend.options import Options
 from kmbackend.sources import open_source
@@ -16,7 +17,7 @@ CENTERS = np.array([[-1.0, 0.0], [1.0, 0.0], [40.0, 40.5]])
 def drawn(X, weights=None, **options):
     with open_source(X, Options(**options), weights) as source:
         batch = RunBatch(source, [CENTERS])
-        batch.converge(0, 0)
+        converge(batch, 0, 0)
         sample = coreset(source, batch.solution(0, batch.objectives()[0]), np.random.default_rng(1))
         return sample and (sample.backend.to_host(sample.gather().matrix).copy(), sample.sample_weight)
 

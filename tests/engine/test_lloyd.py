@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from kmbackend.engine.lloyd import RunBatch, Stop
+from kmbackend.backends.protocol import LloydState
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch, Stop
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from tests import oracle
@@ -58,7 +60,7 @@ def test_runs_in_one_wave_stop_on_their_own(backend):
     starts = [X[:1], X[:3], X[10:17]]
     with open_source(X, Options()) as source:
         batch = RunBatch(source, starts)
-        batch.converge(300, 0)
+        converge(batch, 300, 0)
         for run, start in enumerate(starts):
             np.testing.assert_array_equal(batch.labels(run), oracle.lloyd(X, start)[0])
     assert len(set(batch.n_iter)) == 3
@@ -69,9 +71,27 @@ def test_no_iterations_only_assign(backend):
     X = overlapping(6)
     with open_source(X, Options()) as source:
         batch = RunBatch(source, [X[:4]])
-        batch.converge(0, 0)
+        converge(batch, 0, 0)
         solution = batch.solution(0, batch.objectives()[0])
     labels = oracle.nearest(X, X[:4])
     np.testing.assert_array_equal(solution.centers, X[:4])
     np.testing.assert_array_equal(solution.labels, labels)
     np.testing.assert_allclose(solution.means, [X[labels == j].mean(axis=0) for j in range(4)], atol=1e-12)
+
+
+@pytest.mark.parametrize("max_iter", [1, 2, 5, 300])
+@pytest.mark.parametrize("tol", [0, 0.01])
+def test_fast_forward_changes_nothing(backend, monkeypatch, max_iter, tol):
+    """Far and repeated starts leave clusters empty, and the last run loses one after its first update."""
+    X = np.concatenate([overlapping(7, 100, 1), [[100.0], [101.0], [110.0], [111.0]]])
+    starts = [X[:1], X[:6], X[[0, 0, 0, 1]], X[:5] * 1000, np.array([[0.0], [95.5], [105.5], [115.5]])]
+    outcomes = []
+    with open_source(X, Options()) as source:
+        for plain in (False, True):
+            batch = RunBatch(source, starts)
+            if plain:
+                monkeypatch.setattr(type(batch.tracker), "fast_forward", LloydState.fast_forward)
+            converge(batch, max_iter, tol)
+            assert (batch.weights() > 0).all()
+            outcomes.append((batch.stop, batch.n_iter.tolist(), source.backend.to_host(batch.centers.values).tolist()))
+    assert outcomes[0] == outcomes[1]

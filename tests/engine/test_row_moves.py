@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from kmbackend.engine.lloyd import RunBatch
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch
 from kmbackend.engine.search.row_moves import move_rows
 from kmbackend.options import Options
 from kmbackend.sources import open_source
@@ -25,7 +26,7 @@ def test_gains_equal_those_of_moving_each_row_and_starting_afresh(backend, layou
     rows = oracle.seen(X, metric)
     with open_source(layout(X), Options(metric=metric), weights if weighted else None) as source:
         batch = RunBatch(source, [rows[:4]])
-        batch.converge(300, 0)
+        converge(batch, 300, 0)
         labels = batch.labels(0)
         gain = move_rows(batch, rng, share=1)
         placed = batch.backend.to_host(batch.centers.values)

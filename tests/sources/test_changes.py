@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from kmbackend.engine.lloyd import RunBatch
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from kmbackend.sources.shards import Shard, Shards
@@ -112,4 +113,4 @@ def test_refilling_ends_when_a_center_on_a_row_cannot_keep_it(monkeypatch):
         monkeypatch.setattr(source, "stored", lambda ids: rows[ids] + 1e6)  # as if they had been rewritten
         batch = RunBatch(source, [np.array([rows[0], rows[0] + 1e6])])
         with pytest.raises(kmb.InputError, match=CHANGED):
-            batch.converge(10, 0)
+            converge(batch, 10, 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmbackend.backends.backend import Backend
 from kmbackend.backends.protocol import Array, BlockState, Centers, Geometry, LloydState, Rows, Totals
-from kmbackend.numerics.centers import ROUND_UP, limb_sum, mean_centers
+from kmbackend.numerics.centers import ROUND_UP, mean_centers
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.costs import row_sums
 from kmbackend.numerics.exact_sums import ExactSum
@@ -28,10 +28,6 @@ class UpdatingState(LloydState):
     def runs(self, live: Array) -> list[int]:
         runs: list[int] = np.flatnonzero(self.backend.to_host(live)).tolist()
         return runs
-
-    def has_empty(self) -> Array:
-        empty = self.backend.to_host(limb_sum(self.totals.mass) <= 0)
-        return self.backend.asarray(np.logical_or.reduceat(empty, self.offsets[:-1]))
 
     def update(self, centers: Centers, live: Array) -> Array:
         shifts = self.backend.zeros(live.shape[0])

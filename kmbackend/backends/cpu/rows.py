@@ -12,7 +12,7 @@ from kmbackend.backends.cpu.kernels import exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.plan import MOVES
-from kmbackend.backends.cpu.kernels.vectors import FACTS, METRICS, Stack
+from kmbackend.backends.cpu.kernels.vectors import FACTS, Stack
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.scanner import Scanner, Screening
 from kmbackend.backends.cpu.state import CpuState
@@ -20,6 +20,7 @@ from kmbackend.backends.cpu.sums import describe
 from kmbackend.backends.protocol import Array, BlockState, Totals
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.metrics import COSTS
 from kmbackend.numerics.summary import Summary
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class CpuRows(ArrayRows):
         return Stack(values=values, count=len(values), origin=None, filled=None)
 
     def _described(self, scale: np.ndarray | None) -> AnyRows:
-        metric = METRICS[self.geometry.metric]
+        metric = COSTS.index(self.geometry.metric)
         buffer = -(-self.d // 8) * 8
         block = max(1, min(BLOCK_VALUES // self.d, 64))
         return self.describe(

@@ -8,12 +8,12 @@ import numpy as np
 from kmbackend.backends.array_api.state import UpdatingState
 from kmbackend.backends.cpu.kernels import loop, moves, plan, update
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
-from kmbackend.backends.cpu.kernels.vectors import METRICS
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.scanner import Scanner
 from kmbackend.backends.cpu.sums import MarkedTotals, describe
-from kmbackend.backends.protocol import Array, BlockState, Centers, Step
+from kmbackend.backends.protocol import Array, BlockState, Centers
 from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.numerics.metrics import COSTS
 
 if TYPE_CHECKING:
     from kmbackend.backends.cpu.rows import CpuRows
@@ -40,7 +40,8 @@ class CpuState(UpdatingState, BlockState):
         self._run_of = np.repeat(np.arange(runs), self._scanner.ks)
         self._sums = describe(self.totals)
         self._centers = None
-        self._flags = np.zeros((3, runs), bool)
+        self._live = np.zeros(runs, bool)
+        self._done = np.zeros(runs, np.int64)
         self._shifts = np.zeros(runs)
         self._pass_ns = rows.n * (runs * self._scanner.row_ns(clusters / runs))
         spread = math.sqrt(summary.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
@@ -70,56 +71,82 @@ class CpuState(UpdatingState, BlockState):
         measure, pack = screening.packing(centers.values, history.stale)
         assign, items = scanner.job(scanner.plan, state)
         moved = moves.Moves(
-            ids=None, count=rows.n, width=rows.width, runs=runs, offsets=scanner.plan.offsets,
-            tallies=scanner.plan.tallies, stride=state.stride, to=state.labels, out_of=state.earlier, moved=state.moved,
-        )  # fmt: skip
+            ids=None,
+            count=rows.n,
+            width=rows.width,
+            runs=runs,
+            offsets=scanner.plan.offsets,
+            tallies=scanner.plan.tallies,
+            stride=state.stride,
+            to=state.labels,
+            out_of=state.earlier,
+            moved=state.moved,
+        )
         accumulate = Job(moves.accumulate, rows.struct, moved, self._sums)
-        metric = METRICS[self.geometry.metric]
+        metric = COSTS.index(self.geometry.metric)
         targets = update.Targets(values=centers.values, drift=centers.drift, shifts=squares, d=rows.d, metric=metric)
         means = Job(update.means, self._sums, targets, Chosen(items=changed))
-        live, ending, has_empty = self._flags.view(np.uint8)
         self._loop = loop.Loop(
-            measure=measure.start if measure else 0, pack=pack.start, pack_items=screening.pack_items,
-            pack_ns=screening.pack_ns, assign=assign.start, assign_items=items, pair_ns=screening.pair_ns,
+            measure=measure.start if measure else 0,
+            pack=pack.start,
+            pack_items=screening.pack_items,
+            pack_ns=screening.pack_ns,
+            assign=assign.start,
+            assign_items=items,
+            pair_ns=screening.pair_ns,
             accumulate=accumulate.start,
-            move_ns=rows.move_ns, means=means.start, mean_ns=50 + rows.d * 0.8,
-            patience=screening.patience, doubt_cost=screening.doubt_cost, record=np.zeros(2, np.int64),
-            drift=centers.drift, changed=changed, squares=squares, live=live, ending=ending, has_empty=has_empty,
-            shifts=self._shifts, kept=(measure, pack, assign, accumulate, means),
-        )  # fmt: skip
+            move_ns=rows.move_ns,
+            means=means.start,
+            mean_ns=50 + rows.d * 0.8,
+            patience=screening.patience,
+            doubt_cost=screening.doubt_cost,
+            record=np.zeros(2, np.int64),
+            drift=centers.drift,
+            changed=changed,
+            squares=squares,
+            live=self._live.view(np.uint8),
+            done=self._done,
+            shifts=self._shifts,
+            kept=(measure, pack, assign, accumulate, means),
+        )
         self._centers = centers
         history.packed[:] = np.nan
 
-    def _iterate(self, centers: Centers, live: Array, ending: Array, most: int, least_shift: float = 0.0) -> int:
+    def _iterate(self, centers: Centers, live: Array, task: int, most: int = 1, least_shift: float = 0.0) -> None:
+        expected = min(most, AHEAD)
         if centers is not self._centers:
             self._prepare(centers)
-        self._flags[0] = live
-        self._flags[1] = ending
+            expected = AHEAD
+        self._live[:] = live
         scanner = self._scanner
         threads = self.rows.backend.threads
-        time = self._pass_ns * min(max(most, 1), AHEAD)
-        args = self._loop, scanner.plan, self._history, self._sums, threads.worth(time), most, least_shift
-        done, spent = threads.lead(loop.iterate, time, self._pass_ns, *args)
-        if spent:
+        time = self._pass_ns * expected
+        args = self._loop, scanner.plan, self._history, self._sums, threads.worth(time), task, most, least_shift
+        if threads.lead(loop.iterate, time, self._pass_ns, *args):
             scanner.screening = scanner.screening.successor()
             self._centers = None
-        return int(done)
-
-    def step(self, centers: Centers, live: Array, ending: Array, most: int, least_shift: float) -> Step:
-        if self.geometry.center == "median":
-            return super().step(centers, live, ending, most, least_shift)
-        return self._iterate(centers, live, ending, most, least_shift), self._flags[2].copy(), self._shifts.copy()
 
     def assign(self, centers: Centers, live: Array) -> None:
-        self._iterate(centers, live, True, 1)
+        self._iterate(centers, live, loop.ASSIGN)
 
     def update(self, centers: Centers, live: Array) -> Array:
         if self.geometry.center == "median":
             shifts = super().update(centers, live)
             self.totals.dirty[live[self._run_of]] = 0
             return shifts
-        self._iterate(centers, live, False, 0)
+        self._shifts[:] = 0
+        self._iterate(centers, live, loop.UPDATE)
         return self._shifts.copy()
+
+    def fast_forward(
+        self, centers: Centers, shift: Array, most: int, least_shift: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.geometry.center == "median":
+            return super().fast_forward(centers, shift, most, least_shift)
+        self._shifts[:] = shift
+        self._done[:] = 0
+        self._iterate(centers, True, loop.FAST_FORWARD, most, least_shift)
+        return self._done.copy(), self._shifts.copy()
 
     def place(self, centers: Centers, first: int, values: Array) -> Array:
         span = slice(first, first + len(values))

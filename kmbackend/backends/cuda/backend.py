@@ -54,7 +54,6 @@ class CudaMemory(CupyMemory):
 
 class CudaBackend(CupyBackend):
     memory_model = CudaMemory
-    stride = 4  # iterations queued between looks; those after a run's end cost only their launches
 
     def __init__(self, index: int):
         super().__init__(index)

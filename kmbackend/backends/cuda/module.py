@@ -15,7 +15,6 @@ from kmbackend.numerics.costs import SUM_COLUMNS
 from kmbackend.numerics.medians import EVEN_SPLIT
 
 OPTIONS = ("--std=c++17", "--fmad=false")
-METRICS = ("euclidean", "manhattan", "cosine")  # in the order of the kernels' enum
 
 TILE = 128  # rows that a block screens at a time
 PANEL = 64  # centers that it screens them against

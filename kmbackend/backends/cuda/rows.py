@@ -8,7 +8,7 @@ from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.array_api.rows import ArrayRows
 from kmbackend.backends.array_api.sparse import SparseRows
 from kmbackend.backends.cuda.medians import SortedColumns
-from kmbackend.backends.cuda.module import COST_ROWS, METRICS, Kernels
+from kmbackend.backends.cuda.module import COST_ROWS, Kernels
 from kmbackend.backends.cuda.screen import Frame, Screen
 from kmbackend.backends.cuda.state import CudaState
 from kmbackend.backends.cuda.tensor import HalfRows
@@ -17,6 +17,7 @@ from kmbackend.backends.protocol import Array, BlockState, Geometry, Matrix, Tot
 from kmbackend.numerics.centers import limb_sum
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.metrics import COSTS
 from kmbackend.numerics.summary import Summary
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class CudaRows(ArrayRows):
         super().__init__(backend, matrix, backend.contiguous(weights, np.float64), geometry, start)
         self.kernels = kernels
         self.floats = floats
-        self.metric = METRICS.index(geometry.metric)
+        self.metric = COSTS.index(geometry.metric)
 
     def _arguments(self, scale: Array | None) -> tuple:
         return self.floats, *self.structure, scale, self.d, self.metric
@@ -61,7 +62,7 @@ class CudaRows(ArrayRows):
         if not self.geometry.unit:
             return None
         scale = self.xp.empty(self.n)
-        stored = (self.floats, *self.structure, None, self.d, METRICS.index("euclidean"))
+        stored = (self.floats, *self.structure, None, self.d, COSTS.index("euclidean"))
         self.kernels.threads("row_origins", self.n * self.team, *stored, self.n, True, scale)
         return scale
 

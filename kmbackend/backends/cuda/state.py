@@ -11,6 +11,8 @@ from kmbackend.numerics.exact_sums import ExactSum
 if TYPE_CHECKING:
     from kmbackend.backends.cuda.rows import CudaRows
 
+QUEUED = 3  # iterations after the engine's own, before the host waits; past a run's end they cost only their launches
+
 
 class CudaState(BlockState):
     """The kernels read `live` on the device, so the host queues the same launches whichever runs are left."""
@@ -22,7 +24,6 @@ class CudaState(BlockState):
         self.backend = rows.backend
         self.geometry = rows.geometry
         self.offsets = offsets
-        self.stride = rows.backend.stride
         self.kernels = rows.kernels
         self.constants = rows.constants(grid)
         self.screen = Screen(rows, offsets, rows.n)
@@ -66,7 +67,7 @@ class CudaState(BlockState):
         ids, runner_up, own_costs, rival_costs = (xp.take(part, close) for part in found)
         return ids, runner_up, own_costs, rival_costs
 
-    def has_empty(self) -> Array:
+    def _has_empty(self) -> Array:
         screen = self.screen
         totals = self.totals
         has_empty = self.rows.xp.empty(screen.runs, dtype=bool)
@@ -90,6 +91,23 @@ class CudaState(BlockState):
         self.kernels.blocks("place_centers", screen.clusters, fresh, *runs, centers.values, centers.drift, squares)
         self.kernels.blocks("run_shifts", screen.runs, screen.offsets, live, squares, shifts)
         return shifts
+
+    def fast_forward(
+        self, centers: Centers, shift: Array, most: int, least_shift: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        xp = self.rows.xp
+        progress = self.backend.zeros((2, self.screen.runs))  # one array, so that the host waits once
+        done, latest = progress
+        latest[:] = shift
+        for _ in range(min(most, QUEUED)):
+            going = shift > least_shift
+            self.assign(centers, going)
+            going &= ~self._has_empty()
+            shift = self.update(centers, going)
+            done += going
+            xp.copyto(latest, shift, where=going)
+        done, latest = self.backend.to_host(progress)
+        return done.astype(np.int64), latest
 
     def place(self, centers: Centers, first: int, values: Array) -> Array:
         rows = self.rows

@@ -6,7 +6,8 @@ The idea is Fritzke's breathing k-means. Here a breath doubles the centers, and 
 import numpy as np
 
 from kmbackend.backends.protocol import Array, BlockState
-from kmbackend.engine.lloyd import RunBatch, Stop, joined
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch, Stop, joined
 from kmbackend.engine.search.merging import MOST_MERGES, merged
 from kmbackend.engine.seeding.seeder import TIE
 from kmbackend.numerics.chunking import spans
@@ -140,7 +141,7 @@ class _Search:
                 return
 
     def _iterate(self, batch: RunBatch, max_iter: int) -> None:
-        batch.converge(max_iter, self.tol)
+        converge(batch, max_iter, self.tol)
         # The last assignment and the look at its costs or sizes count too.
         self._passes += (batch.n_iter[0] + 2) * batch.centers.values.shape[0] / self.k
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmbackend.backends.protocol import Rows
-from kmbackend.engine.lloyd import Solution, joined
+from kmbackend.engine.runs import Solution, joined
 from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.arrays import stored_values
@@ -23,7 +23,7 @@ def coreset(source: Source, solution: Solution, rng: np.random.Generator) -> Sou
     k = solution.k
     if (size := coreset_size(source, k)) is None:
         return None
-    rates = size / 2 / solution.objective, size / 2 / k / solution.masses
+    rates = size / 2 / solution.objective, size / 2 / k / solution.weights
     key = int(rng.integers(1 << 62))
     centers = source.narrow(solution.centers)
     return source.subset(*joined(source.map(_drawn, centers, ByRow(solution.labels), *rates, key)))

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmbackend.engine.lloyd import RunBatch, Solution, Stop
+from kmbackend.engine.lloyd import converge
 from kmbackend.engine.randomness import stream
+from kmbackend.engine.runs import RunBatch, Solution, Stop
 from kmbackend.engine.search.breathing import SMALL_GAIN, added_centers, breathe
 from kmbackend.engine.search.coreset import coreset, coreset_size
 from kmbackend.engine.search.row_moves import anneal, settle
@@ -64,19 +65,19 @@ def _rows_moved(best: Solution, batch: RunBatch, options: Options, rng: np.rando
     if batch.source.geometry.metric == "manhattan":  # no formula gives the gain of a row's move
         return best
     enough = SETTLED * options.restarts * best.objective / best.k
-    batch.converge(0, 0)
+    converge(batch, 0, 0)
     if anneal(batch, rng):
         settle(batch, rng, enough)
         if (annealed := _lower(best, batch, options)) is not best:
             return annealed
         batch.tracker.place(batch.centers, 0, batch.source.narrow(best.centers))
-        batch.converge(0, 0)
+        converge(batch, 0, 0)
     return _lower(best, batch, options) if settle(batch, rng, enough) else best
 
 
 def _lower(best: Solution, batch: RunBatch, options: Options) -> Solution:
     """Finish the wave's run as any other, and take it if it beats the best. `n_iter` is that of the longer run."""
-    batch.converge(options.max_iter, options.tol)
+    converge(batch, options.max_iter, options.tol)
     objective = batch.objectives()[0]
     if objective >= best.objective * (1 - TIE) or batch.stop[0] == Stop.FEW_DISTINCT_ROWS:
         return best

@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 
 from kmbackend.backends.protocol import BlockState, Centers
-from kmbackend.engine.lloyd import RunBatch, joined
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch, joined
 from kmbackend.engine.seeding.seeder import TIE
 from kmbackend.numerics.chunking import spans
 
@@ -56,7 +57,7 @@ def move_rows(batch: RunBatch, rng: np.random.Generator, share: float, heat: flo
     tracker.update(batch.centers, batch.backend.asarray([True]))
     for index, part in enumerate(parts):
         movers(index).accumulate(tracker.totals, own[part], runner_up[part])
-    batch.converge(0, 0)
+    converge(batch, 0, 0)
     return float(gains.sum())
 
 

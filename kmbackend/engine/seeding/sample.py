@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kmbackend.backends.protocol import Array, Rows
-from kmbackend.engine.lloyd import joined
 from kmbackend.engine.randomness import stream
+from kmbackend.engine.runs import joined
 from kmbackend.numerics.costs import unit_rows
 from kmbackend.numerics.summary import Summary
 from kmbackend.sources import Source

@@ -52,7 +52,7 @@ def test_the_error_ends_the_loop():
         tracker = rows.track(centers.offsets, ExactSum.covering(rows.summary(), None, wide=True))
         ask_too_much(rows)
         with pytest.raises(MemoryError, match="working memory"):
-            tracker.step(centers, np.ones(1, bool), np.zeros(1, bool), 100, 0.0)
+            tracker.fast_forward(centers, np.ones(1), 100, 0.0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")

@@ -26,6 +26,7 @@ def test_every_kernel(kernels, store, dtype, monkeypatch):
         twins = Twins(kernels, X, geometry, [k, 1], np.arange(n) % 3 + 0.5)
         twins.step()
         twins.step()
+        twins.tracker.fast_forward(twins.centers, kernels.zeros(2) + 1, 1, 0.0)
         rows, reference, ids = twins.tracker.rows, ArrayBackend().load(X, None, geometry), np.array([n - 1, 0])
         np.testing.assert_array_equal(kernels.to_host(rows.between(ids)), reference.between(ids))
         centers = reference.take(ids[[0, 1, 0, 0]])

@@ -142,7 +142,7 @@ assert "numba" not in sys.modules
 def test_memory_that_goes_in_the_middle_of_a_job(cupy, monkeypatch):
     from kmbackend.backends.cuda.state import CudaState
 
-    monkeypatch.setattr(CudaState, "has_empty", lambda self: cupy.empty(1 << 45))
+    monkeypatch.setattr(CudaState, "update", lambda self: cupy.empty(1 << 45))
     found, expected = (
         kmb.fit(X, 9, random_state=np.random.default_rng(0), n_init=1, device=on) for on in ("auto", "cpu")
     )
@@ -156,7 +156,7 @@ def test_a_driver_error_in_the_middle_of_a_job(cupy, monkeypatch):
     def refuse(self):
         raise cupy.cuda.runtime.CUDARuntimeError(719)
 
-    monkeypatch.setattr(CudaState, "has_empty", refuse)
+    monkeypatch.setattr(CudaState, "update", refuse)
     assert kmb.fit(X, 3).notes[0].startswith("cuda:0 failed (cudaErrorLaunchFailure")
 
 

@@ -8,7 +8,8 @@ import scipy.sparse as sp
 
 import kmbackend as kmb
 from kmbackend.backends.protocol import Geometry
-from kmbackend.engine.lloyd import RunBatch
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch
 from kmbackend.engine.search.row_moves import move_rows
 from kmbackend.options import Options
 from kmbackend.sources import open_source
@@ -70,7 +71,7 @@ def test_streamed_rows_can_have_several_waves_at_once(leave):
     with open_source(X, Options(device="gpu"), fitting=True) as source:
         batches = [RunBatch(source, [X[:8]]) for _ in range(6)]
         for batch in batches:
-            batch.converge(0, 0)
+            converge(batch, 0, 0)
         labels = batches[-1].labels(0)
     np.testing.assert_array_equal(labels, np.linalg.norm(X[:, None] - X[:8], axis=2).argmin(axis=1))
 
@@ -82,7 +83,7 @@ def test_more_rows_can_change_cluster_than_the_card_holds(leave):
     for device in ("gpu", "cpu"):
         with open_source(X, Options(device=device), fitting=True) as source:
             batch = RunBatch(source, [X[:2]])
-            batch.converge(1, 0)
+            converge(batch, 1, 0)
             assert move_rows(batch, np.random.default_rng(0), share=1.0, heat=500, least=600)
             moved.append(source.backend.to_host(batch.centers.values))
     np.testing.assert_array_equal(*moved)

@@ -37,7 +37,7 @@ class Twins:
             if update:
                 tracker.update(centers, backend.asarray(live))
             state = (tracker.labels, tracker.totals.sums, tracker.totals.mass, centers.values, centers.drift)
-            states.append([backend.to_host(part) for part in (*state, tracker.has_empty())])
+            states.append([backend.to_host(part) for part in state])
         for found, expected in zip(*states, strict=True):
             np.testing.assert_array_equal(found, expected)
 
@@ -126,7 +126,7 @@ def test_an_iteration_does_not_wait_for_the_device(kernels, stand_in, layout, ge
     live = kernels.asarray(twins.all)
     before = stand_in.counters.waits
     twins.tracker.assign(twins.centers, live)
-    twins.tracker.update(twins.centers, live & ~twins.tracker.has_empty())
+    twins.tracker.update(twins.centers, live)
     assert stand_in.counters.waits == before
-    twins.host(live)
-    assert stand_in.counters.waits > before
+    twins.tracker.fast_forward(twins.centers, kernels.zeros(2) + 1, 100, 0.0)
+    assert stand_in.counters.waits == before + 1

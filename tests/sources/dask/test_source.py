@@ -20,7 +20,8 @@ from distributed.core import Status
 
 import kmbackend as kmb
 from kmbackend import prediction
-from kmbackend.engine.lloyd import RunBatch
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch
 from kmbackend.options import Options
 from kmbackend.sources import open_source
 from kmbackend.sources.dask import group as group_module
@@ -86,7 +87,7 @@ def test_an_iteration_is_one_task_a_worker_and_moves_no_rows(client):
     with open_source(da.from_array(X, (5000, -1)), Options()) as source:
         batch, before = RunBatch(source, [X[:2], X[:5]]), received()
         with get_task_stream(client) as stream:
-            batch.converge(3, 0)
+            converge(batch, 3, 0)
         assert len(stream.data) == 2 * 4
         assert received() == before
 
@@ -143,7 +144,7 @@ def test_a_worker_that_forgets_is_told_again(client):
         batches = [RunBatch(each, [X[:2], X[:5]]) for each in (source, local)]
         for _ in range(2):
             for batch in batches:
-                batch.converge(2, 0)
+                converge(batch, 2, 0)
             client.run(_spill)
         for run in range(2):
             np.testing.assert_array_equal(batches[0].labels(run), batches[1].labels(run))
@@ -251,14 +252,14 @@ def test_streamed_chunks_are_followed_when_dask_moves_them(client, small_workers
     with open_source(persisted, Options()) as source, open_source(X, Options()) as local:
         batches = [RunBatch(each, [X[:2], X[:5]]) for each in (source, local)]
         for batch in batches:
-            batch.converge(2, 0)
+            converge(batch, 2, 0)
         share = source.workers.shares[0]
         chunk = source.workers.pieces[max(share.places, key=source.counts.__getitem__)]
         (other,) = client.nthreads().keys() - {share.worker.address}
         client.submit(np.shape, chunk, workers=[other]).result()
         client.run_on_scheduler(_drop_copy, share.worker.address, chunk.key)
         for batch in batches:
-            batch.converge(2, 0)
+            converge(batch, 2, 0)
         assert share not in source.workers.shares
         for run in range(2):
             np.testing.assert_array_equal(batches[0].labels(run), batches[1].labels(run))

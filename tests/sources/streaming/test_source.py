@@ -7,7 +7,8 @@ import pytest
 import kmbackend as kmb
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu import CpuBackend
-from kmbackend.engine.lloyd import RunBatch
+from kmbackend.engine.lloyd import converge
+from kmbackend.engine.runs import RunBatch
 from kmbackend.options import Options
 from kmbackend.sources import ByRow, open_source
 from kmbackend.sources.spill import SpillFile
@@ -82,7 +83,7 @@ def test_a_sweep_shares_each_read_of_a_shard(no_spill):
         assert sum(source.wave_share(k) for k in (2, 3, 4)) < 1
         batch = RunBatch(source, [X[:k] for k in (2, 3, 4)])
         reads.clear()
-        batch.converge(1, 0)
+        converge(batch, 1, 0)
         assert reads.count(25) == 2  # an assignment before the one update, and one after
         batch.labels(1)
         assert reads.count(25) == 2

@@ -1,4 +1,4 @@
-"""Lloyd's iterations, one after another for as long as nothing happens that the engine must decide."""
+"""Lloyd's two steps, and iterations of both. One kernel serves for all three, so that they compile once."""
 
 from kmbackend.backends.cpu.kernels.plan import DOUBTS, MOVES, SCANNED, History, Plan, plan_pass
 from kmbackend.backends.cpu.kernels.update import Sums
@@ -10,6 +10,7 @@ from kmbackend.backends.cpu.runtime.thread_pool import CANCELLED, Crew, share
 
 ROW_NS, SPARE_PAIRS = 4, 4  # what scanning a row takes beyond its pairs with centers
 SLICE_NS = 20e6  # of work for a thread, after which the threads may be shared out anew
+ASSIGN, UPDATE, FAST_FORWARD = range(3)  # what `iterate` is asked for
 ALL_SCANNED, STRIKES = range(2)  # rows in all passes; passes in a row that left too many close calls
 
 
@@ -36,8 +37,7 @@ class Loop(Struct):
     squares: Doubles  # and their squared shifts
     # For each run:
     live: Bytes
-    ending: Bytes
-    has_empty: Bytes
+    done: Longs  # updates
     shifts: Doubles
 
 
@@ -51,13 +51,15 @@ def _assign(crew: Crew, loop: Loop, plan: Plan, history: History, threads: int) 
         return 0.0
     time = rows * ROW_NS + (pairs + SPARE_PAIRS * rows) * loop.pair_ns
     share(crew, loop.assign, loop.assign_items, time)
-    moves = doubts = scored = 0
+    moves = 0
+    doubts = 0
+    scored = 0
     for run in range(plan.runs):
         tallies = at(plan.tallies, 8 * run)
         k = plan.offsets[run + 1] - plan.offsets[run]
-        moves = moves + tallies[MOVES]
-        doubts = doubts + tallies[DOUBTS]
-        scored = scored + tallies[SCANNED] * (k + SPARE_PAIRS)
+        moves += tallies[MOVES]
+        doubts += tallies[DOUBTS]
+        scored += tallies[SCANNED] * (k + SPARE_PAIRS)
         loop.record[ALL_SCANNED] += tallies[SCANNED]
     loop.record[STRIKES] = loop.record[STRIKES] + 1 if loop.doubt_cost * doubts > max(scored, history.count) else 0
     moving = moves * loop.move_ns
@@ -66,48 +68,66 @@ def _assign(crew: Crew, loop: Loop, plan: Plan, history: History, threads: int) 
 
 
 @inner
-def _update(crew: Crew, loop: Loop, plan: Plan, totals: Sums, assigned: bool, least_shift: float) -> bool:
-    """Move the centers that changed. True if every live run moved by more than `least_shift`."""
+def _update(crew: Crew, loop: Loop, plan: Plan, totals: Sums) -> None:
+    """Move the live runs' centers whose clusters changed."""
     count = 0
     for run in range(plan.runs):
-        first = plan.offsets[run]
-        stop = plan.offsets[run + 1]
-        has_empty = False
-        for j in range(first, stop if assigned and loop.live[run] else first):
+        for j in range(plan.offsets[run], plan.offsets[run + 1]):
+            loop.squares[j] = 0
+            if loop.live[run] and totals.dirty[j]:
+                loop.changed[count] = j
+                totals.dirty[j] = 0
+                count += 1
+    share(crew, loop.means, count, count * loop.mean_ns)
+    for run in range(plan.runs):
+        if loop.live[run]:
+            loop.done[run] += 1
+            loop.shifts[run] = 0
+            for j in range(plan.offsets[run], plan.offsets[run + 1]):
+                loop.shifts[run] += loop.squares[j]
+
+
+@inner
+def _halt_empty(loop: Loop, plan: Plan, totals: Sums) -> None:
+    for run in range(plan.runs):
+        for j in range(plan.offsets[run], plan.offsets[run + 1]):
             weight = 0.0
             for limb in range(totals.limbs):
                 weight += totals.mass[j * totals.limbs + limb]
-            has_empty |= weight <= 0
-        loop.has_empty[run] = has_empty
-        moves = loop.live[run] and not (has_empty or loop.ending[run])
-        for j in range(first, stop):
-            loop.squares[j] = 0
-            if moves and totals.dirty[j]:
-                loop.changed[count] = j
-                totals.dirty[j] = 0
-                count = count + 1
-    share(crew, loop.means, count, count * loop.mean_ns)
-    moved = True
-    for run in range(plan.runs):
-        loop.shifts[run] = 0
-        for j in range(plan.offsets[run], plan.offsets[run + 1]):
-            loop.shifts[run] += loop.squares[j]
-        moved &= loop.shifts[run] > least_shift or not loop.live[run]
-    return moved
+            if weight <= 0:
+                loop.live[run] = 0
 
 
 @kernel
 def iterate(
-    crew: Crew, loop: Loop, plan: Plan, history: History, totals: Sums, threads: int, most: int, least_shift: float
-) -> tuple[int, bool]:
-    """See `LloydState.step`; with a `most` of 0, only update. Returns the iterations, and if the screen is spent."""
-    done = 0
+    crew: Crew,
+    loop: Loop,
+    plan: Plan,
+    history: History,
+    totals: Sums,
+    threads: int,
+    task: int,
+    most: int,
+    least_shift: float,
+) -> bool:
+    """Do the `task`; see `LloydState.fast_forward`. Returns whether the screen has had its turn."""
     time = 0.0
-    while True:
-        if most:
+    spent = False
+    for _ in range(most):
+        if task == FAST_FORWARD:
+            going = False
+            for run in range(plan.runs):
+                loop.live[run] &= loop.shifts[run] > least_shift
+                going |= loop.live[run] != 0
+            if not going:
+                break
+        if task != UPDATE:
             time += _assign(crew, loop, plan, history, threads)
-        done = done + 1
-        spent = loop.record[STRIKES] >= 2 or loop.record[ALL_SCANNED] > loop.patience
-        moved = _update(crew, loop, plan, totals, most > 0, least_shift)
-        if not moved or done >= most or spent or time > threads * SLICE_NS or peek(crew.board, CANCELLED):
-            return done, spent
+            spent = loop.record[STRIKES] >= 2 or loop.record[ALL_SCANNED] > loop.patience
+        if task == FAST_FORWARD:
+            _halt_empty(loop, plan, totals)
+        if task != ASSIGN:
+            _update(crew, loop, plan, totals)
+        if spent or time > threads * SLICE_NS or peek(crew.board, CANCELLED):
+            break
+    return spent

@@ -11,7 +11,6 @@ from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct
 from kmbackend.numerics.costs import SUM_COLUMNS
 
 EUCLIDEAN, MANHATTAN, COSINE = range(3)
-METRICS = {"euclidean": EUCLIDEAN, "manhattan": MANHATTAN, "cosine": COSINE}
 FACTS = 8  # places before the column sums in the record of a survey
 
 
