@@ -12,9 +12,9 @@ from kmbackend.results import Run
 
 def make_model(run: Run, dataset: Dataset, prepared: Prepared, options: Mapping[str, Any] | None = None) -> Model:
     """The model of a run on `prepared.rows`, for `io.save_model`. `options` is kept as a record, and has no effect."""
-    settings = run.metric, run.center, run.normalize
     centers = run.unrounded(run.centers)
-    return Model(centers, *settings, prepared.preprocessing, dataset.reading, dict(options or {}))
+    record = dict(options or {})
+    return Model(centers, run.metric, run.center, run.normalize, prepared.preprocessing, dataset.reading, record)
 
 
 def apply_model(model: Model | str | os.PathLike[str], rows: Dataset | Any, **options: Any) -> Assignment:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from kmbackend.errors import InputError, listed
 from kmbackend.features.blocks import blocks, in_memory, mapped
 from kmbackend.features.step import FirstStep
 from kmbackend.numerics.sparsity import is_sparse
-from kmbackend.sources.columns import used_columns
+from kmbackend.sources.columns import columns_in_use
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Columns(FirstStep):
         if not rows.nnz:
             raise InputError(f"{dataset.name} holds only zeros")
         # A table keeps all its columns, since a new one is matched to them by name.
-        used = np.arange(width) if by_name else reduce(np.union1d, map(used_columns, blocks(rows)))
+        used = np.arange(width) if by_name else columns_in_use(blocks(rows), width)
         given = dataset.columns
         names = [given[i] if given else str(i + dataset.first_column) for i in used.tolist()]
         first_id = dataset.first_column if dataset.reading.format in OPEN_ENDED else None

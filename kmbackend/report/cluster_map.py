@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from kmbackend.engine.randomness import stream
-from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.options import Options
 from kmbackend.results import Run
 from kmbackend.sources import open_source
+from kmbackend.sources.columns import used_columns
 
 MAX_POINTS = 2000
 MAX_LANDMARKS = 60  # the largest clusters, which steer the projection
@@ -30,9 +30,7 @@ def cluster_map(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Cluster
     largest = np.argsort(-sizes, kind="stable")[: min(MAX_LANDMARKS, np.count_nonzero(sizes))]
     centers = run.stored_centers[largest]
     host = replace(Options(run.metric, run.center, run.normalize, **options), device="cpu")
-    with open_source(
-        X, host, keep=centers.indices if is_sparse(centers) else centers.any(axis=0).nonzero()[0]
-    ) as source:
+    with open_source(X, host, keep=used_columns(centers)) as source:
         block = source.gather(chosen)
         centers = source.narrow(centers)
         sample = block.matrix.astype(np.float64)
