@@ -29,11 +29,18 @@ def download(array: Any) -> Any:
     return np.asarray(array)
 
 
+def plain_tensor(tensor: Any) -> Any:
+    """A tensor that another library can read: it records no gradients, and bfloat16 and float8 are widened."""
+    torch = sys.modules["torch"]
+    tensor = tensor.detach()
+    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64):
+        return tensor.float()
+    return tensor
+
+
 def _download_tensor(tensor: Any) -> Any:
     torch = sys.modules["torch"]
-    tensor = tensor.detach().cpu()
-    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64):
-        tensor = tensor.float()  # NumPy has no bfloat16 or float8
+    tensor = plain_tensor(tensor.cpu())
     if tensor.layout == torch.strided:
         return tensor.numpy(force=True)
     from scipy.sparse import coo_array
@@ -48,7 +55,8 @@ def _download_tensor(tensor: Any) -> Any:
 
 def exportable(array: np.ndarray) -> np.ndarray:
     """The array as every library can take it. PyTorch refuses negative strides, and warns of read-only memory."""
-    return np.require(array, requirements=["C_CONTIGUOUS", "WRITEABLE", "ENSUREARRAY"])
+    array = np.require(array, requirements=["C_CONTIGUOUS", "WRITEABLE", "ENSUREARRAY"])
+    return array.copy() if min(array.strides, default=0) < 0 else array  # an axis of length 1 may still have one
 
 
 def has_float64(xp: Any, device: Any) -> bool:

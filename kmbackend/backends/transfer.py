@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.libraries import download, exportable, has_float64, is_foreign, is_tensor
+from kmbackend.backends.libraries import download, exportable, has_float64, is_foreign, is_tensor, plain_tensor
 from kmbackend.numerics.sparsity import is_sparse
 
 DLPACK_CUDA = (2, 13)  # device memory and managed memory
@@ -52,25 +52,25 @@ def gpu_index(X: Any) -> int | None:
 
 def adopt(X: Any) -> Any:
     """Another library's array as one of ours: a CuPy view if it is on a card that we serve, else on the host."""
-    if not _on_served_card(X):
-        return download(X) if is_foreign(X) else X
+    if is_foreign(X) and not _on_served_card(X):
+        return download(X)
+    if gpu_index(X) is None or is_sparse(X):
+        return X
     from kmbackend.backends.cuda import transfer as card
 
-    if is_tensor(X):
-        X = X.detach()  # PyTorch exports no tensor that records gradients
-        if X.is_floating_point() and X.element_size() < 4 and str(X.dtype) != "torch.float16":
-            X = X.float()  # CuPy has no bfloat16 or float8
-    return X if is_sparse(X) else card.adopt(X)
+    return card.adopt(plain_tensor(X) if is_tensor(X) else X)
 
 
-def _on_served_card(X: Any) -> bool:
-    if is_tensor(X) and str(X.layout) != "torch.strided":
+def _on_served_card(array: Any) -> bool:
+    if is_tensor(array) and str(array.layout) != "torch.strided":
         return False
-    return gpu_index(X) is not None and find_spec("cupy") is not None
+    return gpu_index(array) is not None and find_spec("cupy") is not None
 
 
 def to_host(array: Any) -> Any:
     """Another library's array or sparse matrix as NumPy's or SciPy's; anything else as it is."""
+    if isinstance(array, np.ndarray):
+        return array
     array = adopt(array)
     if gpu_index(array) is None:
         return array

@@ -1,28 +1,25 @@
 """The dense reference, the engine and the scores use only the array API, and never mix host and device arrays."""
 
+import array_api_compat.numpy
 import array_api_strict as strict
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import kmbackend as kmb
-from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.backends import ArrayBackend
+from kmbackend.backends.protocol import Geometry
 
 
-class StrictBackend(ArrayBackend):
+def strict_backend():
     """Arrays on this device refuse to meet those of any other, or to become NumPy arrays unasked."""
-
-    name = "strict"
-    xp = strict
-    device = strict.Device("device1")
-
-    def to_host(self, array):
-        return np.array(strict.asarray(array, device=strict.Device("CPU_DEVICE")))
+    return ArrayBackend(strict, strict.Device("device1"))
 
 
 @pytest.fixture
 def on_both(use_backend):
     def call(function):
-        for make in (StrictBackend, ArrayBackend):
+        for make in (strict_backend, ArrayBackend):
             use_backend(make)
             yield function()
 
@@ -43,7 +40,7 @@ def blobs(n):
 def test_a_scored_sweep(on_both, metric, n, options):
     found, expected = on_both(lambda: kmb.sweep(blobs(n), [1, 5], np.arange(n) % 4, metric, n_init=2, **options))
     for k in (1, 5):
-        assert found[k].device == "strict"
+        assert found[k].device == strict_backend().name != "cpu"
         np.testing.assert_array_equal(found[k].labels, expected[k].labels)
         np.testing.assert_array_equal(found[k].centers, expected[k].centers)
         assert found[k].scores == expected[k].scores
@@ -64,3 +61,29 @@ def test_the_estimator_with_weights_and_an_empty_cluster(on_both, metric):
 def test_internal_scores_of_many_clusters(on_both):
     found, expected = on_both(lambda: kmb.evaluation.internal_scores(blobs(400), np.arange(400) % 150))
     assert found == expected
+
+
+@pytest.mark.parametrize("xp", [np, array_api_compat.numpy])
+def test_numpy_takes_sparse_rows(xp):
+    rows = ArrayBackend(xp, "cpu").load(sp.csr_array(np.eye(3)), None, Geometry())
+    np.testing.assert_array_equal(rows.distances(np.zeros((1, 3))), np.ones((3, 1)))
+
+
+def test_other_libraries_never_make_sparse_rows_dense():
+    with pytest.raises(kmb.DeviceError, match="takes no sparse rows"):
+        strict_backend().load(sp.csr_array(np.eye(3)), None, Geometry())
+
+
+@pytest.mark.parametrize("name", ["no_float64", "no_x64"])
+def test_a_device_without_float64_is_refused(name):
+    with pytest.raises(kmb.DeviceError, match="has no float64"):
+        ArrayBackend(strict, strict.Device(name))
+
+
+def test_immutable_arrays_are_refused(monkeypatch):
+    def refuse(*args):
+        raise TypeError("immutable")
+
+    monkeypatch.setattr(type(strict.zeros(1)), "__setitem__", refuse)
+    with pytest.raises(kmb.DeviceError, match="cannot be changed in place"):
+        ArrayBackend(strict)

@@ -1,5 +1,7 @@
 """Results go back to the library and the device of the input. PyTorch has its own file."""
 
+import sys
+
 import array_api_strict as strict
 import numpy as np
 import pytest
@@ -53,3 +55,11 @@ def test_centers_that_the_user_edits_count():
     model = kmb.KMeans(3, random_state=0).fit(strict.asarray(X, device=NARROW))
     model.cluster_centers_[...] = strict.asarray(X[:3], device=NARROW)
     np.testing.assert_array_equal(model.predict(X), oracle.nearest(X.astype(float), X[:3]))
+
+
+def test_an_array_on_a_card_is_clustered_on_the_cpu_without_cupy(monkeypatch):
+    rows = strict.asarray(X, device=strict.Device("device1"))
+    monkeypatch.setattr(type(rows), "__dlpack_device__", lambda self: (2, 0))
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    run = kmb.fit(rows, 3, n_init=1)
+    assert (run.device, run.labels.device) == ("cpu", rows.device)

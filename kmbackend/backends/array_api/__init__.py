@@ -11,7 +11,7 @@ from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.array_api.namespace import ExactNamespace, checked_device, standard_namespace
 from kmbackend.backends.array_api.sparse import SparseRows
 from kmbackend.backends.backend import Backend
-from kmbackend.backends.libraries import download, exportable, is_foreign
+from kmbackend.backends.libraries import download, exportable
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.errors import DeviceError
 from kmbackend.numerics.sparsity import is_sparse
@@ -60,7 +60,7 @@ class ArrayBackend(Backend):
         return matrix.astype(next(fitting, "float64"), copy=False)
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
-        if self.xp is not np and not is_foreign(array):
+        if self.xp is not np and (isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__")):
             array = exportable(array)
         return self.xp.asarray(array, dtype=dtype, device=self.device)
 
