@@ -83,7 +83,8 @@ class Job:
             notes.append(
                 f"fitted on a random sample of {len(self.sample)} of the {source.n} rows, then labelled them all"
             )
-        if source.geometry.metric == "cosine" and (zero := source.summary.zero_rows):
+        zero = source.summary.zero_rows
+        if zero and source.geometry.metric == "cosine":
             notes.append(f"{zero} of {source.n} rows are all zero, have no direction, and got the label -1")
         if solution.stop == Stop.FEW_DISTINCT_ROWS:
             notes.append(_few_distinct_note(k, source.geometry, fitted))
@@ -134,7 +135,7 @@ def open_job(
     for k in ks:
         check_count("the number of clusters (k)", k)
     given = _given_centers(options, ks) if options.centers_given else None
-    keep = None if given is None else used_columns(given)
+    keep = None if given is None or isinstance(X, np.ndarray) else used_columns(given)
     if options.sample is not None and max(ks) > options.sample:
         raise InputError(f"k={max(ks)} is more clusters than there are rows in the sample ({options.sample})")
     centers = sum(ks) * options.restarts + extra_centers
@@ -208,6 +209,7 @@ def _given_centers(options: Options, ks: list[int]) -> np.ndarray:
         raise InputError(f"init has a NaN, an infinity or a value beyond {LARGEST:g}")
     if options.metric.startswith("cosine"):
         centers = unit_rows(np, centers)
-        if len(zero := np.flatnonzero(~centers.any(axis=1))):
+        zero = np.flatnonzero(~centers.any(axis=1))
+        if len(zero):
             raise InputError(f"row {zero[0]} of init is all zero, and a zero centre has no cosine")
     return centers

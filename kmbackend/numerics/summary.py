@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmbackend.numerics.probes import Probe
+from kmbackend.numerics.probes import BlockProbes
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Summary:
     column_peaks: np.ndarray  # each column's largest magnitude; not finite if a value is not
     least_row_peak: float  # the smallest of the non-zero rows' largest magnitudes; infinite if there is none
     zero_rows: int
-    probes: tuple[Probe, ...] = ()  # added by the source, which knows where the block lies
+    probes: tuple[BlockProbes, ...] = ()  # added by the source, which knows where the block lies
 
     def __add__(self, other: "Summary") -> "Summary":
         count = self.count + other.count

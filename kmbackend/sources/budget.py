@@ -33,5 +33,8 @@ def budget_for(memory: Any, size: float) -> float:
 
 def require(size: float, what: str, advice: str) -> None:
     """Refuse to allocate more than is free."""
-    if size > SMALL and size > (free := free_memory()):
+    if size <= SMALL:
+        return
+    free = free_memory()
+    if size > free:
         raise InputError(f"{what} needs about {format_size(size)} of memory, and {format_size(free)} is free; {advice}")

@@ -38,7 +38,8 @@ def _folders() -> Iterator[Path]:
 def _room(folder: Path) -> float:
     """A group's limit, less what all its processes hold. The page cache gives way, and does not count."""
     stat = {name: int(value) for name, value in map(str.split, _read(folder / "memory.stat").splitlines())}
-    limits = [int(text) for name in LIMIT_FILES if (text := _read(folder / name).strip()).isdigit()]
+    texts = [_read(folder / name).strip() for name in LIMIT_FILES]
+    limits = [int(text) for text in texts if text.isdigit()]
     limit = min([*limits, stat.get("hierarchical_memory_limit", math.inf)])  # which covers ancestors out of sight
     return limit - max(sum(stat.get(name, 0) for name in names) for names in UNRECLAIMABLE)
 

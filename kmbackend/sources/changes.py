@@ -48,13 +48,15 @@ class ChangeDetector:
         name = "X"
         if isinstance(base, np.memmap) and base.filename:
             name = os.fspath(base.filename)
-            if base.mode == "r" and (stat := _stat(name)) and base.offset + rows.nbytes == stat.st_size:
+            stat = _stat(name) if base.mode == "r" else None
+            if stat and base.offset + rows.nbytes == stat.st_size:
                 self._files.setdefault(name, _Stamp(stat, reopened=False))
         self._arrays.append((name, rows, _sample(rows)))
 
     def _stamp(self, path: str) -> None:
         path = os.path.abspath(path)
-        if path not in self._files and (stat := _stat(path)):
+        stat = None if path in self._files else _stat(path)
+        if stat:
             self._files[path] = _Stamp(stat, reopened=True)
 
     def check(self) -> None:

@@ -29,6 +29,11 @@ SAMPLE_SHARE = 1 / 4  # of what a device has free at the time, for a sample of s
 CROWDED_SHARE = 1 / 3  # with less free, a device has room only for blocks in passing
 COMPUTED_SHARE = 1 / 4  # for a Dask array that is computed once and held in this process
 
+# Shares of what is spare.
+RESULT_SHARE = 1 / 16  # a larger per-row result goes to a file
+CENTERS_SHARE = 1 / 4  # for the centers of finished runs
+PIECE_SHARE = 1 / 4  # for rows on their way to a file
+
 # Shares of a Dask worker's memory limit.
 CHUNKS_SHARE = 1 / 2  # beyond it, Dask would soon spill the chunks
 PAUSE_SHARE = 0.7  # a little over it, Dask pauses the worker

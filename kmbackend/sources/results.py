@@ -27,7 +27,9 @@ class ResultStore:
         parts = [matrix] if isinstance(matrix, np.ndarray) else [matrix.data, matrix.indices, matrix.indptr]
         size = sum(part.nbytes + 2 * ALIGNMENT for part in parts)
         with self._lock:
-            if size <= min(largest, self._room - sum(self._held.copy().values())) or not (spill := self._file(size)):
+            room = self._room - sum(self._held.copy().values())
+            spill = None if size <= min(largest, room) else self._file(size)
+            if spill is None:
                 self._held[id(matrix)] = size
                 weakref.finalize(matrix, self._held.pop, id(matrix), None)
                 return matrix

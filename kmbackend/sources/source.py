@@ -24,7 +24,7 @@ from kmbackend.numerics.summary import Summary
 from kmbackend.sources.arrays import LARGEST
 from kmbackend.sources.columns import narrow, widen
 from kmbackend.sources.means import block_scatter, block_sum
-from kmbackend.sources.memory import TOTALS_COPIES, totals_bytes
+from kmbackend.sources.memory import CENTERS_SHARE, PIECE_SHARE, RESULT_SHARE, TOTALS_COPIES, totals_bytes
 from kmbackend.sources.probes import probe_ids, take_probes
 from kmbackend.sources.results import ResultStore
 from kmbackend.sources.spill import SpillFile
@@ -33,7 +33,6 @@ from kmbackend.sources.usable import Unusable, check_lengths, if_usable
 T = TypeVar("T")
 
 THREAD_WORK = 4e6  # values times centers; smaller runs spend their time in Python, where threads only take turns
-KEPT_ARRAYS = 16  # a per-row result stays in memory if this many like it would fit in what is spare
 KEPT_CENTERS = 128 << 20  # the most bytes of finished centers that stay in memory, even with no budget
 TIGHT = 2.0**-20  # a spread under this share of the largest value is measured exactly
 SPARSE_COPIES = 16  # bytes for each stored value: its screening copy, and the rows by column
@@ -102,7 +101,7 @@ class Source(ABC):
 
     @abstractmethod
     def wave_share(self, k: int) -> float:
-        """The share of a wave's memory that one run of `k` clusters takes."""
+        """The share of a batch's memory that one run of `k` clusters takes."""
 
     def center_bytes(self, k: int) -> int:
         """The least memory that the centers and sums of one run take, in all their forms."""
@@ -148,15 +147,19 @@ class Source(ABC):
     def _held(self, ids: np.ndarray) -> Matrix:
         """`stored`, with dense rows in a temporary file if they are more than is spare."""
         row_bytes = self.d * self.dtype.itemsize
-        if self.sparse or len(ids) * row_bytes <= self.spare or not (spill := SpillFile.open(len(ids) * row_bytes)):
+        size = len(ids) * row_bytes
+        spill = None if self.sparse or size <= self.spare else SpillFile.open(size)
+        if spill is None:
             return self.stored(ids)
         with closing(spill):
-            parts = (to_host(self.stored(ids[part])) for part in spans(len(ids), row_bytes, int(self.spare / 4)))
+            parts = (
+                to_host(self.stored(ids[part])) for part in spans(len(ids), row_bytes, int(self.spare * PIECE_SHARE))
+            )
             return spill.join(parts, (len(ids), self.d), self.dtype)
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         """A per-row result that will be held for long: as it is, or in a temporary file if memory is tight."""
-        kept: np.ndarray = self._row_store.keep(array, self.spare / KEPT_ARRAYS)
+        kept: np.ndarray = self._row_store.keep(array, self.spare * RESULT_SHARE)
         return kept
 
     def keep_centers(self, centers: Matrix) -> Matrix:
@@ -169,7 +172,7 @@ class Source(ABC):
 
     @cached_property
     def _center_store(self) -> ResultStore:
-        return ResultStore(min(self.spare / 4, KEPT_CENTERS if self.sparse else math.inf))
+        return ResultStore(min(self.spare * CENTERS_SHARE, KEPT_CENTERS if self.sparse else math.inf))
 
     def give_back(self, array: np.ndarray) -> Any:
         """A per-row result in the library that the input came in."""

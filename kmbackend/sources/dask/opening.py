@@ -33,7 +33,8 @@ def _open(X: Any, request: Request) -> tuple[AbstractContextManager[Source], tup
         return open_local(Shards(shards), request), tuple(map(len, shards))
     from kmbackend.sources.dask.source import DaskSource
 
-    if not held and (lazy := _oversized(X, CHUNKS_SHARE * _cluster_memory(client))):
+    lazy = None if held else _oversized(X, CHUNKS_SHARE * _cluster_memory(client))
+    if lazy:
         return closing(DaskSource.of_shards(ClusterShards(Shards(lazy), client), request)), tuple(map(len, lazy))
     source = DaskSource.of_array(X, client, request)
     return closing(source), source.counts

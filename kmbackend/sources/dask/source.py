@@ -168,7 +168,8 @@ class DaskState(MultiBlockState):
         return self.source.call(request)
 
     def assign(self, centers: Centers, live: Array) -> None:
-        if not (runs := self.runs(live)):
+        runs = self.runs(live)
+        if not runs:
             return
         spans = clusters_of(self.offsets, runs)
         for span in spans:
