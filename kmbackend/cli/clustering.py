@@ -60,7 +60,7 @@ class Request:
         return list(dict.fromkeys(self.clustering.metric or [dataset.default_metric]))
 
     def settings(self, metric: str, normalize: bool) -> dict[str, Any]:
-        """The library's options for one sweep, bar the starting centres."""
+        """The library's options for one sweep, bar the starting centers."""
         given = self.clustering
         # In a comparison, --center median is meant for the metric that has one.
         mixed = metric != "manhattan" and "manhattan" in (given.metric or ())

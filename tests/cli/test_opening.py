@@ -22,7 +22,8 @@ def test_the_client_of_a_cluster_needs_no_card(monkeypatch):
 
 
 def test_memory_bounds_the_reader(tmp_path):
-    np.savez(path := tmp_path / "a.npz", np.ones((30_000, 8)))
+    path = tmp_path / "a.npz"
+    np.savez(path, np.ones((30_000, 8)))
     assert isinstance(read_input([path, path], Reading(), Running()).rows, np.ndarray)
     assert isinstance(read_input([path, path], Reading(), Running(memory="4MB")).rows, Shards)
 

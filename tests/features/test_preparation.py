@@ -16,7 +16,9 @@ COUNTS = np.random.default_rng(0).poisson(0.5, (40, 12)).astype(float)
 @pytest.mark.parametrize("layout", [sp.csr_array, np.array])
 def test_idf_then_unit_rows(layout):
     X = COUNTS.copy()
-    X[:, 3], X[:, 5], X[7] = 0, 1, np.eye(12)[5]
+    X[:, 3] = 0
+    X[:, 5] = 1
+    X[7] = np.eye(12)[5]
     kept = np.delete(X, 3, axis=1)
     data = numbered(layout(X), "vectors")
     rows = prepare(data, idf=True).rows

@@ -13,7 +13,8 @@ BANNER = "%%MatrixMarket matrix coordinate real general\n"
 
 
 def saved(save, *arrays, **named):
-    save(stream := io.BytesIO(), *arrays, **named)
+    stream = io.BytesIO()
+    save(stream, *arrays, **named)
     return stream.getvalue()
 
 

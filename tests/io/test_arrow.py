@@ -47,7 +47,7 @@ FILES = {
     "european.csv": lines("r{i};{};{};{}", "sep=;\nid;x;y;z\n").replace(".", ","),
     "table.tsv": lines('"r{i}\t{}\t{}', "id\tx\ty\n"),
     "text.csv": lines('{i}," one, ""two""\n{c}", three {c}', "id,title,body\n"),
-    "lone.csv": lines('"some words, {i}"', "text\n"),
+    "one-column.csv": lines('"some words, {i}"', "text\n"),
     "numbers.txt": lines("{} {} {}"),
     "words.vec": lines("w{i} {:.4f} {:.4g} {:.4g} ", "30 3\n"),
 }
@@ -93,7 +93,8 @@ def test_regular_files_go_through_pyarrow(both, write, name, form):
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_damaged_file_means_the_same_to_both(both, write, name):
-    rng, text = random.Random(0), FILES[name]
+    rng = random.Random(0)
+    text = FILES[name]
     for _ in range(60):
         at = rng.choice([rng.randrange(len(text)), text.index("\n", rng.randrange(len(text))) + rng.randrange(2)])
         damaged = text[:at] + rng.choice(NOISE) + text[at + rng.randrange(2) :]

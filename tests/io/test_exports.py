@@ -13,7 +13,8 @@ FRAME = pd.DataFrame(X, columns=list("abc"))
 
 
 def test_a_pandas_index_in_parquet_gives_the_ids(tmp_path):
-    FRAME.rename_axis("sample").iloc[[3, 1, 7]].to_parquet(path := tmp_path / "t.parquet")
+    path = tmp_path / "t.parquet"
+    FRAME.rename_axis("sample").iloc[[3, 1, 7]].to_parquet(path)
     data = read(path)
     assert (data.ids, data.rows.tolist()) == (["3", "1", "7"], X[[3, 1, 7]].tolist())
 

@@ -36,14 +36,16 @@ def test_shards_beyond_the_budget_stay_on_disk_and_prepare_alike(tmp_path, monke
     for i, rows in enumerate(np.split(X, [0, 4000, 4001])):
         WRITERS[writer](tmp_path / str(i), rows)
     monkeypatch.chdir(tmp_path)
-    held, streamed = read("."), read(".", memory="4MB")
+    held = read(".")
+    streamed = read(".", memory="4MB")
     monkeypatch.chdir("/")
     assert (isinstance(held.rows, Shards), isinstance(streamed.rows, Shards)) == (False, True)
     np.testing.assert_array_equal(dense(held.rows), X)
     np.testing.assert_array_equal(dense(streamed.rows), X)
 
     options = {"scale": True, "idf": writer == "sparse npz"}
-    expected, prepared = prepare(held, **options), prepare(streamed, **options)
+    expected = prepare(held, **options)
+    prepared = prepare(streamed, **options)
     assert isinstance(prepared.rows, Shards)
     for rows in pickle.loads(pickle.dumps(prepared.rows)), expected.preprocessing.apply(streamed).rows:
         np.testing.assert_allclose(dense(rows), dense(expected.rows), rtol=1e-6)

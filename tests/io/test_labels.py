@@ -27,8 +27,10 @@ def test_label_files(write, name, text, values, ids):
 
 
 def test_ids_and_classes_are_attached_to_an_array(tmp_path, write):
-    np.save(x := tmp_path / "x.npy", np.eye(3))
-    np.save(y := tmp_path / "y.npy", np.array([2.0, 0, 1]))
+    x = tmp_path / "x.npy"
+    np.save(x, np.eye(3))
+    y = tmp_path / "y.npy"
+    np.save(y, np.array([2.0, 0, 1]))
     assert read(x, labels=y).classes.tolist() == ["2", "0", "1"]
     data = read(x, ids=write("i.txt", "007\n1e3\nx\n"), labels=write("y.csv", "id,label\nx,c\nspare,d\n007,a\n1e3,b\n"))
     assert (data.ids, data.classes.tolist()) == (["007", "1e3", "x"], ["a", "b", "c"])

@@ -33,7 +33,8 @@ def as_bytes(rows):
     ],
 )
 def test_a_saved_model_prepares_its_training_file_to_the_byte(tmp_path, write, name, text, options, idf, scale, svd):
-    data = read(path := write(name, text), **options)
+    path = write(name, text)
+    data = read(path, **options)
     prepared = prepare(data, idf=idf, scale=scale, svd=svd, text=TextOptions(("very",), ngrams=2))
     centers = np.random.default_rng(1).normal(size=(2, prepared.rows.shape[1]))
     saved = Model(centers, "manhattan", "median", True, prepared.preprocessing, data.reading, {"seed": 3})
@@ -56,8 +57,10 @@ def test_version_1_still_loads(write):
 
 
 def test_any_damage_is_refused_or_harmless(write):
-    good, rng = VERSION_1.read_bytes(), np.random.default_rng(0)
-    expected, refused = load_model(VERSION_1), 0
+    good = VERSION_1.read_bytes()
+    rng = np.random.default_rng(0)
+    expected = load_model(VERSION_1)
+    refused = 0
     for at in rng.integers(len(good), size=200):
         with pytest.raises(InputError, match="damaged"):
             load_model(write("m.kmb", good[:at]))

@@ -12,7 +12,9 @@ def test_any_spelling_of_pairs_gives_the_matrix(write, seed):
     X = rng.poisson(0.4, (12, 9))
     X[rng.integers(11)] = 0
     X[-1, -1] = 1
-    gap, end, form = rng.choice([" ", "\t", "   "]), rng.choice(["\n", "\r\n", " \n"]), rng.choice(["d", ".2f"])
+    gap = rng.choice([" ", "\t", "   "])
+    end = rng.choice(["\n", "\r\n", " \n"])
+    form = rng.choice(["d", ".2f"])
     lines = [gap.join(f"{j + 1}{gap}{row[j]:{form}}" for j in rng.permutation(np.flatnonzero(row))) for row in X]
     header = [f"12 9 {np.count_nonzero(X)}"] * (seed % 2)
     data = read(write("x.txt", end.join(header + lines) + str(end) * (seed % 3)))
@@ -52,7 +54,8 @@ def test_equal_lines_of_small_counts_are_ambiguous(write):
 @pytest.mark.parametrize("query", [None, range(20)])
 def test_svmlight_from_scikit_learn(tmp_path, zero_based, query):
     rng = np.random.default_rng(1)
-    X, y = rng.normal(size=(20, 7)).round(5) * rng.integers(2, size=(20, 7)), rng.integers(-1, 2, 20)
+    X = rng.normal(size=(20, 7)).round(5) * rng.integers(2, size=(20, 7))
+    y = rng.integers(-1, 2, 20)
     X[3] = 0
     dump_svmlight_file(X, y, str(tmp_path / "x"), zero_based=zero_based, query_id=query, comment="made: 1")
     data = read(tmp_path / "x")

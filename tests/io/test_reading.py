@@ -108,7 +108,8 @@ def test_terms_name_the_columns(write):
 
 
 def test_bundled_samples():
-    words, tickets = read(), read(sample_path("tickets.csv"))
+    words = read()
+    tickets = read(sample_path("tickets.csv"))
     assert (words.rows.shape, words.rows.dtype, len(set(words.ids))) == ((330, 384), np.float32, 330)
     assert set(words.classes) == {"animals", "fruits", "veggies", "countries"}
     assert (len(tickets), tickets.default_metric, len(set(tickets.classes))) == (60, "cosine", 5)

@@ -12,7 +12,8 @@ from kmbackend.errors import InputError
 from kmbackend.io import read
 
 pytestmark = pytest.mark.usefixtures("parser")
-IDS, CLASSES = ["007", "9007199254740993", "NA"], ["a", "b", "a"]
+IDS = ["007", "9007199254740993", "NA"]
+CLASSES = ["a", "b", "a"]
 ROWS = [[1.5, 1200.25], [2.25, 30], [-3.5, 0.1]]
 PLAIN = "id,x,y,label\n007,1.5,1200.25,a\n9007199254740993,2.25,30,b\nNA,-3.5,0.1,a\n"
 EUROPEAN = PLAIN.replace(",", ";").replace(".", ",")
@@ -57,7 +58,8 @@ def test_excel(tmp_path):
     sheet = book.create_sheet("Data")
     for row in [["Survey"], [], ["id", "x", "y", "label"], *zip(IDS, *zip(*ROWS, strict=True), CLASSES, strict=True)]:
         sheet.append(row)
-    book.save(path := tmp_path / "t.xlsx")
+    path = tmp_path / "t.xlsx"
+    book.save(path)
     assert_is_the_table(read(path))
     with pytest.raises(InputError, match="the sheets are 'Sheet', 'Data'"):
         read(path, sheet="other")
@@ -119,7 +121,8 @@ def test_whatever_the_csv_module_writes_is_read_back(write, seed):
     ids = [f"<{''.join(rng.choice(alphabet, 4))}{i}>" for i in range(rng.integers(1, 20))]
     X = rng.normal(size=(len(ids), 3)) * 10.0 ** rng.integers(-20, 20, 3)
     quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
-    writer = csv.writer(stream := io.StringIO(), delimiter=delimiter, quoting=int(quoting))
+    stream = io.StringIO()
+    writer = csv.writer(stream, delimiter=delimiter, quoting=int(quoting))
     writer.writerow(["id", "a", "b", "c"])
     writer.writerows([i, *(repr(x).replace(".", decimal) for x in row)] for i, row in zip(ids, X.tolist(), strict=True))
     data = read(write("t.csv", stream.getvalue()))
@@ -181,7 +184,7 @@ def test_options_override_and_doubtful_columns_are_announced(write):
         ("t.csv", "text\n" + "long " * 40_000 + "\nshort\n", ["long " * 40_000, "short"]),
     ],
     ids=range(11),
-)  # fmt: skip
+)
 def test_text_columns(write, name, text, texts):
     assert read(write(name, text)).rows == texts
 

@@ -13,7 +13,8 @@ def test_any_spelling_of_word_vectors_gives_the_words_and_numbers(write, seed):
     rng = np.random.default_rng(seed)
     words = rng.permutation(WORDS).tolist()
     X = rng.normal(size=(len(words), rng.integers(2, 12))).round(4)
-    gap, end = str(rng.choice([" ", "\t", "  "])), str(rng.choice(["\n", "\r\n", " \n", " \r\n", "\n\n"]))
+    gap = str(rng.choice([" ", "\t", "  "]))
+    end = str(rng.choice(["\n", "\r\n", " \n", " \r\n", "\n\n"]))
     lines = [f"{len(X)} {X.shape[1]}"] * rng.integers(2)
     lines += [gap.join([word, *map(str, row)]) for word, row in zip(words, X, strict=True)]
     data = read(write("w.txt", "\ufeff" * (seed % 2) + end.join(lines) + end * (seed % 3)))
@@ -39,9 +40,17 @@ def test_a_word_may_hold_spaces(write):
 
 @pytest.mark.parametrize(
     ("number", "dtype"),
-    [("0.123456", "f4"), ("-0.0073677", "f4"), ("0.33333334", "f4"), ("0", "f4"), ("16777217", "f8"),
-     ("0.123456789", "f8"), ("1e-60", "f8"), ("1e60", "f8")],
-)  # fmt: skip
+    [
+        ("0.123456", "f4"),
+        ("-0.0073677", "f4"),
+        ("0.33333334", "f4"),
+        ("0", "f4"),
+        ("16777217", "f8"),
+        ("0.123456789", "f8"),
+        ("1e-60", "f8"),
+        ("1e60", "f8"),
+    ],
+)
 def test_vectors_are_float32_only_when_no_digit_is_lost(write, number, dtype):
     rows = read(write("w", f"a {number} 1\nb 2 3\n")).rows
     assert rows.dtype == dtype

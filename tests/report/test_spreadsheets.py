@@ -84,16 +84,20 @@ def test_parquet_keeps_every_id_exact(tmp_path, monkeypatch):
 
 def test_numbered_rows_are_written_as_the_csv_module_would(tmp_path, monkeypatch):
     monkeypatch.setattr(spreadsheets, "BATCH", 3)
-    classes, distance = ["100%", "%s", 'a "b"', "c,\nd", "e"], np.array([0, 1e-7, 1 / 3, 2e12, np.nan])
+    classes = ["100%", "%s", 'a "b"', "c,\nd", "e"]
+    distance = np.array([0, 1e-7, 1 / 3, 2e12, np.nan])
     labels = np.array([0, 1, 2, 0, -1], np.int32)
     given = (
         Dataset(None, "vectors", Numbered(range(5)), np.array(classes)),
         Assignment(labels, distance, labels, distance),
     )
-    write_labels(*given, "euclidean", found := io.StringIO())
+    found = io.StringIO()
+    write_labels(*given, "euclidean", found)
     numbers = ["0", "1e-07", "0.333333333", "2e+12", ""]
     rows = zip(range(5), labels, numbers, labels, numbers, classes, strict=True)
-    csv.writer(wanted := io.StringIO(), lineterminator="\n").writerows(rows)
+    wanted = io.StringIO()
+    csv.writer(wanted, lineterminator="\n").writerows(rows)
     assert found.getvalue() == "id,cluster,distance,runner_up,margin,class\n" + wanted.getvalue()
-    write_labels_parquet(*given, "euclidean", path := tmp_path / "labels.parquet")
+    path = tmp_path / "labels.parquet"
+    write_labels_parquet(*given, "euclidean", path)
     assert pytest.importorskip("pyarrow.parquet").read_table(path)["id"].to_pylist() == list("01234")

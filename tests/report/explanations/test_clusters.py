@@ -34,7 +34,8 @@ def test_misplaced_rows_are_those_of_another_class():
     X = np.array([[0.0], [0.1], [0.2], [0.9], [10], [11]])
     run = kmb.fit(X, 2)
     found = explain(X, run, ["a", "a", "a", "b", "b", "b"], ids=list("uvwxyz"))
-    low, high = found[run.labels[0]], found[run.labels[-1]]
+    low = found[run.labels[0]]
+    high = found[run.labels[-1]]
     assert (low.main_class, low.n_misplaced, high.main_class, high.n_misplaced) == ("a", 1, "b", 0)
     assert [(member.id, member.label) for member in low.misplaced] == [("x", "b")]
 
