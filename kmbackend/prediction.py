@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends import devices
+from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Array, Geometry, Rows
 from kmbackend.backends.transfer import Home, home_of, send_back, to_host
 from kmbackend.engine.runs import joined
@@ -180,7 +181,7 @@ def _as_distance(xp: Any, costs: Array, metric: str) -> Array:
 def _labels(rows: Rows, centers: np.ndarray) -> Any:
     with np.errstate(all="ignore"):
         check_lengths(rows)
-        labels = rows.nearest_within(centers, LARGEST)
+        labels = rows.nearest(centers, limit=LARGEST)
     return None if labels is None else rows.backend.to_host(labels)
 
 
@@ -189,7 +190,7 @@ def _distances(rows: Rows, centers: np.ndarray, metric: str, dtype: type) -> np.
         if dtype == np.float32 and (lengths := rows.lengths(centers)) is not None:
             return rows.backend.to_host(1 - lengths if METRICS[metric].similarity else lengths)
         check_lengths(rows)
-        if not rows.within(LARGEST):
+        if not within(rows, LARGEST):
             return None
     backend = rows.backend
     out = np.empty((rows.n, len(centers)), dtype)
@@ -206,10 +207,7 @@ def _weighted_cost(rows: Rows, centers: np.ndarray) -> tuple[np.ndarray, ...]:
 
 def _two_nearest(rows: Rows, centers: np.ndarray, metric: str) -> tuple[np.ndarray, ...]:
     host = rows.backend.to_host
-    first = rows.nearest(centers)
-    second = rows.nearest(centers, exclude=first) if len(centers) > 1 else rows.xp.full_like(first, -1)
-    near, far = (
-        np.where(host(chosen) < 0, np.nan, _as_distance(np, host(rows.costs(centers, chosen)), metric))
-        for chosen in (first, second)
-    )
-    return host(first), near, host(second), np.abs(far - near)
+    first, second, first_costs, second_costs = map(host, rows.nearest(centers, runner_up=True))
+    near = np.where(first < 0, np.nan, _as_distance(np, first_costs, metric))
+    far = np.where(second < 0, np.nan, _as_distance(np, second_costs, metric))
+    return first, near, second, np.abs(far - near)

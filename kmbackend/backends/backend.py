@@ -40,17 +40,6 @@ class Backend(ABC):
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.device)
 
-    def draw(self, chances: Array, uniform: Array) -> Array:
-        """For each run, an index into its `chances` for each of its `uniform` numbers, which are below 1.
-
-        Where the chances are all zero, that is one past the last.
-        """
-        ends = self.xp.cumulative_sum(self.asarray(chances), axis=1)
-        marks = self.asarray(uniform) * ends[:, -1:]
-        return self.xp.stack(
-            [self.xp.searchsorted(ends[r, :], marks[r, :], side="right") for r in range(ends.shape[0])]
-        )
-
     def active(self) -> AbstractContextManager[Any]:
         """A context for this thread's work on the device, in which the device's failures are CardErrors."""
         return nullcontext()

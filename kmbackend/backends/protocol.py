@@ -1,4 +1,4 @@
-"""What a back end does: a few operations on a block of rows, and a tracker that follows runs through Lloyd's loop.
+"""What a back end does: nine operations on a block of rows, and the two steps of Lloyd's loop.
 
 A *cost* is a row's term in the objective: the squared Euclidean distance, the L1 distance, or one minus the
 cosine (never below 0). Costs are float64. To make them the same bytes on every back end, the terms of a dense
@@ -11,7 +11,7 @@ Array arguments may be on the host or on the device; array results are on the de
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,15 @@ class Geometry:
     metric: Cost = "euclidean"
     center: Center = "mean"
     unit: bool = False  # rows count as scaled to unit L2 length; always true for cosine
+
+
+class TwoNearest(NamedTuple):
+    """Each row's two cheapest centers, and its unweighted costs there. With one center, the runner-up is -1."""
+
+    labels: Array
+    runners_up: Array
+    costs: Array
+    runner_up_costs: Array
 
 
 class Rows(ABC):
@@ -80,10 +89,6 @@ class Rows(ABC):
     def summary(self) -> Summary: ...
 
     @abstractmethod
-    def within(self, limit: float) -> bool:
-        """Whether every stored value is a number of at most this magnitude."""
-
-    @abstractmethod
     def subset(self, ids: Array) -> Matrix:
         """The rows as they are stored, to load as another block."""
 
@@ -92,63 +97,37 @@ class Rows(ABC):
         """A few rows as dense float64, fit to be centers."""
 
     @abstractmethod
-    def distances(self, centers: Array, ids: Array | None = None) -> Array:
-        """The (rows, centers) costs. The caller bounds the size of the tile."""
-
-    @abstractmethod
-    def between(self, ids: Array) -> Array:
-        """The (len(ids), n) costs from the given rows to all rows, in a new array."""
-
-    def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array]:
-        """What the rows would cost with each of the (runs, tries) `ids` as one more center.
-
-        That is `between`, weighted, and capped at each run's `ceilings`: (runs, tries, n). Also its sums over the rows.
-        """
-        xp = self.xp
-        costs = xp.reshape(self.between(xp.reshape(ids, (-1,))), (*ids.shape, self.n))
-        costs *= weights
-        costs = xp.minimum(costs, ceilings[:, None, :])
-        return costs, xp.sum(costs, axis=2)
-
-    @abstractmethod
-    def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The entries of `between` that are below their row's ceiling: their flat places, ascending, and their values.
-
-        Arguments and results are on the host.
-        """
-
-    @abstractmethod
-    def nearest(self, centers: Array, ids: Array | None = None, exclude: Array | None = None) -> Array:
+    def nearest(
+        self,
+        centers: Array,
+        ids: Array | None = None,
+        exclude: Array | None = None,
+        *,
+        runner_up: bool = False,
+        limit: float | None = None,
+    ) -> Any:
         """The int32 index of each row's cheapest center, the lowest among ties.
 
         With `exclude`, each row passes over that center: given the labels, this finds the runners-up.
+        With `runner_up`, the result is a `TwoNearest`, whose labels are `exclude` if that is given.
+        With a `limit`, it is None unless all the block's values are numbers of at most that magnitude.
         """
-
-    def nearest_within(self, centers: Array, limit: float) -> Array | None:
-        """`nearest`, or None if the rows are not `within` the limit. A back end may tell both from one pass."""
-        return self.nearest(centers) if self.within(limit) else None
 
     @abstractmethod
-    def costs(self, centers: Array, labels: Array, ids: Array | None = None) -> Array:
-        """Each row's unweighted cost at the center that `labels` names, of shape (rows,) or (runs, rows)."""
+    def distances(self, centers: Array | None, ids: Array | None = None) -> Array:
+        """The (rows, centers) costs, in a new array whose size the caller bounds.
 
-    def strip_costs(self, centers: Array, labels: Array | None, length: int) -> Array:
-        """The weighted `costs` of (runs, rows) labels, or at a lone center, summed over strips of rows.
-
-        `length` is a power of two from 8 to 128. A strip is added as a row's terms are, the last with zeros to fill it.
+        With `centers` None, all the block's rows are the centers, and `ids` must be given.
         """
-        xp = self.xp
-        zeros = self.backend.zeros
-        costs = self.costs(centers, zeros((1, self.n), xp.int32) if labels is None else labels)
-        if self.uneven_weights is not None:
-            costs *= self.weights
-        if self.n % length:
-            costs = xp.concat([costs, zeros((costs.shape[0], -self.n % length))], axis=1)
-        return xp.sum(xp.reshape(costs, (costs.shape[0], -1, length)), axis=2)
 
-    def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray:
-        """On the host, the sum of the float64 values that have each label. Both are flat, and no label is negative."""
-        return np.bincount(self.backend.to_host(labels), self.backend.to_host(values), clusters)
+    @abstractmethod
+    def costs(self, centers: Array, labels: Array | None, ids: Array | None = None, *, strip: int = 0) -> Array:
+        """Each row's unweighted cost at the center that `labels` names, of shape (rows,) or (runs, rows).
+
+        With a `strip`, a power of two from 8 to 128, all rows' costs are weighted and summed over strips of that many.
+        A strip is added as a row's terms are, the last with zeros to fill it. `labels` is then (runs, rows), or None
+        for one run with one center.
+        """
 
     @abstractmethod
     def accumulate(self, totals: "Totals", to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
@@ -159,14 +138,32 @@ class Rows(ABC):
         """The weighted median of each column over these rows; halfway, where the weight splits evenly."""
 
     @abstractmethod
-    def track(self, offsets: np.ndarray, grid: ExactSum) -> "BlockState": ...
+    def track(self, offsets: np.ndarray, grid: ExactSum) -> "BlockState":
+        """The state of a batch of runs on these rows. Run r owns the centers from `offsets[r]` to `offsets[r + 1]`."""
+
+    # The rest are optional shortcuts. None means "no quicker way", and the caller then uses its own plain form.
+
+    def draw(self, chances: Array, uniform: Array) -> Array | None:
+        """See `engine.seeding.operations.draw`."""
+        return None
+
+    def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array] | None:
+        """See `engine.seeding.operations.trials`."""
+        return None
+
+    def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """See `engine.seeding.operations.nearer`."""
+        return None
 
     def lengths(self, centers: Array) -> Array | None:
-        """Float32 (rows, centers) distances, right to about five digits, if that is quicker than `distances`.
+        """Float32 (rows, centers) distances, right to about five digits; None too if a row has a NaN or an infinity.
 
-        They are the costs' square roots for the Euclidean metric, and otherwise the costs. A row with a NaN or
-        an infinity makes it None too.
+        They are the costs' square roots for the Euclidean metric, and otherwise the costs.
         """
+        return None
+
+    def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray | None:
+        """`np.bincount(labels, values, clusters)`, for a device from which the arguments would be slow to fetch."""
         return None
 
 
@@ -257,18 +254,13 @@ class BlockState(LloydState):
         labels = self.labels[run, :]
         return self.backend.xp.where(labels < 0, labels, labels - int(self.offsets[run]))
 
-    def contested(self, run: int, ratio: float) -> Array:
-        """The ids of at least those labelled rows whose runner-up costs under `ratio` times their own center."""
-        return self.backend.xp.nonzero(self.labels[run, :] >= 0)[0]
+    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, TwoNearest]:
+        """The ids of at least the labelled rows whose runner-up costs under `ratio` times their own center.
 
-    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
-        """The contested rows' ids, their runners-up (counted within the run), their own costs and the runners-up's.
-
+        Also those rows' centers, counted within the run, and costs. A state that has bounds may leave other rows out.
         The run must have two centers or more, and have been assigned since they last moved.
         """
-        rows = self.rows
-        ids = self.contested(run, ratio)
-        values = centers.of(run)
-        own = self.backend.xp.take(self.run_labels(run), ids)
-        runner_up = rows.nearest(values, ids, own)
-        return ids, runner_up, rows.costs(values, own, ids), rows.costs(values, runner_up, ids)
+        xp = self.backend.xp
+        labels = self.run_labels(run)
+        (ids,) = xp.nonzero(labels >= 0)
+        return ids, self.rows.nearest(centers.of(run), ids, xp.take(labels, ids), runner_up=True)

@@ -163,7 +163,7 @@ def joined(blocks: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
 
 
 def _objectives(block: BlockState, centers: Array) -> np.ndarray:
-    return block.backend.to_host(block.backend.xp.sum(block.rows.strip_costs(centers, block.labels, 128), axis=1))
+    return block.backend.to_host(block.backend.xp.sum(block.rows.costs(centers, block.labels, strip=128), axis=1))
 
 
 def _labels(block: BlockState, run: int) -> tuple[np.ndarray]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
 from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source
@@ -41,9 +41,16 @@ def _distance_sums(
         stacked = xp.where(own < 0, own, own + offsets)
         squares = xp.reshape(rows.costs(centers, stacked, ids), (-1,))
         stacked = xp.reshape(xp.where(own < 0, 0, stacked), (-1,))  # a row with no cluster costs nothing
-        return np.array([rows.cluster_sums(stacked, each, len(means)) for each in (squares, xp.sqrt(squares))])
+        return np.array([_sums_by_label(rows, stacked, each, len(means)) for each in (squares, xp.sqrt(squares))])
 
     return sum_of_pieces(sums, rows, len(partitions), len(means), spare)
+
+
+def _sums_by_label(rows: Rows, labels: Array, values: Array, clusters: int) -> np.ndarray:
+    found = rows.cluster_sums(labels, values, clusters)
+    if found is not None:
+        return found
+    return np.bincount(rows.backend.to_host(labels), rows.backend.to_host(values), clusters)
 
 
 def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances: np.ndarray) -> dict[str, float]:
@@ -55,7 +62,7 @@ def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances
     means = backend.load(_compact(clusters.means), None, Geometry())
     found = []
     for part in spans(k, k, backend.memory.tile):
-        gaps = means.between(np.arange(part.start, part.stop))
+        gaps = means.distances(None, np.arange(part.start, part.stop))
         # Like scikit-learn, Davies-Bouldin passes over a pair of clusters with the same mean.
         ratios = (spread[part][:, None] + spread) / xp.where(gaps > 0, xp.sqrt(gaps), xp.inf)
         found.append(backend.to_host(xp.stack([xp.max(ratios, axis=1), xp.sum(gaps * shares, axis=1)])))

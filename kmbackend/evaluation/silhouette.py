@@ -87,10 +87,10 @@ def _cosine_sum(rows: Rows, means: np.ndarray, sizes: np.ndarray, labels: np.nda
 
     def total(part: slice, ids: np.ndarray | None) -> np.ndarray:
         own = backend.asarray(labels[part])
-        costs = rows.costs(centers, xp.stack([own, rows.nearest(centers, ids, own)]), ids)
-        costs = xp.where(costs < ROUNDING, 0.0, costs)
+        found = rows.nearest(centers, ids, own, runner_up=True)
+        near, far = (xp.where(costs < ROUNDING, 0.0, costs) for costs in (found.costs, found.runner_up_costs))
         size = xp.take(padded_sizes, own + 1)
-        return backend.to_host(xp.sum(_widths(xp, costs[0, :] * size, costs[1, :], size)))
+        return backend.to_host(xp.sum(_widths(xp, near * size, far, size)))
 
     return sum_of_pieces(total, rows, 2, len(means), spare)
 
@@ -144,7 +144,7 @@ def _measure(
     ids = backend.asarray(probes)
 
     def compare(part: slice) -> Array:
-        distances = pool.between(ids[part])
+        distances = pool.distances(None, ids[part])
         if pool.geometry.metric == "euclidean":
             distances = np.sqrt(distances, out=distances) if xp is np else xp.sqrt(distances)
         pieces, errors = _split(xp, distances, limbs)

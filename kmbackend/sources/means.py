@@ -40,7 +40,7 @@ def block_sum(rows: Rows, grid: ExactSum) -> HostTotals:
 
 
 def block_scatter(rows: Rows, mean: np.ndarray) -> float:
-    return float(rows.xp.sum(as_euclidean(rows).strip_costs(mean, None, 128)))
+    return float(rows.xp.sum(as_euclidean(rows).costs(mean, None, strip=128)))
 
 
 def as_euclidean(rows: Rows) -> Rows:

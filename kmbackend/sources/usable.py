@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Rows
 from kmbackend.errors import InputError
 from kmbackend.numerics.chunking import spans
@@ -28,7 +29,7 @@ def check_lengths(rows: Rows) -> None:
     (suspects,) = xp.nonzero((rows.scale == 0) | (rows.scale > 1 / SHORTEST))
     for part in spans(suspects.shape[0], rows.width, rows.backend.memory.tile) if suspects.shape[0] else ():
         stored = rows.subset(suspects[part])
-        sizes = abs(stored) @ xp.ones(rows.d)
+        sizes = abs(stored) @ (rows.backend.zeros(rows.d) + 1.0)
         if len(faint := np.flatnonzero(rows.backend.to_host(sizes))):
             row = rows.start + int(suspects[part][int(faint[0])])
             raise InputError(
@@ -39,7 +40,7 @@ def check_lengths(rows: Rows) -> None:
 def if_usable(rows: Rows, function: Callable[..., Any], *args: Any) -> Any:
     with np.errstate(all="ignore"):
         check_lengths(rows)
-        found = None if rows.within(LARGEST) else _first_unusable(rows)
+        found = None if within(rows, LARGEST) else _first_unusable(rows)
     return found or function(rows, *args)
 
 

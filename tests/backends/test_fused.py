@@ -35,4 +35,4 @@ def test_fusing_changes_no_cost(metric):
     plain = ArrayBackend().load(X, None, geometry)
     assert isinstance(fusing.scaled, FusingCsr)
     np.testing.assert_array_equal(fusing.distances(centers), plain.distances(centers))
-    np.testing.assert_array_equal(fusing.between(np.arange(3)), plain.between(np.arange(3)))
+    np.testing.assert_array_equal(fusing.distances(None, np.arange(3)), plain.distances(None, np.arange(3)))

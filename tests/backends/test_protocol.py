@@ -5,7 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Centers, Geometry, Totals
+from kmbackend.engine.seeding.operations import draw, nearer, trials
 from kmbackend.numerics.exact_sums import ExactSum
 from tests import oracle
 
@@ -63,9 +65,9 @@ def test_distances_are_right_and_the_same_bytes_as_the_reference(case):
     np.testing.assert_array_equal(case.host(case.rows.take(case.ids)), case.reference.take(case.ids))
 
 
-def test_between(case):
+def test_distances_between_rows(case):
     expected = oracle.costs(case.X, case.X[case.ids[:9]], case.metric).T
-    np.testing.assert_allclose(case.host(case.rows.between(case.ids[:9])), expected, rtol=1e-10, atol=1e-11)
+    np.testing.assert_allclose(case.host(case.rows.distances(None, case.ids[:9])), expected, rtol=1e-10, atol=1e-11)
 
 
 def test_nearest_runner_up_and_costs(case):
@@ -81,6 +83,11 @@ def test_nearest_runner_up_and_costs(case):
     np.testing.assert_array_equal(case.host(case.rows.costs(centers, some, case.ids)), expected[case.ids, 1])
     stacked = np.ascontiguousarray(order[:, :3].T, np.int32)
     np.testing.assert_array_equal(case.host(case.rows.costs(centers, stacked)), expected[:, :3].T)
+    for known in (None, stacked[0, case.ids]):
+        found = [case.host(part) for part in case.rows.nearest(centers, case.ids, known, runner_up=True)]
+        np.testing.assert_array_equal(found[:2], order[case.ids, :2].T)
+        np.testing.assert_array_equal(found[2:], expected[case.ids, :2].T)
+    assert (case.host(case.rows.nearest(centers[:1], runner_up=True).runners_up) == -1).all()
 
 
 def test_moving_rows_gives_the_same_bytes_as_summing_afresh(case):
@@ -106,7 +113,7 @@ def test_medians_treat_weights_as_repeats(case, count):
     np.testing.assert_allclose(case.host(case.rows.medians(ids)), expected, rtol=1e-13, atol=1e-15)
 
 
-def test_a_tracker_matches_the_reference_at_every_step(case):
+def test_a_state_matches_the_reference_at_every_step(case):
     starts = [case.centers[:1], case.centers[1:4], case.centers[4:]]
     sides = []
     for rows in (case.rows, case.reference):
@@ -114,34 +121,37 @@ def test_a_tracker_matches_the_reference_at_every_step(case):
         sides.append((rows.track(centers.offsets, case.grid), centers))
     for step in range(5):
         live, states = np.array([True, step != 2, True]), []
-        for tracker, centers in sides:
-            backend = tracker.backend
+        for state, centers in sides:
+            backend = state.backend
             if step == 3:
-                tracker.place(centers, 5, case.centers[:2])
-            tracker.assign(centers, backend.asarray(live))
-            shift = tracker.update(centers, backend.asarray(live))
+                state.place(centers, 5, case.centers[:2])
+            state.assign(centers, backend.asarray(live))
+            shift = state.update(centers, backend.asarray(live))
             states.append(
-                [np.array(backend.to_host(a)) for a in (tracker.labels, tracker.totals.mass, centers.values, shift)]
+                [np.array(backend.to_host(a)) for a in (state.labels, state.totals.mass, centers.values, shift)]
             )
         for found, expected in zip(states[0][:3], states[1][:3], strict=True):
             np.testing.assert_array_equal(found, expected)
         np.testing.assert_allclose(states[0][3], states[1][3], rtol=1e-12)
 
 
-def test_rivals_include_every_close_call(case):
+def test_runners_up_include_every_close_call(case):
     centers = Centers.stack(case.rows.backend, [case.centers])
-    tracker = case.rows.track(centers.offsets, case.grid)
-    tracker.assign(centers, case.rows.backend.asarray(np.array([True])))
-    ids, runners_up, own_costs, rival_costs = map(case.host, tracker.runners_up(centers, 0, 1.2))
+    state = case.rows.track(centers.offsets, case.grid)
+    state.assign(centers, case.rows.backend.asarray(np.array([True])))
+    ids, found = state.runners_up(centers, 0, 1.2)
+    ids = case.host(ids)
+    own, runners_up, own_costs, runner_up_costs = map(case.host, found)
+    np.testing.assert_array_equal(own, case.host(state.labels)[0, ids])
     costs = oracle.costs(case.X, case.centers, case.metric)
     ordered = np.sort(costs, axis=1)
-    close = np.flatnonzero((ordered[:, 1] < 1.2 * ordered[:, 0]) & (case.host(tracker.labels)[0] >= 0))
+    close = np.flatnonzero((ordered[:, 1] < 1.2 * ordered[:, 0]) & (case.host(state.labels)[0] >= 0))
     assert len(close)
     assert set(close) <= set(ids)
-    assert (runners_up != case.host(tracker.labels)[0, ids]).all()
+    assert (runners_up != case.host(state.labels)[0, ids]).all()
     np.testing.assert_allclose(own_costs, ordered[ids, 0], rtol=1e-11, atol=1e-13)
-    np.testing.assert_allclose(rival_costs, ordered[ids, 1], rtol=1e-11, atol=1e-13)
-    np.testing.assert_allclose(rival_costs, costs[ids, runners_up], rtol=1e-11, atol=1e-13)
+    np.testing.assert_allclose(runner_up_costs, ordered[ids, 1], rtol=1e-11, atol=1e-13)
+    np.testing.assert_allclose(runner_up_costs, costs[ids, runners_up], rtol=1e-11, atol=1e-13)
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES[:4], ids=str)
@@ -149,19 +159,20 @@ def test_sparse_rows_with_no_stored_value(backend, geometry):
     centers = np.eye(2, 3)
     rows = backend.load(sp.csr_array((4, 3)), None, geometry)
     np.testing.assert_array_equal(backend.to_host(rows.distances(centers)), np.ones((4, 2)))
-    between = backend.to_host(rows.between(np.array([1])))
+    between = backend.to_host(rows.distances(None, np.array([1])))
     np.testing.assert_array_equal(between, np.full((1, 4), geometry.metric == "cosine"))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, -1e200])
 def test_within_and_the_summary_notice_unusable_values(backend, layout, bad):
     X = np.ones((70, 9))
-    assert backend.load(layout(X), None, Geometry()).within(1e140)
+    assert within(backend.load(layout(X), None, Geometry()), 1e140)
     X[66, 8] = bad
     for geometry in GEOMETRIES[:2]:
         with np.errstate(all="ignore"):
             rows = backend.load(layout(X), None, geometry)
-            assert not rows.within(1e140)
+            assert not within(rows, 1e140)
+            assert rows.nearest(np.eye(2, 9), limit=1e140) is None
             assert not rows.summary().column_peaks.max() <= 1e140
 
 
@@ -177,16 +188,16 @@ def test_sparse_costs_survive_a_column_with_a_huge_offset(backend, metric):
 
 def test_trials_are_weighted_capped_costs(case):
     ids, weights, ceilings = case.ids[:6].reshape(2, 3), case.rng.random(150), case.rng.random((2, 150)) * 100
-    costs, sums = map(case.host, case.rows.trials(*map(case.rows.backend.asarray, (ids, weights, ceilings))))
-    expected = np.minimum(case.reference.between(ids.ravel()).reshape(2, 3, 150) * weights, ceilings[:, None])
+    costs, sums = map(case.host, trials(case.rows, *map(case.rows.backend.asarray, (ids, weights, ceilings))))
+    expected = np.minimum(case.reference.distances(None, ids.ravel()).reshape(2, 3, 150) * weights, ceilings[:, None])
     np.testing.assert_array_equal(costs, expected)
     np.testing.assert_allclose(sums, expected.sum(axis=2), rtol=1e-13)
 
 
 def test_nearer_lists_exactly_the_pairs_under_their_ceilings(case):
-    costs = case.reference.between(case.ids)
+    costs = case.reference.distances(None, case.ids)
     ceilings = np.nextafter(costs[case.rng.integers(0, 70, 150), np.arange(150)], np.resize([0, np.inf], 150))
-    places, values = case.rows.nearer(case.ids, ceilings)
+    places, values = nearer(case.rows, case.ids, ceilings)
     np.testing.assert_array_equal(places, np.flatnonzero(costs < ceilings))
     np.testing.assert_array_equal(values, costs[costs < ceilings])
 
@@ -195,16 +206,17 @@ def test_nearer_lists_exactly_the_pairs_under_their_ceilings(case):
 def test_strip_costs_are_sums_of_weighted_costs(case, length):
     labels = case.rng.integers(-1, 19, (3, 150), dtype=np.int32)
     costs = np.where(labels < 0, 0, oracle.costs(case.X, case.centers, case.metric)[np.arange(150), labels]) * case.w
-    found = case.host(case.rows.strip_costs(case.centers, case.rows.backend.asarray(labels), length))
+    found = case.host(case.rows.costs(case.centers, case.rows.backend.asarray(labels), strip=length))
     np.testing.assert_allclose(found, np.add.reduceat(costs, np.arange(0, 150, length), axis=1), rtol=1e-11)
     np.testing.assert_allclose(
-        case.host(case.rows.strip_costs(case.centers[:1], None, length)).sum(),
+        case.host(case.rows.costs(case.centers[:1], None, strip=length)).sum(),
         oracle.costs(case.X, case.centers[:1], case.metric)[:, 0] @ case.w,
     )
     if case.rows.backend.name == "cpu":
-        np.testing.assert_array_equal(found, case.reference.strip_costs(case.centers, labels, length))
+        np.testing.assert_array_equal(found, case.reference.costs(case.centers, labels, strip=length))
 
 
 def test_draws_go_by_chance(backend):
     chances, uniform = np.array([[0.0, 1, 0, 3, 0], [0, 0, 0, 0, 0]]), np.tile([0, 0.24, 0.25, 1 - 2.0**-52], (2, 1))
-    np.testing.assert_array_equal(backend.to_host(backend.draw(chances, uniform)), [[1, 1, 3, 3], [5, 5, 5, 5]])
+    rows = backend.load(np.ones((5, 1)), None, Geometry())
+    np.testing.assert_array_equal(backend.to_host(draw(rows, chances, uniform)), [[1, 1, 3, 3], [5, 5, 5, 5]])

@@ -52,7 +52,7 @@ class DenseRows(ArrayRows):
             int(xp.count_nonzero(peaks == 0)),
         )
 
-    def distances(self, centers: Array, ids: Array | None = None) -> Array:
+    def _to_centers(self, centers: Array, ids: Array | None) -> Array:
         centers = self.backend.asarray(centers)
         tiles = (self.take(few)[:, None, :] for _, few in self.tiles(ids, centers.shape[0] * self.d))
         return self.xp.concat([dense_costs(self.xp, self.geometry.metric, tile, centers) for tile in tiles])

@@ -2,11 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from kmbackend.backends.array_api.state import ArrayState
-from kmbackend.backends.protocol import Array, BlockState, Rows, Totals
+from kmbackend.backends.plain import strip_sums, within
+from kmbackend.backends.protocol import Array, BlockState, Rows, Totals, TwoNearest
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import ExactSum, split
 
@@ -26,37 +28,40 @@ class ArrayRows(Rows):
         """Scores that order a few rows' centers as costs do, and how far each row's may be off (None: exact)."""
         return self.distances(centers, ids), None
 
-    @property
-    def values(self) -> Array:
-        """The stored numbers."""
-        return self.matrix
-
     def tiles(self, ids: Array | None, width: int) -> Iterator[tuple[slice, Array]]:
         """Each tile's place among the chosen rows, and its row ids."""
         ids = self.xp.arange(self.n, device=self.backend.device) if ids is None else self.backend.asarray(ids)
         return ((part, ids[part]) for part in spans(ids.shape[0], width, self.backend.memory.tile))
 
-    def within(self, limit: float) -> bool:
-        values = self.values
-        return 0 in values.shape or (-limit <= float(self.xp.min(values)) and float(self.xp.max(values)) <= limit)
+    def distances(self, centers: Array | None, ids: Array | None = None) -> Array:
+        return self._to_rows(ids) if centers is None else self._to_centers(centers, ids)
 
-    def between(self, ids: Array) -> Array:
-        return self.xp.concat([self.distances(self.take(few)).T for _, few in self.tiles(ids, self.d)])
+    @abstractmethod
+    def _to_centers(self, centers: Array, ids: Array | None) -> Array: ...
 
-    def nearer(self, ids: np.ndarray, ceilings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _to_rows(self, ids: Array) -> Array:
+        return self.xp.concat([self._to_centers(self.take(few), None).T for _, few in self.tiles(ids, self.d)])
+
+    def nearest(
+        self,
+        centers: Array,
+        ids: Array | None = None,
+        exclude: Array | None = None,
+        *,
+        runner_up: bool = False,
+        limit: float | None = None,
+    ) -> Any:
+        if limit is not None and not within(self, limit):
+            return None
+        if not runner_up:
+            return self._labels(centers, ids, exclude)
         xp = self.xp
-        backend = self.backend
-        places = []
-        values = []
-        ceilings = backend.asarray(ceilings)
-        for part in spans(len(ids), self.n, 8 * backend.memory.tile):
-            costs = self.between(backend.asarray(ids[part]))
-            below = xp.nonzero(xp.reshape(costs < ceilings, (-1,)))[0]
-            places.append(backend.to_host(below) + part.start * self.n)
-            values.append(backend.to_host(xp.take(xp.reshape(costs, (-1,)), below)))
-        return np.concatenate(places), np.concatenate(values)
+        first = self._labels(centers, ids, None) if exclude is None else self.backend.asarray(exclude, xp.int32)
+        second = self._labels(centers, ids, first) if centers.shape[0] > 1 else xp.full_like(first, -1)
+        costs = self.costs(centers, xp.stack([first, second]), ids)
+        return TwoNearest(first, second, costs[0, :], costs[1, :])
 
-    def nearest(self, centers: Array, ids: Array | None = None, exclude: Array | None = None) -> Array:
+    def _labels(self, centers: Array, ids: Array | None, exclude: Array | None) -> Array:
         xp = self.xp
         centers = self.backend.asarray(centers)
         exclude = None if exclude is None else self.backend.asarray(exclude)
@@ -83,12 +88,18 @@ class ArrayRows(Rows):
             labels = xp.where(xp.take(self.scale, ids) == 0, -1, labels)
         return labels
 
-    def costs(self, centers: Array, labels: Array, ids: Array | None = None) -> Array:
+    def costs(self, centers: Array, labels: Array | None, ids: Array | None = None, *, strip: int = 0) -> Array:
+        if labels is None:
+            labels = self.backend.zeros((1, self.n), self.xp.int32)
+        costs = self._label_costs(centers, labels, ids)
+        return strip_sums(self, costs, strip) if strip else costs
+
+    def _label_costs(self, centers: Array, labels: Array, ids: Array | None) -> Array:
         xp = self.xp
         centers = self.backend.asarray(centers)
         labels = self.backend.asarray(labels)
         if labels.ndim == 2:
-            return xp.stack([self.costs(centers, labels[run, :], ids) for run in range(labels.shape[0])])
+            return xp.stack([self._label_costs(centers, labels[run, :], ids) for run in range(labels.shape[0])])
         valid = xp.where(labels < 0, 0, labels)
         found = xp.concat([self.tile_costs(centers, valid[part], few) for part, few in self.tiles(ids, self.width)])
         return xp.where(labels < 0, 0.0, found)

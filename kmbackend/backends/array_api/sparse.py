@@ -18,10 +18,6 @@ CANCELLED = 2.0**-20
 
 class SparseRows(ArrayRows):
     @property
-    def values(self) -> Array:
-        return self.matrix.data
-
-    @property
     def width(self) -> int:
         return self.matrix.nnz // max(self.n, 1) + 1
 
@@ -87,7 +83,7 @@ class SparseRows(ArrayRows):
     def _from_origin(self, centers: Array) -> Array:
         return dense_costs(self.xp, self.geometry.metric, centers, self.backend.zeros(1))
 
-    def distances(self, centers: Array, ids: Array | None = None) -> Array:
+    def _to_centers(self, centers: Array, ids: Array | None) -> Array:
         xp = self.xp
         centers = self.backend.asarray(centers)
         rows = self.scaled if ids is None else self.scaled[self.backend.asarray(ids)]
@@ -121,12 +117,12 @@ class SparseRows(ArrayRows):
         data = self.scaled.data
         return self._row_sums(self.scaled, self.xp.abs(data) if self.geometry.metric == "manhattan" else data * data)
 
-    def between(self, ids: Array) -> Array:
+    def _to_rows(self, ids: Array) -> Array:
         if self.geometry.metric == "cosine":
-            return super().between(ids)
-        return self.xp.concat([self._between(few) for _, few in self.tiles(ids, self.d)])
+            return super()._to_rows(ids)
+        return self.xp.concat([self._tile_to_rows(few) for _, few in self.tiles(ids, self.d)])
 
-    def _between(self, ids: Array) -> Array:
+    def _tile_to_rows(self, ids: Array) -> Array:
         """Both rows' costs from the origin, corrected at the columns that they share."""
         xp = self.xp
         metric = self.geometry.metric

@@ -8,13 +8,12 @@ import numpy as np
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu.dense import CpuDenseRows
-from kmbackend.backends.cpu.kernels import draws
 from kmbackend.backends.cpu.memory import CpuMemory
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.sparse import CpuSparseRows
 from kmbackend.backends.cpu.threads import Threads
 from kmbackend.backends.executor import Executor
-from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows, T
+from kmbackend.backends.protocol import Geometry, Matrix, Rows, T
 from kmbackend.errors import InputError
 from kmbackend.numerics.sparsity import is_sparse
 
@@ -57,15 +56,6 @@ class CpuBackend(ArrayBackend):
         if isinstance(shape, int):
             return np.zeros(shape, dtype)
         return aligned(shape, dtype or np.float64, np.zeros)
-
-    def draw(self, chances: Array, uniform: Array) -> Array:
-        (runs, n) = chances.shape
-        out = np.empty(uniform.shape, np.int64)
-        chances = np.ascontiguousarray(chances)
-        uniform = np.ascontiguousarray(uniform)
-        task = draws.Draws(chances=chances, n=n, uniform=uniform, count=out.shape[1], out=out)
-        self.threads.run(draws.draw, runs, 0.7 * chances.size, task)
-        return out
 
     def close(self) -> None:
         self.threads.close()

@@ -11,6 +11,7 @@ from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
 from kmbackend.backends.cpu.runtime.widening import DTYPES
 from kmbackend.backends.cpu.scanner import Screening
+from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Array
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.summary import Summary
@@ -49,24 +50,33 @@ class CpuDenseRows(CpuRows, DenseRows):
         """A few rows' summary, unless all have been surveyed."""
         return self.surveyed if "surveyed" in vars(self) or not self._large else self._tile_summary(self._probes)
 
-    def nearest_within(self, centers: Array, limit: float) -> Array | None:
-        """A NaN or a huge value leaves its row with no finite bound, so the survey is needed only after that."""
-        if not self._large or not 0 < self.outline.column_peaks.max() < limit * 2.0**-130:
-            return super().nearest_within(centers, limit)
+    def nearest(
+        self,
+        centers: Array,
+        ids: Array | None = None,
+        exclude: Array | None = None,
+        *,
+        runner_up: bool = False,
+        limit: float | None = None,
+    ) -> Any:
+        """A NaN or a huge value leaves its row with no finite bound, so a scan of all rows also checks them."""
+        scans_all = ids is None and exclude is None and not runner_up and self._large
+        if limit is None or not scans_all or not 0 < self.outline.column_peaks.max() < limit * 2.0**-130:
+            return super().nearest(centers, ids, exclude, runner_up=runner_up, limit=limit)
         labels, gaps = self.scan(centers, None, None)
         sound = gaps.min() > -np.inf and (self.scale is None or not np.isnan(self.scale.sum()))
-        return labels if sound or self.within(limit) else None
+        return labels if sound or within(self, limit) else None
 
-    def between(self, ids: Array) -> Array:
+    def _to_rows(self, ids: Array) -> Array:
         return self.tile_of_costs(self.take(ids), None, by_center=True)
 
     @cached_property
     def _abreast(self) -> np.ndarray:
         return eight_abreast(self.take(np.arange(self.n)))
 
-    def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array]:
+    def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array] | None:
         if 8 * self.n * self.d > ABREAST_BYTES:
-            return super().trials(ids, weights, ceilings)
+            return None
         (runs, tries) = ids.shape
         span = max(8, min(TRIAL_VALUES // self.d, 4096) // 8 * 8)
         costs = np.empty((runs, tries, self.n))

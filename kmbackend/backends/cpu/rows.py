@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from kmbackend.backends.array_api.rows import ArrayRows
-from kmbackend.backends.cpu.kernels import exact, lengths, medians, moves
+from kmbackend.backends.cpu.kernels import draws, exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.plan import MOVES
@@ -125,11 +125,6 @@ class CpuRows(ArrayRows):
     def summary(self) -> Summary:
         return self.surveyed
 
-    def within(self, limit: float) -> bool:
-        if self.n * self.row_ns < TINY_NS:
-            return super().within(limit)
-        return bool(self.surveyed.column_peaks.max() <= limit)
-
     def _few(self, count: int) -> bool:
         """Whether so many rows hold too few values to pay for laying the centers out anew."""
         return bool(count * self.width <= 2 * self.d)
@@ -150,13 +145,13 @@ class CpuRows(ArrayRows):
         self.backend.threads.run(exact.distances, -(-count // exact.ROWS), time, self.struct, stack, task)
         return out
 
-    def distances(self, centers: Array, ids: Array | None = None) -> Array:
+    def _to_centers(self, centers: Array, ids: Array | None) -> Array:
         return self.tile_of_costs(centers, ids, by_center=False)
 
-    def nearest(self, centers: Array, ids: Array | None = None, exclude: Array | None = None) -> Array:
+    def _labels(self, centers: Array, ids: Array | None, exclude: Array | None) -> Array:
         count = self.n if ids is None else len(ids)
         if count * (len(centers) / 4 + 2) * self.row_ns < TINY_NS or self._few(count):
-            return super().nearest(centers, ids, exclude)
+            return super()._labels(centers, ids, exclude)
         return self.scan(centers, as_ids(ids), exclude)[0]
 
     def scan(self, centers: Array, ids: np.ndarray | None, exclude: Array | None) -> tuple[np.ndarray, np.ndarray]:
@@ -180,10 +175,21 @@ class CpuRows(ArrayRows):
         )
         return None if task.unsound[0] else out
 
+    def draw(self, chances: Array, uniform: Array) -> Array:
+        runs, n = chances.shape
+        out = np.empty(uniform.shape, np.int64)
+        chances = np.ascontiguousarray(chances)
+        uniform = np.ascontiguousarray(uniform)
+        task = draws.Draws(chances=chances, n=n, uniform=uniform, count=out.shape[1], out=out)
+        self.backend.threads.run(draws.draw, runs, 0.7 * chances.size, task)
+        return out
+
     def screen(self, centers: Array, ids: Array) -> tuple[Array, Array | None]:
         return self.distances(centers, ids), None
 
-    def costs(self, centers: Array, labels: Array, ids: Array | None = None) -> Array:
+    def costs(self, centers: Array, labels: Array | None, ids: Array | None = None, *, strip: int = 0) -> Array:
+        if strip:
+            return self._strip_costs(centers, labels, strip)
         return self.stack_costs(self.stack(centers), np.asarray(labels), as_ids(ids))
 
     def stack_costs(self, stack: Stack, labels: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
@@ -193,7 +199,7 @@ class CpuRows(ArrayRows):
         out = np.empty(labels.shape)
         return self._costs_into(out, stack, ids, count, np.ascontiguousarray(labels, np.int32), count, 0)
 
-    def strip_costs(self, centers: Array, labels: Array | None, length: int) -> Array:
+    def _strip_costs(self, centers: Array, labels: Array | None, length: int) -> Array:
         out = np.empty((1 if labels is None else len(labels), -(-self.n // length)))
         stride = self.n
         if labels is not None:  # a tracker's are padded, and are read where they lie

@@ -70,7 +70,7 @@ class CpuSparseRows(CpuRows, SparseRows):
             origin=None if self.geometry.metric == "cosine" else self.origin,
         )
 
-    def between(self, ids: Array) -> Array:
+    def _to_rows(self, ids: Array) -> Array:
         wanted = sparse.Wanted(ids=as_ids(ids), out=np.empty((len(ids), self.n)))
         time = wanted.out.size * (1 + 0.05 * self.width)
         self.backend.threads.run(sparse.between, len(ids), time, self.struct, self._pairs, wanted)

@@ -11,7 +11,7 @@ from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.scanner import Scanner
 from kmbackend.backends.cpu.sums import MarkedTotals, describe
-from kmbackend.backends.protocol import Array, BlockState, Centers
+from kmbackend.backends.protocol import Array, BlockState, Centers, TwoNearest
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.metrics import COSTS
 
@@ -165,7 +165,8 @@ class CpuState(UpdatingState, BlockState):
         self.rows.cluster_medians(self._state.labels[run], span.start, changed, medians)
         return medians
 
-    def contested(self, run: int, ratio: float) -> Array:
+    def _contested(self, run: int, ratio: float) -> Array:
+        """The labelled rows whose bounds leave room for a runner-up within the ratio."""
         labels = self.labels[run]
         meters = self._scanner.plan.meters
         lower = self._state.lower[run, : self.rows.n]
@@ -179,10 +180,11 @@ class CpuState(UpdatingState, BlockState):
             )
         return np.flatnonzero(~clear & (labels >= 0))
 
-    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
+    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, TwoNearest]:
         self.assign(centers, np.arange(len(self.offsets) - 1) == run)  # only packs the centers, if the screen is new
-        ids = self.contested(run, ratio)
+        ids = self._contested(run, ratio)
         own = self.labels[run, ids]
         runner_up, _ = self._scanner.once(run, ids, own)
         costs = self.rows.stack_costs(self._scanner.screening.centers, np.stack([own, runner_up]), ids)
-        return ids, runner_up - np.int32(self.offsets[run]), costs[0], costs[1]
+        first = np.int32(self.offsets[run])
+        return ids, TwoNearest(own - first, runner_up - first, costs[0], costs[1])

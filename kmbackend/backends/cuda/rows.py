@@ -49,13 +49,10 @@ class CudaRows(ArrayRows):
         self.floats = floats
         self.metric = COSTS.index(geometry.metric)
 
-    def _arguments(self, scale: Array | None) -> tuple:
-        return self.floats, *self.structure, scale, self.d, self.metric
-
     @cached_property
     def arguments(self) -> tuple:
         """What the kernels declare as ROWS."""
-        return self._arguments(self.scale)
+        return self.floats, *self.structure, self.scale, self.d, self.metric
 
     @cached_property
     def scale(self) -> Array | None:
@@ -66,19 +63,16 @@ class CudaRows(ArrayRows):
         self.kernels.threads("row_origins", self.n * self.team, *stored, self.n, True, scale)
         return scale
 
-    def _scan(self, scale: Array | None) -> tuple[np.ndarray, Array]:
+    @cached_property
+    def columns(self) -> tuple[np.ndarray, Array]:
         """Each column's peak, on the host, and its sum (dense rows) or its count of stored values (sparse rows)."""
         sparse = self.kernels.variant.sparse
         stripes = 1 if sparse else max(1, min(SCAN_THREADS // self.d, self.n // 8))
         peaks = self.backend.zeros(self.d)
         tallies = self.backend.zeros((stripes, self.d))
         threads = 32 * self.n if sparse else stripes * self.d
-        self.kernels.threads("scan_columns", threads, *self._arguments(scale), self.n, stripes, peaks, tallies)
+        self.kernels.threads("scan_columns", threads, *self.arguments, self.n, stripes, peaks, tallies)
         return self.backend.to_host(peaks), self.xp.sum(tallies, axis=0)
-
-    @cached_property
-    def columns(self) -> tuple[np.ndarray, Array]:
-        return self._scan(self.scale)
 
     @cached_property
     def mean(self) -> Array:
@@ -95,10 +89,6 @@ class CudaRows(ArrayRows):
     @cached_property
     def sorted_columns(self) -> SortedColumns:
         return SortedColumns(self)
-
-    def within(self, limit: float) -> bool:
-        peaks, _ = self._scan(None) if self.geometry.unit else self.columns
-        return bool(peaks.max() <= limit)
 
     def summary(self) -> Summary:
         scatter, least_peak, zero_rows = self.backend.to_host(self.frame.facts).tolist()
@@ -141,22 +131,22 @@ class CudaRows(ArrayRows):
         self.kernels.threads("pair_costs", threads, *self.arguments, *exact, mutual, *pairs, costs)
         return costs
 
-    def distances(self, centers: Array, ids: Array | None = None) -> Array:
+    def _to_centers(self, centers: Array, ids: Array | None) -> Array:
         return self.pair_costs(self.exact(centers), ids, None)
 
-    def between(self, ids: Array) -> Array:
+    def _to_rows(self, ids: Array) -> Array:
         parts = [self.pair_costs(self._as_centers(few), None, None, True) for _, few in self.tiles(ids, self.d)]
         return parts[0] if len(parts) == 1 else self.xp.concat(parts)
 
     def _as_centers(self, ids: Array) -> tuple[Array, Array | None]:
         return self.take(ids), None
 
-    def costs(self, centers: Array, labels: Array, ids: Array | None = None) -> Array:
+    def _label_costs(self, centers: Array, labels: Array, ids: Array | None) -> Array:
         if labels.ndim == 1:
-            return self.costs(centers, labels[None, :], ids)[0]
+            return self._label_costs(centers, labels[None, :], ids)[0]
         return self.pair_costs(self.exact(centers), ids, labels)
 
-    def nearest(self, centers: Array, ids: Array | None = None, exclude: Array | None = None) -> Array:
+    def _labels(self, centers: Array, ids: Array | None, exclude: Array | None) -> Array:
         ids, count = self._chosen(ids)
         offsets = np.array([0, centers.shape[0]])
         screen = Screen(self, offsets, count)

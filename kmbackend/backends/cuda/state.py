@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmbackend.backends.cuda.screen import Screen
-from kmbackend.backends.protocol import Array, BlockState, Centers, Totals
+from kmbackend.backends.protocol import Array, BlockState, Centers, Totals, TwoNearest
 from kmbackend.numerics.exact_sums import ExactSum
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class CudaState(BlockState):
             "move_rows", rows.n, screen.runs, *rows.arguments, *slots, *labels, rows.uneven_weights, *target
         )
 
-    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, Array, Array, Array]:
+    def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, TwoNearest]:
         """Rows with a known lead are not screened again, and only those that are truly contested are returned."""
         rows = self.rows
         xp = self.rows.xp
@@ -61,11 +61,11 @@ class CudaState(BlockState):
         lengths = own_costs if manhattan else xp.sqrt(own_costs * (2.0 if self.geometry.metric == "cosine" else 1.0))
         stretch = (ratio if manhattan else ratio**0.5) * (1 + 2.0**-40) - 1
         (ids,) = xp.nonzero((own >= 0) & ~(self.screen.leads(run, self.labels[run]) > stretch * lengths))
-        runner_up = rows.nearest(values, ids, xp.take(own, ids))
-        found = (ids, runner_up, xp.take(own_costs, ids), rows.costs(values, runner_up, ids))
-        (close,) = xp.nonzero(~(found[3] > ratio * found[2]))
-        ids, runner_up, own_costs, rival_costs = (xp.take(part, close) for part in found)
-        return ids, runner_up, own_costs, rival_costs
+        own = xp.take(own, ids)
+        runner_up = rows.nearest(values, ids, own)
+        found = TwoNearest(own, runner_up, xp.take(own_costs, ids), rows.costs(values, runner_up, ids))
+        (close,) = xp.nonzero(~(found.runner_up_costs > ratio * found.costs))
+        return xp.take(ids, close), TwoNearest(*(xp.take(part, close) for part in found))
 
     def _has_empty(self) -> Array:
         screen = self.screen

@@ -68,15 +68,17 @@ def _gainers(block: BlockState, centers: Centers, sizes: np.ndarray, heat: float
     cosine = block.geometry.metric == "cosine"
     heaviest = heat * float(xp.max(rows.weights))
     least = float(sizes.min())
-    ids, *rest = block.runners_up(centers, 0, (least + heaviest) / (least - heaviest) if least > heaviest else np.inf)
-    found = ids, xp.take(block.run_labels(0), ids), *rest, xp.take(rows.weights, ids)
-    ids, own, runner_up, own_cost, rival_cost, weights = map(rows.backend.to_host, found)
+    ratio = (least + heaviest) / (least - heaviest) if least > heaviest else np.inf
+    ids, found = block.runners_up(centers, 0, ratio)
+    own, runner_up, own_cost, runner_up_cost = map(rows.backend.to_host, found)
+    weights = rows.backend.to_host(xp.take(rows.weights, ids))
+    ids = rows.backend.to_host(ids)
     # A row that is its whole cluster stays, and heat never makes it more than half.
     free = (weights > 0) & (sizes[own] > weights * (1 + TIE))
     pull = np.maximum(weights, np.minimum(heat * weights, sizes[own] / 2))
     with np.errstate(all="ignore"):
         saved = _marginal_cost(own_cost, sizes[own], -pull, cosine)
-        paid = _marginal_cost(rival_cost, sizes[runner_up], pull, cosine)
+        paid = _marginal_cost(runner_up_cost, sizes[runner_up], pull, cosine)
         gain = np.flatnonzero(free & (paid < saved * (1 - TIE)))
     return rows.start + ids[gain], own[gain], runner_up[gain], (saved[gain] - paid[gain]) * weights[gain]
 

@@ -9,6 +9,7 @@ import heapq
 
 import numpy as np
 
+from kmbackend.engine.seeding.operations import draw, nearer
 from kmbackend.engine.seeding.sample import SeedSample
 
 GROWTH = 4  # a round adds at most one center for this many that are already there
@@ -32,9 +33,9 @@ def further_rows(
         if (total := chances.sum()) == 0:  # there are no more distinct rows, and Lloyd's loop will say so
             break
         picks = max(1, min(len(chosen) // GROWTH, (k - len(chosen)) // 2, MOST_PICKS, MOST_PAIRS // (tries * rows.n)))
-        drawn = host(rows.backend.draw(chances[None, :], rng.random((1, picks * tries)) * (1 - 2.0**-52)))
+        drawn = host(draw(rows, chances[None, :], rng.random((1, picks * tries)) * (1 - 2.0**-52)))
         candidates = np.unique(np.where(drawn < rows.n, drawn, chosen[0]))  # a denormal total can round a mark up
-        offers = _Offers(candidates, *rows.nearer(candidates, closest), closest, weights, borrowed)
+        offers = _Offers(candidates, *nearer(rows, candidates, closest), closest, weights, borrowed)
         chosen += offers.take_best(picks, (1 - STALE) * total)
     return np.resize(chosen, k)
 

@@ -80,4 +80,4 @@ def _strips(rows: Rows, mean: np.ndarray, length: int) -> tuple[np.ndarray, ...]
     firsts = np.arange(0, rows.n, length)
     uneven = rows.uneven_weights
     weights = np.diff(firsts, append=float(rows.n)) if uneven is None else np.add.reduceat(host(uneven), firsts)
-    return rows.start + firsts, weights, host(rows.strip_costs(mean, None, length))[0]
+    return rows.start + firsts, weights, host(rows.costs(mean, None, strip=length))[0]

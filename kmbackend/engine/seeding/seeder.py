@@ -7,6 +7,7 @@ import numpy as np
 
 from kmbackend.backends.protocol import Array
 from kmbackend.engine.randomness import stream
+from kmbackend.engine.seeding.operations import draw, trials
 from kmbackend.engine.seeding.rounds import further_rows
 from kmbackend.engine.seeding.sample import SeedSample, draw_pool
 from kmbackend.numerics.chunking import spans
@@ -34,13 +35,13 @@ class Seeder:
         pool = self._pool(size if 2 * size <= self.source.n else self.source.n)
         choose = random_rows if self.method == "random" else greedy_rows
         starts = []
-        for part in spans(len(restarts), pool.rows.n * trials(k), TRIAL_COSTS):
+        for part in spans(len(restarts), pool.rows.n * trial_count(k), TRIAL_COSTS):
             ids = choose(pool, k, [stream(self.seed, "start", k, restart) for restart in restarts[part]])
             starts += [pool.rows.take(ids[run, :]) for run in range(ids.shape[0])]
         return starts
 
 
-def trials(k: int) -> int:
+def trial_count(k: int) -> int:
     return 2 + int(math.log(k))
 
 
@@ -57,19 +58,19 @@ def greedy_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Ar
     rows = pool.rows
     xp = pool.rows.xp
     runs = len(rngs)
-    tries = trials(k)
+    tries = trial_count(k)
     draws = rows.backend.asarray(np.stack([rng.random((min(k, ONE_BY_ONE), tries)) for rng in rngs]) * (1 - 2.0**-52))
     each = xp.arange(runs, device=rows.backend.device)
-    first = rows.backend.draw(xp.broadcast_to(pool.weights, (runs, rows.n)), draws[:, 0, :1])
+    first = draw(rows, xp.broadcast_to(pool.weights, (runs, rows.n)), draws[:, 0, :1])
     if k == 1:
         return first
     chosen = [first[:, 0]]
-    closest = rows.trials(first, pool.weights, rows.backend.zeros((runs, rows.n)) + xp.inf)[0][:, 0, :]
+    closest = trials(rows, first, pool.weights, rows.backend.zeros((runs, rows.n)) + xp.inf)[0][:, 0, :]
     for step in range(1, draws.shape[1]):
-        candidates = rows.backend.draw(closest, draws[:, step, :])
+        candidates = draw(rows, closest, draws[:, step, :])
         # Where no cost is left there are no more distinct rows, and Lloyd's loop will say so.
         candidates = xp.where(candidates < rows.n, candidates, first)
-        costs, left = rows.trials(candidates, pool.weights, closest)
+        costs, left = trials(rows, candidates, pool.weights, closest)
         if pool.borrowed is not None:  # a sampled row saves its own cost, but not that of the rows it stands for
             left += closest[each[:, None], candidates] * pool.borrowed[candidates]
         best = xp.argmax(xp.astype(left <= xp.min(left, axis=1, keepdims=True) * (1 + TIE), xp.int8), axis=1)

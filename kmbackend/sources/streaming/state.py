@@ -139,9 +139,6 @@ class LabelsOnlyState(UpdatingState, BlockState):
     def run_labels(self, run: int) -> Array:
         return self.backend.xp.astype(self.backend.asarray(self._saved[run]), self.backend.xp.int32)
 
-    def contested(self, run: int, ratio: float) -> Array:
-        return self.backend.xp.nonzero(self.run_labels(run) >= 0)[0]
-
     def _stacked(self, run: int, first: int) -> Array:
         labels = self.run_labels(run)
         return self.backend.xp.where(labels < 0, labels, labels + first)

@@ -7,7 +7,9 @@ import scipy.sparse as sp
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu import CpuBackend, threads
 from kmbackend.backends.cpu.kernels.plan import DOUBTS
+from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Centers, Geometry
+from kmbackend.engine.seeding.operations import nearer
 from kmbackend.fitting import open_job
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.options import Options
@@ -89,12 +91,12 @@ def test_the_same_bytes_as_the_reference_at_every_step(seed, monkeypatch):
 
     for tracker, centers in zip(trackers, stacks, strict=True):
         tracker.assign(centers, np.ones(len(ks), bool))
-    ids, runner_up, own_cost, rival_cost = trackers[0].runners_up(stacks[0], len(ks) - 1, 1.3)
-    every = trackers[1].runners_up(stacks[1], len(ks) - 1, 1.3)
-    assert set(every[0][every[3] < 1.3 * every[2]]) <= set(ids)
-    for found, expected in zip((runner_up, own_cost, rival_cost), every[1:], strict=True):
-        np.testing.assert_array_equal(found, expected[np.searchsorted(every[0], ids)])
-    np.testing.assert_array_equal(both[0].between(usable[:5]), both[1].between(usable[:5]))
+    ids, two = trackers[0].runners_up(stacks[0], len(ks) - 1, 1.3)
+    all_ids, every = trackers[1].runners_up(stacks[1], len(ks) - 1, 1.3)
+    assert set(all_ids[every.runner_up_costs < 1.3 * every.costs]) <= set(ids)
+    for found, expected in zip(two, every, strict=True):
+        np.testing.assert_array_equal(found, expected[np.searchsorted(all_ids, ids)])
+    np.testing.assert_array_equal(both[0].distances(None, usable[:5]), both[1].distances(None, usable[:5]))
     tuned.close()
 
 
@@ -134,7 +136,7 @@ def test_float16_infinities_and_nans_are_noticed(value):
     X = np.ones((30000, 9), np.float16)
     X[123, 4] = value
     with np.errstate(all="ignore"):
-        assert not CpuBackend(1).load(X, None, Geometry()).within(1e140)
+        assert not within(CpuBackend(1).load(X, None, Geometry()), 1e140)
 
 
 @pytest.mark.parametrize("seed", range(70))
@@ -175,8 +177,8 @@ def test_one_pass_both_labels_rows_and_notices_a_bad_value(dtype, k, geometry, v
             rows, reference = (
                 backend.load(changed.astype(dtype), None, geometry) for backend in (CpuBackend(1), ArrayBackend())
             )
-            found = rows.nearest_within(centers, 1e140)
-        if reference.within(1e140) or (found is not None and geometry.unit and dtype == np.float64 and value == 1e141):
+            found = rows.nearest(centers, limit=1e140)
+        if within(reference, 1e140) or (found is not None and geometry.unit and dtype == np.float64 and value == 1e141):
             ids = np.r_[:50, 4300:4350]
             np.testing.assert_array_equal(found[ids], reference.nearest(centers, ids))
         else:
@@ -188,9 +190,9 @@ def test_the_screen_misses_no_nearer_pair(seed, monkeypatch):
     monkeypatch.setattr("kmbackend.backends.cpu.dense.NEARER_PAIRS", 1 + seed % 2 * 100)
     rng, X, weights, geometry = draw(seed)
     reference, ids = ArrayBackend().load(X, weights, geometry), rng.integers(0, X.shape[0], 70)
-    ceilings = np.nextafter(np.sort(reference.between(ids), axis=0)[3], np.resize([0, np.inf], X.shape[0]))
-    found = CpuBackend(1).load(X, weights, geometry).nearer(ids, ceilings)
-    for ours, expected in zip(found, reference.nearer(ids, ceilings), strict=True):
+    ceilings = np.nextafter(np.sort(reference.distances(None, ids), axis=0)[3], np.resize([0, np.inf], X.shape[0]))
+    found = nearer(CpuBackend(1).load(X, weights, geometry), ids, ceilings)
+    for ours, expected in zip(found, nearer(reference, ids, ceilings), strict=True):
         np.testing.assert_array_equal(ours, expected)
 
 

@@ -28,7 +28,7 @@ def test_every_kernel(kernels, store, dtype, monkeypatch):
         twins.step()
         twins.tracker.fast_forward(twins.centers, kernels.zeros(2) + 1, 1, 0.0)
         rows, reference, ids = twins.tracker.rows, ArrayBackend().load(X, None, geometry), np.array([n - 1, 0])
-        np.testing.assert_array_equal(kernels.to_host(rows.between(ids)), reference.between(ids))
+        np.testing.assert_array_equal(kernels.to_host(rows.distances(None, ids)), reference.distances(None, ids))
         centers = reference.take(ids[[0, 1, 0, 0]])
         np.testing.assert_array_equal(kernels.to_host(rows.nearest(centers, ids)), reference.nearest(centers, ids))
         labels, values = np.arange(n) % k, np.arange(n) / 4

@@ -112,11 +112,12 @@ def test_rivals_are_exactly_the_contested_rows(kernels, layout, geometry, ratio)
     for update in (True, True, True, False):
         twins.step(update=update)
     reference, centers = twins.sides[1]
-    expected = reference.runners_up(centers, 1, ratio)
+    all_ids, expected = reference.runners_up(centers, 1, ratio)
     with np.errstate(invalid="ignore"):
-        close = ~(expected[3] > ratio * expected[2])
+        close = ~(expected.runner_up_costs > ratio * expected.costs)
     assert close.any()
-    for found, whole in zip(twins.tracker.runners_up(twins.centers, 1, ratio), expected, strict=True):
+    ids, two = twins.tracker.runners_up(twins.centers, 1, ratio)
+    for found, whole in zip((ids, *two), (all_ids, *expected), strict=True):
         np.testing.assert_array_equal(twins.host(found), whole[close])
 
 

@@ -9,7 +9,7 @@ from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct
 
 
 class Draws(Struct):
-    """See `Backend.draw`."""
+    """See `Rows.draw`."""
 
     chances: Doubles
     n: int
