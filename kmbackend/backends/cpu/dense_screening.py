@@ -1,20 +1,19 @@
 """The choice and the making of a screen for dense rows."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from kmbackend.backends.cpu.kernels import dense_screen, int8_screen
+from kmbackend.backends.cpu.kernels.dense import Dense
 from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
+from kmbackend.backends.cpu.kernels.vectors import Stack
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.target import HAS_INT16, HAS_VNNI, REGISTER
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.runtime.tiles import FLOAT_DOT, FLOAT_L1, INT16_DOT, LANES
-from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
-
-if TYPE_CHECKING:
-    from kmbackend.backends.cpu.dense import CpuDenseRows
+from kmbackend.backends.cpu.scanner import ScreenedRows, Screening, screen_floor, screen_gain
 
 INT16_COLUMNS = 24  # fewer gain nothing from int16
 INT16_CENTERS = 48  # for a single pass over float32, fewer do not pay for encoding the rows
@@ -22,12 +21,30 @@ INT16_PASSES = 3  # and neither do fewer passes over short rows
 SWITCH_NS = 300e3  # nor does less scoring than this, beside the time to set up another screen
 LONG_WORDS = 64  # shorter rows are quicker transposed
 LONG_CENTERS = 160  # and so are rows that meet more centers than this
-INT8_CENTERS, INT8_VALUES = 64, 12000  # int8 pays if the centers past the first so many have so many values
+INT8_CENTERS = 64  # int8 pays if the centers past the first so many
+INT8_VALUES = 12000  # have so many values
 INT8_COLUMNS = 1 << 15  # with more, its sums could overflow
 DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 
 
-def choose_screening(rows: "CpuDenseRows", offsets: np.ndarray, lasting: bool, floats: bool) -> Screening:
+class ScreenedDenseRows(ScreenedRows, Protocol):
+    matrix: np.ndarray
+
+    @property
+    def struct(self) -> Dense: ...
+
+    @property
+    def row_ns(self) -> float: ...
+
+    @property
+    def screens(self) -> dict[int, dense_screen.DenseScreen]: ...
+
+    def middle(self) -> np.ndarray: ...
+
+    def stack(self, centers: np.ndarray) -> Stack: ...
+
+
+def choose_screening(rows: ScreenedDenseRows, offsets: np.ndarray, lasting: bool, floats: bool) -> Screening:
     if rows.geometry.metric == "manhattan":
         return DenseScreening(rows, offsets, FLOAT_L1, lasting)
     # Float32 rows can be screened as they are, so encoding them has to pay for itself.
@@ -38,7 +55,7 @@ def choose_screening(rows: "CpuDenseRows", offsets: np.ndarray, lasting: bool, f
     return DenseScreening(rows, offsets, INT16_DOT if pays else FLOAT_DOT, lasting, on_trial=not pays)
 
 
-def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.DenseScreen:
+def _encoded(rows: ScreenedDenseRows, mode: int, lasting: bool) -> dense_screen.DenseScreen:
     """The rows as words. They are kept if they will be used again and the budget allows."""
     if mode in rows.screens:
         return rows.screens[mode]
@@ -54,37 +71,52 @@ def _encoded(rows: "CpuDenseRows", mode: int, lasting: bool) -> dense_screen.Den
         middle[:] = origin * gain
         origin[:] = middle.astype(np.float64) / gain
         error = rows.geometry.unit * 4 * EPSILON * gain * (math.sqrt(d) if mode == FLOAT_L1 else 1)
-    width, vector = ((d + 1) // 2, REGISTER) if mode == INT16_DOT else (d, 8)
+    width = (d + 1) // 2 if mode == INT16_DOT else d
+    vector = REGISTER if mode == INT16_DOT else 8
     long = mode == INT16_DOT and width >= LONG_WORDS
     stride = -(-width // vector) * vector
     rounding = math.sqrt(d / 12) / 40000 if mode == INT16_DOT else d * EPSILON * (1 + 2 * d * EPSILON)
     screen = dense_screen.DenseScreen(
-        mode=mode, words=np.empty(0, np.float32), stored=0, row_stride=stride if long else width, width=width,
-        stride=stride, long=long, measures=None, raw=False, origin=origin, middle=middle, gain=gain,
-        rounding=rounding + 16 * EPSILON, row_rounding=error, floor=screen_floor(rows), int8_work=0,
+        mode=mode,
+        words=np.empty(0, np.float32),
+        stored=0,
+        row_stride=stride if long else width,
+        width=width,
+        stride=stride,
+        long=long,
+        measures=None,
+        raw=False,
+        origin=origin,
+        middle=middle,
+        gain=gain,
+        rounding=rounding + 16 * EPSILON,
+        row_rounding=error,
+        floor=screen_floor(rows),
+        int8_work=0,
         panel=(2 * stride + 9 + -(-d // LANES)) * LANES,
-    )  # fmt: skip
+    )
     if mode != INT16_DOT and middle is not None:
         words = rows.struct.data.view(np.float32)
         whole = max(0, n - (stride - 1) // d)
         screen = screen.replace(words=words, stored=whole, row_stride=d, raw=True)
-    elif lasting and (copy := rows.backend.memory.reserve(n * screen.row_stride + 8)) is not None:
+    else:
+        copy = rows.backend.memory.reserve(n * screen.row_stride + 8) if lasting else None
+        if copy is None:
+            return screen
         measures = np.empty((n, 4), np.float32) if mode == INT16_DOT else None
         screen = screen.replace(words=copy, stored=n, measures=measures)
-        rows.backend.threads.run(
-            dense_screen.encode_rows, -(-n // dense_screen.ENCODE_ROWS), 3 * n * rows.row_ns, rows.struct, screen
-        )
-    else:
-        return screen
+        items = -(-n // dense_screen.ENCODE_ROWS)
+        rows.backend.threads.run(dense_screen.encode_rows, items, 3 * n * rows.row_ns, rows.struct, screen)
     return rows.screens.setdefault(mode, screen)
 
 
 class DenseScreening(Screening):
-    rows: "CpuDenseRows"
+    rows: ScreenedDenseRows
     screen: dense_screen.DenseScreen
-    partial = small_centers = True
+    partial = True
+    small_centers = True
 
-    def __init__(self, rows: "CpuDenseRows", offsets: np.ndarray, mode: int, lasting: bool, on_trial: bool = False):
+    def __init__(self, rows: ScreenedDenseRows, offsets: np.ndarray, mode: int, lasting: bool, on_trial: bool = False):
         self.rows = rows
         self.offsets = offsets
         self.screen = _encoded(rows, mode, lasting)
@@ -95,18 +127,19 @@ class DenseScreening(Screening):
         stride = self.screen.stride
         k = clusters / (len(offsets) - 1)
         least = INT8_CENTERS + INT8_VALUES // rows.d
-        small = small_terms = None
+        as_bytes = None
+        byte_terms = None
         if self.screen.long and HAS_VNNI and k >= least and rows.d <= INT8_COLUMNS:
             panel = self.screen.panel
             self.screen = self.screen.replace(int8_work=panel, panel=panel + int8_screen.working_floats(stride))
-            small = aligned((clusters, stride // 2), np.float32)
-            small_terms = np.empty((clusters, 4), np.float32)
+            as_bytes = aligned((clusters, stride // 2), np.float32)
+            byte_terms = np.empty((clusters, 4), np.float32)
         elif self.screen.long and k > LONG_CENTERS:
             self.screen = self.screen.replace(long=False)
         words = aligned((clusters, stride), np.float32)
         terms = np.empty((clusters, 4), np.float32)
         self.packed = Packed(
-            words=words, starts=None, terms=terms, bytes=small, byte_terms=small_terms, credit=np.zeros(1, np.int64)
+            words=words, starts=None, terms=terms, bytes=as_bytes, byte_terms=byte_terms, credit=np.zeros(1, np.int64)
         )
         self.row_bytes = 4 * width
         self.pair_ns = 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
@@ -117,9 +150,8 @@ class DenseScreening(Screening):
 
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[None, Job]:
         self.centers = self.rows.stack(values)
-        return None, Job(
-            dense_screen.pack_centers, self.rows.struct, self.screen, self.centers, self.packed, Chosen(items=stale)
-        )
+        chosen = Chosen(items=stale)
+        return None, Job(dense_screen.pack_centers, self.rows.struct, self.screen, self.centers, self.packed, chosen)
 
     def unranked(self) -> dense_screen.DenseScreen:
         return self.screen.replace(int8_work=0)

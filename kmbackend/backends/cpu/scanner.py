@@ -2,33 +2,60 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from kmbackend.backends.cpu.kernels import assign, copying
-from kmbackend.backends.cpu.kernels.layouts import AnyScreen
+from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen
 from kmbackend.backends.cpu.kernels.loop import ROW_NS, SPARE_PAIRS
 from kmbackend.backends.cpu.kernels.plan import FRESH, Plan
 from kmbackend.backends.cpu.kernels.screen import FLOOR, Packed
 from kmbackend.backends.cpu.kernels.vectors import Stack
+from kmbackend.backends.cpu.memory import CpuMemory
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
-from kmbackend.backends.protocol import Array
-
-if TYPE_CHECKING:
-    from kmbackend.backends.cpu.rows import CpuRows
+from kmbackend.backends.cpu.threads import Threads
+from kmbackend.backends.protocol import Array, Geometry
+from kmbackend.numerics.summary import Summary
 
 TILE_BYTES = 1 << 20
 TILE_NS = 20e6
 
 
-def screen_gain(rows: "CpuRows") -> float:
+class Resources(Protocol):
+    """What kernels need of the back end."""
+
+    @property
+    def threads(self) -> Threads: ...
+
+    @property
+    def memory(self) -> CpuMemory: ...
+
+
+class ScreenedRows(Protocol):
+    """What a screen needs of a block of rows."""
+
+    n: int
+    d: int
+    geometry: Geometry
+
+    @property
+    def backend(self) -> Resources: ...
+
+    @property
+    def struct(self) -> AnyRows: ...
+
+    @property
+    def outline(self) -> Summary: ...
+
+
+def screen_gain(rows: ScreenedRows) -> float:
     """A power of two that brings the values to at most about 1."""
     return 2.0 ** min(-math.frexp(rows.outline.column_peaks.max())[1], 100)
 
 
-def screen_floor(rows: "CpuRows") -> float:
+def screen_floor(rows: ScreenedRows) -> float:
     """The error that any score may have. Under cosine, rows and centers have unit length only to within rounding."""
     return FLOOR + (rows.geometry.metric == "cosine") * (rows.d + 8) * 2.0**-50 * screen_gain(rows) ** 2
 
@@ -36,7 +63,7 @@ def screen_floor(rows: "CpuRows") -> float:
 class Screening(ABC):
     """Rows and the centers of some runs, in the form that is screened."""
 
-    rows: "CpuRows"
+    rows: ScreenedRows
     offsets: np.ndarray
     screen: AnyScreen
     packed: Packed
@@ -74,7 +101,7 @@ class Screening(ABC):
 
 
 class Scanner:
-    def __init__(self, rows: "CpuRows", screening: Screening):
+    def __init__(self, rows: ScreenedRows, screening: Screening):
         self.rows = rows
         self.screening = screening
         offsets = screening.offsets.astype(np.int64)
@@ -91,7 +118,7 @@ class Scanner:
             fast=np.empty(clusters, np.int32),
             fast_count=np.zeros(runs, np.int32),
             meters=np.zeros((clusters, 4), np.float32),
-            reach=np.zeros(17 + clusters, np.float32),
+            min_gap=np.zeros(17 + clusters, np.float32),
             tallies=np.zeros((runs, 8), np.int64),
         )
 
@@ -102,8 +129,10 @@ class Scanner:
         count = self.rows.n if ids is None else len(ids)
         shape = (runs, -(-count // 64) * 64)
         # A tile fits the cache, is over quickly, and leaves several for each thread.
-        limits = TILE_BYTES / self.screening.row_bytes, TILE_NS / self.row_ns(self.ks.sum())
-        tile = min(*limits, max(count / (6 * self.rows.backend.threads.count), 256), 16384)
+        in_cache = TILE_BYTES / self.screening.row_bytes
+        in_time = TILE_NS / self.row_ns(self.ks.sum())
+        for_balance = max(count / (6 * self.rows.backend.threads.count), 256)
+        tile = min(in_cache, in_time, for_balance, 16384)
         labels = aligned(shape, np.int32)
         self.copy_labels(None, 0, labels)
         return assign.State(
@@ -143,9 +172,11 @@ class Scanner:
         state = self.state(1, ids, None if exclude is None else np.ascontiguousarray(exclude, np.int32))
         action = np.zeros(len(self.ks), np.int32)
         action[run] = FRESH
-        idle = {"action": action, "fast_count": np.zeros_like(action), "tallies": np.zeros_like(self.plan.tallies)}
+        plan = self.plan.replace(
+            action=action, fast_count=np.zeros_like(action), tallies=np.zeros_like(self.plan.tallies)
+        )
         # A stride of 0 lets this run, whichever it is, use the state's only part.
         alone = state.replace(stride=0)
-        job, items = self.job(self.plan.replace(**idle), alone)
+        job, items = self.job(plan, alone)
         self.rows.backend.threads.share(job, items, state.count * self.row_ns(self.ks[run]))
         return state.labels[0, : state.count], state.gap[0, : state.count]

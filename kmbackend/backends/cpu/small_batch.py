@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.few import few_nearest
+from kmbackend.backends.cpu.kernels.small_batch import nearest_directly
 from kmbackend.backends.cpu.runtime.widening import DTYPES
 from kmbackend.backends.protocol import Geometry
 from kmbackend.numerics.metrics import COSTS
@@ -24,4 +24,4 @@ def small_batch_labels(geometry: Geometry, rows: np.ndarray, centers: np.ndarray
         return None
     labels = np.empty(n, np.int32)
     metric = COSTS.index(geometry.metric)
-    return labels if few_nearest(id(rows), code, n, d, id(centers), k, metric, geometry.unit, id(labels)) else None
+    return labels if nearest_directly(id(rows), code, n, d, id(centers), k, metric, geometry.unit, id(labels)) else None

@@ -1,4 +1,10 @@
-"""The assignment step: skip the rows that bounds vouch for, screen the rest, and settle close calls in float64."""
+"""The assignment step. `assign`, at the end, takes each row through these stages until one of them settles it.
+
+1. `_rows_to_scan`: Hamerly's bounds show that its label stands.
+2. `_scan` of only the centers that moved most, and `_renew_bounds`, show the same.
+3. `_scan` of all centers, in narrow arithmetic with an error bound, leaves one that is clearly nearest.
+4. `_recheck` compares the centers that are left in float64.
+"""
 
 from typing import Any
 
@@ -44,8 +50,10 @@ from kmbackend.backends.cpu.runtime.tiles import LANES, list_bits
 BOTH = 2 * LANES  # this panel and the next
 SHRINK = np.float32(1 - MARGIN)
 FAR = 2.0**100  # stands for "no other center"
-# What a scan leaves after the panel's terms, lane by lane.
-NEAR, OTHERS, THRESHOLD, WINNER, RIVAL, BARRED = range(4 * LANES, 10 * LANES, LANES)
+# What a scan leaves after the panel's terms, lane by lane: an upper bound on the distance to the best center, a lower
+# bound on the others, the score past which a center cannot win, the best center, a lower bound on the distance to it,
+# and the center that the row may not take.
+NEAR, OTHERS, THRESHOLD, WINNER, BEST_LOWER, EXCLUDED = range(4 * LANES, 10 * LANES, LANES)
 
 
 class State(Struct):
@@ -70,16 +78,24 @@ def _row(state: State, place: int) -> Any:
 
 @inner
 def _scan(
-    rows: AnyRows, screen: AnyScreen, packed: Packed, plan: Plan, state: State, run: int, chosen: Ints, count: int,
+    rows: AnyRows,
+    screen: AnyScreen,
+    packed: Packed,
+    plan: Plan,
+    state: State,
+    run: int,
+    chosen: Ints,
+    count: int,
     work: Any,
-) -> None:  # fmt: skip
+) -> None:
     """Screen the panel's rows against `chosen[:count]`, leaving each center's `low` in `scores`."""
     ids, buffer, panel, lanes, scores = work
     open_panel(rows, screen, ids, buffer, panel, lanes)
     factors = load(lanes, ROW_FACTOR, LANES)
     errors = load(lanes, ROW_ERROR, LANES)
-    exclude = load(view(lanes, np.int32), BARRED, LANES)
-    best = second = full(FAR, np.float32, LANES)
+    exclude = load(view(lanes, np.int32), EXCLUDED, LANES)
+    best = full(FAR, np.float32, LANES)
+    second = full(FAR, np.float32, LANES)
     winner = full(chosen[0], np.int32, LANES)
     k = plan.offsets[run + 1] - plan.offsets[run]
     for first in range(0, count, SLAB):
@@ -93,7 +109,8 @@ def _scan(
                 low = where(exclude == j, FAR, low)
             store(slab, place * LANES, low)
             winner = where(low < best, j, winner)
-            best, second = minimum(low, best), minimum(maximum(low, best), second)
+            second = minimum(maximum(low, best), second)
+            best = minimum(low, best)
     store(view(lanes, np.int32), WINNER, winner)
     own = fields(packed.terms, at(view(lanes, np.int32), WINNER), LANES)
     high = best + own[PAD] + errors * own[SIZE] * 2
@@ -102,14 +119,14 @@ def _scan(
     store(lanes, THRESHOLD, high + slack * 2)
     near = high + base + slack
     others = second + base - slack
-    runner_up = best + base - slack
+    best_lower = best + base - slack
     if rows.metric != MANHATTAN:
         near = root(near)
         others = root(maximum(others, 0))
-        runner_up = root(maximum(runner_up, 0))
+        best_lower = root(maximum(best_lower, 0))
     store(lanes, NEAR, near * (1 + MARGIN))
     store(lanes, OTHERS, others * (1 - MARGIN))
-    store(lanes, RIVAL, runner_up * (1 - MARGIN))
+    store(lanes, BEST_LOWER, best_lower * (1 - MARGIN))
 
 
 @inline
@@ -122,7 +139,7 @@ def _distance(rows: AnyRows, screen: AnyScreen, cost: float, side: int) -> Any:
 
 
 @inner
-def _settle(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: int, unsure: int, work: Any) -> int:
+def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: int, unsure: int, work: Any) -> int:
     """Decide the first close call in float64, among the centers that the screen left; return their number."""
     ids, buffer, _, lanes, scores = work
     lane = lowest_bit(unsure)
@@ -140,11 +157,13 @@ def _settle(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: int
         low = scores[(j - first) * LANES + lane]
         if low > threshold and low < np.inf:
             rest = min(rest, low)
-        elif j != ints[BARRED + lane]:
+        elif j != ints[EXCLUDED + lane]:
             cost = row_cost(rows, i, buffer, centers, j)
             if cost < best or count == 0:
                 ints[WINNER + lane] = j
-            best, second, count = min(cost, best), min(max(cost, best), second), count + 1
+            second = min(max(cost, best), second)
+            best = min(cost, best)
+            count += 1
     screened = max(0.0, rest + np.float64(lanes[BASE + lane]) - lanes[SLACK + lane])
     screened = (screened if rows.metric == MANHATTAN else np.sqrt(screened)) * (1 - MARGIN)
     lanes[NEAR + lane] = _distance(rows, screen, best, np.int64(1)) if best < np.inf else np.inf
@@ -153,7 +172,7 @@ def _settle(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: int
 
 
 @inline
-def _remember(
+def _store_bounds(
     state: State, base: int, places: Ints, size: int, meters: Any, near: Any, others: Any, lanes: Floats
 ) -> None:
     """Keep the bounds of a panel's rows."""
@@ -167,8 +186,8 @@ def _remember(
 
 
 @inner
-def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, stop: int, todo: Ints) -> int:
-    """List the rows of a tile whose label the bounds do not vouch for."""
+def _rows_to_scan(rows: AnyRows, plan: Plan, state: State, run: int, first: int, stop: int, todo: Ints) -> int:
+    """List the rows of a tile whose label the bounds do not prove."""
     count = 0
     base = run * state.stride
     for start in range(first, stop, 64):
@@ -178,26 +197,26 @@ def _unsettled(rows: AnyRows, plan: Plan, state: State, run: int, first: int, st
             state.gap[base + place] = np.inf
             if rows.metric != COSINE or rows.scale[_row(state, place)] != 0:
                 todo[count] = place
-                count = count + 1
+                count += 1
         return count
     own = plan.offsets[run]
-    few = plan.offsets[run + 1] - plan.offsets[run] <= 16
-    table = load(plan.reach, 1 + own, 16)
+    in_register = plan.offsets[run + 1] - plan.offsets[run] <= 16
+    table = load(plan.min_gap, 1 + own, 16)
     for start in range(first, stop, 16):
         prefetch(state.labels, base + start + 256)
         prefetch(state.gap, base + start + 256)
         labels = load(state.labels, base + start, 16)
-        reach = look_up(table, labels, own) if few else gather(at(plan.reach, 1), labels)
-        mask = ~bits(reach < load(state.gap, base + start, 16)) & ((1 << min(16, stop - start)) - 1)
+        min_gap = look_up(table, labels, own) if in_register else gather(at(plan.min_gap, 1), labels)
+        mask = ~bits(min_gap < load(state.gap, base + start, 16)) & ((1 << min(16, stop - start)) - 1)
         count += list_bits(mask, start, at(todo, count))
     return count
 
 
 @inline
-def _select(state: State, todo: Ints, work: Any) -> None:
+def _select_panel(state: State, todo: Ints, work: Any) -> None:
     """Make the first rows of `todo` the panel, and those after them the next."""
     ids = work[0]
-    exclude = at(view(work[3], np.int32), BARRED)
+    exclude = at(view(work[3], np.int32), EXCLUDED)
     store(ids, 0, load(todo, 0, BOTH))
     store(exclude, 0, full(-1, np.int32, LANES))
     if given(state.exclude):
@@ -209,7 +228,7 @@ def _select(state: State, todo: Ints, work: Any) -> None:
 
 
 @inner
-def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: Ints, lanes: Floats) -> int:
+def _renew_bounds(plan: Plan, state: State, base: int, places: Ints, size: int, kept: Ints, lanes: Floats) -> int:
     """After a scan of only the fast centers, renew the bounds that hold. List the other rows, and return how many."""
     ints = view(lanes, np.int32)
     chosen = load(places, 0, LANES)
@@ -221,31 +240,31 @@ def _vouch(plan: Plan, state: State, base: int, places: Ints, size: int, kept: I
     meters = fields(plan.meters, at(ints, WINNER), LANES)
     drifted = lower - gap + meters[UP] + (lower + absolute(gap) + meters[UP]) * (2 * MARGIN)
     near = where(won, load(lanes, NEAR, LANES), drifted)
-    others = where(won, load(lanes, OTHERS, LANES), load(lanes, RIVAL, LANES))
+    others = where(won, load(lanes, OTHERS, LANES), load(lanes, BEST_LOWER, LANES))
     others = minimum((lower - meters[SLOW]) * SHRINK, others)
-    _remember(state, base, places, size, meters, near, others, lanes)
+    _store_bounds(state, base, places, size, meters, near, others, lanes)
     failed = ~(bits(near < others) & bits(lower == lower)) & ((1 << size) - 1)
     count = 0
     while failed:
         kept[count] = places[lowest_bit(failed)]
-        count = count + 1
-        failed = failed & (failed - 1)
+        count += 1
+        failed &= failed - 1
     return count
 
 
 @inline
-def _record(plan: Plan, state: State, base: int, places: Ints, size: int, lanes: Floats) -> int:
+def _store_labels(plan: Plan, state: State, base: int, places: Ints, size: int, lanes: Floats) -> int:
     """Keep the panel's labels and bounds; return how many labels changed."""
     winners = at(view(lanes, np.int32), WINNER)
     labels = at(state.labels, base)
     moves = 0
     changed = ~bits(gather(labels, load(places, 0, LANES)) == load(winners, 0, LANES)) & ((1 << size) - 1)
     meters = fields(plan.meters, winners, LANES)
-    _remember(state, base, places, size, meters, load(lanes, NEAR, LANES), load(lanes, OTHERS, LANES), lanes)
+    _store_bounds(state, base, places, size, meters, load(lanes, NEAR, LANES), load(lanes, OTHERS, LANES), lanes)
     while changed:
         lane = lowest_bit(changed)
-        changed = changed & (changed - 1)
-        moves = moves + 1
+        changed &= changed - 1
+        moves += 1
         place = places[lane]
         state.earlier[base + place] = labels[place]
         labels[place] = winners[lane]
@@ -261,7 +280,7 @@ def assign(
     ids = allocate(BOTH, np.int32)
     buffer = zeros(rows.buffer)
     panel = allocate(screen.panel, np.float32)
-    lanes = allocate(BARRED + LANES, np.float32)
+    lanes = allocate(EXCLUDED + LANES, np.float32)
     scores = allocate((plan.largest + 8) * LANES, np.float32)
     todo = allocate(state.tile + BOTH, np.int32)
     work = (ids, buffer, panel, lanes, scores)
@@ -275,33 +294,34 @@ def assign(
                 continue
             first = plan.offsets[run]
             k = plan.offsets[run + 1] - plan.offsets[run]
-            count = _unsettled(rows, plan, state, run, start, stop, todo)
+            base = run * state.stride
+            count = _rows_to_scan(rows, plan, state, run, start, stop, todo)
             if plan.fast_count[run] and count:
                 kept = np.int64(0)
                 fast = np.int64(plan.fast_count[run])
                 store(todo, count, full(todo[count - 1], np.int32, BOTH))
                 for done in range(0, count, LANES):
-                    _select(state, at(todo, done), work)
+                    size = min(LANES, count - done)
+                    _select_panel(state, at(todo, done), work)
                     _scan(rows, screen, packed, plan, state, run, at(plan.fast, first), fast, work)
-                    kept += _vouch(
-                        plan, state, run * state.stride, at(todo, done), min(LANES, count - done), at(todo, kept), lanes
-                    )
+                    kept += _renew_bounds(plan, state, base, at(todo, done), size, at(todo, kept), lanes)
                 count = kept
-            moves = doubts = 0
+            moves = 0
+            rechecks = 0
             store(todo, count, full(todo[max(count - 1, 0)], np.int32, BOTH))
             for done in range(0, count, LANES):
                 size = min(LANES, count - done)
-                _select(state, at(todo, done), work)
+                _select_panel(state, at(todo, done), work)
                 _scan(rows, screen, packed, plan, state, run, at(plan.every, first), k, work)
                 unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, OTHERS, LANES)) & ((1 << size) - 1)
                 while unsure:
-                    doubts += 4 + _settle(rows, screen, centers, first, k, unsure, work)
+                    rechecks += 4 + _recheck(rows, screen, centers, first, k, unsure, work)
                     unsure &= unsure - 1
-                moves += _record(plan, state, run * state.stride, at(todo, done), size, lanes)
+                moves += _store_labels(plan, state, base, at(todo, done), size, lanes)
             if count:
                 fetch_add(plan.tallies, 8 * run + MOVES, moves)
                 fetch_add(plan.tallies, 8 * run + SCANNED, count)
-                fetch_add(plan.tallies, 8 * run + DOUBTS, doubts)
+                fetch_add(plan.tallies, 8 * run + DOUBTS, rechecks)
     release(ids)
     release(buffer)
     release(panel)

@@ -71,11 +71,19 @@ def row_cost(rows: Dense, i: int, buffer: Doubles, centers: Stack, j: int) -> An
 @inline
 def table_costs(metric: int, x: Doubles, table: Doubles, d: int) -> Any:
     """The costs of `x` at the eight centers of a (d, 8) table, added in the order that `combine` uses."""
-    result = zero = full(0, np.float64, 8)
+    zero = full(0, np.float64, 8)
+    result = zero
     j = 0
     while j < d:
         stop = min(j + SUM_COLUMNS, d)
-        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero
+        s0 = zero
+        s1 = zero
+        s2 = zero
+        s3 = zero
+        s4 = zero
+        s5 = zero
+        s6 = zero
+        s7 = zero
         while j + 8 <= stop:
             s0 += terms(metric, x[j], load(table, 8 * j, 8))
             s1 += terms(metric, x[j + 1], load(table, 8 * j + 8, 8))
@@ -107,14 +115,14 @@ def eight_costs(rows: Dense, i: int, buffer: Doubles, centers: Stack, first: int
 
 @inline
 def move_row(
-    rows: Dense, i: int, buffer: Doubles, weight: float, grid: Doubles, limbs: int, to: Any, out_of: Any
+    rows: Dense, i: int, buffer: Doubles, weight: float, rounders: Doubles, limbs: int, to: Any, out_of: Any
 ) -> None:
     """Move `weight * row` between two clusters' sums, either of which may be absent."""
     whole = rows.d // 8 * 8
     for j in range(0, whole, 8):
-        move_terms(load(buffer, j, 8) * weight, grid, limbs, rows.d, to, out_of, j)
+        move_terms(load(buffer, j, 8) * weight, rounders, limbs, rows.d, to, out_of, j)
     for j in range(whole, rows.d):
-        move_terms(load(buffer, j, 1) * weight, grid, limbs, rows.d, to, out_of, j)
+        move_terms(load(buffer, j, 1) * weight, rounders, limbs, rows.d, to, out_of, j)
 
 
 @inner
@@ -127,7 +135,8 @@ def survey_rows(rows: Dense, first: int, stop: int, shift: Doubles, out: Doubles
     last = rows.buffer - 8
     for lane in range(8):
         buffer[lane] = lane
-    zero = squares = full(0, np.float64, 8)
+    zero = full(0, np.float64, 8)
+    squares = full(0, np.float64, 8)
     columns = load(buffer, 0, 8)
     least = np.inf
     empty = 0
@@ -141,7 +150,7 @@ def survey_rows(rows: Dense, first: int, stop: int, shift: Doubles, out: Doubles
             peak = zero
             for i in range(count):
                 x = where(columns < d - j, load(buffer, i * d + j, 8), zero)
-                part = part + (x - middle)
+                part += x - middle
                 square = fused(x - middle, x - middle, square)
                 peak = maximum(absolute(x), peak)
             store(sums, j, load(sums, j, 8) + part)
@@ -154,7 +163,7 @@ def survey_rows(rows: Dense, first: int, stop: int, shift: Doubles, out: Doubles
             if not bits(least <= sizes):
                 size = largest(sizes)
                 least = min(least, size if size > 0 else np.inf)
-                empty = empty + (size == 0)
+                empty += size == 0
     out[0] = total(squares)
     out[1] = least
     out[2] = empty

@@ -8,11 +8,11 @@ from kmbackend.backends.cpu.kernels.screen import (
     BASE,
     EPSILON,
     MARGIN,
+    MAX_CENTER_SIZE,
     ROW_ERROR,
     ROW_FACTOR,
     SLAB,
     SLACK,
-    WILD,
     Chosen,
     Packed,
     set_terms,
@@ -86,7 +86,9 @@ def _narrow(screen: DenseScreen, x: Doubles, d: int, y: Floats) -> None:
 @inner
 def _quantise(y: Floats, d: int, words: Floats, measures: Floats) -> None:
     """Write a zero-padded row as int16, and its step, a bound on its error, its squared length and its peak."""
-    squares = peaks = errors = full(0, np.float32, LANES)
+    squares = full(0, np.float32, LANES)
+    peaks = full(0, np.float32, LANES)
+    errors = full(0, np.float32, LANES)
     for j in range(0, d, LANES):
         part = load(y, j, LANES)
         squares = fused(part, part, squares)
@@ -177,7 +179,7 @@ def pack_centers(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack,
             step = np.float64(measures[0])
             size = max(size, measures[1] / (screen.rounding - 16 * EPSILON))
         set_terms(at(packed.terms, 4 * j), rows.metric, step, square + short, square + abs(short), size)
-        if not size < WILD:
+        if not size < MAX_CENTER_SIZE:
             for word in range(screen.width):
                 words[word] = 0
         if screen.int8_work:
@@ -218,7 +220,7 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
     missing = ~bits(load(ids, 0, LANES) < screen.stored) & ((1 << LANES) - 1)
     while missing:
         lane = lowest_bit(missing)
-        missing = missing & (missing - 1)
+        missing &= missing - 1
         i = np.int64(ids[lane])
         words = at(spare, lane * screen.stride)
         starts[lane] = distance(screen.words, words)
@@ -265,17 +267,27 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
         store(lanes, BASE, base)
         # The squared length has the error of its values and of its sum, which for int16 is many short ones.
         if screen.mode == INT16_DOT:
-            drift = base * ((rows.d // LANES + 10) * EPSILON) + length * (4 * screen.row_rounding)
+            base_error = base * ((rows.d // LANES + 10) * EPSILON) + length * (4 * screen.row_rounding)
         else:
-            drift = length * load(lanes, ROW_ERROR, LANES)
-        store(lanes, SLACK, base * MARGIN + drift + screen.floor)
+            base_error = length * load(lanes, ROW_ERROR, LANES)
+        store(lanes, SLACK, base * MARGIN + base_error + screen.floor)
 
 
 @inner
 def score_slab(
-    rows: Dense, screen: DenseScreen, ids: Ints, panel: Floats, packed: Packed, run: int, k: int, first: int,
-    chosen: Ints, count: int, lanes: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    rows: Dense,
+    screen: DenseScreen,
+    ids: Ints,
+    panel: Floats,
+    packed: Packed,
+    run: int,
+    k: int,
+    first: int,
+    chosen: Ints,
+    count: int,
+    lanes: Floats,
+    sums: Floats,
+) -> None:
     """The panel's sums with the centers `chosen[:count]`, which come after `first` others."""
     starts = _starts(screen, panel)
     work = at(panel, screen.int8_work)

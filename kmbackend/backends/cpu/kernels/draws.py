@@ -1,4 +1,4 @@
-"""Drawing rows by chance."""
+"""Drawing rows at random, in proportion to their chances."""
 
 import numpy as np
 
@@ -34,6 +34,9 @@ def draw(queue: Queue, task: Draws) -> None:
             mark = task.uniform[place] * whole
             while low < high:
                 middle = (low + high) // 2
-                low, high = (low, middle) if mark < ends[middle] else (middle + 1, high)
+                if mark < ends[middle]:
+                    high = middle
+                else:
+                    low = middle + 1
             task.out[place] = low
     release(ends)

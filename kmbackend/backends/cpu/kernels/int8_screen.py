@@ -66,9 +66,17 @@ def open_int8_panel(words: Floats, starts: Longs, stride: int, measures: Floats,
 
 @inner
 def score_int8_slab(
-    words: Floats, starts: Longs, stride: int, packed: Packed, chosen: Ints, count: int, fetching: bool, lanes: Floats,
-    work: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    words: Floats,
+    starts: Longs,
+    stride: int,
+    packed: Packed,
+    chosen: Ints,
+    count: int,
+    fetching: bool,
+    lanes: Floats,
+    work: Floats,
+    sums: Floats,
+) -> None:
     """As `score_slab`. If `fetching`, it prefetches the rows at `starts[LANES:]`."""
     half = stride // 2
     groups = (count + GROUP - 1) // GROUP
@@ -87,10 +95,10 @@ def score_int8_slab(
     for place in range(count):
         own = at(packed.byte_terms, 4 * chosen[place])
         terms = at(packed.terms, 4 * chosen[place])
-        doubt = fused(residues, own[LENGTH], lengths * own[RESIDUE])
-        most = fused(load(sums, place * LANES, LANES) - own[OFFSET], steps * own[STEP], doubt)
+        error = fused(residues, own[LENGTH], lengths * own[RESIDUE])
+        most = fused(load(sums, place * LANES, LANES) - own[OFFSET], steps * own[STEP], error)
         low = low_scores(most, factors, errors, terms)
-        threshold = minimum(fused(doubt * factors, -2 * terms[FACTOR], low) + terms[PAD], threshold)
+        threshold = minimum(fused(error * factors, -2 * terms[FACTOR], low) + terms[PAD], threshold)
         store(sums, place * LANES, most)
         store(work, LOWS + place * LANES, low)
     store(work, OFFSET * LANES, threshold)

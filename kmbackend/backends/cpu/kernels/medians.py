@@ -115,7 +115,8 @@ def _median(values: Doubles, weights: Doubles, count: int, whole: float, guess: 
             share = (half - low_rank) / (high_rank - low_rank) if turn < 8 or turn % 2 else 0.5
             pivot = low + (high - low) * share
             if turn > 24:  # values over many magnitudes: bisect those instead
-                pivot = 0.0 if low < 0 < high else np.sqrt(abs(low)) * np.sqrt(abs(high)) * (1 if high > 0 else -1)
+                sign = 1 if high > 0 else -1
+                pivot = 0.0 if low < 0 < high else np.sqrt(abs(low)) * np.sqrt(abs(high)) * sign
             if not low <= pivot < high:
                 pivot = low
 
@@ -148,9 +149,8 @@ def medians(queue: Queue, rows: Dense, members: Members, task: Strips) -> None:
             ahead = ids[min(place + AHEAD, count - 1)] * rows.row_bytes + first * size
             for byte in range(0, width * size + 63, 64):
                 prefetch(rows.data, ahead + min(byte, width * size - 1))
-            widen(
-                rows.data, rows.dtype, i * rows.d + first, width, rows.scale[i] if given(rows.scale) else 1.0, piece, 0
-            )
+            scale = rows.scale[i] if given(rows.scale) else 1.0
+            widen(rows.data, rows.dtype, i * rows.d + first, width, scale, piece, 0)
             for column in range(width):
                 columns[column * height + place] = piece[column]
             if given(weights):

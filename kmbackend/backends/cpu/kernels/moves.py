@@ -10,10 +10,10 @@ from kmbackend.backends.cpu.kernels.update import Sums
 from kmbackend.backends.cpu.kernels.vectors import COSINE, move_terms, zeros
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
 from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, nothing, release
-from kmbackend.backends.cpu.runtime.queue import Queue, claimed, swap
+from kmbackend.backends.cpu.runtime.queue import Queue, claimed, exchange
 from kmbackend.backends.cpu.runtime.simd import full, lowest_bit, prefetch, store
 from kmbackend.backends.cpu.runtime.structs import Doubles, Ints, Longs, Struct
-from kmbackend.backends.cpu.runtime.thread_pool import rest
+from kmbackend.backends.cpu.runtime.thread_pool import yield_core
 
 LEAD_BYTES = 2048  # how far fetching runs ahead
 COPY_COST = 16  # copies of the sums must be this much smaller than the values that move
@@ -60,7 +60,7 @@ def _list_moves(
     """
     count = 0
     room = _room(moves)
-    tally = at(listed, 3 * room)
+    bins = at(listed, 3 * room)
     found = at(listed, 3 * room + 80)
     while word < stop and count + 64 * active <= room:
         new = 0
@@ -74,7 +74,7 @@ def _list_moves(
                 prefetch(moves.out_of, place)
             while mask:
                 bit = lowest_bit(mask)
-                mask = mask & (mask - 1)
+                mask &= mask - 1
                 to = moves.to[base + bit]
                 out_of = moves.out_of[base + bit] if given(moves.out_of) else -1
                 slot = at(found, 3 * new) if active > 1 else at(listed, 3 * (count + new))
@@ -83,20 +83,20 @@ def _list_moves(
                 slot[2] = out_of
                 new += (low <= to < high) | (low <= out_of < high)
         if active > 1 and new:
-            store(tally, 0, full(0, np.int32, 80))
+            store(bins, 0, full(0, np.int32, 80))
             for move in range(new):
-                tally[(found[3 * move] & 63) + 1] += 1
+                bins[(found[3 * move] & 63) + 1] += 1
             for bit in range(64):
-                tally[bit + 1] += tally[bit]
+                bins[bit + 1] += bins[bit]
             for move in range(new):
                 bit = found[3 * move] & 63
-                slot = at(listed, 3 * (count + tally[bit]))
+                slot = at(listed, 3 * (count + bins[bit]))
                 slot[0] = found[3 * move]
                 slot[1] = found[3 * move + 1]
                 slot[2] = found[3 * move + 2]
-                tally[bit] += 1
-        count = count + new
-        word = word + 1
+                bins[bit] += 1
+        count += new
+        word += 1
     return count, word
 
 
@@ -107,24 +107,24 @@ def _row(moves: Moves, place: int) -> Any:
 
 @inline
 def _part(memory: Doubles, size: int, low: int, high: int, j: int) -> Doubles:
-    """Cluster j's part of the masses or sums; absent if it is another item's."""
+    """Cluster j's part of the weights or sums; absent if it is another item's."""
     return at(memory, j * size) if low <= j < high else nothing(memory)
 
 
 @inner
-def _merge(totals: Sums, size: int, sums: Doubles, mass: Doubles, first: int) -> None:
+def _merge(totals: Sums, size: int, sums: Doubles, weights: Doubles, first: int) -> None:
     """Add an item's copies to the totals, and free them."""
     for step in range(totals.clusters):
         j = (first + step) % totals.clusters
-        while swap(totals.locks, j, 1):
-            rest()
+        while exchange(totals.locks, j, 1):
+            yield_core()
         for place in range(j * size, (j + 1) * size):
             totals.sums[place] += sums[place]
         for place in range(j * totals.limbs, (j + 1) * totals.limbs):
-            totals.mass[place] += mass[place]
-        swap(totals.locks, j, 0)
+            totals.mass[place] += weights[place]
+        exchange(totals.locks, j, 0)
     release(sums)
-    release(mass)
+    release(weights)
 
 
 @kernel
@@ -142,21 +142,21 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
     all_moves = 0
     busy = 0
     for run in range(moves.runs):
-        all_moves = all_moves + moves.tallies[8 * run + MOVES]
-        busy = busy + (moves.tallies[8 * run + MOVES] > 0)
+        all_moves += moves.tallies[8 * run + MOVES]
+        busy += moves.tallies[8 * run + MOVES] > 0
     size = limbs * rows.d if given(totals.sums) else 0
     by_rows = shares > 1 and busy < 2 * shares and COPY_COST * shares * totals.clusters * size < all_moves * moves.width
     for item in claimed(queue.span):
         if by_rows:
             sums = zeros(totals.clusters * size)
-            mass = zeros(totals.clusters * limbs)
+            weights = zeros(totals.clusters * limbs)
             low = np.int64(0)
             high = totals.clusters
             word = words * item // shares
             stop = words * (item + 1) // shares
         else:
             sums = totals.sums
-            mass = totals.mass
+            weights = totals.mass
             word = np.int64(0)
             stop = words
             low = _boundary(moves, all_moves * item // shares)
@@ -164,9 +164,8 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
         active = np.int64(0)
         for run in range(moves.runs):
             runs[active] = run
-            active += moves.tallies[8 * run + MOVES] > 0 and max(low, moves.offsets[run]) < min(
-                high, moves.offsets[run + 1]
-            )
+            overlaps = max(low, moves.offsets[run]) < min(high, moves.offsets[run + 1])
+            active += overlaps and moves.tallies[8 * run + MOVES] > 0
         while word < stop:
             count, word = _list_moves(moves, runs, active, low, high, word, stop, listed)
             read = -1
@@ -180,13 +179,13 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
                 if rows.metric == COSINE and rows.scale[i] == 0:
                     continue
                 weight = rows.weights[i] if given(rows.weights) else 1.0
-                gains = _part(mass, limbs, low, high, to)
-                loses = _part(mass, limbs, low, high, out_of)
+                gains = _part(weights, limbs, low, high, to)
+                loses = _part(weights, limbs, low, high, out_of)
                 move_terms(full(weight, np.float64, 1), totals.weight_grid, limbs, 1, gains, loses, 0)
                 if size:
                     if place != read:
                         read = place
-                        lead = lead + 1
+                        lead += 1
                         while lead > 0 and fetched + 1 < count:
                             fetched += 1
                             lead -= listed[3 * fetched] != listed[3 * fetched - 3]
@@ -198,7 +197,7 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
                     if j >= 0 and not totals.dirty[j]:
                         totals.dirty[j] = 1
         if by_rows:
-            _merge(totals, size, sums, mass, totals.clusters * item // shares)
+            _merge(totals, size, sums, weights, totals.clusters * item // shares)
     release(buffer)
     release(listed)
     release(runs)

@@ -64,7 +64,7 @@ def nearer(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack, packe
                     possible = present & ~(bits(load(limits, 0, LANES) <= least) & bits(least < np.inf))
                     while possible:
                         lane = lowest_bit(possible)
-                        possible = possible & (possible - 1)
+                        possible &= possible - 1
                         i = start + lane
                         buffer = at(buffers, lane * rows.buffer)
                         if not read >> lane & 1:

@@ -1,7 +1,7 @@
 """Planning an assignment pass from how far the centers have moved.
 
-Bounds are Hamerly's, on true distances in the screen's units, kept against odometers so that skipping a row
-writes nothing. `up[j]` totals how far center j has moved, and `down[j]` the largest moves of its run's other centers.
+Bounds are Hamerly's, on true distances in the screen's units, kept against the centers' total drift so that skipping a
+row writes nothing. `up[j]` totals the moves of center j, and `down[j]` the largest moves of its run's other centers.
 A row labelled j stores `lower` = its bound on other centers + down[j], and `gap` = `lower` - (its bound on j - up[j]).
 Its label stands while `gap > up[j] + down[j]`.
 """
@@ -12,9 +12,9 @@ from kmbackend.backends.cpu.runtime.pointers import at
 from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Floats, Ints, Longs, Struct
 
 IDLE, FRESH, BOUNDED = range(3)  # what a pass does for a run
-UP, DOWN, SLOW = range(3)  # a center's odometers, and `down` as a scan of only the fast centers needs it
+UP, DOWN, SLOW = range(3)  # a center's two drifts, and `down` as a scan of only the fast centers needs it
 MOVES, SCANNED, DOUBTS = range(3)  # the tallies of a run
-GROW = 1 + MARGIN / 4  # rounds an odometer up
+GROW = 1 + MARGIN / 4  # rounds a drift up
 
 
 class Plan(Struct):
@@ -29,12 +29,12 @@ class Plan(Struct):
     fast: Ints  # from each run's offset on, the centers that moved most
     fast_count: Ints  # 0 where scanning those first is no gain
     meters: Floats  # (centers, 4)
-    reach: Floats  # 0 for the label -1, then up + down for each center, then 16 spare
+    min_gap: Floats  # 0 for the label -1, then up + down for each center, then 16 spare
     tallies: Longs  # (runs, 8)
 
 
 class History(Struct):
-    """What a tracker remembers between passes."""
+    """What is remembered between passes."""
 
     seen: Doubles  # each center's `drift` at its run's last pass; NaN before the first
     packed: Doubles  # and when it was last packed
@@ -42,13 +42,13 @@ class History(Struct):
     share: Doubles  # of the rows, that each run's next pass is expected to scan
     count: int
     gain: float
-    limit: float  # odometers past this would swamp the bounds' digits
+    limit: float  # drifts past this would swamp the bounds' digits
     partial: int  # whether a scan can cover just some centers
 
 
 @inner
 def _plan_run(plan: Plan, history: History, drift: Doubles, run: int) -> int:
-    """Advance a live run's odometers, and list its fast centers if scanning those first will save most of the work."""
+    """Advance a live run's drifts, and list its fast centers if scanning those first will save most of the work."""
     first = plan.offsets[run]
     stop = plan.offsets[run + 1]
     unit = history.gain * (1 + MARGIN)
@@ -58,26 +58,30 @@ def _plan_run(plan: Plan, history: History, drift: Doubles, run: int) -> int:
     fast = 0
     for j in range(first, stop):
         move = (drift[j] - history.seen[j]) * unit
-        most, next_most, moving = max(move, most), max(min(move, most), next_most), moving + (move != 0)
+        next_most = max(min(move, most), next_most)
+        most = max(move, most)
+        moving += move != 0
     if moving == 0:
         return IDLE
     slow = 0.0 if moving <= 0.6 * (stop - first) else most / 4
-    worn = False
+    too_far = False
     for j in range(first, stop):
         meters = at(plan.meters, 4 * j)
         move = (drift[j] - history.seen[j]) * unit
         meters[SLOW] = (meters[DOWN] + slow) * GROW
         meters[UP] = (meters[UP] + move) * GROW
         meters[DOWN] = (meters[DOWN] + (next_most if move == most else most)) * GROW
-        plan.reach[1 + j] = (meters[UP] + meters[DOWN]) * GROW
+        plan.min_gap[1 + j] = (meters[UP] + meters[DOWN]) * GROW
         history.seen[j] = drift[j]
-        worn |= not plan.reach[1 + j] < history.limit
+        too_far |= not plan.min_gap[1 + j] < history.limit
         if move > slow:
             plan.fast[first + fast] = j
-            fast = fast + 1
-    if worn:
+            fast += 1
+    if too_far:
         for j in range(first, stop):
-            plan.meters[4 * j + UP] = plan.meters[4 * j + DOWN] = plan.reach[1 + j] = 0
+            plan.meters[4 * j + UP] = 0
+            plan.meters[4 * j + DOWN] = 0
+            plan.min_gap[1 + j] = 0
         return FRESH
     if history.partial and fast + 8 <= (0.65 if slow == 0 else 0.35) * (stop - first):
         plan.fast_count[run] = fast
@@ -96,15 +100,18 @@ def plan_pass(plan: Plan, history: History, live: Bytes, drift: Doubles) -> tupl
         stop = plan.offsets[run + 1]
         if plan.action[run] != IDLE:
             history.share[run] = max(tallies[SCANNED] / history.count, history.share[run] / 2)
-        tallies[MOVES] = tallies[SCANNED] = tallies[DOUBTS] = plan.fast_count[run] = 0
+        tallies[MOVES] = 0
+        tallies[SCANNED] = 0
+        tallies[DOUBTS] = 0
+        plan.fast_count[run] = 0
         plan.action[run] = _plan_run(plan, history, drift, run) if live[run] else IDLE
         if plan.action[run] != IDLE:
             scanned = history.count * (history.share[run] + 0.02)
-            rows = rows + scanned
+            rows += scanned
             pairs = pairs + scanned * (stop - first) + history.count * plan.fast_count[run]
         for j in range(first, stop if live[run] else first):
             if drift[j] != history.packed[j]:
                 history.stale[stale] = j
                 history.packed[j] = drift[j]
-                stale = stale + 1
+                stale += 1
     return stale, rows, pairs

@@ -26,7 +26,7 @@ SLAB = 64  # centers scored before their scores are folded into the best two
 EPSILON = 2.0**-24  # float32 rounding
 MARGIN = 2.0**-20  # covers the few roundings outside the sum itself
 FLOOR = 2.0**-80  # covers underflow
-WILD = 2.0**40  # a center this far out is not screened
+MAX_CENTER_SIZE = 2.0**40  # a center this far out is not screened
 
 
 class Packed(Struct):
@@ -48,13 +48,13 @@ class Chosen(Struct):
 
 
 @inner
-def set_terms(terms: Floats, metric: int, factor: float, bias: float, doubt: float, size: float) -> None:
-    """A center's terms. `doubt` is the magnitude that its bias was rounded at."""
+def set_terms(terms: Floats, metric: int, factor: float, bias: float, magnitude: float, size: float) -> None:
+    """A center's terms. `magnitude` is what its bias was rounded at."""
     terms[FACTOR] = factor if metric == MANHATTAN else -2 * factor
-    terms[BIAS] = bias - MARGIN * doubt
+    terms[BIAS] = bias - MARGIN * magnitude
     terms[SIZE] = size
-    terms[PAD] = 2 * MARGIN * doubt
-    if not size < WILD:
+    terms[PAD] = 2 * MARGIN * magnitude
+    if not size < MAX_CENTER_SIZE:
         terms[FACTOR] = 0.0
         terms[BIAS] = -np.inf
         terms[SIZE] = 0.0

@@ -115,7 +115,7 @@ def _column_by_column(rows: Sparse, i: int, buffer: Doubles, center: Doubles, fi
     for place in range(rows.starts[i], rows.starts[i + 1]):
         c = center[rows.columns[place]]
         equal = equal and _value(rows, place) * scale == c
-        filled = filled - (c != 0)
+        filled -= c != 0
     if equal and filled == 0:
         return 0.0
     _densify(rows, i, buffer, scale)
@@ -160,13 +160,13 @@ def eight_costs(
 
 @inline
 def move_row(
-    rows: Sparse, i: int, buffer: Doubles, weight: float, grid: Doubles, limbs: int, to: Any, out_of: Any
+    rows: Sparse, i: int, buffer: Doubles, weight: float, rounders: Doubles, limbs: int, to: Any, out_of: Any
 ) -> None:
     """Move `weight * row` between two clusters' sums, either of which may be absent."""
     scale = _scale(rows, i)
     for place in range(rows.starts[i], rows.starts[i + 1]):
         value = full(_value(rows, place) * scale * weight, np.float64, 1)
-        move_terms(value, grid, limbs, rows.d, to, out_of, np.int64(rows.columns[place]))
+        move_terms(value, rounders, limbs, rows.d, to, out_of, np.int64(rows.columns[place]))
 
 
 @inner
@@ -186,9 +186,9 @@ def survey_rows(rows: Sparse, first: int, stop: int, shift: Doubles, out: Double
             sums[j] += x
             peaks[j] = max(peaks[j], abs(x))
             peak = max(peak, abs(x))
-            squares = squares + x * x
+            squares += x * x
         least = min(least, peak if peak > 0 else np.inf)
-        empty = empty + (peak == 0)
+        empty += peak == 0
     out[0] = squares
     out[1] = least
     out[2] = empty
@@ -197,17 +197,17 @@ def survey_rows(rows: Sparse, first: int, stop: int, shift: Doubles, out: Double
 @kernel
 def measure_centers(queue: Queue, rows: Sparse, centers: Stack, stale: Chosen) -> None:
     """Fill in `centers.origin` (for cosine, the squared length) and `centers.filled`."""
-    nothing = zeros(rows.d)
+    origin = zeros(rows.d)
     for item in claimed(queue.span):
         j = stale.items[item]
         center = at(centers.values, j * rows.d)
         filled = 0
-        centers.origin[j] = combine(rows.metric, center, center if rows.metric == COSINE else nothing, rows.d)
+        centers.origin[j] = combine(rows.metric, center, center if rows.metric == COSINE else origin, rows.d)
         if rows.metric != COSINE:
             for column in range(rows.d):
                 filled += center[column] != 0
         centers.filled[j] = filled
-    release(nothing)
+    release(origin)
 
 
 @kernel
@@ -263,9 +263,8 @@ def pack_centers(queue: Queue, rows: Sparse, screen: SparseScreen, centers: Stac
                 term += 8
             while term < stop:
                 for lane in range(8):
-                    table[term * width + group + lane] = (
-                        centers.values[(first + min(group + lane, k - 1)) * d + term] * gain
-                    )
+                    center = at(centers.values, (first + min(group + lane, k - 1)) * d)
+                    table[term * width + group + lane] = center[term] * gain
                 term += 1
         if start == 0:
             for j in range(first, first + k):
@@ -302,7 +301,8 @@ def _walk(rows: Sparse, screen: SparseScreen, i: int, table: Floats, width: int,
     values = screen.values
     place = rows.starts[i]
     stop = rows.starts[i + 1]
-    even = odd = zero
+    even = zero
+    odd = zero
     if rows.metric == MANHATTAN:
         for entry in range(place, stop):
             c = load(table, columns[entry] * width, zero)
@@ -319,9 +319,19 @@ def _walk(rows: Sparse, screen: SparseScreen, i: int, table: Floats, width: int,
 
 @inner
 def score_slab(
-    rows: Sparse, screen: SparseScreen, ids: Ints, panel: Floats, packed: Packed, run: int, k: int, first: int,
-    chosen: Ints, count: int, lanes: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    rows: Sparse,
+    screen: SparseScreen,
+    ids: Ints,
+    panel: Floats,
+    packed: Packed,
+    run: int,
+    k: int,
+    first: int,
+    chosen: Ints,
+    count: int,
+    lanes: Floats,
+    sums: Floats,
+) -> None:
     """The panel's sums with a run's centers from its `first` on."""
     table = at(packed.words, packed.starts[run] + first)
     width = table_width(k)
@@ -376,7 +386,7 @@ def between(queue: Queue, rows: Sparse, pairs: Pairs, wanted: Wanted) -> None:
             c = _value(rows, place) * scale
             column = rows.columns[place]
             center[column] = c
-            filled = filled + (c != 0)
+            filled += c != 0
             for entry in range(pairs.starts[column], pairs.starts[column + 1]):
                 x = pairs.values[entry]
                 out[pairs.rows[entry]] += abs(x - c) - abs(x) - abs(c) if metric == MANHATTAN else x * c

@@ -1,4 +1,4 @@
-"""A step of k-means++ on dense rows that are laid out eight abreast."""
+"""A step of k-means++ on dense rows that are stored eight at a time, column by column."""
 
 from typing import Any
 
@@ -43,7 +43,8 @@ def _capped(metric: int, rows: Dense, task: Trials, x: Doubles, first: int, stop
 
 @kernel
 def trials(queue: Queue, rows: Dense, task: Trials) -> None:
-    count, step = task.runs * task.tries, 8 * max(1, 384 // rows.d)  # rows that stay in the first-level cache
+    count = task.runs * task.tries
+    step = 8 * max(1, 384 // rows.d)  # rows that stay in the first-level cache
     candidates = zeros(count * rows.buffer)
     last = zeros(rows.buffer)
     for trial in range(count):

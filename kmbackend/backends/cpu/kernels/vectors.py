@@ -9,8 +9,11 @@ from kmbackend.backends.cpu.runtime.pointers import allocate, given
 from kmbackend.backends.cpu.runtime.simd import absolute, full, load, store, total
 from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct
 from kmbackend.numerics.costs import SUM_COLUMNS
+from kmbackend.numerics.metrics import COSTS
 
-EUCLIDEAN, MANHATTAN, COSINE = range(3)
+EUCLIDEAN = COSTS.index("euclidean")
+MANHATTAN = COSTS.index("manhattan")
+COSINE = COSTS.index("cosine")
 FACTS = 8  # places before the column sums in the record of a survey
 
 
@@ -56,17 +59,22 @@ def _long_sum(metric: int, x: Doubles, c: Doubles, d: int) -> Any:
         while first + 8 <= stop:
             partial += terms(metric, load(x, first, 8), load(c, first, 8))
             first += 8
-        result = result + _tail_sum(metric, x, c, first, stop, total(partial))
+        result += _tail_sum(metric, x, c, first, stop, total(partial))
         first = stop
     return result
 
 
 @inline
-def move_terms(values: Any, grid: Doubles, limbs: int, stride: int, to: Doubles, out_of: Doubles, place: int) -> None:
-    """Split values into limbs, and move them between two sums, either of which may be absent."""
+def move_terms(
+    values: Any, rounders: Doubles, limbs: int, stride: int, to: Doubles, out_of: Doubles, place: int
+) -> None:
+    """Split values into limbs, and move them between two sums, either of which may be absent.
+
+    Adding and subtracting `rounders[limb]` leaves that limb's digits.
+    """
     limb = 0
     while True:
-        part = (values + grid[limb]) - grid[limb]
+        part = (values + rounders[limb]) - rounders[limb]
         if given(to):
             store(to, place, load(to, place, values) + part)
         if given(out_of):
@@ -74,8 +82,8 @@ def move_terms(values: Any, grid: Doubles, limbs: int, stride: int, to: Doubles,
         limb += 1
         if limb == limbs:
             return
-        values = values - part
-        place = place + stride
+        values -= part
+        place += stride
 
 
 @inline
@@ -85,7 +93,7 @@ def finish(metric: int, combined: float) -> float:
 
 @inline
 def inverse_length(square: float) -> Any:
-    """As the reference's `inverse_lengths`."""
+    """As the array back end's `inverse_lengths`."""
     if square == 0:
         return 0.0
     return 1.0 / np.sqrt(square) if square < np.inf else np.nan

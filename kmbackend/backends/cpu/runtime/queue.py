@@ -55,7 +55,7 @@ def _atomic(operation: str) -> Any:
 
 
 fetch_add = _atomic("add")
-swap = _atomic("xchg")
+exchange = _atomic("xchg")
 
 
 @intrinsic

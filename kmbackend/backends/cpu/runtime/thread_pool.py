@@ -1,7 +1,7 @@
 """Sharing a kernel call among threads without going back to Python.
 
-The leader posts a job on a board and works on it. Helpers watch the board and join if they are in time, so the leader
-never waits for one that has not started.
+The calling thread publishes a job in the pool's shared words, and works on it. Workers poll those words and join if
+they are in time, so the caller never waits for one that has not started.
 """
 
 import sys
@@ -13,25 +13,27 @@ from numba import types
 
 from kmbackend.backends.cpu.runtime.jit import entry_point, inner, intrinsic, kernel
 from kmbackend.backends.cpu.runtime.llvm import I32, I64, call, element
-from kmbackend.backends.cpu.runtime.queue import Queue, fetch_add, peek, swap
+from kmbackend.backends.cpu.runtime.queue import Queue, exchange, fetch_add, peek
 from kmbackend.backends.cpu.runtime.structs import Longs, Struct, address_of
 
 ARGUMENTS = 7  # the most that a kernel takes, with its queue
-# A board's slots. Those that helpers write have cache lines of their own.
+# The shared words. Those that workers write have cache lines of their own.
 SPAN = 0  # and the next: the queue's
-INSIDE, SEATS, GONE = 8, 9, 10  # helpers in the job; places left in it; helpers that have left for good
-TURN = 16  # odd while a job is open, and negative at the end
+ACTIVE = 8  # workers in the job
+VACANCIES = 9  # how many more may join it
+EXITED = 10  # workers that have left for good
+EPOCH = 16  # odd while a job is open, and negative at the end
 JOB = 17
-HELD = 18
+KEEP_WAITING = 18  # set while the caller may publish more jobs
 CANCELLED = 19
 FAILED = 20
 SLOTS = 24
-LINGER = 2000  # looks at an idle board, after which a helper leaves unless it is HELD
+IDLE_SPINS = 2000  # polls that find no job, after which a worker leaves
 
 
 class Crew(Struct):
     board: Longs
-    queue: int  # the address of a `Queue` on the board
+    queue: int  # the address of a `Queue` in the shared words
     share_ns: float  # the least work that is worth one more thread
 
 
@@ -61,7 +63,7 @@ def _invoke(_: Any, job: Any, queue: Any) -> Any:
 
 
 @intrinsic
-def rest(_: Any) -> Any:
+def yield_core(_: Any) -> Any:
     """Offer the core to any other thread that is waiting for one."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -74,56 +76,58 @@ def rest(_: Any) -> Any:
 def _work(crew: Crew, job: int) -> None:
     """A call of its own, so that what `_invoke` puts on the stack is freed in each turn of a loop."""
     if _invoke(job, crew.queue):  # a kernel's only error is to run out of memory
-        swap(crew.board, FAILED, 1)
-        swap(crew.board, CANCELLED, 1)
-        swap(crew.board, SPAN + 1, 0)
+        exchange(crew.board, FAILED, 1)
+        exchange(crew.board, CANCELLED, 1)
+        exchange(crew.board, SPAN + 1, 0)
 
 
 @inner
 def share(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
     """Do the items of the job with this `start`. `nanoseconds` is a rough time on one thread."""
     board = crew.board
-    helpers = min(items, int(min(nanoseconds / crew.share_ns, 1e6))) - 1
+    workers = min(items, int(min(nanoseconds / crew.share_ns, 1e6))) - 1
     board[SPAN] = 0
-    swap(board, SPAN + 1, items)
+    exchange(board, SPAN + 1, items)
     if items == 0 or peek(board, CANCELLED):
         return
-    if helpers > 0:
+    if workers > 0:
         board[JOB] = job
-        board[SEATS] = helpers
-        fetch_add(board, TURN, 1)
+        board[VACANCIES] = workers
+        fetch_add(board, EPOCH, 1)
     _work(crew, job)
-    if helpers > 0:
-        fetch_add(board, TURN, 1)
-        # On a busy machine a rest can take milliseconds, so first wait about as long as an item takes.
+    if workers > 0:
+        fetch_add(board, EPOCH, 1)
+        # On a busy machine yielding can take milliseconds, so first wait about as long as an item takes.
         patience = 2 * nanoseconds / items + 1e5
-        while peek(board, INSIDE):
+        while peek(board, ACTIVE):
             patience -= 0.25
             if patience < 0:
-                rest()
+                yield_core()
 
 
 @kernel
-def lead(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
+def run_job(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
+    """`share`, for Python to call."""
     share(crew, job, items, nanoseconds)
 
 
 @kernel
-def follow(crew: Crew) -> None:
+def worker_loop(crew: Crew) -> None:
+    """What a worker thread runs: it joins each job that it sees, until it has been idle for too long."""
     board = crew.board
     seen = 0
     idle = 0
-    while idle < LINGER:
-        turn = peek(board, TURN)
-        if turn < 0:
+    while idle < IDLE_SPINS:
+        epoch = peek(board, EPOCH)
+        if epoch < 0:
             break
-        if turn & 1 and turn != seen:
-            fetch_add(board, INSIDE, 1)
-            if peek(board, TURN) == turn and fetch_add(board, SEATS, -1) > 0:
+        if epoch & 1 and epoch != seen:
+            fetch_add(board, ACTIVE, 1)
+            if peek(board, EPOCH) == epoch and fetch_add(board, VACANCIES, -1) > 0:
                 _work(crew, board[JOB])
-            fetch_add(board, INSIDE, -1)
-            seen = turn
+            fetch_add(board, ACTIVE, -1)
+            seen = epoch
         else:
-            rest()
-        idle = 0 if peek(board, HELD) else idle + 1
-    fetch_add(board, GONE, 1)
+            yield_core()
+        idle = 0 if peek(board, KEEP_WAITING) else idle + 1
+    fetch_add(board, EXITED, 1)
