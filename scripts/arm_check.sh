@@ -49,4 +49,4 @@ export NUMBA_CPU_NAME=$processor
 export NUMBA_CPU_FEATURES=+neon,+fp-armv8,+lse,+dotprod
 export NUMBA_CACHE_DIR=$cache/kernels
 exec "$cache/qemu/usr/bin/qemu-aarch64-static" -cpu "$processor" -L "$cache/root" \
-    "$cache/root/usr/bin/python$python_version" -m pytest "${@:-tests/backends/test_protocol.py}"
+    "$cache/root/usr/bin/python$python_version" -m pytest "${@:-kmbackend/contract}"

@@ -28,7 +28,8 @@ CHECK_SECONDS = 300
 CONTENDER_SECONDS = 200
 TESTS = [
     *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/backends/cuda/test_*.py")),
-    "tests/backends/test_protocol.py",
+    "kmbackend/contract/test_protocol.py",
+    "kmbackend/contract/test_jobs.py",
     "tests/test_cases.py",
     "tests/test_prediction.py",
     "tests/engine/test_lloyd.py",

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import kmbackend as kmb
-from tests import oracle
+from kmbackend.contract import oracle
 
 
 @pytest.fixture(params=[1, 3000], ids=["once", "tiled"])

@@ -10,8 +10,8 @@ import pytest
 import kmbackend as kmb
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu import CpuBackend
+from kmbackend.contract import oracle
 from kmbackend.errors import InputError
-from tests import oracle
 
 X = np.random.default_rng(0).normal(size=(300, 2)) * [10, 1]
 FIT = """

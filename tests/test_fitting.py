@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
+from kmbackend.contract import oracle
 from kmbackend.fitting import open_job
 from kmbackend.options import Options
-from tests import oracle
 from tests.sources.cases import assert_same_run, blobs, encoded, pieces
 
 

@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 import kmbackend as kmb
 from kmbackend.backends.cpu import CpuBackend
+from kmbackend.contract import oracle
 from kmbackend.sources.shards import Shard, Shards
-from tests import oracle
 from tests.sources.cases import assert_same_run
 
 

@@ -7,8 +7,8 @@ import scipy.sparse as sp
 import kmbackend as kmb
 from kmbackend import prediction
 from kmbackend.backends.protocol import Geometry
+from kmbackend.contract import oracle
 from kmbackend.options import Options
-from tests import oracle
 from tests.sources.cases import blobs, encoded, pieces
 
 METRICS = ["euclidean", "manhattan", "cosine", "cosine-similarity"]

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
+from kmbackend.contract import oracle
 from kmbackend.evaluation import internal_scores
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.options import Options
 from kmbackend.sources import open_source
-from tests import oracle
 
 FILL = 9.97e36
 

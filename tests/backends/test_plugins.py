@@ -117,3 +117,12 @@ def test_importing_the_package_loads_no_numerical_library(tmp_path):
     code = "import sys; from kmbackend.backends import ArrayBackend; print(*sys.modules)"
     loaded = set(python(tmp_path, "-c", code).stdout.split())
     assert not loaded & {"numba", "scipy", "torch", "cupy", "pytest", "sklearn"}
+
+
+def test_the_contract_tests_pass_a_sound_plugin_and_fail_a_faulty_one(site):
+    command = ["-m", "kmbackend.contract"]
+    assert " passed" in python(site, *command, "toy").stdout
+    faulty = examples("python")[1].replace("nearest", "distances").replace("  # your", " * 1.001  # your")
+    install(site, "kmb_faulty", faulty, {"faulty": "kmb_faulty:MyBackend"})
+    assert "1 failed" in python(site, *command, "faulty", "-x", status=1).stdout
+    assert "No module named 'kmb_absent'" in python(site, *command, "absent", status=2).stderr

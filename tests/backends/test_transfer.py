@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from tests import oracle
+from kmbackend.contract import oracle
 
 X = (np.random.default_rng(0).normal(size=(60, 4)) + 5 * np.eye(3, 4)[np.arange(60) % 3]).astype(np.float32)
 NARROW = strict.Device("no_float64")

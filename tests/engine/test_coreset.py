@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from kmbackend.contract import oracle
 from kmbackend.engine.lloyd import converge
 from kmbackend.engine.runs import RunBatch
 from kmbackend.engine.search.coreset import coreset
 from kmbackend.options import Options
 from kmbackend.sources import open_source
-from tests import oracle
 
 RNG = np.random.default_rng(0)
 X = np.vstack([RNG.normal(size=(150_000, 2)), [[40, 40], [40, 41], [-300, 0]]])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import kmbackend as kmb
-from tests import oracle
+from kmbackend.contract import oracle
 
 METRICS = ["euclidean", "cosine", "manhattan"]
 

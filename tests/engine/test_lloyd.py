@@ -3,11 +3,11 @@ import pytest
 
 import kmbackend as kmb
 from kmbackend.backends.protocol import LloydState
+from kmbackend.contract import oracle
 from kmbackend.engine.lloyd import converge
 from kmbackend.engine.runs import RunBatch, Stop
 from kmbackend.options import Options
 from kmbackend.sources import open_source
-from tests import oracle
 
 GEOMETRIES = [("euclidean", "auto"), ("cosine", "auto"), ("manhattan", "auto"), ("manhattan", "mean")]
 

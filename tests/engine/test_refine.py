@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import kmbackend as kmb
 from kmbackend.backends.array_api import ArrayBackend
-from tests import oracle
+from kmbackend.contract import oracle
 
 GEOMETRIES = [("euclidean", "auto"), ("cosine", "auto"), ("manhattan", "auto"), ("manhattan", "mean")]
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from kmbackend.contract import oracle
 from kmbackend.engine.lloyd import converge
 from kmbackend.engine.runs import RunBatch
 from kmbackend.engine.search.row_moves import move_rows
 from kmbackend.options import Options
 from kmbackend.sources import open_source
-from tests import oracle
 
 
 def centers_of(X, weights, labels, metric):

@@ -3,11 +3,11 @@ import pytest
 from sklearn.cluster import kmeans_plusplus
 from sklearn.datasets import make_blobs
 
+from kmbackend.contract import oracle
 from kmbackend.engine.seeding.sample import draw_pool
 from kmbackend.engine.seeding.seeder import Seeder
 from kmbackend.options import Options
 from kmbackend.sources import open_source
-from tests import oracle
 
 
 def starts(X, k, restarts, method="k-means++", weights=None):

@@ -9,9 +9,9 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 
 from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.contract import oracle
 from kmbackend.errors import InputError
 from kmbackend.evaluation import INTERNAL_SCORES, external_scores, internal_scores
-from tests import oracle
 
 METRICS = ["euclidean", "manhattan", "cosine"]
 

@@ -4,9 +4,9 @@ import scipy.sparse as sp
 from scipy.spatial.distance import pdist
 from threadpoolctl import threadpool_limits
 
+from kmbackend.contract import oracle
 from kmbackend.errors import InputError
 from kmbackend.features.svd import svd, truncated_svd
-from tests import oracle
 
 
 def decaying(n, d, seed=0):

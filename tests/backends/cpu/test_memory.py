@@ -9,8 +9,8 @@ import pytest
 
 from kmbackend.backends.cpu import CpuBackend
 from kmbackend.backends.protocol import Centers, Geometry
+from kmbackend.contract import oracle
 from kmbackend.numerics.exact_sums import ExactSum
-from tests import oracle
 
 X = np.random.default_rng(0).normal(size=(20_000, 8))
 CAPPED = """

@@ -3,8 +3,8 @@ import pytest
 
 import kmbackend as kmb
 from kmbackend import prediction
+from kmbackend.contract import oracle
 from kmbackend.errors import DeviceError, InputError
-from tests import oracle
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i8"])

@@ -9,11 +9,11 @@ from kmbackend.backends.cpu import CpuBackend, threads
 from kmbackend.backends.cpu.kernels.plan import DOUBTS
 from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Centers, Geometry
+from kmbackend.contract import oracle
 from kmbackend.engine.seeding.operations import nearer
 from kmbackend.fitting import open_job
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.options import Options
-from tests import oracle
 
 GEOMETRIES = [
     Geometry("euclidean"),

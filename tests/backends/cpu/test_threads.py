@@ -12,7 +12,7 @@ import kmbackend as kmb
 from kmbackend.backends.cpu import CpuBackend, threads
 from kmbackend.backends.cpu.runtime.thread_pool import EXITED
 from kmbackend.backends.protocol import Geometry
-from tests import oracle
+from kmbackend.contract import oracle
 
 X = np.random.default_rng(0).normal(size=(20_000, 16))
 

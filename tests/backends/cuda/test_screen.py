@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry
-from tests import oracle
+from kmbackend.contract import oracle
 
 METRICS = [Geometry("euclidean"), Geometry("manhattan"), Geometry("cosine", unit=True)]
 by_metric = pytest.mark.parametrize("geometry", METRICS, ids=lambda geometry: geometry.metric)

@@ -7,7 +7,7 @@ from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda import tensor
 from kmbackend.backends.cuda.module import DOUBTFUL_ROWS, Kernels
 from kmbackend.backends.protocol import Geometry
-from tests import oracle
+from kmbackend.contract import oracle
 from tests.backends.cuda.test_screen import DISTORTIONS
 from tests.backends.cuda.test_state import Twins, blobs
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from kmbackend.backends.protocol import Centers
+from kmbackend.contract import oracle
 from kmbackend.options import Options
 from kmbackend.sources import open_source
-from tests import oracle
 from tests.sources.cases import encoded, pieces
 
 pytestmark = pytest.mark.usefixtures("small_budgets", "no_spill")

@@ -7,13 +7,13 @@ import pytest
 import kmbackend as kmb
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu import CpuBackend
+from kmbackend.contract import oracle
 from kmbackend.engine.lloyd import converge
 from kmbackend.engine.runs import RunBatch
 from kmbackend.options import Options
 from kmbackend.sources import ByRow, open_source
 from kmbackend.sources.spill import SpillFile
 from kmbackend.sources.streaming.state import LabelsOnlyState
-from tests import oracle
 from tests.sources.cases import GEOMETRIES, assert_same_run, blobs, dense, encoded, pieces
 
 pytestmark = pytest.mark.usefixtures("small_budgets")

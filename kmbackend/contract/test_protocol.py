@@ -7,9 +7,9 @@ import scipy.sparse as sp
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Centers, Geometry, Totals
+from kmbackend.contract import oracle
 from kmbackend.engine.seeding.operations import draw, nearer, trials
 from kmbackend.numerics.exact_sums import ExactSum
-from tests import oracle
 
 GEOMETRIES = [
     Geometry("euclidean"),
@@ -155,6 +155,7 @@ def test_runners_up_include_every_close_call(case):
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES[:4], ids=str)
+@pytest.mark.usefixtures("sparse_backend")
 def test_sparse_rows_with_no_stored_value(backend, geometry):
     centers = np.eye(2, 3)
     rows = backend.load(sp.csr_array((4, 3)), None, geometry)
@@ -177,6 +178,7 @@ def test_within_and_the_summary_notice_unusable_values(backend, layout, bad):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.usefixtures("sparse_backend")
 def test_sparse_costs_survive_a_column_with_a_huge_offset(backend, metric):
     rng = np.random.default_rng(0)
     X = rng.random((40, 6)) * (rng.random((40, 6)) < 0.4)

@@ -1,0 +1,1 @@
+"""The tests that every back end must pass. Run them with `python -m kmbackend.contract DEVICE`."""
