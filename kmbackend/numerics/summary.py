@@ -19,6 +19,11 @@ class Summary:
     zero_rows: int
     probes: tuple[BlockProbes, ...] = ()  # added by the source, which knows where the block lies
 
+    def with_probes(self, probes: tuple[BlockProbes, ...]) -> "Summary":
+        return Summary(
+            self.count, self.mean, self.scatter, self.column_peaks, self.least_row_peak, self.zero_rows, probes
+        )
+
     def __add__(self, other: "Summary") -> "Summary":
         count = self.count + other.count
         share = other.count / max(count, 1)

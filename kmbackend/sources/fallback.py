@@ -38,32 +38,34 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
     """
     place = list(inspect.signature(job).parameters).index("options")
 
+    def attempt(options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
+        if place < len(args):
+            args = (*args[:place], options, *args[place + 1 :])
+        else:
+            kwargs = kwargs | {"options": options}
+        try:
+            result = job(*args, **kwargs)
+        except (CardError, InputError, KeyboardInterrupt) as error:
+            devices.release(error)
+            raise
+        devices.release(None)
+        return result
+
     @wraps(job)
     def finish(*args: Any, **kwargs: Any) -> T:
-        def attempt(options: Options) -> T:
-            try:
-                if place < len(args):
-                    result = job(*args[:place], options, *args[place + 1 :], **kwargs)  # type: ignore[arg-type]
-                else:
-                    result = job(*args, **kwargs | {"options": options})  # type: ignore[arg-type]
-            except (CardError, InputError, KeyboardInterrupt) as error:
-                devices.release(error)
-                raise
-            devices.release(None)
-            return result
-
         options = args[place] if place < len(args) else kwargs["options"]
-        if isinstance(options.random_state, np.random.RandomState | np.random.Generator):
+        state = options.random_state
+        if state is not None and isinstance(state, np.random.RandomState | np.random.Generator):
             options = replace(options, random_state=options.draw_seed())  # a second draw would be another seed
         try:
             with suppress(ScreenError):
-                return attempt(options)
-            return attempt(options)
+                return attempt(options, args, kwargs)
+            return attempt(options, args, kwargs)
         except CardError as error:
             if options.device != "auto":
                 raise
             note = f"{error.cause}, so the job ran on the CPU"
-        result = attempt(Fallback(**vars(options) | {"device": "cpu", "note": note}))
+        result = attempt(Fallback(**vars(options) | {"device": "cpu", "note": note}), args, kwargs)
         if not hasattr(result, "notes"):
             warnings.warn(note, RuntimeWarning, stacklevel=3)
         return result

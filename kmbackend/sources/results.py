@@ -22,8 +22,6 @@ class ResultStore:
 
     def keep(self, matrix: Matrix, largest: float = np.inf) -> Matrix:
         """The matrix itself if there is room and it has at most `largest` bytes; else a copy in a file, if possible."""
-        if self._room == largest == np.inf:
-            return matrix
         parts = [matrix] if isinstance(matrix, np.ndarray) else [matrix.data, matrix.indices, matrix.indptr]
         size = sum(part.nbytes + 2 * ALIGNMENT for part in parts)
         with self._lock:

@@ -159,11 +159,15 @@ class Source(ABC):
 
     def keep(self, array: np.ndarray) -> np.ndarray:
         """A per-row result that will be held for long: as it is, or in a temporary file if memory is tight."""
+        if self.spare == math.inf:
+            return array
         kept: np.ndarray = self._row_store.keep(array, self.spare * RESULT_SHARE)
         return kept
 
     def keep_centers(self, centers: Matrix) -> Matrix:
         """The same for what `widen` returns."""
+        if self.spare == math.inf and not self.sparse:
+            return centers
         return self._center_store.keep(centers)
 
     @cached_property
@@ -310,7 +314,7 @@ class MemorySource(Source):
 def _summarise(rows: Rows, probes: np.ndarray, sparse: bool) -> Summary:
     with np.errstate(all="ignore"):
         check_lengths(rows)
-        return replace(rows.summary(), probes=take_probes(rows, probes, sparse))
+        return rows.summary().with_probes(take_probes(rows, probes, sparse))
 
 
 def _nothing(rows: Rows) -> None:
