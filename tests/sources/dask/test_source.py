@@ -153,7 +153,7 @@ def test_a_worker_that_forgets_is_told_again(client):
 def _spill(dask_worker):
     import pickle
 
-    for key in [key for key in dask_worker.data if "kmbackend-post" in str(key)]:
+    for key in [key for key in dask_worker.data if "kmbackend-workerstate" in str(key)]:
         dask_worker.data[key] = pickle.loads(pickle.dumps(dask_worker.data[key]))
 
 
@@ -234,8 +234,8 @@ def test_spilled_chunks_are_read_where_they_lie(layout, small_workers):
         spilled = set(store.disk)
         assert len(spilled) >= 3
         with open_source(persisted, Options()):
-            posts = [store[key] for key in list(store) if "kmbackend-post" in str(key)]
-            assert {type(piece).__name__ for post in posts for piece in post.pieces} == {"ChunkKey"}
+            states = [store[key] for key in list(store) if "kmbackend-workerstate" in str(key)]
+            assert {type(piece).__name__ for state in states for piece in state.pieces} == {"ChunkKey"}
         assert_same_run(kmb.fit(persisted, 3, **QUICK), kmb.fit(X, 3, **QUICK))
         assert spilled <= set(store.disk)
 
