@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu.dense import CpuDenseRows
 from kmbackend.backends.cpu.memory import CpuMemory
+from kmbackend.backends.cpu.rows import ThreadedBackend
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.sparse import CpuSparseRows
 from kmbackend.backends.cpu.threads import Threads
@@ -31,10 +31,8 @@ class ThreadExecutor(Executor):
         return not sparse  # a sparse run's centers are larger than a tile of rows
 
 
-class CpuBackend(ArrayBackend):
+class CpuBackend(ThreadedBackend):
     """Dense blocks that get no room for a screening copy are encoded as they are scanned."""
-
-    memory: CpuMemory
 
     def __init__(self, n_threads: int | None = None, cache_bytes: float = math.inf):
         self.threads = Threads(n_threads)

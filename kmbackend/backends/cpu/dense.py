@@ -11,8 +11,10 @@ from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
 from kmbackend.backends.cpu.runtime.widening import DTYPES
 from kmbackend.backends.cpu.scanner import Screening
+from kmbackend.backends.cpu.state import CpuState
 from kmbackend.backends.plain import within
-from kmbackend.backends.protocol import Array
+from kmbackend.backends.protocol import Array, BlockState
+from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.summary import Summary
 
@@ -108,6 +110,9 @@ class CpuDenseRows(CpuRows, DenseRows):
                 return places[order], costs[order]
             room = int(count[0])
             count[0] = 0
+
+    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
+        return CpuState(self, offsets, grid)
 
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         return choose_screening(self, offsets, lasting, floats)

@@ -2,29 +2,27 @@
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.array_api.rows import ArrayRows
 from kmbackend.backends.cpu.kernels import draws, exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.kernels.plan import MOVES
 from kmbackend.backends.cpu.kernels.vectors import FACTS, Stack
+from kmbackend.backends.cpu.memory import CpuMemory
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.scanner import Scanner, Screening
-from kmbackend.backends.cpu.state import CpuState
 from kmbackend.backends.cpu.sums import describe
-from kmbackend.backends.protocol import Array, BlockState, Totals
-from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.backends.cpu.threads import Threads
+from kmbackend.backends.protocol import Array, Totals
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import COSTS
 from kmbackend.numerics.summary import Summary
-
-if TYPE_CHECKING:
-    from kmbackend.backends.cpu.backend import CpuBackend
 
 SURVEY_VALUES = 1 << 17  # in an item of the survey, which is the same for any number of threads
 BLOCK_VALUES = 1024  # widened at once
@@ -49,8 +47,15 @@ def eight_abreast(values: np.ndarray) -> np.ndarray:
     return tables
 
 
+class ThreadedBackend(ArrayBackend):
+    """What rows need of their back end."""
+
+    threads: Threads
+    memory: CpuMemory
+
+
 class CpuRows(ArrayRows):
-    backend: "CpuBackend"
+    backend: ThreadedBackend
     value_ns: float  # the time to bring in one stored value and use it once in float64
 
     @abstractmethod
@@ -253,6 +258,3 @@ class CpuRows(ArrayRows):
         for j in clusters:
             if len(ids := members.ids[members.starts[j] : members.starts[j + 1]]):
                 out[j] = self.medians(ids)
-
-    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
-        return CpuState(self, offsets, grid)

@@ -13,7 +13,9 @@ from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.runtime.tiles import LANES
 from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
-from kmbackend.backends.protocol import Array
+from kmbackend.backends.cpu.state import CpuState
+from kmbackend.backends.protocol import Array, BlockState
+from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.summary import Summary
 
@@ -87,6 +89,9 @@ class CpuSparseRows(CpuRows, SparseRows):
             sparse.encode_rows, -(-self.n // sparse.ENCODE_ROWS), self.n * self.row_ns, self.struct, screen
         )
         return screen
+
+    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
+        return CpuState(self, offsets, grid)
 
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         return SparseScreening(self, offsets, lasting)

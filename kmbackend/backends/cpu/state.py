@@ -1,33 +1,30 @@
 """The tuned tracker: Lloyd's steps with bounds, touching only the rows and clusters that changed."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmbackend.backends.array_api.state import UpdatingState
 from kmbackend.backends.cpu.kernels import loop, moves, plan, update
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
+from kmbackend.backends.cpu.rows import CpuRows
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.scanner import Scanner
 from kmbackend.backends.cpu.sums import MarkedTotals, describe
 from kmbackend.backends.protocol import Array, BlockState, Centers, TwoNearest
+from kmbackend.backends.update import UpdatingState
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.metrics import COSTS
-
-if TYPE_CHECKING:
-    from kmbackend.backends.cpu.rows import CpuRows
 
 AHEAD = 8  # iterations that a run is expected to go on for, when threads are woken
 ODOMETER_LIMIT = 256  # in typical distances from the mean
 
 
 class CpuState(UpdatingState, BlockState):
-    rows: "CpuRows"
+    rows: CpuRows
     totals: MarkedTotals
     _centers: Centers | None  # those that the loop was prepared for
 
-    def __init__(self, rows: "CpuRows", offsets: np.ndarray, grid: ExactSum):
+    def __init__(self, rows: CpuRows, offsets: np.ndarray, grid: ExactSum):
         super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
         runs = len(offsets) - 1
         clusters = int(offsets[-1])

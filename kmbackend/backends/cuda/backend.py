@@ -12,9 +12,11 @@ import cupy
 import numpy as np
 
 from kmbackend.backends.cuda.card import CupyBackend, CupyMemory
+from kmbackend.backends.cuda.kernel_rows import KernelBackend
+from kmbackend.backends.cuda.layouts import CudaDenseRows, CudaSparseRows
 from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, Variant
 from kmbackend.backends.cuda.proof import prove
-from kmbackend.backends.cuda.rows import CudaDenseRows, CudaRows, CudaSparseRows
+from kmbackend.backends.cuda.rows import CudaRows
 from kmbackend.backends.cuda.tensor_trial import distrust
 from kmbackend.backends.memory import BlockBytes
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
@@ -52,7 +54,7 @@ class CudaMemory(CupyMemory):
         return int(24 * rows.n + k * rows.d * (30 + 8 * limbs))
 
 
-class CudaBackend(CupyBackend):
+class CudaBackend(CupyBackend, KernelBackend):
     memory_model = CudaMemory
 
     def __init__(self, index: int):

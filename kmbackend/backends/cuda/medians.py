@@ -1,44 +1,41 @@
 """The medians of every cluster of a wave, from columns that are sorted once (see kernels/medians.cu)."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from kmbackend.backends.protocol import Array
+from kmbackend.backends.cuda.kernel_rows import KernelRows
+from kmbackend.backends.cuda.screen import Screen
+from kmbackend.backends.protocol import Array, Totals
 from kmbackend.numerics.chunking import spans
-
-if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import CudaRows
-    from kmbackend.backends.cuda.state import CudaState
 
 
 class SortedColumns:
     """For each column, the rows that store a value in it, by ascending value: `order[starts[j]:starts[j + 1]]`."""
 
-    def __init__(self, rows: "CudaRows"):
+    def __init__(self, rows: KernelRows):
         self.order, self.starts = _sort_sparse(rows) if rows.kernels.variant.sparse else _sort_dense(rows)
 
-    def medians(self, tracker: "CudaState", centers: Array, live: Array) -> Array:
+    def medians(
+        self, screen: Screen, labels: Array, totals: Totals, constants: Array, centers: Array, live: Array
+    ) -> Array:
         """The stacked centers, with the medians of the live runs' clusters in place of those that have weight."""
-        rows = tracker.rows
-        screen = tracker.screen
-        limbs = tracker.totals.grid.limbs
+        rows = screen.rows
+        limbs = totals.grid.limbs
         sides = rows.backend.zeros((screen.clusters, 2, limbs, rows.d))
         fresh = centers.copy()
-        members = (*rows.arguments, rows.n, tracker.labels, screen.runs, live)
-        weighing = (rows.sample_weight, tracker.constants, limbs, sides)
+        members = (*rows.arguments, rows.n, labels, screen.runs, live)
+        weighing = (rows.sample_weight, constants, limbs, sides)
         rows.kernels.tasks("weigh_sides", rows.n, screen.runs, *members, centers, *weighing)
         # Nearly every sparse coordinate stays at zero, so there a warp checks 32 at a time.
         batch = 32 if rows.kernels.variant.sparse else 1
         columns = (*rows.arguments, rows.n, self.order, self.starts)
-        clusters = (tracker.labels, screen.clusters, screen.run_of, live)
-        weights = (rows.sample_weight, sides, tracker.totals.mass, limbs)
+        clusters = (labels, screen.clusters, screen.run_of, live)
+        weights = (rows.sample_weight, sides, totals.mass, limbs)
         threads = 32 * screen.clusters * -(-rows.d // batch)
         rows.kernels.threads("median_centers", threads, *columns, *clusters, *weights, batch, fresh)
         return fresh
 
 
-def _sort_dense(rows: "CudaRows") -> tuple[Array, Array]:
+def _sort_dense(rows: KernelRows) -> tuple[Array, Array]:
     xp = rows.xp
     n = rows.n
     order = xp.empty((rows.d, n), dtype=np.int32)
@@ -49,7 +46,7 @@ def _sort_dense(rows: "CudaRows") -> tuple[Array, Array]:
     return order, xp.arange(rows.d + 1, dtype=np.int64) * n
 
 
-def _sort_sparse(rows: "CudaRows") -> tuple[Array, Array]:
+def _sort_sparse(rows: KernelRows) -> tuple[Array, Array]:
     xp = rows.xp
     count = len(rows.floats)
     keys = xp.empty(count)

@@ -1,46 +1,22 @@
 """The screens that prove most labels, and the exact check of the rest (see kernels/nearest.cu)."""
 
-import math
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
+from kmbackend.backends.cuda.kernel_rows import KernelRows
 from kmbackend.backends.cuda.module import ACTIVE_ROWS, COUNTS, DOUBTFUL_ROWS, PANEL
-from kmbackend.backends.cuda.tensor import TensorScreen, worth_it
 from kmbackend.backends.protocol import Array
 
-if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import CudaRows
 
-PEAK_BITS = 30  # the largest value is zoomed to about 2**30
-MOST_ZOOM_BITS = {"float": 120, "double": 500}
+class FirstScreen(Protocol):
+    """A screen that goes ahead of the float32 one, and lists the rows that it leaves in doubt."""
 
+    doubtful: Array
 
-class Frame:
-    """How the screen sees the rows (see kernels/verdicts.cu). No copy is made: rows are framed as they are read."""
+    def pack(self, screen: "Screen", centers: Array, live: Array) -> None: ...
 
-    def __init__(self, rows: "CudaRows", peak: float):
-        xp = rows.xp
-        variant = rows.kernels.variant
-        n = rows.n
-        self.zoom = 2.0 ** min(PEAK_BITS - math.frexp(peak)[1], MOST_ZOOM_BITS[variant.value])
-        self.depth = -(-rows.d // 4) * 4
-        self.shift = None
-        if not variant.sparse:
-            self.shift = rows.backend.zeros(self.depth, rows.floats.dtype)
-            self.shift[: rows.d] = rows.mean * self.zoom
-        self.sizes = xp.empty(n, dtype=np.float32)
-        self.row_errors = xp.empty(n, dtype=np.float32)
-        peaks = xp.empty(n)
-        scatters = xp.empty(n)
-        outputs = (peaks, scatters, self.sizes, self.row_errors)
-        rows.kernels.threads("gauge_rows", 8 * n, *rows.arguments, n, rows.mean, self.shift, self.zoom, *outputs)
-        scatter = xp.sum(scatters)
-        if variant.sparse:
-            scatter = scatter + xp.sum((n - rows.columns[1]) * rows.mean * rows.mean)
-        # The summary's scatter, least row peak and zero rows.
-        least_peak = xp.min(xp.where(peaks > 0, peaks, xp.inf))
-        self.facts = xp.stack([scatter, least_peak, xp.sum(peaks == 0, dtype=np.float64)])
+    def label(self, screen: "Screen", ids: Array | None) -> None: ...
 
 
 class Screen:
@@ -50,11 +26,11 @@ class Screen:
     keys: Array = None
     active: Array = None
     seen: Array = None
-    reach: Array = None
-    odometers: Array = None
-    tensor: TensorScreen | None = None
+    run_drifts: Array = None
+    drifts: Array = None
+    tensor: FirstScreen | None = None
 
-    def __init__(self, rows: "CudaRows", offsets: np.ndarray, count: int):
+    def __init__(self, rows: KernelRows, offsets: np.ndarray, count: int):
         backend = rows.backend
         empty = rows.xp.empty
         self.rows = rows
@@ -66,18 +42,15 @@ class Screen:
         padded = -(-self.clusters // PANEL) * PANEL
         self.panels = empty(padded * rows.frame.depth, dtype=np.float32)
         self.bias = empty(padded, dtype=np.float32)
-        self.sizes, self.center_errors = empty(self.clusters, dtype=np.float32), empty(self.clusters)
-        self.lineup, self.live_runs = empty(self.clusters, dtype=np.int32), empty(self.runs, dtype=np.int32)
+        self.sizes = empty(self.clusters, dtype=np.float32)
+        self.center_errors = empty(self.clusters)
+        self.lineup = empty(self.clusters, dtype=np.int32)  # the live runs' centers
+        self.live_runs = empty(self.runs, dtype=np.int32)
         self.lifts = empty(self.clusters, dtype=np.float32)
         self.run_bounds = empty((self.runs, 4), dtype=np.float32)
         self.counts = empty(COUNTS, dtype=np.int32)
-        self.found, self.runners_up = (empty((self.runs, count), dtype=np.int32) for _ in range(2))
-
-    def use_tensor_cores(self, offsets: np.ndarray) -> None:
-        """Screen in float16 first, if that pays and there is room. Such a screen cannot pass over a center."""
-        rows = self.rows
-        if worth_it(rows, self.count * self.clusters, lasting=self.keys is not None) and rows.halves:
-            self.tensor = TensorScreen(rows.halves, rows, offsets, self.count)
+        self.found = empty((self.runs, count), dtype=np.int32)
+        self.runners_up = empty((self.runs, count), dtype=np.int32)
 
     def remember(self) -> None:
         """Keep each row's lead from now on, so that later passes can skip it."""
@@ -85,7 +58,9 @@ class Screen:
         zeros = self.rows.backend.zeros
         self.keys = xp.full((self.runs, self.count), -np.inf, dtype=np.float32)
         self.active = xp.empty(self.count, dtype=np.int32)
-        self.seen, self.reach, self.odometers = zeros(self.clusters), zeros(self.runs), zeros(self.clusters, np.float32)
+        self.seen = zeros(self.clusters)
+        self.run_drifts = zeros(self.runs)
+        self.drifts = zeros(self.clusters, np.float32)
 
     def nearest(self, centers: Array, live: Array, ids: Array | None, exclude: Array | None) -> None:
         """Fill `found` with the stacked index of each row's nearest center."""
@@ -102,25 +77,25 @@ class Screen:
     def prepare(self, centers: Array, drift: Array, live: Array, labels: Array) -> None:
         """The part of `follow` that comes before any row is read."""
         self._pack(centers, drift, live)
-        leads = (labels, self.keys, self.odometers)
+        leads = (labels, self.keys, self.drifts)
         self.rows.kernels.threads("sift_rows", self.count, self.live_runs, self.counts, self.count, *leads, self.active)
 
     def leads(self, run: int, labels: Array) -> Array:
         """For rows with these stacked labels, a lower bound on how much farther, as a length, the runner-up is."""
         xp = self.rows.xp
-        odometers = xp.take(xp.astype(self.odometers, np.float64), xp.maximum(labels, 0))
-        return (self.keys[run] - odometers * (1 + 2.0**-22)) / self.rows.frame.zoom
+        drifts = xp.take(xp.astype(self.drifts, np.float64), xp.maximum(labels, 0))
+        return (self.keys[run] - drifts * (1 + 2.0**-22)) / self.rows.frame.scale
 
     def _pack(self, centers: Array, drift: Array | None, live: Array) -> None:
         rows = self.rows
-        kernels = self.rows.kernels
+        kernels = rows.kernels
         frame = self.rows.frame
-        view = (rows.metric, frame.shift, frame.zoom)
+        view = (rows.metric, frame.shift, frame.scale)
         gauges = (drift is None, self.sizes, self.lifts, self.center_errors)
         kernels.blocks("gauge_centers", self.clusters, centers, rows.d, *view, self.run_of, live, *gauges)
-        wound = (drift, frame.zoom, self.seen, self.reach, self.odometers)
+        moves = (drift, frame.scale, self.seen, self.run_drifts, self.drifts)
         plan = (self.run_bounds, self.live_runs, self.lineup, self.counts)
-        kernels.blocks("plan_pass", self.runs, self.offsets, live, self.sizes, self.center_errors, *wound, *plan)
+        kernels.blocks("plan_pass", self.runs, self.offsets, live, self.sizes, self.center_errors, *moves, *plan)
         packing = (self.sizes, self.lineup, self.counts, self.panels, self.bias)
         kernels.threads("pack_centers", len(self.panels) // 4, centers, rows.d, frame.depth, *view, *packing)
         if self.tensor:
@@ -133,13 +108,13 @@ class Screen:
     @property
     def verdicts(self) -> tuple:
         """What the kernels declare as VERDICTS."""
-        return self.odometers, self.found, self.runners_up, self.keys
+        return self.drifts, self.found, self.runners_up, self.keys
 
     def label_in_float32(self, slots: tuple, ids: Array | None, exclude: Array | None, misproved: Array | None) -> None:
         """With `misproved`, it also checks the labels that those slots have, and sets that flag if one is wrong."""
         rows = self.rows
         frame = self.rows.frame
-        view = (frame.shift, frame.zoom, frame.sizes, frame.row_errors, frame.depth)
+        view = (frame.shift, frame.scale, frame.sizes, frame.row_errors, frame.depth)
         centers = (self.panels, self.bias, self.run_bounds)
         results = (*self.verdicts, misproved)
         rows.kernels.threads("screen", self.count, *rows.arguments, *slots, ids, exclude, *view, *centers, *results)

@@ -1,15 +1,11 @@
 """Lloyd's two steps for a whole wave of runs, queued without waiting for the device."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from kmbackend.backends.cuda.rows import CudaRows
 from kmbackend.backends.cuda.screen import Screen
 from kmbackend.backends.protocol import Array, BlockState, Centers, Totals, TwoNearest
 from kmbackend.numerics.exact_sums import ExactSum
-
-if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import CudaRows
 
 QUEUED = 3  # iterations after the engine's own, before the host waits; past a run's end they cost only their launches
 
@@ -17,9 +13,9 @@ QUEUED = 3  # iterations after the engine's own, before the host waits; past a r
 class CudaState(BlockState):
     """The kernels read `live` on the device, so the host queues the same launches whichever runs are left."""
 
-    rows: "CudaRows"
+    rows: CudaRows
 
-    def __init__(self, rows: "CudaRows", offsets: np.ndarray, grid: ExactSum):
+    def __init__(self, rows: CudaRows, offsets: np.ndarray, grid: ExactSum):
         self.rows = rows
         self.backend = rows.backend
         self.geometry = rows.geometry
@@ -28,7 +24,7 @@ class CudaState(BlockState):
         self.constants = rows.constants(grid)
         self.screen = Screen(rows, offsets, rows.n)
         self.screen.remember()
-        self.screen.use_tensor_cores(offsets)
+        rows.use_tensor_cores(self.screen, offsets)
         d = rows.d if rows.geometry.center == "mean" else 0
         self.totals = Totals.zeros(rows.backend, grid, self.screen.clusters, d)
         self.labels = rows.xp.full((self.screen.runs, rows.n), -1, dtype=np.int32)
@@ -58,7 +54,8 @@ class CudaState(BlockState):
         own = self.run_labels(run)
         own_costs = rows.costs(values, own)
         manhattan = self.geometry.metric == "manhattan"
-        lengths = own_costs if manhattan else xp.sqrt(own_costs * (2.0 if self.geometry.metric == "cosine" else 1.0))
+        factor = 2.0 if self.geometry.metric == "cosine" else 1.0  # from a cost to a squared length
+        lengths = own_costs if manhattan else xp.sqrt(own_costs * factor)
         stretch = (ratio if manhattan else ratio**0.5) * (1 + 2.0**-40) - 1
         (ids,) = xp.nonzero((own >= 0) & ~(self.screen.leads(run, self.labels[run]) > stretch * lengths))
         own = xp.take(own, ids)
@@ -81,7 +78,7 @@ class CudaState(BlockState):
         live = self._flags(live)
         runs = (rows.d, rows.metric, screen.run_of, live)
         if self.geometry.center == "median":
-            fresh = rows.sorted_columns.medians(self, centers.values, live)
+            fresh = rows.sorted_columns.medians(screen, self.labels, totals, self.constants, centers.values, live)
         else:
             fresh = rows.xp.empty(centers.values.shape)
             sums = (totals.sums, totals.mass, totals.grid.limbs)

@@ -2,30 +2,27 @@
 
 import os
 import weakref
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kmbackend.backends.backend import Backend
+from kmbackend.backends.cuda.kernel_rows import KernelRows
 from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, RECHECK, Kernels, TensorVariant
+from kmbackend.backends.cuda.screen import Screen
 from kmbackend.backends.protocol import Array
-
-if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import CudaRows
-    from kmbackend.backends.cuda.screen import Screen
 
 SWITCH = "KMB_TENSOR_CORES"
 OLDEST_CARD = 75  # compute capability
 FEWEST_COLUMNS = 16  # shorter rows would be mostly padding, and their centers lie too close for float16
 FEWEST_PRODUCTS = 1 << 28  # in a pass; for less, the float32 screen is done in the time of the extra launches
-FEWEST_LONE_CENTERS = 128  # for fewer, a single pass does not repay the copy
+FEWEST_ONE_PASS_CENTERS = 128  # for fewer, a single pass does not repay the copy
 
 
-def worth_it(rows: "CudaRows", pairs: int, lasting: bool) -> bool:
+def worth_it(rows: KernelRows, pairs: int, lasting: bool) -> bool:
     """Whether a screen of so many pairs of a row and a center should start on tensor cores."""
     if rows.kernels.variant.sparse or rows.geometry.metric == "manhattan" or rows.d < FEWEST_COLUMNS:
         return False
-    if pairs * rows.d < FEWEST_PRODUCTS or not (lasting or pairs >= FEWEST_LONE_CENTERS * rows.n):
+    if pairs * rows.d < FEWEST_PRODUCTS or not (lasting or pairs >= FEWEST_ONE_PASS_CENTERS * rows.n):
         return False
     return os.environ.get(SWITCH) != "0" and int(rows.floats.device.compute_capability) >= OLDEST_CARD
 
@@ -33,7 +30,7 @@ def worth_it(rows: "CudaRows", pairs: int, lasting: bool) -> bool:
 class HalfRows:
     """A float16 copy of the rows in their frame, with each one's squared length and rounding error."""
 
-    def __init__(self, rows: "CudaRows", variant: TensorVariant):
+    def __init__(self, rows: KernelRows, variant: TensorVariant):
         xp = rows.xp
         frame = rows.frame
         self.variant = variant
@@ -43,7 +40,7 @@ class HalfRows:
         self.pairs = xp.empty((rows.n, self.chunks * variant.chunk_columns // 2), dtype=np.uint32)
         self.sizes = xp.empty(rows.n, dtype=np.float32)
         self.errors = xp.empty(rows.n, dtype=np.float32)
-        view = (frame.shift, frame.zoom, self.largest_size, self.chunks)
+        view = (frame.shift, frame.scale, self.largest_size, self.chunks)
         self.kernels.threads("halve_rows", 4 * rows.n, *rows.arguments, rows.n, *view, *self.arrays)
 
     @property
@@ -51,7 +48,7 @@ class HalfRows:
         return self.pairs, self.sizes, self.errors
 
     @classmethod
-    def if_room(cls, rows: "CudaRows") -> "HalfRows | None":
+    def if_room(cls, rows: KernelRows) -> "HalfRows | None":
         """The copy only saves time, so it is made only from the back end's spare bytes."""
         variant = TensorVariant.for_width(rows.kernels.variant.value, rows.d)
         size = rows.n * (2 * variant.chunks(rows.d) * variant.chunk_columns + 8)
@@ -70,7 +67,7 @@ def _change_spare(backend: Backend, size: int) -> None:
 class TensorScreen:
     """Gives a screen's verdicts in float16, and lists the rows that are worth a look in float32."""
 
-    def __init__(self, halves: HalfRows, rows: "CudaRows", offsets: np.ndarray, count: int):
+    def __init__(self, halves: HalfRows, rows: KernelRows, offsets: np.ndarray, count: int):
         self.halves = halves
         variant = halves.variant
         strips = int(np.sum(-(-np.diff(offsets) // 8)))
@@ -80,15 +77,15 @@ class TensorScreen:
         self.doubtful = rows.xp.empty(count, dtype=np.int32)
         self.passes = 0
 
-    def pack(self, screen: "Screen", centers: Array, live: Array) -> None:
+    def pack(self, screen: Screen, centers: Array, live: Array) -> None:
         halves = self.halves
         rows = screen.rows
         source = (centers, screen.lifts, screen.clusters, rows.d)
-        view = (rows.frame.shift, rows.frame.zoom, halves.largest_size, halves.chunks)
+        view = (rows.frame.shift, rows.frame.scale, halves.largest_size, halves.chunks)
         runs = (screen.offsets, screen.run_of, live, screen.run_bounds)
         halves.kernels.threads("halve_centers", 32 * screen.clusters, *source, *view, *runs, self.stages, self.bias)
 
-    def label(self, screen: "Screen", ids: Array | None) -> None:
+    def label(self, screen: Screen, ids: Array | None) -> None:
         halves = self.halves
         rows = screen.rows
         scale = rows.scale if rows.geometry.metric == "cosine" else None

@@ -2,21 +2,19 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 import numpy as np
 
+from kmbackend.backends.cuda.kernel_rows import KernelRows
 from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, TensorVariant
 from kmbackend.backends.cuda.screen import Screen
 from kmbackend.backends.cuda.tensor import HalfRows, TensorScreen
 from kmbackend.backends.protocol import Geometry
 
-if TYPE_CHECKING:
-    from kmbackend.backends.cuda.rows import CudaRows
-
 DISTINCT_ROWS = 509  # repeated, so that each meets many lanes and blocks, and the host has little to work out
-MOST_ROWS, MOST_VALUES = 100_003, 1 << 24  # several waves of blocks
+MOST_ROWS, MOST_VALUES = 100_003, 1 << 24  # several times as many blocks as a card runs at once
 CENTER_VALUES, FEWEST_CENTERS = 1 << 16, 131  # enough work to time
 VALUE_BYTES = 16  # the trial's rows, their copy and its results
 SLACK = 2.0**-6  # of a row's distance: a lead that is understated by more shows scores outside their bound
@@ -26,7 +24,7 @@ _passed: dict[tuple[int, TensorVariant], bool] = {}
 _faulty: set[int] = set()
 
 
-def trusted(rows: "CudaRows") -> bool:
+def trusted(rows: KernelRows) -> bool:
     """Whether the tensor screen is right and quicker for such rows on their card. False if there is no room to try."""
     backend = rows.backend
     d = rows.d
@@ -55,7 +53,8 @@ def _trial(backend: Any, variant: TensorVariant, dtype: np.dtype, n: int, d: int
     offsets = np.array([0, len(centers)])
     screen = Screen(rows, offsets, n)
     screen.remember()
-    screen.tensor = tensor = TensorScreen(HalfRows(rows, variant), rows, offsets, n)
+    tensor = TensorScreen(HalfRows(rows, variant), rows, offsets, n)
+    screen.tensor = tensor
     unlabelled = backend.zeros((1, n), np.int32) - 1
     screen.prepare(backend.asarray(centers), backend.zeros(len(centers)), backend.asarray([True]), unlabelled)
     tensor.label(screen, None)

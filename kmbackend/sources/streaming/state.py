@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.array_api.state import UpdatingState
 from kmbackend.backends.protocol import Array, BlockState, Centers, Rows, Totals
+from kmbackend.backends.update import UpdatingState
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.sources.memory import STATE_BYTES, TOTALS_COPIES, totals_bytes
 from kmbackend.sources.source import Source

@@ -30,15 +30,15 @@ class Twins:
         (self.tracker, self.centers), self.host, self.all = self.sides[0], backend.to_host, np.ones(len(ks), bool)
 
     def step(self, live=None, update=True):
-        live, states = self.all if live is None else live, []
+        live, outcomes = self.all if live is None else live, []
         for tracker, centers in self.sides:
             backend = tracker.backend
             tracker.assign(centers, backend.asarray(live))
             if update:
                 tracker.update(centers, backend.asarray(live))
-            state = (tracker.labels, tracker.totals.sums, tracker.totals.mass, centers.values, centers.drift)
-            states.append([backend.to_host(part) for part in state])
-        for found, expected in zip(*states, strict=True):
+            parts = (tracker.labels, tracker.totals.sums, tracker.totals.mass, centers.values, centers.drift)
+            outcomes.append([backend.to_host(part) for part in parts])
+        for found, expected in zip(*outcomes, strict=True):
             np.testing.assert_array_equal(found, expected)
 
     @property
@@ -129,5 +129,8 @@ def test_an_iteration_does_not_wait_for_the_device(kernels, stand_in, layout, ge
     twins.tracker.assign(twins.centers, live)
     twins.tracker.update(twins.centers, live)
     assert stand_in.counters.waits == before
+    twins.host(live)
+    one_download = stand_in.counters.waits - before
+    assert one_download > 0
     twins.tracker.fast_forward(twins.centers, kernels.zeros(2) + 1, 100, 0.0)
-    assert stand_in.counters.waits == before + 1
+    assert stand_in.counters.waits == before + 2 * one_download

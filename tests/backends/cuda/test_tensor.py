@@ -23,7 +23,7 @@ def _at_any_size(cupy, monkeypatch):
     monkeypatch.setattr(tensor_trial, "_faulty", set())
     monkeypatch.setattr(rows_module, "trusted", lambda rows: not tensor_trial._faulty)
     monkeypatch.setattr(tensor, "FEWEST_PRODUCTS", 0)
-    monkeypatch.setattr(tensor, "FEWEST_LONE_CENTERS", 0)
+    monkeypatch.setattr(tensor, "FEWEST_ONE_PASS_CENTERS", 0)
 
 
 def float16_verdicts(rows, centers):

@@ -1,0 +1,200 @@
+"""A block of rows as the kernels take it, and the operations that are a kernel or two. The screens build on it."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.backends.array_api.rows import ArrayRows
+from kmbackend.backends.cuda.module import COST_ROWS, Kernels
+from kmbackend.backends.protocol import Array, Geometry, Matrix, Totals
+from kmbackend.numerics.exact_sums import ExactSum
+from kmbackend.numerics.lazy import cached_property
+from kmbackend.numerics.metrics import COSTS
+from kmbackend.numerics.summary import Summary
+
+SCAN_THREADS = 1 << 18  # enough to fill a card
+STRIPE_SUMS = 1 << 22  # that stripes keep in all
+
+PEAK_BITS = 30  # the largest value is scaled to about 2**30
+MOST_SCALE_BITS = {"float": 120, "double": 500}
+
+
+class KernelBackend(ArrayBackend):
+    """What rows need of their back end."""
+
+    @property
+    @abstractmethod
+    def misproved(self) -> Array: ...
+
+    @abstractmethod
+    def contiguous(self, array: Array | None, dtype: Any) -> Array | None: ...
+
+
+class KernelRows(ArrayRows):
+    """What dense and sparse rows share, which is nearly all: the kernels are compiled for each."""
+
+    backend: KernelBackend
+    team: int  # lanes that work on one cost
+    structure: tuple[Array | None, Array | None] = (None, None)  # CSR's indices and indptr
+
+    def __init__(
+        self,
+        backend: KernelBackend,
+        matrix: Matrix,
+        weights: Array | None,
+        geometry: Geometry,
+        start: int,
+        kernels: Kernels,
+        floats: Array,
+    ):
+        super().__init__(backend, matrix, backend.contiguous(weights, np.float64), geometry, start)
+        self.kernels = kernels
+        self.floats = floats
+        self.metric = COSTS.index(geometry.metric)
+
+    @cached_property
+    def arguments(self) -> tuple:
+        """What the kernels declare as ROWS."""
+        return self.floats, *self.structure, self.scale, self.d, self.metric
+
+    @cached_property
+    def scale(self) -> Array | None:
+        if not self.geometry.unit:
+            return None
+        scale = self.xp.empty(self.n)
+        stored = (self.floats, *self.structure, None, self.d, COSTS.index("euclidean"))
+        self.kernels.threads("row_origins", self.n * self.team, *stored, self.n, True, scale)
+        return scale
+
+    @cached_property
+    def columns(self) -> tuple[np.ndarray, Array]:
+        """Each column's peak, on the host, and its sum (dense rows) or its count of stored values (sparse rows)."""
+        sparse = self.kernels.variant.sparse
+        stripes = 1 if sparse else max(1, min(SCAN_THREADS // self.d, self.n // 8))
+        peaks = self.backend.zeros(self.d)
+        tallies = self.backend.zeros((stripes, self.d))
+        threads = 32 * self.n if sparse else stripes * self.d
+        self.kernels.threads("scan_columns", threads, *self.arguments, self.n, stripes, peaks, tallies)
+        return self.backend.to_host(peaks), self.xp.sum(tallies, axis=0)
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.columns[1] / max(self.n, 1)
+
+    @cached_property
+    def frame(self) -> "Frame":
+        return Frame(self, float(self.columns[0].max()))
+
+    def summary(self) -> Summary:
+        scatter, least_peak, zero_rows = self.backend.to_host(self.frame.facts).tolist()
+        return Summary(self.n, self.backend.to_host(self.mean), scatter, self.columns[0], least_peak, int(zero_rows))
+
+    def _chosen(self, ids: Array | None) -> tuple[Array | None, int]:
+        return self.backend.contiguous(ids, np.int32), self.n if ids is None else len(ids)
+
+    def _per_row(self, labels: Array | None, count: int) -> Array | None:
+        if labels is not None and labels.shape[-1] != count:
+            raise ValueError(f"there are {labels.shape[-1]} labels for {count} rows")
+        return self.backend.contiguous(labels, np.int32)
+
+    def take(self, ids: Array) -> Array:
+        ids, count = self._chosen(ids)
+        taken = self.backend.zeros((count, self.d))
+        self.kernels.threads("take_rows", 32 * count, *self.arguments, ids, count, taken)
+        return taken
+
+    def exact(self, centers: Array) -> tuple[Array, Array | None]:
+        """What the kernels declare as CENTERS."""
+        centers = self.backend.contiguous(centers, np.float64)
+        origins = None
+        if centers.shape[1] != self.d:
+            raise ValueError(f"centres of {centers.shape[1]} columns do not fit rows of {self.d}")
+        if self.kernels.variant.sparse and self.geometry.metric != "cosine":
+            origins = self.xp.empty(len(centers))
+            self.kernels.blocks("origin_costs", len(centers), centers, self.d, self.metric, origins)
+        return centers, origins
+
+    def pair_costs(self, exact: tuple, ids: Array | None, labels: Array | None, mutual: bool = False) -> Array:
+        """Costs at the centers in (runs, rows) `labels`; or else at all centers, with a row for each if `mutual`."""
+        ids, count = self._chosen(ids)
+        runs = len(exact[0] if labels is None else labels)
+        by_row = labels is None and not mutual
+        costs = self.xp.empty((count, runs) if by_row else (runs, count))
+        strides = (1, runs) if by_row else (count, 1)
+        threads = -(-count // COST_ROWS) * 256 * runs
+        pairs = (ids, count, self._per_row(labels, count), runs, *strides)
+        self.kernels.threads("pair_costs", threads, *self.arguments, *exact, mutual, *pairs, costs)
+        return costs
+
+    def _to_centers(self, centers: Array, ids: Array | None) -> Array:
+        return self.pair_costs(self.exact(centers), ids, None)
+
+    def _to_rows(self, ids: Array) -> Array:
+        parts = [self.pair_costs(self._as_centers(few), None, None, True) for _, few in self.tiles(ids, self.d)]
+        return parts[0] if len(parts) == 1 else self.xp.concat(parts)
+
+    def _as_centers(self, ids: Array) -> tuple[Array, Array | None]:
+        return self.take(ids), None
+
+    def _label_costs(self, centers: Array, labels: Array, ids: Array | None) -> Array:
+        if labels.ndim == 1:
+            return self._label_costs(centers, labels[None, :], ids)[0]
+        return self.pair_costs(self.exact(centers), ids, labels)
+
+    def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray:
+        contiguous = self.backend.contiguous
+        count = len(values)
+        stripes = max(1, min(SCAN_THREADS, STRIPE_SUMS // clusters, count // (4 * clusters)))
+        sums = self.backend.zeros((clusters, stripes))
+        terms = (contiguous(labels, np.int32), contiguous(values, np.float64), count)
+        self.kernels.threads("sum_by_label", stripes, *terms, stripes, sums)
+        return self.backend.to_host(self.xp.sum(sums, axis=1))
+
+    def constants(self, grid: ExactSum) -> Array:
+        """The rounding constants as the kernels take them."""
+        return self.backend.asarray(np.concatenate([grid.values, grid.weights]))
+
+    def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
+        self._move(totals, to, out_of, ids, self.uneven_weights)
+
+    def _move(self, totals: Totals, to: Array, out_of: Array | None, ids: Array | None, weights: Array | None) -> None:
+        ids, count = self._chosen(ids)
+        labels = (self._per_row(to, count), self._per_row(out_of, count), None)
+        slots = (None, None, None, count, ids)
+        target = (
+            self.constants(totals.grid),
+            totals.grid.limbs,
+            totals.sums if totals.sums.size else None,
+            totals.mass,
+        )
+        self.kernels.tasks("move_rows", count, 1, *self.arguments, *slots, *labels, weights, *target)
+
+
+class Frame:
+    """How the screen sees the rows (see kernels/verdicts.cu). No copy is made: rows are framed as they are read."""
+
+    def __init__(self, rows: KernelRows, peak: float):
+        xp = rows.xp
+        variant = rows.kernels.variant
+        n = rows.n
+        self.scale = 2.0 ** min(PEAK_BITS - math.frexp(peak)[1], MOST_SCALE_BITS[variant.value])
+        self.depth = -(-rows.d // 4) * 4
+        self.shift = None
+        if not variant.sparse:
+            self.shift = rows.backend.zeros(self.depth, rows.floats.dtype)
+            self.shift[: rows.d] = rows.mean * self.scale
+        self.sizes = xp.empty(n, dtype=np.float32)
+        self.row_errors = xp.empty(n, dtype=np.float32)
+        peaks = xp.empty(n)
+        scatters = xp.empty(n)
+        outputs = (peaks, scatters, self.sizes, self.row_errors)
+        rows.kernels.threads("gauge_rows", 8 * n, *rows.arguments, n, rows.mean, self.shift, self.scale, *outputs)
+        scatter = xp.sum(scatters)
+        if variant.sparse:
+            scatter = scatter + xp.sum((n - rows.columns[1]) * rows.mean * rows.mean)
+        # The summary's scatter, least row peak and zero rows.
+        least_peak = xp.min(xp.where(peaks > 0, peaks, xp.inf))
+        self.facts = xp.stack([scatter, least_peak, xp.sum(peaks == 0, dtype=np.float64)])
