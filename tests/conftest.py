@@ -1,12 +1,13 @@
 import os
-from contextlib import ExitStack, closing
 from pathlib import Path
 
-import numpy as np
 import pytest
-import scipy.sparse as sp
 
 from kmbackend.backends import devices
+from kmbackend.contract.conftest import UNDER_TEST, backend, layout, sparse_backend, use_backend
+from kmbackend.contract.opening import open_backend
+
+__all__ = ["backend", "layout", "sparse_backend", "use_backend"]  # fixtures shared with the contract tests
 
 
 @pytest.fixture(scope="session")
@@ -17,27 +18,6 @@ def datasets():
     return Path(os.environ["KMB_DATASETS"])
 
 
-def _reference():
-    from kmbackend.backends.array_api import ArrayBackend
-
-    return ArrayBackend()
-
-
-def _cpu():
-    from kmbackend.backends.cpu import CpuBackend
-
-    return CpuBackend(2)
-
-
-def _cuda():
-    from kmbackend.backends.cuda.opening import open_backend
-
-    return open_backend(None)
-
-
-BACKENDS = {"reference": _reference, "cpu": _cpu, "cuda": _cuda}
-# A back end that is named here must work: a missing one fails, and cannot pass as a skip.
-UNDER_TEST = os.environ.get("KMB_TEST_BACKENDS", "reference,cpu").split(",")
 ON_THE_STAND_IN = "STAND_IN_PACKAGES" in os.environ  # set by tests/cupy_on_cpu/run
 
 
@@ -46,28 +26,6 @@ def warm_process():
     """Even the first small job gets the tuned CPU back end, so that no test depends on those before it."""
     with devices.using(devices.Policy(warm=True)):
         yield
-
-
-@pytest.fixture
-def use_backend():
-    """Sends every public call to the back end that `make()` returns."""
-    with ExitStack() as stack:
-        yield lambda make: stack.enter_context(devices.using(devices.Policy(fixed=make, warm=True)))
-
-
-@pytest.fixture(params=UNDER_TEST)
-def backend(request, use_backend):
-    """Each back end under test. Public calls use it too, whatever their size."""
-    make = BACKENDS[request.param]
-    use_backend(make)
-    with closing(make()) as backend:
-        yield backend
-
-
-@pytest.fixture(params=["dense", "sparse"])
-def layout(request):
-    """Turns a dense array into the layout under test."""
-    return np.asarray if request.param == "dense" else lambda X: sp.csr_array(np.asarray(X))
 
 
 @pytest.fixture
@@ -83,7 +41,7 @@ def cupy():
 @pytest.fixture
 def kernels(cupy):
     """The CUDA back end."""
-    with _cuda() as backend:
+    with open_backend("cuda") as backend:
         yield backend
 
 
