@@ -10,7 +10,7 @@ from kmbackend.backends.cpu.kernels import dense, dense_screen, medians, nearer,
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
 from kmbackend.backends.cpu.runtime.widening import DTYPES
-from kmbackend.backends.cpu.scanner import Screening
+from kmbackend.backends.cpu.screening import Screening
 from kmbackend.backends.cpu.state import CpuState
 from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Array, BlockState

@@ -13,7 +13,7 @@ from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.target import HAS_INT16, HAS_VNNI, REGISTER
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.runtime.tiles import FLOAT_DOT, FLOAT_L1, INT16_DOT, LANES
-from kmbackend.backends.cpu.scanner import ScreenedRows, Screening, screen_floor, screen_gain
+from kmbackend.backends.cpu.screening import ScreenedRows, Screening, screen_floor, screen_gain
 
 INT16_COLUMNS = 24  # fewer gain nothing from int16
 INT16_CENTERS = 48  # for a single pass over float32, fewer do not pay for encoding the rows

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.array_api.rows import ArrayRows
+from kmbackend.backends.cpu.assignment import Scanner
 from kmbackend.backends.cpu.kernels import draws, exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
@@ -16,7 +17,7 @@ from kmbackend.backends.cpu.kernels.plan import MOVES
 from kmbackend.backends.cpu.kernels.vectors import FACTS, Stack
 from kmbackend.backends.cpu.memory import CpuMemory
 from kmbackend.backends.cpu.runtime.structs import aligned
-from kmbackend.backends.cpu.scanner import Scanner, Screening
+from kmbackend.backends.cpu.screening import Screening
 from kmbackend.backends.cpu.sums import describe
 from kmbackend.backends.cpu.threads import Threads
 from kmbackend.backends.protocol import Array, Totals

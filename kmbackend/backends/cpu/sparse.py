@@ -12,7 +12,7 @@ from kmbackend.backends.cpu.rows import CpuRows, as_ids
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.runtime.tiles import LANES
-from kmbackend.backends.cpu.scanner import Screening, screen_floor, screen_gain
+from kmbackend.backends.cpu.screening import Screening, screen_floor, screen_gain
 from kmbackend.backends.cpu.state import CpuState
 from kmbackend.backends.protocol import Array, BlockState
 from kmbackend.numerics.exact_sums import ExactSum

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from kmbackend.backends.cpu.assignment import Scanner
 from kmbackend.backends.cpu.kernels import loop, moves, plan, update
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.rows import CpuRows
 from kmbackend.backends.cpu.runtime.thread_pool import Job
-from kmbackend.backends.cpu.scanner import Scanner
 from kmbackend.backends.cpu.sums import MarkedTotals, describe
 from kmbackend.backends.protocol import Array, BlockState, Centers, TwoNearest
 from kmbackend.backends.update import UpdatingState

@@ -24,6 +24,7 @@ from kmbackend.backends.cpu.runtime.thread_pool import (
     Job,
 )
 from kmbackend.numerics.cores import usable_cores
+from kmbackend.numerics.lazy import cached_property
 
 T = TypeVar("T")
 
@@ -51,15 +52,21 @@ class Threads:
     """The threads of one fit. They start on first use."""
 
     def __init__(self, count: int | None):
-        self.count = count or usable_cores()
+        self._requested = count
         self._executor: ThreadPoolExecutor | None = None
         self._callers: dict[int, _Caller] = {}
         self._busy = 1  # the threads that `side_by_side` is keeping busy
         self._abandoned = False
 
+    @cached_property
+    def count(self) -> int:
+        """A small job never asks, and so spends no time on counting cores."""
+        return self._requested or usable_cores()
+
     def worth(self, nanoseconds: float) -> int:
         """How many threads a caller gets for that much work."""
-        return max(1, min(self.count // self._busy, int(nanoseconds / THREAD_NS)))
+        wanted = int(nanoseconds / THREAD_NS)
+        return 1 if wanted <= 1 else max(1, min(self.count // self._busy, wanted))
 
     def _worker_executor(self) -> ThreadPoolExecutor:
         self._executor = self._executor or ThreadPoolExecutor(self.count - 1, "kmbackend")
@@ -120,10 +127,12 @@ class Threads:
 
     def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         """`function` of each item, up to `most` at once. Their kernels share the threads among them."""
-        most = min(most, len(items), self.count)
-        finished = []
-        if most <= 1 or not threading.main_thread().is_alive():  # Python starts no pool once its main thread has ended
+        most = min(most, len(items))
+        # Python starts no pool once its main thread has ended.
+        if most <= 1 or self.count == 1 or not threading.main_thread().is_alive():
             return [function(item) for item in items]
+        most = min(most, self.count)
+        finished = []
 
         def call(item: Any) -> T:
             result = function(item)

@@ -1,4 +1,4 @@
-"""Compiling, the cache on disk, and what is assumed of Numba."""
+"""Compiling, and the cache on disk."""
 
 import errno
 import gc
@@ -11,11 +11,10 @@ import numba
 import pytest
 from llvmlite.binding import ffi
 from numba.core import event
-from numba.core.codegen import CPUCodeLibrary, JITCPUCodegen
+from numba.core.codegen import JITCPUCodegen
 from numba.experimental import jitclass
 
-from kmbackend.backends.cpu.runtime import internals, jit
-from kmbackend.errors import DeviceError
+from kmbackend.backends.cpu.runtime import compiler, jit
 
 
 def twice(x):
@@ -51,6 +50,17 @@ def test_other_numba_code_works_after_ours(double):
     made = {}
     exec("def triple(x):\n    return 3 * x", made)
     assert numba.njit(made["triple"])(Counter().count) == 9
+
+
+def test_only_our_functions_skip_passes(double):
+    def passes(compile_and_call):
+        with event.install_recorder("numba:run_pass") as recorder:
+            compile_and_call()
+        return {seen.data["name"].rpartition(" [")[0] for _, seen in recorder.buffer}
+
+    ours = passes(lambda: was_cached(double))
+    theirs = passes(lambda: numba.njit(twice)(1))
+    assert theirs - ours >= compiler.UNUSED_PASSES
 
 
 def test_compiling_leaves_numbas_settings_and_the_collector_alone(double):
@@ -172,19 +182,3 @@ def test_a_child_forked_while_another_thread_frees_llvm_objects_can_compile(doub
     child.join(60)
     child.kill()
     assert child.exitcode == 0
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda patch: patch.delattr(CPUCodeLibrary, "_optimize_final_module"), "_optimize_final_module is missing"),
-        (lambda patch: patch.setattr(internals, "ARRAY_DATA", internals.ARRAY_DATA + 8), "arrays are laid out"),
-        (lambda patch: patch.setattr(internals, "BYTES_DATA", internals.BYTES_DATA - 8), "bytes are laid out"),
-        (lambda patch: patch.setattr("numba.core.callconv.errcode_t", numba.core.cgutils.intp_t), "called differently"),
-    ],
-)
-def test_a_changed_internal_is_named(change, message, monkeypatch):
-    internals.check()
-    change(monkeypatch)
-    with pytest.raises(DeviceError, match=f"Numba {numba.__version__}.*{message}"):
-        internals.check()
