@@ -11,9 +11,8 @@ from functools import cache
 import numpy as np
 
 from kmbackend.backends.array_api.single_threaded import SingleThreadedBackend
-from kmbackend.backends.backend import Backend
 from kmbackend.backends.plugins import open_plugin
-from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.protocol import Backend, Geometry
 from kmbackend.errors import CardError, DeviceError
 from kmbackend.numerics.forking import LOADING
 

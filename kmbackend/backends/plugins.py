@@ -7,7 +7,7 @@ Entries are looked for only when a job names a device that is not built in, and 
 import re
 from typing import TYPE_CHECKING, Any
 
-from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Backend
 from kmbackend.errors import DeviceError, InputError
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What a back end does: nine operations on a block of rows, and the two steps of Lloyd's loop.
+"""What a back end does: it loads blocks of rows, on which it has nine operations and the two steps of Lloyd's loop.
 
 A *cost* is a row's term in the objective: the squared Euclidean distance, the L1 distance, or one minus the
 cosine (never below 0). Costs are float64. To make them the same bytes on every back end, the terms of a dense
@@ -10,18 +10,18 @@ Array arguments may be on the host or on the device; array results are on the de
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from kmbackend.backends.executor import Executor
+from kmbackend.backends.memory import MemoryModel
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import Center, Cost
 from kmbackend.numerics.summary import Summary
-
-if TYPE_CHECKING:
-    from kmbackend.backends.backend import Backend
 
 Array: TypeAlias = Any  # of the back end's array library
 Matrix: TypeAlias = Any  # a C-ordered 2-D array, or CSR with sorted, distinct indices and floating-point values
@@ -46,6 +46,54 @@ class TwoNearest(NamedTuple):
     runner_up_costs: Array
 
 
+class Backend(ABC):
+    """A device and the kernels that run on it, for the length of one fit."""
+
+    name: str  # "cpu", "cuda:N" or a plug-in's
+    xp: Any = np  # the array-API namespace
+    device: Any = None  # the `device` argument of its functions
+    takes_sparse = True  # if not, a job on sparse rows runs on the CPU
+    executor = Executor()
+
+    @cached_property
+    def memory(self) -> MemoryModel:
+        """What rows and runs take here."""
+        return MemoryModel()
+
+    @abstractmethod
+    def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> "Rows":
+        """Put a block on the device. `start` is the index of its first row in the whole input."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        """The array on the device, copied only if it must be."""
+        return self.xp.asarray(array, dtype=dtype, device=self.device)
+
+    def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
+        return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.device)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.close()
+
+    def close(self) -> None:  # noqa: B027 (most back ends hold nothing)
+        """Release threads and other resources."""
+
+    # Optional, for a device that has queues and memory of its own.
+
+    def active(self) -> AbstractContextManager[Any]:
+        """A context for this thread's work on the device, in which the device's failures are CardErrors."""
+        return nullcontext()
+
+    def stage(self, matrix: Matrix) -> Matrix:
+        """Start a host block on its way to the device, for `load`. It is called from a background thread."""
+        return matrix
+
+
 class Rows(ABC):
     """A block of rows on a device. Every operation sees them scaled to unit length if the geometry says so.
 
@@ -53,7 +101,7 @@ class Rows(ABC):
     have that length. The label -1 means no cluster; it is what a zero row gets under cosine.
     """
 
-    def __init__(self, backend: "Backend", matrix: Matrix, weights: Array | None, geometry: Geometry, start: int):
+    def __init__(self, backend: Backend, matrix: Matrix, weights: Array | None, geometry: Geometry, start: int):
         self.backend = backend
         self.matrix = matrix
         self.geometry = geometry
@@ -176,7 +224,7 @@ class Totals:
     mass: Array  # (clusters, limbs)
 
     @classmethod
-    def zeros(cls, backend: "Backend", grid: ExactSum, clusters: int, d: int) -> "Totals":
+    def zeros(cls, backend: Backend, grid: ExactSum, clusters: int, d: int) -> "Totals":
         return cls(grid, backend.zeros((clusters, grid.limbs, d)), backend.zeros((clusters, grid.limbs)))
 
 
@@ -189,7 +237,7 @@ class Centers:
     drift: Array  # an odometer for each center, which never understates; bounds are kept against it
 
     @classmethod
-    def stack(cls, backend: "Backend", runs: list[Array]) -> "Centers":
+    def stack(cls, backend: Backend, runs: list[Array]) -> "Centers":
         values = backend.xp.concat([backend.asarray(run, backend.xp.float64) for run in runs])
         offsets = np.cumsum([0] + [run.shape[0] for run in runs])
         return cls(values, offsets, backend.zeros(values.shape[0]))
@@ -207,7 +255,7 @@ class LloydState(ABC):
     Labels are a function of the centers alone, so whatever a tracker remembers only saves work.
     """
 
-    backend: "Backend"
+    backend: Backend
     geometry: Geometry
     offsets: np.ndarray
     totals: Totals  # of the latest labels; only the masses are kept where centers are medians

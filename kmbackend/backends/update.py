@@ -4,8 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Array, Centers, Geometry, LloydState, Totals
+from kmbackend.backends.protocol import Array, Backend, Centers, Geometry, LloydState, Totals
 from kmbackend.numerics.centers import ROUND_UP, mean_centers
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.costs import row_sums

@@ -1,8 +1,8 @@
 """The back end that a name under test stands for, whatever the size of the job."""
 
 from kmbackend.backends.array_api import ArrayBackend
-from kmbackend.backends.backend import Backend
 from kmbackend.backends.plugins import open_plugin
+from kmbackend.backends.protocol import Backend
 
 
 def open_backend(name: str) -> Backend:

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Array, Backend, Geometry, Matrix, Rows
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
 from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source

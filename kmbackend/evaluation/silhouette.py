@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Array, Rows
+from kmbackend.backends.protocol import Array, Backend, Rows
 from kmbackend.engine.randomness import stream
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
 from kmbackend.numerics.blas import one_blas_thread

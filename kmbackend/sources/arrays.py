@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Matrix
+from kmbackend.backends.protocol import Backend, Matrix
 from kmbackend.backends.transfer import adopt, gpu_index, to_host
 from kmbackend.errors import InputError
 from kmbackend.numerics.chunking import spans

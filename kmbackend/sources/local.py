@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends import devices
-from kmbackend.backends.backend import Backend
+from kmbackend.backends.protocol import Backend
 from kmbackend.backends.transfer import Home, gpu_index, home_of, to_host
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import (

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
 from kmbackend.backends.memory import ROW_BYTES
+from kmbackend.backends.protocol import Backend
 from kmbackend.errors import CardError
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import is_canonical, is_mapped, stored_bytes

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Geometry, LloydState, Matrix, Rows
+from kmbackend.backends.protocol import Backend, Geometry, LloydState, Matrix, Rows
 from kmbackend.backends.transfer import Home, send_back, to_host
 from kmbackend.errors import InputError
 from kmbackend.numerics.chunking import spans

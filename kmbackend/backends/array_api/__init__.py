@@ -10,9 +10,8 @@ import numpy as np
 from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.array_api.namespace import ExactNamespace, checked_device, standard_namespace
 from kmbackend.backends.array_api.sparse import SparseRows
-from kmbackend.backends.backend import Backend
 from kmbackend.backends.libraries import download, exportable
-from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Array, Backend, Geometry, Matrix, Rows
 from kmbackend.errors import DeviceError
 from kmbackend.numerics.sparsity import is_sparse
 

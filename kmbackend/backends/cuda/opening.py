@@ -3,8 +3,8 @@
 from contextlib import closing
 from typing import Any
 
-from kmbackend.backends.backend import Backend
 from kmbackend.backends.cuda.detection import driver_version, require_cupy, usable_card
+from kmbackend.backends.protocol import Backend
 from kmbackend.errors import DeviceError
 
 

@@ -5,11 +5,10 @@ import weakref
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
 from kmbackend.backends.cuda.kernel_rows import KernelRows
 from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, RECHECK, Kernels, TensorVariant
 from kmbackend.backends.cuda.screen import Screen
-from kmbackend.backends.protocol import Array
+from kmbackend.backends.protocol import Array, Backend
 
 SWITCH = "KMB_TENSOR_CORES"
 OLDEST_CARD = 75  # compute capability

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Backend, Geometry, Matrix, Rows
 from kmbackend.backends.transfer import gpu_index, to_host
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.columns import narrow

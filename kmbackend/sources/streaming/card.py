@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import numpy as np
 
-from kmbackend.backends.backend import Backend
-from kmbackend.backends.protocol import Rows
+from kmbackend.backends.protocol import Backend, Rows
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources.memory import DevicePlan
 from kmbackend.sources.shards import Shards
