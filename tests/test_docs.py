@@ -109,6 +109,18 @@ def test_a_broken_link_is_found(tmp_path):
     assert broken_links(page) == ["page.md#small", "gone.png"]
 
 
+def test_the_design_names_only_files_and_classes_that_exist():
+    design = (ROOT / "docs/design.md").read_text("utf-8")
+    files = [path for folder in ("kmbackend", "scripts") for path in (ROOT / folder).rglob("*")]
+    names = re.findall(r"`([\w/]+\.(?:py|cu))`", design)
+    assert names
+    assert [name for name in names if not any(path.match(name) for path in files)] == []
+    code = "".join(path.read_text("utf-8") for path in files if path.suffix == ".py")
+    classes = re.findall(r"`([A-Z][a-z]\w+)[`.]", design)
+    assert classes
+    assert [name for name in classes if not re.search(rf"\bclass {name}\b", code)] == []
+
+
 def test_the_readme_lists_every_page():
     readme = MANUAL[0].read_text("utf-8")
     assert [page.name for page in MANUAL[1:] if f"({page_name(page)})" not in readme] == []
