@@ -18,6 +18,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -127,7 +128,8 @@ def cluster(args: argparse.Namespace) -> None:
             for _ in range(2):  # loads each library's kernels on the workers
                 warm = kmb.KMeans(2, max_iter=2) if name == "kmbackend" else KMeans(2, init_max_iter=1, max_iter=1)
                 warm.fit(X[::50])
-            seconds, centers = timed(lambda: (ours if name == "kmbackend" else theirs)(X))  # noqa: B023 (called at once)
+            fit = ours if name == "kmbackend" else theirs
+            seconds, centers = timed(partial(fit, X))
             print(f"{name:9} {seconds:7.2f} s  objectives", *(f"{squared_error(rows, each):.6g}" for each in centers))
 
 
@@ -155,8 +157,8 @@ def traffic(args: argparse.Namespace) -> None:
         sizes = []
         submit = client.submit
 
-        def weighed(function: Any, post: Any, call: Any, **options: Any) -> Any:
-            future = submit(function, post, call, **options)
+        def weighed(function: Any, state: Any, call: Any, **options: Any) -> Any:
+            future = submit(function, state, call, **options)
             sizes.append((len(pickle.dumps(call)), len(pickle.dumps(future.result()))))
             return future
 
