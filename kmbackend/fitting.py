@@ -63,7 +63,7 @@ class Job:
         """The sample's solutions with every row labelled. Their centers stay where they are."""
         for runs in batches(self.source, [(k, 0) for k in solutions]):
             batch = RunBatch(self.source, [self.source.narrow(solutions[k].centers) for k, _ in runs])
-            batch.tracker.assign(batch.centers, batch.backend.asarray(np.ones(len(runs), bool)))
+            batch.state.assign(batch.centers, batch.backend.asarray(np.ones(len(runs), bool)))
             for run, ((k, _), objective) in enumerate(zip(runs, batch.objectives(), strict=True)):
                 found = batch.solution(run, objective).kept(self.source)
                 yield k, replace(found, n_iter=solutions[k].n_iter, stop=solutions[k].stop)

@@ -217,10 +217,10 @@ class Rows(ABC):
 
 @dataclass
 class Totals:
-    """Exact weighted sums of clusters, limb by limb (see `grid`). Those of separate blocks simply add."""
+    """Exact weighted sums of clusters, limb by limb (see `ExactSum`). Those of separate blocks simply add."""
 
     grid: ExactSum
-    sums: Array  # (clusters, limbs, d); with d = 0, only masses are kept
+    sums: Array  # (clusters, limbs, d); with d = 0, only weights are kept
     mass: Array  # (clusters, limbs)
 
     @classmethod
@@ -230,11 +230,11 @@ class Totals:
 
 @dataclass
 class Centers:
-    """The centers of a wave of runs, stacked: run r owns `values[offsets[r]:offsets[r + 1]]`."""
+    """The centers of a batch of runs, stacked: run r owns `values[offsets[r]:offsets[r + 1]]`."""
 
     values: Array
     offsets: np.ndarray  # on the host
-    drift: Array  # an odometer for each center, which never understates; bounds are kept against it
+    drift: Array  # how far each center has moved in all, never understated; bounds are kept against it
 
     @classmethod
     def stack(cls, backend: Backend, runs: list[Array]) -> "Centers":
@@ -250,15 +250,15 @@ class Centers:
 
 
 class LloydState(ABC):
-    """The state of a wave of runs over all the rows. `live` is a boolean for each run, on the device.
+    """The state of a batch of runs over all the rows. `live` is a boolean for each run, on the device.
 
-    Labels are a function of the centers alone, so whatever a tracker remembers only saves work.
+    Labels are a function of the centers alone, so whatever a state remembers only saves work.
     """
 
     backend: Backend
     geometry: Geometry
     offsets: np.ndarray
-    totals: Totals  # of the latest labels; only the masses are kept where centers are medians
+    totals: Totals  # of the latest labels; only the weights are kept where centers are medians
 
     @abstractmethod
     def assign(self, centers: Centers, live: Array) -> None:
@@ -285,11 +285,11 @@ class LloydState(ABC):
 
     @abstractmethod
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
-        """`function(block_tracker, *args)` for each block, in order. It must return host data."""
+        """`function(block_state, *args)` for each block, in order. It must return host data."""
 
 
 class BlockState(LloydState):
-    """A tracker of one block. Labels written into it before its first `assign` count as already in the totals."""
+    """The state of one block. Labels written into it before its first `assign` count as already in the totals."""
 
     rows: Rows
     labels: Array  # (runs, rows) int32 indices into the stacked centers, or -1

@@ -38,7 +38,7 @@ def _refill(runs: RunBatch, run: int, empty: np.ndarray, served: set[int]) -> bo
     within an iteration serves other rows, and there is an end to them.
     """
     source = runs.source
-    ids, costs = joined(runs.tracker.map(_worst_served, runs.centers.of(run), run, len(empty)))
+    ids, costs = joined(runs.state.map(_worst_served, runs.centers.of(run), run, len(empty)))
     if len(ids) == 0:
         return False
     ids = ids[_largest(costs, len(empty))]
@@ -63,7 +63,7 @@ def _move(runs: RunBatch, run: int, empty: np.ndarray, ids: np.ndarray) -> None:
         if here.any():
             values = np.array(host(centers.of(run)[part, ...]))
             values[empty[here] - part.start] = host(rows.take(order[here]))
-            runs.tracker.place(centers, span.start + part.start, values)
+            runs.state.place(centers, span.start + part.start, values)
 
 
 def _worst_served(block: BlockState, centers: Array, run: int, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The runs of a job: every restart of every k, in waves that fit in memory, keeping the best of each k."""
+"""The runs of a job: every restart of every k, in batches that fit in memory, keeping the best of each k."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from kmbackend.options import Options
 from kmbackend.sources import Source
 
 Progress = Callable[[int, int], None]  # runs finished, runs in all
-WITNESS_ROWS = 5000
-WITNESS_RUNS = 10  # only the first restarts are compared, as the pairs grow with the square
+STABILITY_ROWS = 5000
+STABILITY_RUNS = 10  # only the first restarts are compared, as the pairs grow with the square
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,7 @@ class Restarts:
 
     best: Solution
     objectives: list[float]
-    stability_labels: list[
-        np.ndarray
-    ]  # the first restarts' labels on one sample of rows; none if there was one restart
+    stability_labels: list[np.ndarray]  # of the first restarts, on one sample of rows; none if there was one restart
 
 
 def search(
@@ -44,13 +42,13 @@ def search(
     """Run every restart of every k, from `given` centers if there are any.
 
     The lowest objective wins, and the earliest among equals; but first the labels with the highest `selection_score`.
-    Refinement starts from the lowest objective of each k whatever the merit, and its result is one more candidate.
+    Refinement starts from the lowest objective of each k whatever that score, and its result is one more candidate.
     """
     # One cluster has one answer, whatever the start.
     plans = {k: range(options.restarts if k > 1 else 1) for k in ks}
-    standings = {k: _Standings(selection_score) for k in ks}
+    best = {k: _BestOfK(selection_score) for k in ks}
     seeder = None if given is not None else Seeder(source, options.init, seed)
-    stability_labels = _witness_rows(source.n, seed) if options.restarts > 1 else None
+    stability_ids = _stability_rows(source.n, seed) if options.restarts > 1 else None
     total = sum(map(len, plans.values()))
     finished: dict[object, int] = {}
 
@@ -65,36 +63,36 @@ def search(
             converge(batch, options.max_iter, options.tol, partial(report, runs[0]))
             objectives = batch.objectives().tolist()
             for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
-                standings[k].enter(batch, {run: objectives[run] for run in group})
-            if stability_labels is not None:
-                for (k, restart), labels in zip(runs, batch.labels_at(stability_labels), strict=True):
-                    if restart < WITNESS_RUNS:
-                        standings[k].stability_labels.append(labels.copy())
+                best[k].enter(batch, {run: objectives[run] for run in group})
+            if stability_ids is not None:
+                for (k, restart), labels in zip(runs, batch.labels_at(stability_ids), strict=True):
+                    if restart < STABILITY_RUNS:
+                        best[k].stability_labels.append(labels.copy())
             report(runs[0], len(runs))
             del batch  # before the next one takes its memory
             for k, restart in runs:
                 if source.shares_passes and restart == plans[k][-1]:
-                    standings[k].put_away(source)
+                    best[k].put_away(source)
 
     def finish(k: int) -> None:
         if not source.shares_passes:
             run_all([k])
         if options.refines:
-            standings[k].offer(refine(source, standings[k].lowest, options, seed))
+            best[k].offer(refine(source, best[k].lowest, options, seed))
             report(k, 1)
-        standings[k].lowest = standings[k].chosen  # the other has served its purpose
-        standings[k].put_away(source)
+        best[k].lowest = best[k].chosen  # the other has served its purpose
+        best[k].put_away(source)
 
     report(None, 0)
     if source.shares_passes:
         run_all(ks)
     threaded = options.refines or not source.shares_passes
     source.backend.executor.map(finish, sorted(ks, reverse=True), source.runs_at_once(max(ks)) if threaded else 1)
-    return {k: Restarts(each.chosen, each.objectives, each.stability_labels) for k, each in standings.items()}
+    return {k: Restarts(each.chosen, each.objectives, each.stability_labels) for k, each in best.items()}
 
 
-class _Standings:
-    """The restarts of one k so far. Without a merit, the chosen one is the lowest."""
+class _BestOfK:
+    """The restarts of one k so far. Without a selection score, the chosen one is the lowest."""
 
     lowest: Solution
     chosen: Solution
@@ -108,8 +106,9 @@ class _Standings:
         self._kept: list[Solution] = []
 
     def enter(self, batch: RunBatch, objectives: dict[int, float]) -> None:
-        """Take in some of a wave's runs. Only the winners are copied from the device."""
-        lowest = chosen = None
+        """Take in some of a batch's runs. Only the winners are copied from the device."""
+        lowest = None
+        chosen = None
         for run, objective in objectives.items():
             self.objectives.append(objective)
             if objective * (1 + TIE) < self._least:
@@ -165,7 +164,8 @@ def _starts(seeder: Seeder, runs: list[tuple[int, int]]) -> list[Array]:
     return [start for k, group in by_k for start in seeder.starts(k, [restart for _, restart in group])]
 
 
-def _witness_rows(n: int, seed: int) -> np.ndarray:
-    if n <= WITNESS_ROWS:
+def _stability_rows(n: int, seed: int) -> np.ndarray:
+    if n <= STABILITY_ROWS:
         return np.arange(n)
-    return np.sort(stream(seed, "witness").choice(n, WITNESS_ROWS, replace=False))
+    rng = stream(seed, "witness")  # the word is part of the key, so it fixes what a seed gives
+    return np.sort(rng.choice(n, STABILITY_ROWS, replace=False))

@@ -74,27 +74,27 @@ class RunBatch:
     def release(self) -> None:
         """Give up the runs' memory, until the next `start`."""
         del self.centers
-        vars(self).pop("tracker", None)
+        vars(self).pop("state", None)
 
     @cached_property
-    def tracker(self) -> LloydState:
+    def state(self) -> LloydState:
         """Made on first use, by when the starts have been freed."""
         return self.source.track(self.centers.offsets)
 
     def assign(self, which: np.ndarray) -> None:
         """Give each row its nearest center, in the runs that the mask selects."""
         if np.count_nonzero(which):
-            self.tracker.assign(self.centers, self.backend.asarray(which))
+            self.state.assign(self.centers, self.backend.asarray(which))
 
     def update(self) -> Array:
         """Move the live runs' centers. Their squared shifts stay on the device, so that nothing waits for it."""
         self.n_iter += self.live
-        return self.tracker.update(self.centers, self.backend.asarray(self.live))
+        return self.state.update(self.centers, self.backend.asarray(self.live))
 
     def fast_forward(self, shift: Array, max_iter: int, least_shift: float) -> None:
         """Let the device go on from that update while nothing can happen, and note each run's latest shift."""
         most = max_iter - max(self.n_iter[self.live].tolist())
-        done, self.shift = self.tracker.fast_forward(self.centers, shift, most, least_shift)
+        done, self.shift = self.state.fast_forward(self.centers, shift, most, least_shift)
         self.n_iter += done
 
     def moved(self) -> np.ndarray:
@@ -111,21 +111,21 @@ class RunBatch:
 
     def objectives(self) -> np.ndarray:
         """Each run's weighted sum of costs."""
-        objectives: np.ndarray = np.sum(self.tracker.map(_objectives, self.centers.values), axis=0)
+        objectives: np.ndarray = np.sum(self.state.map(_objectives, self.centers.values), axis=0)
         if not np.isfinite(objectives).all():  # the values were checked when the job began
             raise changed_error()
         return objectives
 
     def labels(self, run: int) -> np.ndarray:
-        return joined(self.tracker.map(_labels, run))[0]
+        return joined(self.state.map(_labels, run))[0]
 
     def labels_at(self, ids: np.ndarray) -> np.ndarray:
         """The (runs, len(ids)) labels of some rows (ascending)."""
-        return joined(self.tracker.map(_labels_at, ids))[0].T
+        return joined(self.state.map(_labels_at, ids))[0].T
 
     def weights(self) -> np.ndarray:
         """The weight of each of the stacked clusters. It may be a view, which the next assignment changes."""
-        weights: np.ndarray = limb_sum(self.backend.to_host(self.tracker.totals.mass))
+        weights: np.ndarray = limb_sum(self.backend.to_host(self.state.totals.mass))
         return weights
 
     def sizes(self) -> np.ndarray:
@@ -133,7 +133,7 @@ class RunBatch:
         if self.source.geometry.metric != "cosine":
             return self.weights()
         host = self.backend.to_host
-        totals = self.tracker.totals
+        totals = self.state.totals
         parts = spans(totals.sums.shape[0], self.source.d, self.backend.memory.tile)
         tiles = (host(limb_sum(totals.sums[part, ...])) for part in parts)
         return np.sqrt(np.concatenate([np.einsum("kd,kd->k", sums, sums) for sums in tiles]))
@@ -141,7 +141,7 @@ class RunBatch:
     def solution(self, run: int, objective: float) -> Solution:
         source = self.source
         host = self.backend.to_host
-        totals = self.tracker.totals
+        totals = self.state.totals
         span = self.centers.span(run)
         centers = self.centers.of(run)
         means = None

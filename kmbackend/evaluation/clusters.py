@@ -50,7 +50,8 @@ class Clusters:
     def of(cls, source: Source, labels: np.ndarray, means: Matrix | None = None) -> "Clusters":
         """`labels` count from 0, or are -1. `means` saves a pass over the rows, if a fit already has them."""
         sizes = np.bincount(labels + 1)[1:]
-        if not (used := sizes > 0).all():
+        used = sizes > 0
+        if not used.all():
             labels = source.keep(np.append(np.cumsum(used) - 1, -1).astype(np.int32)[labels])
             sizes = sizes[used]
         labels = labels.astype(np.int32, copy=False)

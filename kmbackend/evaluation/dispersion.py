@@ -31,7 +31,8 @@ def _distance_sums(
     rows: Rows, means: np.ndarray, firsts: list[int], partitions: list[np.ndarray], spare: float
 ) -> np.ndarray:
     """For each of the stacked means, the sum of its rows' squared distances, and the sum of their distances."""
-    rows, centers = as_euclidean(rows), rows.backend.asarray(means)
+    centers = rows.backend.asarray(means)
+    rows = as_euclidean(rows)
     xp = rows.xp
     offsets = rows.backend.asarray(np.array(firsts, np.int32)[:, None])
 
@@ -68,7 +69,12 @@ def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances
     worst, apart = np.concatenate(found, axis=1)
     between = float(np.sum(clusters.sizes * apart)) / 2
     within = float(squares.sum())
-    ratio = between / within if within else math.inf if between else 0.0
+    if within:
+        ratio = between / within
+    elif between:
+        ratio = math.inf
+    else:
+        ratio = 0.0
     return {"calinski_harabasz": ratio * (clusters.n - k) / (k - 1), "davies_bouldin": float(worst.mean())}
 
 

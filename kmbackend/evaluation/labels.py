@@ -24,14 +24,16 @@ class Groups:
 def encode(labels: Any, name: str = "labels") -> Groups:
     """The groups that a sequence of numbers, strings or other hashable values stands for."""
     values = _as_vector(labels, name)
+    span = int(values.max()) - int(values.min()) if values.dtype.kind == "i" else None
     if values.dtype.kind in "OSUT":
         groups = _by_hashing(values, name)
-    elif values.dtype.kind == "i" and (span := int(values.max()) - int(values.min())) <= 2 * len(values):
+    elif span is not None and span <= 2 * len(values):
         groups = _by_counting(values, span)
     else:
         names, codes = np.unique(values, return_inverse=True)
         groups = Groups(codes, names)
-    if (missing := _missing(groups.names)).any():
+    missing = _missing(groups.names)
+    if missing.any():
         row = int(missing[groups.codes].argmax())
         raise InputError(f"{name}[{row}] is missing ({values[row]}); give every row a label, or drop the row")
     return groups

@@ -17,9 +17,9 @@ from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source
 
 EXACT_ROWS = 4096
-# On larger input, a sample of probes is compared with a pool of rows, which grows with k so that it holds clusters.
-POOL_ROWS = 1024
-POOL_ROWS_A_CLUSTER = 16
+# On larger input, some probes are compared with a sample of rows, which grows with k so that it holds clusters.
+SAMPLE_ROWS = 1024
+SAMPLE_ROWS_A_CLUSTER = 16
 SAMPLED_PAIRS = 1 << 20
 FEWEST_PROBES = 256
 ROUNDING = 2.0**-49  # one minus a unit row's product with itself can be this much
@@ -33,15 +33,15 @@ def silhouettes(source: Source, partitions: list[Clusters], seed: int, exact: bo
         return [{"silhouette": value} for value in _cosine(source, partitions)]
     scores = []
     whole = exact or source.n <= EXACT_ROWS
-    for size, group in groupby(partitions, lambda clusters: source.n if whole else _pool_size(source.n, clusters.k)):
+    for size, group in groupby(partitions, lambda clusters: source.n if whole else _sample_size(source.n, clusters.k)):
         random = stream(seed, "silhouette", size)
-        pool = None if size == source.n else np.sort(random.choice(source.n, size, replace=False))
+        ids = None if size == source.n else np.sort(random.choice(source.n, size, replace=False))
         count = size if whole else max(SAMPLED_PAIRS // size, FEWEST_PROBES)
         probes = np.sort(random.choice(size, count, replace=False))
-        labels = [clusters.labels if pool is None else clusters.labels[pool] for clusters in group]
-        sample = {} if whole else {"silhouette_sample": count}
-        values = _pairwise(source.gather() if exact else source.sample(pool), probes, labels, source.working_bytes)
-        scores += [{"silhouette": value} | sample for value in values]
+        labels = [clusters.labels if ids is None else clusters.labels[ids] for clusters in group]
+        note = {} if whole else {"silhouette_sample": count}
+        values = _pairwise(source.gather() if exact else source.sample(ids), probes, labels, source.working_bytes)
+        scores += [{"silhouette": value} | note for value in values]
     return scores
 
 
@@ -52,9 +52,9 @@ def silhouette_work(n: int, metric: str) -> float:
     return (n if n <= EXACT_ROWS else SAMPLED_PAIRS / max(EXACT_ROWS, n)) / 4
 
 
-def _pool_size(n: int, k: int) -> int:
-    """A power of two, so that a sweep needs few pools, and a k has the same one alone as in company."""
-    return min(n, max(POOL_ROWS, 1 << (POOL_ROWS_A_CLUSTER * k - 1).bit_length()))
+def _sample_size(n: int, k: int) -> int:
+    """A power of two, so that a sweep needs few samples, and a k has the same one alone as in company."""
+    return min(n, max(SAMPLE_ROWS, 1 << (SAMPLE_ROWS_A_CLUSTER * k - 1).bit_length()))
 
 
 def _widths(xp: Any, total: Array, other: Array, size: Array) -> Array:
@@ -95,7 +95,7 @@ def _cosine_sum(rows: Rows, means: np.ndarray, sizes: np.ndarray, labels: np.nda
 
 
 class _Labelling:
-    """One partition of the pool."""
+    """One partition of the sample."""
 
     def __init__(self, backend: Backend, labels: np.ndarray):
         _, self.labels, self.sizes = np.unique(labels, return_inverse=True, return_counts=True)
@@ -114,20 +114,21 @@ class _Labelling:
         return xp.take_along_axis(sums, own, axis=1)[:, 0], xp.min(others, axis=1)
 
 
-def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray], spare: float) -> list[float | None]:
-    """The probes' mean silhouette within the pool, for several labellings of it. They share the distances.
+def _pairwise(sample: Rows, probes: np.ndarray, partitions: list[np.ndarray], spare: float) -> list[float | None]:
+    """The probes' mean silhouette within the sample, for several labellings of it. They share the distances.
 
     One limb serves unless some row is so far away that the distances which count are lost beside it.
     """
-    labellings = [_Labelling(pool.backend, labels) for labels in partitions]
+    labellings = [_Labelling(sample.backend, labels) for labels in partitions]
     sizes = np.array([each.sizes[each.labels[probes]] for each in labellings])
     widths = np.zeros(sizes.shape)
     doubtful = sizes > 1
     limbs = 1
-    while len(places := np.flatnonzero(doubtful.any(axis=0))):
-        totals, others, errors = _measure(pool, probes[places], labellings, limbs, spare)
+    while doubtful.any():
+        places = np.flatnonzero(doubtful.any(axis=0))
+        totals, others, errors = _measure(sample, probes[places], labellings, limbs, spare)
         size = sizes[:, places]
-        with np.errstate(invalid="ignore"):  # a pool may hold only one cluster
+        with np.errstate(invalid="ignore"):  # a sample may hold only one cluster
             widths[:, places] = np.where(doubtful[:, places], _widths(np, totals, others, size), widths[:, places])
         doubtful[:, places] &= errors > TOLERANCE * np.maximum(totals / size, others)
         limbs *= 2
@@ -135,21 +136,21 @@ def _pairwise(pool: Rows, probes: np.ndarray, partitions: list[np.ndarray], spar
 
 
 def _measure(
-    pool: Rows, probes: np.ndarray, labellings: list[_Labelling], limbs: int, spare: float
+    sample: Rows, probes: np.ndarray, labellings: list[_Labelling], limbs: int, spare: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Both (labellings, probes) results of `measure`, and the most by which each probe's distances were rounded."""
-    backend = pool.backend
-    xp = pool.xp
+    backend = sample.backend
+    xp = sample.xp
     ids = backend.asarray(probes)
 
     def compare(part: slice) -> Array:
-        distances = pool.distances(None, ids[part])
-        if pool.geometry.metric == "euclidean":
+        distances = sample.distances(None, ids[part])
+        if sample.geometry.metric == "euclidean":
             distances = np.sqrt(distances, out=distances) if xp is np else xp.sqrt(distances)
         pieces, errors = _split(xp, distances, limbs)
         return xp.stack([errors, *(result for each in labellings for result in each.measure(ids[part], pieces))])
 
-    parts = list(spans(len(probes), pool.n * limbs, backend.memory.tile))
+    parts = list(spans(len(probes), sample.n * limbs, backend.memory.tile))
     with one_blas_thread() if len(parts) > 1 else nullcontext():
         tiles = backend.executor.map(compare, parts, max(1, int(spare // (32 * backend.memory.tile))))
     found = backend.to_host(xp.concat(tiles, axis=1))

@@ -27,10 +27,13 @@ def check_lengths(rows: Rows) -> None:
     if rows.matrix.dtype != xp.float64 or rows.scale is None:
         return
     (suspects,) = xp.nonzero((rows.scale == 0) | (rows.scale > 1 / SHORTEST))
-    for part in spans(suspects.shape[0], rows.width, rows.backend.memory.tile) if suspects.shape[0] else ():
+    if suspects.shape[0] == 0:
+        return
+    for part in spans(suspects.shape[0], rows.width, rows.backend.memory.tile):
         stored = rows.subset(suspects[part])
         sizes = abs(stored) @ (rows.backend.zeros(rows.d) + 1.0)
-        if len(faint := np.flatnonzero(rows.backend.to_host(sizes))):
+        faint = np.flatnonzero(rows.backend.to_host(sizes))
+        if len(faint):
             row = rows.start + int(suspects[part][int(faint[0])])
             raise InputError(
                 f"row {row} of X is shorter than {SHORTEST:g}, too short to scale to unit length; scale X up"

@@ -55,7 +55,7 @@ def test_weights_equal_repeated_rows(backend, layout, metric):
     assert weighted.objective == pytest.approx(repeated.objective)
 
 
-def test_runs_in_one_wave_stop_on_their_own(backend):
+def test_runs_in_one_batch_stop_on_their_own(backend):
     X = overlapping(5)
     starts = [X[:1], X[:3], X[10:17]]
     with open_source(X, Options()) as source:
@@ -90,7 +90,7 @@ def test_fast_forward_changes_nothing(backend, monkeypatch, max_iter, tol):
         for plain in (False, True):
             batch = RunBatch(source, starts)
             if plain:
-                monkeypatch.setattr(type(batch.tracker), "fast_forward", LloydState.fast_forward)
+                monkeypatch.setattr(type(batch.state), "fast_forward", LloydState.fast_forward)
             converge(batch, max_iter, tol)
             assert (batch.weights() > 0).all()
             outcomes.append((batch.stop, batch.n_iter.tolist(), source.backend.to_host(batch.centers.values).tolist()))

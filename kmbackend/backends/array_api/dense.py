@@ -54,7 +54,7 @@ class DenseRows(ArrayRows):
 
     def _to_centers(self, centers: Array, ids: Array | None) -> Array:
         centers = self.backend.asarray(centers)
-        tiles = (self.take(few)[:, None, :] for _, few in self.tiles(ids, centers.shape[0] * self.d))
+        tiles = (self.take(tile_ids)[:, None, :] for _, tile_ids in self.tiles(ids, centers.shape[0] * self.d))
         return self.xp.concat([dense_costs(self.xp, self.geometry.metric, tile, centers) for tile in tiles])
 
     @cached_property

@@ -40,7 +40,9 @@ class ArrayRows(Rows):
     def _to_centers(self, centers: Array, ids: Array | None) -> Array: ...
 
     def _to_rows(self, ids: Array) -> Array:
-        return self.xp.concat([self._to_centers(self.take(few), None).T for _, few in self.tiles(ids, self.d)])
+        return self.xp.concat(
+            [self._to_centers(self.take(tile_ids), None).T for _, tile_ids in self.tiles(ids, self.d)]
+        )
 
     def nearest(
         self,
@@ -66,8 +68,8 @@ class ArrayRows(Rows):
         centers = self.backend.asarray(centers)
         exclude = None if exclude is None else self.backend.asarray(exclude)
         found = [
-            self._tile_nearest(centers, few, None if exclude is None else exclude[part])
-            for part, few in self.tiles(ids, self.width + centers.shape[0])
+            self._tile_nearest(centers, tile_ids, None if exclude is None else exclude[part])
+            for part, tile_ids in self.tiles(ids, self.width + centers.shape[0])
         ]
         return xp.astype(xp.concat(found), xp.int32)
 
@@ -101,21 +103,23 @@ class ArrayRows(Rows):
         if labels.ndim == 2:
             return xp.stack([self._label_costs(centers, labels[run, :], ids) for run in range(labels.shape[0])])
         valid = xp.where(labels < 0, 0, labels)
-        found = xp.concat([self.tile_costs(centers, valid[part], few) for part, few in self.tiles(ids, self.width)])
+        found = xp.concat(
+            [self.tile_costs(centers, valid[part], tile_ids) for part, tile_ids in self.tiles(ids, self.width)]
+        )
         return xp.where(labels < 0, 0.0, found)
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
         xp = self.xp
         count = totals.mass.shape[0]
         clusters = xp.arange(count, device=self.backend.device)[:, None]
-        for part, few in self.tiles(ids, self.width + count):
+        for part, tile_ids in self.tiles(ids, self.width + count):
             signs = xp.astype(clusters == self.backend.asarray(to)[part], xp.float64)
             if out_of is not None:
                 signs -= xp.astype(clusters == self.backend.asarray(out_of)[part], xp.float64)
-            for limb, weights in enumerate(split(xp.take(self.weights, few), totals.grid.weights)):
+            for limb, weights in enumerate(split(xp.take(self.weights, tile_ids), totals.grid.weights)):
                 totals.mass[:, limb] += signs @ weights
             if totals.sums.shape[2]:
-                for limb, sums in enumerate(self.tile_sums(signs, few, totals.grid)):
+                for limb, sums in enumerate(self.tile_sums(signs, tile_ids, totals.grid)):
                     totals.sums[:, limb, :] += sums
 
     def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:

@@ -107,8 +107,8 @@ class SparseRows(ArrayRows):
         costs = origin[labels] + self._row_sums(rows, terms)
         (cancelled,) = xp.nonzero(costs < CANCELLED * origin[labels])
         if cancelled.shape[0]:
-            for _, few in self.tiles(cancelled, self.d):
-                costs[few] = dense_costs(xp, metric, rows[few].toarray(), centers[labels[few]])
+            for _, tile_ids in self.tiles(cancelled, self.d):
+                costs[tile_ids] = dense_costs(xp, metric, rows[tile_ids].toarray(), centers[labels[tile_ids]])
         return costs
 
     @cached_property
@@ -120,7 +120,7 @@ class SparseRows(ArrayRows):
     def _to_rows(self, ids: Array) -> Array:
         if self.geometry.metric == "cosine":
             return super()._to_rows(ids)
-        return self.xp.concat([self._tile_to_rows(few) for _, few in self.tiles(ids, self.d)])
+        return self.xp.concat([self._tile_to_rows(tile_ids) for _, tile_ids in self.tiles(ids, self.d)])
 
     def _tile_to_rows(self, ids: Array) -> Array:
         """Both rows' costs from the origin, corrected at the columns that they share."""
@@ -138,8 +138,8 @@ class SparseRows(ArrayRows):
         costs = apart + shared
         which, cancelled = xp.nonzero(costs < CANCELLED * apart)
         if cancelled.shape[0]:
-            for part, few in self.tiles(cancelled, self.d):
-                costs[which[part], few] = dense_costs(xp, metric, rows[few].toarray(), others[which[part]])
+            for part, tile_ids in self.tiles(cancelled, self.d):
+                costs[which[part], tile_ids] = dense_costs(xp, metric, rows[tile_ids].toarray(), others[which[part]])
         return costs
 
     def tile_sums(self, signs: Array, ids: Array, grid: ExactSum) -> Iterator[Array]:

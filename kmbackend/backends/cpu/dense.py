@@ -8,7 +8,7 @@ from kmbackend.backends.array_api.dense import DenseRows
 from kmbackend.backends.cpu.dense_screening import INT16_COLUMNS, choose_screening
 from kmbackend.backends.cpu.kernels import dense, dense_screen, medians, nearer, trials
 from kmbackend.backends.cpu.kernels.medians import Members
-from kmbackend.backends.cpu.rows import CpuRows, as_ids, eight_abreast
+from kmbackend.backends.cpu.rows import CpuRows, as_ids, interleaved
 from kmbackend.backends.cpu.runtime.widening import DTYPES
 from kmbackend.backends.cpu.screening import Screening
 from kmbackend.backends.cpu.state import CpuState
@@ -18,7 +18,7 @@ from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.summary import Summary
 
-ABREAST_BYTES = 64 << 20  # the largest float64 copy that seeding makes of its sample
+INTERLEAVED_BYTES = 64 << 20  # the largest float64 copy that seeding makes of its sample
 TRIAL_VALUES = 1 << 15  # in an item
 NEARER_PAIRS = 16  # for each row; a pass that finds more is made again
 PROBES = 31  # rows that show where most of them lie
@@ -73,20 +73,27 @@ class CpuDenseRows(CpuRows, DenseRows):
         return self.tile_of_costs(self.take(ids), None, by_center=True)
 
     @cached_property
-    def _abreast(self) -> np.ndarray:
-        return eight_abreast(self.take(np.arange(self.n)))
+    def _interleaved(self) -> np.ndarray:
+        return interleaved(self.take(np.arange(self.n)))
 
     def trials(self, ids: Array, weights: Array, ceilings: Array) -> tuple[Array, Array] | None:
-        if 8 * self.n * self.d > ABREAST_BYTES:
+        if 8 * self.n * self.d > INTERLEAVED_BYTES:
             return None
         (runs, tries) = ids.shape
         span = max(8, min(TRIAL_VALUES // self.d, 4096) // 8 * 8)
         costs = np.empty((runs, tries, self.n))
         sums = np.zeros((-(-self.n // span), runs, tries))
         task = trials.Trials(
-            tables=self._abreast, ids=as_ids(ids), runs=runs, tries=tries, weights=np.ascontiguousarray(weights),
-            ceilings=np.ascontiguousarray(ceilings), span=span, costs=costs, sums=sums,
-        )  # fmt: skip
+            tables=self._interleaved,
+            ids=as_ids(ids),
+            runs=runs,
+            tries=tries,
+            weights=np.ascontiguousarray(weights),
+            ceilings=np.ascontiguousarray(ceilings),
+            span=span,
+            costs=costs,
+            sums=sums,
+        )
         self.backend.threads.run(trials.trials, len(sums), costs.size * (0.3 + 0.04 * self.d), self.struct, task)
         return costs, sums.sum(axis=0)
 

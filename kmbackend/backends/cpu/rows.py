@@ -36,7 +36,7 @@ def as_ids(ids: Array | None) -> np.ndarray | None:
     return None if ids is None else np.ascontiguousarray(ids, np.int64)
 
 
-def eight_abreast(values: np.ndarray) -> np.ndarray:
+def interleaved(values: np.ndarray) -> np.ndarray:
     """Rows as (d, 8) tables of eight each, padded with zeros."""
     count, d = values.shape
     tables = aligned((-(-count // 8), d, 8), np.float64)
@@ -131,7 +131,7 @@ class CpuRows(ArrayRows):
     def summary(self) -> Summary:
         return self.surveyed
 
-    def _few(self, count: int) -> bool:
+    def _too_small(self, count: int) -> bool:
         """Whether so many rows hold too few values to pay for laying the centers out anew."""
         return bool(count * self.width <= 2 * self.d)
 
@@ -140,10 +140,10 @@ class CpuRows(ArrayRows):
         ids = as_ids(ids)
         k = stack.count
         count = self.n if ids is None else len(ids)
-        if self._few(count):
+        if self._too_small(count):
             found = self.stack_costs(stack, np.repeat(np.arange(k, dtype=np.int32), count).reshape(k, count), ids)
             return found if by_center else np.ascontiguousarray(found.T)
-        tables = eight_abreast(stack.values)
+        tables = interleaved(stack.values)
         out = np.empty((k, count) if by_center else (count, k))
         strides = {"row_stride": 1, "center_stride": count} if by_center else {"row_stride": k, "center_stride": 1}
         task = exact.Tile(ids=ids, count=count, tables=tables, out=out, **strides)
@@ -156,7 +156,7 @@ class CpuRows(ArrayRows):
 
     def _labels(self, centers: Array, ids: Array | None, exclude: Array | None) -> Array:
         count = self.n if ids is None else len(ids)
-        if count * (len(centers) / 4 + 2) * self.row_ns < TINY_NS or self._few(count):
+        if count * (len(centers) / 4 + 2) * self.row_ns < TINY_NS or self._too_small(count):
             return super()._labels(centers, ids, exclude)
         return self.scan(centers, as_ids(ids), exclude)[0]
 
@@ -167,7 +167,7 @@ class CpuRows(ArrayRows):
 
     def lengths(self, centers: Array) -> Array | None:
         k = len(centers)
-        if self.n * k * self.row_ns < 20 * TINY_NS or self._few(self.n) or self.width > LENGTH_TERMS:
+        if self.n * k * self.row_ns < 20 * TINY_NS or self._too_small(self.n) or self.width > LENGTH_TERMS:
             return None
         screening = self.screening(np.array([0, k]), lasting=False, floats=True)
         every = np.arange(k, dtype=np.int32)
@@ -200,7 +200,7 @@ class CpuRows(ArrayRows):
 
     def stack_costs(self, stack: Stack, labels: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
         if labels.size and labels.max() >= stack.count:
-            raise IndexError(f"a label names centre {labels.max()} of {stack.count}")
+            raise IndexError(f"a label names center {labels.max()} of {stack.count}")
         count = labels.shape[-1]
         out = np.empty(labels.shape)
         return self._costs_into(out, stack, ids, count, np.ascontiguousarray(labels, np.int32), count, 0)
@@ -208,7 +208,7 @@ class CpuRows(ArrayRows):
     def _strip_costs(self, centers: Array, labels: Array | None, length: int) -> Array:
         out = np.empty((1 if labels is None else len(labels), -(-self.n // length)))
         stride = self.n
-        if labels is not None:  # a tracker's are padded, and are read where they lie
+        if labels is not None:  # a state's are padded, and are read where they lie
             stride = labels.strides[0] // labels.itemsize
             labels = as_strided(labels, ((len(labels) - 1) * stride + self.n,), labels.strides[1:])
         return self._costs_into(out, self.stack(centers), None, self.n, labels, stride, length)
@@ -233,9 +233,17 @@ class CpuRows(ArrayRows):
         tallies[MOVES] = count
         time = count * self.move_ns
         task = moves.Moves(
-            ids=as_ids(ids), count=count, width=self.width, runs=1, offsets=np.array([0, len(totals.mass)], np.int64),
-            tallies=tallies, stride=count, to=to, out_of=out_of, moved=None,
-        )  # fmt: skip
+            ids=as_ids(ids),
+            count=count,
+            width=self.width,
+            runs=1,
+            offsets=np.array([0, len(totals.mass)], np.int64),
+            tallies=tallies,
+            stride=count,
+            to=to,
+            out_of=out_of,
+            moved=None,
+        )
         threads.run(moves.accumulate, threads.worth(time), time, self.struct, task, describe(totals))
 
     def cluster_medians(self, labels: np.ndarray, first: int, clusters: np.ndarray, out: np.ndarray) -> None:
@@ -246,9 +254,15 @@ class CpuRows(ArrayRows):
         items = threads.worth(time)
         ids = np.empty(self.n, np.int64)
         task = medians.Grouping(
-            labels=labels, weights=self.sample_weight, count=self.n, first=first, k=k, part=-(-self.n // items),
-            places=np.zeros((items, k), np.int64), ids=None,
-        )  # fmt: skip
+            labels=labels,
+            weights=self.sample_weight,
+            count=self.n,
+            first=first,
+            k=k,
+            part=-(-self.n // items),
+            places=np.zeros((items, k), np.int64),
+            ids=None,
+        )
         threads.run(medians.group, items, time, task)
         starts = np.concatenate([[0], np.cumsum(task.places.T)])
         places = starts[:-1].reshape(k, items).T.copy()
@@ -257,5 +271,6 @@ class CpuRows(ArrayRows):
 
     def member_medians(self, members: Members, clusters: np.ndarray, out: np.ndarray) -> None:
         for j in clusters:
-            if len(ids := members.ids[members.starts[j] : members.starts[j + 1]]):
+            ids = members.ids[members.starts[j] : members.starts[j + 1]]
+            if len(ids):
                 out[j] = self.medians(ids)

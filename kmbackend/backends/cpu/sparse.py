@@ -100,13 +100,14 @@ class CpuSparseRows(CpuRows, SparseRows):
 class SparseScreening(Screening):
     rows: CpuSparseRows
     screen: sparse.SparseScreen
-    partial = small_centers = False
+    partial = False
+    small_centers = False
 
     def __init__(self, rows: CpuSparseRows, offsets: np.ndarray, lasting: bool):
         self.rows = rows
         self.offsets = offsets.astype(np.int64)
         self.screen = rows.encoded
-        # A tracker's cosine centers have unit length, so they need no measuring.
+        # A state's cosine centers have unit length, so they need no measuring.
         self._measured = not (lasting and rows.geometry.metric == "cosine")
         self._run_of = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         sizes = [-(-rows.d * sparse.table_width.py_func(k) // 16) * 16 for k in np.diff(offsets).tolist()]

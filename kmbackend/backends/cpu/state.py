@@ -1,4 +1,4 @@
-"""The tuned tracker: Lloyd's steps with bounds, touching only the rows and clusters that changed."""
+"""The tuned state: Lloyd's steps with bounds, touching only the rows and clusters that changed."""
 
 import math
 
@@ -16,7 +16,7 @@ from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.metrics import COSTS
 
 AHEAD = 8  # iterations that a run is expected to go on for, when threads are woken
-ODOMETER_LIMIT = 256  # in typical distances from the mean
+DRIFT_LIMIT = 256  # in typical distances from the mean
 
 
 class CpuState(UpdatingState, BlockState):
@@ -50,7 +50,7 @@ class CpuState(UpdatingState, BlockState):
             share=np.ones(runs),
             count=rows.n,
             gain=screening.screen.gain,
-            limit=ODOMETER_LIMIT * spread * screening.screen.gain,
+            limit=DRIFT_LIMIT * spread * screening.screen.gain,
             partial=screening.partial,
         )
 

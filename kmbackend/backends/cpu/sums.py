@@ -24,6 +24,6 @@ def describe(totals: Totals) -> update.Sums:
         locks=np.zeros(clusters, np.int64),
         clusters=clusters,
         limbs=limbs,
-        grid=totals.grid.values,
-        weight_grid=totals.grid.weights,
+        constants=totals.grid.values,
+        weight_constants=totals.grid.weights,
     )

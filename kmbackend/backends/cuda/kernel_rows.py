@@ -111,7 +111,7 @@ class KernelRows(ArrayRows):
         centers = self.backend.contiguous(centers, np.float64)
         origins = None
         if centers.shape[1] != self.d:
-            raise ValueError(f"centres of {centers.shape[1]} columns do not fit rows of {self.d}")
+            raise ValueError(f"centers of {centers.shape[1]} columns do not fit rows of {self.d}")
         if self.kernels.variant.sparse and self.geometry.metric != "cosine":
             origins = self.xp.empty(len(centers))
             self.kernels.blocks("origin_costs", len(centers), centers, self.d, self.metric, origins)
@@ -133,7 +133,9 @@ class KernelRows(ArrayRows):
         return self.pair_costs(self.exact(centers), ids, None)
 
     def _to_rows(self, ids: Array) -> Array:
-        parts = [self.pair_costs(self._as_centers(few), None, None, True) for _, few in self.tiles(ids, self.d)]
+        parts = [
+            self.pair_costs(self._as_centers(tile_ids), None, None, True) for _, tile_ids in self.tiles(ids, self.d)
+        ]
         return parts[0] if len(parts) == 1 else self.xp.concat(parts)
 
     def _as_centers(self, ids: Array) -> tuple[Array, Array | None]:

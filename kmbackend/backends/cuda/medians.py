@@ -1,4 +1,4 @@
-"""The medians of every cluster of a wave, from columns that are sorted once (see kernels/medians.cu)."""
+"""The medians of every cluster of a batch, from columns that are sorted once (see kernels/medians.cu)."""
 
 import numpy as np
 

@@ -12,7 +12,8 @@ from kmbackend.numerics.exact_sums import ExactSum
 
 Load: TypeAlias = Callable[[Matrix, None, Geometry], Rows]
 
-ROWS, COLUMNS = 333, 37  # several blocks of threads, the last of them ragged
+ROWS = 333  # several blocks of threads, the last of them ragged
+COLUMNS = 37
 KS = (2, 5)
 UPDATES = 2
 ROUNDING = 1e-12  # the values are of order 1
@@ -53,15 +54,15 @@ def _answers(rows: Rows) -> dict[str, np.ndarray]:
     host = backend.to_host
     answers = {"column means": summary.mean}
     centers = Centers.stack(backend, [rows.take(np.arange(k)) for k in KS])
-    tracker = rows.track(centers.offsets, ExactSum.covering(summary, None, wide=True))
+    state = rows.track(centers.offsets, ExactSum.covering(summary, None, wide=True))
     live = backend.asarray(np.ones(len(KS), bool))
-    tracker.assign(centers, live)
-    answers["first labels"] = np.array(host(tracker.labels))
+    state.assign(centers, live)
+    answers["first labels"] = np.array(host(state.labels))
     for _ in range(UPDATES):
-        tracker.update(centers, live)
-        tracker.assign(centers, live)
+        state.update(centers, live)
+        state.assign(centers, live)
     answers["centers"] = host(centers.values)
-    answers["labels"] = host(tracker.labels)
-    answers["costs"] = host(rows.costs(centers.values, tracker.labels))
+    answers["labels"] = host(state.labels)
+    answers["costs"] = host(rows.costs(centers.values, state.labels))
     answers["predictions"] = host(rows.nearest(centers.values))
     return answers

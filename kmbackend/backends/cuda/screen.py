@@ -20,7 +20,7 @@ class FirstScreen(Protocol):
 
 
 class Screen:
-    """The working memory for labelling `count` rows in each run of a wave. No method waits for the device."""
+    """The working memory for labelling `count` rows in each run of a batch. No method waits for the device."""
 
     # Only a screen that follows runs from pass to pass has these.
     keys: Array = None

@@ -1,4 +1,4 @@
-"""Lloyd's two steps for a whole wave of runs, queued without waiting for the device."""
+"""Lloyd's two steps for a whole batch of runs, queued without waiting for the device."""
 
 import numpy as np
 

@@ -14,8 +14,10 @@ from kmbackend.backends.cuda.tensor import HalfRows, TensorScreen
 from kmbackend.backends.protocol import Geometry
 
 DISTINCT_ROWS = 509  # repeated, so that each meets many lanes and blocks, and the host has little to work out
-MOST_ROWS, MOST_VALUES = 100_003, 1 << 24  # several times as many blocks as a card runs at once
-CENTER_VALUES, FEWEST_CENTERS = 1 << 16, 131  # enough work to time
+MOST_ROWS = 100_003  # several times as many blocks as a card runs at once
+MOST_VALUES = 1 << 24
+CENTER_VALUES = 1 << 16  # enough work to time
+FEWEST_CENTERS = 131
 VALUE_BYTES = 16  # the trial's rows, their copy and its results
 SLACK = 2.0**-6  # of a row's distance: a lead that is understated by more shows scores outside their bound
 TIMINGS = 3

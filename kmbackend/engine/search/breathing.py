@@ -8,6 +8,7 @@ import numpy as np
 from kmbackend.backends.protocol import Array, BlockState
 from kmbackend.engine.lloyd import converge
 from kmbackend.engine.runs import RunBatch, Stop, joined
+from kmbackend.engine.sampling import stratified_marks
 from kmbackend.engine.search.merging import MOST_MERGES, merged
 from kmbackend.engine.seeding.seeder import TIE
 from kmbackend.numerics.chunking import spans
@@ -24,7 +25,8 @@ SETTLED = 2e-5  # or when a stage gains less than this share
 LONGEST = 100  # or when its breath has taken this many passes
 SMALL_GAIN = 1e-3  # of an average cluster's cost: a breath that gains less has failed
 PATIENCE = 2  # failures in a row
-LARGE_GAIN, DISCOUNT = 0.01, 0.25  # a breath that gains this share of the objective is charged at this rate
+LARGE_GAIN = 0.01  # a breath that gains this share of the objective
+DISCOUNT = 0.25  # is charged at this rate
 CENTER_VALUES = 1 << 25  # centers with more values than this do not breathe, which would take gigabytes
 TILE = 1 << 17  # values in a temporary array on the host
 RELEASED_VALUES = 1 << 18  # with more, the run gives up its memory during a breath, and starts afresh after it
@@ -36,9 +38,9 @@ def added_centers(k: int, d: int) -> int:
 
 
 def breathe(batch: RunBatch, passes: float, tol: float, rng: np.random.Generator) -> float:
-    """Improve a lone run until the passes are spent or it stops paying; return the share of the objective gained.
+    """Improve a single run until the passes are spent or it stops paying; return the share of the objective gained.
 
-    A pass scores every row against k centers. The wave is left with the best centers, but may need a new assignment.
+    A pass scores every row against k centers. The batch is left with the best centers, but may need a new assignment.
     """
     k, d = batch.centers.values.shape
     if not added_centers(k, d):
@@ -76,13 +78,13 @@ class _Search:
             self.batch.release()
             self.batch.start([self._breath()])
         else:
-            self.batch.tracker.place(self.batch.centers, 0, self._breath())
+            self.batch.state.place(self.batch.centers, 0, self._breath())
         self._descend()
         return self._passes
 
     def restore(self) -> None:
         if not self._at_best:
-            self.batch.tracker.place(self.batch.centers, 0, self._best)
+            self.batch.state.place(self.batch.centers, 0, self._best)
 
     def _breath(self) -> np.ndarray:
         """The best centers after a breath in and out."""
@@ -115,8 +117,8 @@ class _Search:
         """Up to so many rows drawn by cost, at even steps through the clusters so that each gets its share."""
         order = np.argsort(self._labels.astype(np.min_scalar_type(-self.k)), kind="stable")
         ends = np.cumsum(self._costs[order])
-        marks = (np.arange(count) + self.rng.random(count)) / count * ends[-1]
-        return np.unique(order[np.searchsorted(ends, np.minimum(marks, np.nextafter(ends[-1], 0)), side="right")])
+        marks = stratified_marks(ends[-1], count, self.rng)
+        return np.unique(order[np.searchsorted(ends, marks, side="right")])
 
     def _descend(self) -> None:
         """Run Lloyd's loop for as long as it may still beat the best."""
@@ -124,7 +126,7 @@ class _Search:
         last = np.inf
         while True:
             self._iterate(batch, STAGE)
-            labels, costs = joined(batch.tracker.map(_costs, batch.centers.values))
+            labels, costs = joined(batch.state.map(_costs, batch.centers.values))
             objective = float(costs.sum())
             if not np.isfinite(objective):
                 raise changed_error()

@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from kmbackend.backends.protocol import Rows
-from kmbackend.engine.runs import Solution, joined
-from kmbackend.numerics.chunking import spans
-from kmbackend.sources import ByRow, Source
+from kmbackend.engine.runs import Solution
+from kmbackend.engine.sampling import poisson_sample
+from kmbackend.sources import Source
 from kmbackend.sources.arrays import stored_values
 
 LEAST_ROWS = 8192
 MOST_VALUES = 1 << 23
 MOST_SHARE = 1 / 3
-LEAST_PER_CLUSTER, PER_COLUMN = 30, 4  # a center with more columns needs more rows to place it
-TILE_ROWS = 1 << 17
+LEAST_PER_CLUSTER = 30
+PER_COLUMN = 4  # a center with more columns needs more rows to place it
 
 
 def coreset(source: Source, solution: Solution, rng: np.random.Generator) -> Source | None:
@@ -21,12 +20,13 @@ def coreset(source: Source, solution: Solution, rng: np.random.Generator) -> Sou
     Half of the draws go by cost and half equally to the clusters, so neither a far row nor a small cluster is missed.
     """
     k = solution.k
-    if (size := coreset_size(source, k)) is None:
+    size = coreset_size(source, k)
+    if size is None:
         return None
-    rates = size / 2 / solution.objective, size / 2 / k / solution.weights
-    key = int(rng.integers(1 << 62))
+    by_cost = size / 2 / solution.objective
+    by_cluster = size / 2 / k / solution.weights
     centers = source.narrow(solution.centers)
-    return source.subset(*joined(source.map(_drawn, centers, ByRow(solution.labels), *rates, key)))
+    return source.subset(*poisson_sample(source, centers, solution.labels, by_cost, by_cluster, rng))
 
 
 def coreset_size(source: Source, k: int) -> int | None:
@@ -38,19 +38,3 @@ def coreset_size(source: Source, k: int) -> int | None:
     width = 1 + stored_values(source.stored(probe)) // len(probe)
     size = min(max(LEAST_ROWS, k * (2 * LEAST_PER_CLUSTER + PER_COLUMN * source.d)), MOST_VALUES // width)
     return size if LEAST_PER_CLUSTER * k <= size < most else None
-
-
-def _drawn(
-    rows: Rows, centers: np.ndarray, labels: np.ndarray, by_cost: float, by_cluster: np.ndarray, key: int
-) -> tuple[np.ndarray, ...]:
-    """The ids and weights of a block's drawn rows. Row i takes the i-th random number, wherever blocks begin."""
-    host = rows.backend.to_host
-    rng = np.random.Generator(np.random.PCG64(key).advance(rows.start))
-    found = []
-    for part in spans(rows.n, 1, TILE_ROWS):
-        ids = np.arange(part.start, part.stop)
-        weights = host(rows.weights[part])
-        chances = weights * (by_cost * host(rows.costs(centers, labels[part], ids)) + by_cluster[labels[part]])
-        drawn = np.flatnonzero(rng.random(len(ids)) < chances)
-        found.append((rows.start + ids[drawn], weights[drawn] / np.minimum(chances[drawn], 1)))
-    return joined(found)

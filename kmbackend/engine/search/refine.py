@@ -20,7 +20,8 @@ from kmbackend.sources.memory import totals_bytes
 
 PASSES = 110  # for breathing after a single run; restarts have already searched, so it is divided by their number
 SETTLED = 2e-5  # rows move until a step offers this share of an average cluster's cost, times the restarts
-MOST_ROUNDS, ROUND_GAIN = 8, 1e-3  # another round follows if rows' moves gained this share of the objective
+MOST_ROUNDS = 8
+ROUND_GAIN = 1e-3  # another round follows if rows' moves gained this share of the objective
 ROUND_PASSES = 50
 ROUND_PAIRS = 1 << 23  # rows times centers, over all the further rounds
 
@@ -32,7 +33,8 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
         return start
     rng = stream(seed, "refine", k)
     passes = PASSES / options.restarts
-    if sample := coreset(source, start, rng):
+    sample = coreset(source, start, rng)
+    if sample is not None:
         batch = RunBatch(sample, [source.narrow(start.centers)])
         if breathe(batch, passes, options.tol, rng) * k < SMALL_GAIN:
             return start
@@ -68,15 +70,16 @@ def _rows_moved(best: Solution, batch: RunBatch, options: Options, rng: np.rando
     converge(batch, 0, 0)
     if anneal(batch, rng):
         settle(batch, rng, enough)
-        if (annealed := _lower(best, batch, options)) is not best:
+        annealed = _lower(best, batch, options)
+        if annealed is not best:
             return annealed
-        batch.tracker.place(batch.centers, 0, batch.source.narrow(best.centers))
+        batch.state.place(batch.centers, 0, batch.source.narrow(best.centers))
         converge(batch, 0, 0)
     return _lower(best, batch, options) if settle(batch, rng, enough) else best
 
 
 def _lower(best: Solution, batch: RunBatch, options: Options) -> Solution:
-    """Finish the wave's run as any other, and take it if it beats the best. `n_iter` is that of the longer run."""
+    """Finish the batch's run as any other, and take it if it beats the best. `n_iter` is that of the longer run."""
     converge(batch, options.max_iter, options.tol)
     objective = batch.objectives()[0]
     if objective >= best.objective * (1 - TIE) or batch.stop[0] == Stop.FEW_DISTINCT_ROWS:

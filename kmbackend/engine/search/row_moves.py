@@ -15,13 +15,14 @@ from kmbackend.engine.seeding.seeder import TIE
 from kmbackend.numerics.chunking import spans
 
 HEATS = (16.0, 10.0, 6.0, 4.0, 2.5, 1.5)
-HOT_SHARE, COLD_SHARE = 0.5, 0.8  # of the rows that would gain, how many move in a step
+HOT_SHARE = 0.5  # of the rows that would gain, how many move in a step of annealing
+COLD_SHARE = 0.8  # and in one of settling
 FROZEN = 0.02  # if a smaller share of the rows would move at the highest heat, annealing is skipped
 MOST_STEPS = 12
 
 
 def anneal(batch: RunBatch, rng: np.random.Generator) -> bool:
-    """Shake a lone run's borders, less at each step. False, with nothing changed, if too few rows would move."""
+    """Shake a single run's borders, less at each step. False, with nothing changed, if too few rows would move."""
     if not move_rows(batch, rng, HOT_SHARE, HEATS[0], least=FROZEN * batch.source.n):
         return False
     for heat in HEATS[1:]:
@@ -30,9 +31,10 @@ def anneal(batch: RunBatch, rng: np.random.Generator) -> bool:
 
 
 def settle(batch: RunBatch, rng: np.random.Generator, enough: float) -> bool:
-    """Move a lone run's rows while a step offers enough. False if no row would gain."""
+    """Move a single run's rows while a step offers enough. False if no row would gain."""
     for step in range(MOST_STEPS):
-        if (gain := move_rows(batch, rng, COLD_SHARE)) < enough:
+        gain = move_rows(batch, rng, COLD_SHARE)
+        if gain < enough:
             return step > 0 or gain > 0
     return True
 
@@ -44,8 +46,8 @@ def move_rows(batch: RunBatch, rng: np.random.Generator, share: float, heat: flo
     many times heavier, so that rows which would lose a little move too. Return the gain that was on offer, or 0 if
     fewer than `least` rows would move, in which case none does.
     """
-    tracker = batch.tracker
-    ids, own, runner_up, gains = joined(tracker.map(_gainers, batch.centers, batch.sizes(), heat))
+    state = batch.state
+    ids, own, runner_up, gains = joined(state.map(_gainers, batch.centers, batch.sizes(), heat))
     if len(ids) < least:
         return 0.0
     chosen = np.sort(rng.permutation(len(ids))[: max(1, int(share * len(ids)))])
@@ -53,10 +55,10 @@ def move_rows(batch: RunBatch, rng: np.random.Generator, share: float, heat: flo
     movers = lru_cache(maxsize=1)(lambda index: batch.source.gather(ids[parts[index]]))
     # Sums are exact, so taking the moves back leaves the totals as the labels have them.
     for index, part in enumerate(parts):
-        movers(index).accumulate(tracker.totals, runner_up[part], own[part])
-    tracker.update(batch.centers, batch.backend.asarray([True]))
+        movers(index).accumulate(state.totals, runner_up[part], own[part])
+    state.update(batch.centers, batch.backend.asarray([True]))
     for index, part in enumerate(parts):
-        movers(index).accumulate(tracker.totals, own[part], runner_up[part])
+        movers(index).accumulate(state.totals, own[part], runner_up[part])
     converge(batch, 0, 0)
     return float(gains.sum())
 

@@ -19,18 +19,19 @@ STALE = 0.5  # once only this share of the cost is left, the candidates no longe
 
 
 def further_rows(
-    pool: SeedSample, first: np.ndarray, left: np.ndarray, k: int, tries: int, rng: np.random.Generator
+    sample: SeedSample, first: np.ndarray, left: np.ndarray, k: int, tries: int, rng: np.random.Generator
 ) -> np.ndarray:
     """The ids of k centers, given the first few and each row's weighted cost `left` at those."""
-    rows = pool.rows
-    host = pool.rows.backend.to_host
-    weights = host(pool.weights)
-    borrowed = np.zeros(rows.n) if pool.borrowed is None else host(pool.borrowed)
+    rows = sample.rows
+    host = sample.rows.backend.to_host
+    weights = host(sample.weights)
+    borrowed = np.zeros(rows.n) if sample.borrowed is None else host(sample.borrowed)
     closest = left / np.where(weights > 0, weights, 1.0)
     chosen = first.tolist()
     while len(chosen) < k:
         chances = closest * weights
-        if (total := chances.sum()) == 0:  # there are no more distinct rows, and Lloyd's loop will say so
+        total = chances.sum()
+        if total == 0:  # there are no more distinct rows, and Lloyd's loop will say so
             break
         picks = max(1, min(len(chosen) // GROWTH, (k - len(chosen)) // 2, MOST_PICKS, MOST_PAIRS // (tries * rows.n)))
         drawn = host(draw(rows, chances[None, :], rng.random((1, picks * tries)) * (1 - 2.0**-52)))

@@ -9,7 +9,7 @@ from kmbackend.backends.protocol import Array
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.seeding.operations import draw, trials
 from kmbackend.engine.seeding.rounds import further_rows
-from kmbackend.engine.seeding.sample import SeedSample, draw_pool
+from kmbackend.engine.seeding.sample import SeedSample, draw_sample
 from kmbackend.numerics.chunking import spans
 from kmbackend.sources import Source
 
@@ -27,17 +27,17 @@ class Seeder:
         self.source = source
         self.method = method
         self.seed = seed
-        self._pool = lru_cache(maxsize=2)(partial(draw_pool, source, seed))
+        self._sample = lru_cache(maxsize=2)(partial(draw_sample, source, seed))
 
     def starts(self, k: int, restarts: list[int]) -> list[Array]:
         fewest, most = ROWS_PER_CLUSTER
         size = max(LEAST_SAMPLE, min(max(self.source.d // 16, fewest), most) * k)
-        pool = self._pool(size if 2 * size <= self.source.n else self.source.n)
+        sample = self._sample(size if 2 * size <= self.source.n else self.source.n)
         choose = random_rows if self.method == "random" else greedy_rows
         starts = []
-        for part in spans(len(restarts), pool.rows.n * trial_count(k), TRIAL_COSTS):
-            ids = choose(pool, k, [stream(self.seed, "start", k, restart) for restart in restarts[part]])
-            starts += [pool.rows.take(ids[run, :]) for run in range(ids.shape[0])]
+        for part in spans(len(restarts), sample.rows.n * trial_count(k), TRIAL_COSTS):
+            ids = choose(sample, k, [stream(self.seed, "start", k, restart) for restart in restarts[part]])
+            starts += [sample.rows.take(ids[run, :]) for run in range(ids.shape[0])]
         return starts
 
 
@@ -45,34 +45,34 @@ def trial_count(k: int) -> int:
     return 2 + int(math.log(k))
 
 
-def random_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Array:
+def random_rows(sample: SeedSample, k: int, rngs: list[np.random.Generator]) -> Array:
     """For each run, k distinct rows drawn by weight. If too few have any, they repeat."""
-    weights = pool.rows.backend.to_host(pool.weights)
+    weights = sample.rows.backend.to_host(sample.weights)
     usable = np.flatnonzero(weights)
     races = (np.argsort(rng.exponential(size=len(usable)) / weights[usable]) for rng in rngs)
-    return pool.rows.backend.asarray(np.stack([np.resize(usable[race], k) for race in races]))
+    return sample.rows.backend.asarray(np.stack([np.resize(usable[race], k) for race in races]))
 
 
-def greedy_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Array:
+def greedy_rows(sample: SeedSample, k: int, rngs: list[np.random.Generator]) -> Array:
     """Greedy k-means++ for several runs at once: draw a few rows by cost, and keep the one that saves most."""
-    rows = pool.rows
-    xp = pool.rows.xp
+    rows = sample.rows
+    xp = sample.rows.xp
     runs = len(rngs)
     tries = trial_count(k)
     draws = rows.backend.asarray(np.stack([rng.random((min(k, ONE_BY_ONE), tries)) for rng in rngs]) * (1 - 2.0**-52))
     each = xp.arange(runs, device=rows.backend.device)
-    first = draw(rows, xp.broadcast_to(pool.weights, (runs, rows.n)), draws[:, 0, :1])
+    first = draw(rows, xp.broadcast_to(sample.weights, (runs, rows.n)), draws[:, 0, :1])
     if k == 1:
         return first
     chosen = [first[:, 0]]
-    closest = trials(rows, first, pool.weights, rows.backend.zeros((runs, rows.n)) + xp.inf)[0][:, 0, :]
+    closest = trials(rows, first, sample.weights, rows.backend.zeros((runs, rows.n)) + xp.inf)[0][:, 0, :]
     for step in range(1, draws.shape[1]):
         candidates = draw(rows, closest, draws[:, step, :])
         # Where no cost is left there are no more distinct rows, and Lloyd's loop will say so.
         candidates = xp.where(candidates < rows.n, candidates, first)
-        costs, left = trials(rows, candidates, pool.weights, closest)
-        if pool.borrowed is not None:  # a sampled row saves its own cost, but not that of the rows it stands for
-            left += closest[each[:, None], candidates] * pool.borrowed[candidates]
+        costs, left = trials(rows, candidates, sample.weights, closest)
+        if sample.borrowed is not None:  # a sampled row saves its own cost, but not that of the rows it stands for
+            left += closest[each[:, None], candidates] * sample.borrowed[candidates]
         best = xp.argmax(xp.astype(left <= xp.min(left, axis=1, keepdims=True) * (1 + TIE), xp.int8), axis=1)
         chosen.append(candidates[each, best])
         closest = xp.take(xp.reshape(costs, (-1, rows.n)), each * tries + best, axis=0)
@@ -80,5 +80,8 @@ def greedy_rows(pool: SeedSample, k: int, rngs: list[np.random.Generator]) -> Ar
     host = rows.backend.to_host
     if k <= ONE_BY_ONE:
         return ids
-    begun = zip(host(ids), host(closest), rngs, strict=True)
-    return rows.backend.asarray(np.stack([further_rows(pool, few, left, k, tries, rng) for few, left, rng in begun]))
+    completed = [
+        further_rows(sample, run_ids, left, k, tries, rng)
+        for run_ids, left, rng in zip(host(ids), host(closest), rngs, strict=True)
+    ]
+    return rows.backend.asarray(np.stack(completed))

@@ -26,7 +26,7 @@ from kmbackend.sources.dask.chunks import as_shard, outline
 from kmbackend.sources.memory import Footprint, plan_worker_memory
 from kmbackend.sources.shards import Shard, Shards
 from kmbackend.sources.streaming.block_cache import BlockCache, Segment
-from kmbackend.sources.streaming.state import Ledger, clusters_of, packed
+from kmbackend.sources.streaming.state import BlockStates, clusters_of, packed
 
 
 class StateLost(Exception):
@@ -103,7 +103,7 @@ class Call:
 class Replica:
     """One worker's part of a Lloyd state of the client."""
 
-    ledger: Ledger
+    blocks: BlockStates
     centers: Centers
     version: int = 0
 
@@ -201,7 +201,7 @@ class WorkerState:
         """`map` or `fold` over the blocks' Lloyd states."""
         onto = self.cache.backend.asarray
         moved = (Centers(onto(a.values), a.offsets, onto(a.drift)) if isinstance(a, Centers) else a for a in args)
-        return getattr(self._replica(version, lag=0).ledger, how)(function, *moved)
+        return getattr(self._replica(version, lag=0).blocks, how)(function, *moved)
 
     def _replica(self, version: StateVersion, lag: int) -> Replica:
         """This worker's part of the client's Lloyd state, at most `lag` assignments behind."""
@@ -214,7 +214,7 @@ class WorkerState:
             raise StateLost
         if behind > lag or replica is None:
             centers = Centers(cache.backend.zeros((clusters, cache.d)), version.offsets, cache.backend.zeros(clusters))
-            replica = self._replicas[version.name] = Replica(Ledger(cache, version.offsets, version.grid), centers)
+            replica = self._replicas[version.name] = Replica(BlockStates(cache, version.offsets, version.grid), centers)
             if version.history:
                 self._apply(replica, version.history)
                 replica.version = version.number
@@ -227,7 +227,7 @@ class WorkerState:
             centers.values[span, ...] = backend.asarray(latest.values[place])
             centers.drift[span] = backend.asarray(latest.drift[place])
         live = np.isin(np.arange(len(centers.offsets) - 1), latest.runs)
-        totals = replica.ledger.assign(centers, backend.asarray(live))
+        totals = replica.blocks.assign(centers, backend.asarray(live))
         return backend.to_host(totals.sums), backend.to_host(totals.mass)
 
 

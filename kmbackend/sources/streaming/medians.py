@@ -17,7 +17,8 @@ from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.medians import EVEN_SPLIT
 from kmbackend.numerics.sparsity import is_sparse
 
-LEAST_BINS, MOST_BINS = 64, 1024  # for one cell
+LEAST_BINS = 64  # for one cell
+MOST_BINS = 1024
 ALL_BINS = 1 << 20  # in one pass
 BIN_BYTES = 128  # three numbers, in a block's histogram, in the sum, and in working copies
 
@@ -75,7 +76,8 @@ def find_medians(
     """
     bracket = fold(_bracket, clusters)
     out[clusters] = np.where(bracket.low == bracket.high, bracket.low, out[clusters])
-    places, columns = open_cells = np.nonzero(bracket.low < bracket.high)
+    open_cells = np.nonzero(bracket.low < bracket.high)
+    places, columns = open_cells
     cells = Cells(
         clusters[places], columns, bracket.weight[places] / 2, bracket.low[open_cells], bracket.high[open_cells]
     )

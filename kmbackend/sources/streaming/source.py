@@ -11,7 +11,7 @@ from kmbackend.backends.protocol import Array, Centers, LloydState, Matrix
 from kmbackend.sources.shards import stack
 from kmbackend.sources.source import Source, cut_arguments
 from kmbackend.sources.streaming.block_cache import BlockCache
-from kmbackend.sources.streaming.state import Ledger, MultiBlockState, clusters_of, packed
+from kmbackend.sources.streaming.state import BlockStates, MultiBlockState, clusters_of, packed
 
 T = TypeVar("T")
 
@@ -62,17 +62,17 @@ class StreamedSource(Source):
 class StreamedState(MultiBlockState):
     def __init__(self, source: StreamedSource, offsets: np.ndarray):
         super().__init__(source, offsets)
-        self.ledger = Ledger(source.cache, offsets, source.grid)
+        self.blocks = BlockStates(source.cache, offsets, source.grid)
 
     def assign(self, centers: Centers, live: Array) -> None:
         if runs := self.runs(live):
-            found = self.ledger.assign(centers, live)
+            found = self.blocks.assign(centers, live)
             for span, place in packed(clusters_of(self.offsets, runs)):
                 self.totals.sums[span, ...] = found.sums[place, ...]
                 self.totals.mass[span, ...] = found.mass[place, ...]
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
-        return [result for _, result in self.ledger.map(function, *args)]
+        return [result for _, result in self.blocks.map(function, *args)]
 
     def fold(self, function: Callable[..., T], *args: Any) -> T:
-        return self.ledger.fold(function, *args)
+        return self.blocks.fold(function, *args)

@@ -32,7 +32,9 @@ def packed(spans: list[slice]) -> Iterator[tuple[slice, slice]]:
     """Each span, and its place when they are laid end to end."""
     first = 0
     for span in spans:
-        yield span, slice(first, first := first + span.stop - span.start)
+        stop = first + span.stop - span.start
+        yield span, slice(first, stop)
+        first = stop
 
 
 def add_totals(totals: Totals, span: slice, other: Totals, place: slice) -> None:
@@ -53,7 +55,8 @@ class MultiBlockState(UpdatingState):
         """The sum of what `map` would return, without holding it all."""
 
     def update(self, centers: Centers, live: Array) -> Array:
-        if self.geometry.center == "median" and (runs := self.runs(live)):
+        runs = self.runs(live) if self.geometry.center == "median" else []
+        if runs:
             self._medians = np.array(self.backend.to_host(centers.values))
             clusters = np.concatenate([np.arange(self.offsets[run], self.offsets[run + 1]) for run in runs])
             find_medians(self.fold, clusters, self._medians, self.source.summary.column_peaks, self.source.spare)
@@ -63,8 +66,8 @@ class MultiBlockState(UpdatingState):
         return self._medians[centers.span(run)]
 
 
-class Ledger:
-    """The labels and totals of one shelf's blocks."""
+class BlockStates:
+    """The labels and totals of one cache's blocks."""
 
     def __init__(self, cache: BlockCache, offsets: np.ndarray, grid: ExactSum):
         self.cache = cache
@@ -73,29 +76,29 @@ class Ledger:
         clusters = int(offsets[-1])
         runs = len(offsets) - 1
         self._width = cache.d if cache.geometry.center == "mean" else 0
-        self._parked = Totals.zeros(self.backend, grid, clusters, self._width)  # of all parked blocks together
-        self.trackers: list[BlockState] = []
+        self._shared = Totals.zeros(self.backend, grid, clusters, self._width)  # of all labels-only blocks
+        self.states: list[BlockState] = []
         room = cache.footprint.budget - runs * cache.footprint.labelled_rows
         totals = totals_bytes(clusters, cache.d, grid.limbs)
         costs = [STATE_BYTES * runs * block.n + totals for block in cache.blocks]
-        if sum(costs) + 2 * totals > room:  # parked blocks need their shared totals, and a tracker in passing
+        if sum(costs) + 2 * totals > room:  # for the shared totals, and a whole state in passing
             room -= TOTALS_COPIES * totals
         for index, block in enumerate(cache.blocks):
             room -= costs[index]
             if block.resident and room >= 0 and not cache.plan.is_crowded():
-                self.trackers.append(cache.rows(index).track(offsets, grid))
+                self.states.append(cache.rows(index).track(offsets, grid))
             else:
-                self.trackers.append(LabelsOnlyState(cache, index, offsets, self._parked))
+                self.states.append(LabelsOnlyState(cache, index, offsets, self._shared))
 
     def assign(self, centers: Centers, live: Array) -> Totals:
         """Label the rows in the live runs, and return those runs' totals, laid end to end."""
         spans = clusters_of(self.offsets, np.flatnonzero(self.backend.to_host(live)).tolist())
         count = sum(span.stop - span.start for span in spans)
-        found = Totals.zeros(self.backend, self._parked.grid, count, self._width)
-        for tracker in self.trackers:
-            tracker.assign(centers, live)
-        whole = [tracker.totals for tracker in self.trackers if not isinstance(tracker, LabelsOnlyState)]
-        for totals in [*whole, self._parked]:
+        found = Totals.zeros(self.backend, self._shared.grid, count, self._width)
+        for state in self.states:
+            state.assign(centers, live)
+        whole = [state.totals for state in self.states if not isinstance(state, LabelsOnlyState)]
+        for totals in [*whole, self._shared]:
             for span, place in packed(spans):
                 add_totals(found, place, totals, span)
         return found
@@ -107,8 +110,8 @@ class Ledger:
         return reduce(add, (result for _, result in self._each(function, args)))
 
     def _each(self, function: Callable[..., T], args: tuple[Any, ...]) -> Iterator[tuple[int, T]]:
-        for block, tracker in zip(self.cache.blocks, self.trackers, strict=True):
-            yield block.start, function(tracker, *args)
+        for block, state in zip(self.cache.blocks, self.states, strict=True):
+            yield block.start, function(state, *args)
 
 
 class LabelsOnlyState(UpdatingState, BlockState):
@@ -123,14 +126,14 @@ class LabelsOnlyState(UpdatingState, BlockState):
         self.geometry = cache.geometry
         self.offsets = offsets
         self.totals = totals
-        self._shelf = cache
+        self._cache = cache
         self._index = index
         n = cache.blocks[index].n
         self._saved = [np.full(n, -1, np.min_scalar_type(-int(k))) for k in np.diff(offsets)]
 
     @property
     def rows(self) -> Rows:  # type: ignore[override]
-        return self._shelf.rows(self._index)
+        return self._cache.rows(self._index)
 
     @property
     def labels(self) -> Array:
@@ -147,15 +150,15 @@ class LabelsOnlyState(UpdatingState, BlockState):
         runs = self.runs(live)
         xp = self.backend.xp
         own = Centers.stack(self.backend, [centers.of(run) for run in runs])
-        tracker = self.rows.track(own.offsets, self.totals.grid)
+        state = self.rows.track(own.offsets, self.totals.grid)
         for place, run in enumerate(runs):
-            tracker.labels[place, :] = self._stacked(run, int(own.offsets[place]))
-        tracker.assign(own, xp.ones(len(runs), dtype=xp.bool, device=self.backend.device))
+            state.labels[place, :] = self._stacked(run, int(own.offsets[place]))
+        state.assign(own, xp.ones(len(runs), dtype=xp.bool, device=self.backend.device))
         for span, part in packed(clusters_of(self.offsets, runs)):
-            add_totals(self.totals, span, tracker.totals, part)
+            add_totals(self.totals, span, state.totals, part)
         for place, run in enumerate(runs):
             saved = self._saved[run]
-            saved[:] = self.backend.to_host(xp.astype(tracker.run_labels(place), getattr(xp, saved.dtype.name)))
+            saved[:] = self.backend.to_host(xp.astype(state.run_labels(place), getattr(xp, saved.dtype.name)))
 
     def medians(self, centers: Centers, run: int) -> Array:
-        raise TypeError("a block's medians are not its clusters': update the tracker of the whole source")
+        raise TypeError("a block's medians are not its clusters': update the state of the whole source")

@@ -49,10 +49,10 @@ def test_the_error_reaches_the_caller_and_the_threads_go_on(layout, threads, cou
 def test_the_error_ends_the_loop():
     with closing(CpuBackend(2)) as backend:
         rows, centers = backend.load(X, None, Geometry()), Centers.stack(backend, [X[:9]])
-        tracker = rows.track(centers.offsets, ExactSum.covering(rows.summary(), None, wide=True))
+        state = rows.track(centers.offsets, ExactSum.covering(rows.summary(), None, wide=True))
         ask_too_much(rows)
         with pytest.raises(MemoryError, match="working memory"):
-            tracker.fast_forward(centers, np.ones(1), 100, 0.0)
+            state.fast_forward(centers, np.ones(1), 100, 0.0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")

@@ -1,4 +1,4 @@
-"""Screens, bounds and threads may save work but never change a byte: the tuned tracker against the reference."""
+"""Screens, bounds and threads may save work but never change a byte: the tuned state against the reference."""
 
 import numpy as np
 import pytest
@@ -77,22 +77,22 @@ def test_the_same_bytes_as_the_reference_at_every_step(seed, monkeypatch):
     if geometry.metric != "cosine" and rng.random() < 0.2:
         starts[-1][0] = 1e130
     stacks = [Centers.stack(rows.backend, starts) for rows in both]
-    trackers = [rows.track(stacks[0].offsets, grid) for rows in both]
+    states = [rows.track(stacks[0].offsets, grid) for rows in both]
     for step in range(12):
         live = (rng.random(len(ks)) < 0.9) | (step == 0)
         swapped, row = rng.integers(sum(ks)), rng.choice(usable, 1)
-        for tracker, centers in zip(trackers, stacks, strict=True):
-            tracker.assign(centers, live)
-            tracker.update(centers, live)
+        for state, centers in zip(states, stacks, strict=True):
+            state.assign(centers, live)
+            state.update(centers, live)
             if step == 8:
-                tracker.place(centers, swapped, both[1].take(row))
-        np.testing.assert_array_equal(trackers[0].labels, trackers[1].labels)
+                state.place(centers, swapped, both[1].take(row))
+        np.testing.assert_array_equal(states[0].labels, states[1].labels)
         np.testing.assert_array_equal(stacks[0].values, stacks[1].values)
 
-    for tracker, centers in zip(trackers, stacks, strict=True):
-        tracker.assign(centers, np.ones(len(ks), bool))
-    ids, two = trackers[0].runners_up(stacks[0], len(ks) - 1, 1.3)
-    all_ids, every = trackers[1].runners_up(stacks[1], len(ks) - 1, 1.3)
+    for state, centers in zip(states, stacks, strict=True):
+        state.assign(centers, np.ones(len(ks), bool))
+    ids, two = states[0].runners_up(stacks[0], len(ks) - 1, 1.3)
+    all_ids, every = states[1].runners_up(stacks[1], len(ks) - 1, 1.3)
     assert set(all_ids[every.runner_up_costs < 1.3 * every.costs]) <= set(ids)
     for found, expected in zip(two, every, strict=True):
         np.testing.assert_array_equal(found, expected[np.searchsorted(all_ids, ids)])
@@ -158,10 +158,10 @@ def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, 
     X[5] += fill
     rows = CpuBackend(1).load(X, None, Geometry())
     centers = Centers.stack(rows.backend, [X[10:20]])
-    tracker = rows.track(centers.offsets, ExactSum.covering(rows.summary(), None, wide=True))
-    tracker.assign(centers, np.array([True]))
-    np.testing.assert_array_equal(tracker.labels[0], oracle.nearest(oracle.seen(X), centers.values))
-    assert tracker._scanner.plan.tallies[0, DOUBTS] < 0.05 * len(X)
+    state = rows.track(centers.offsets, ExactSum.covering(rows.summary(), None, wide=True))
+    state.assign(centers, np.array([True]))
+    np.testing.assert_array_equal(state.labels[0], oracle.nearest(oracle.seen(X), centers.values))
+    assert state._scanner.plan.tallies[0, DOUBTS] < 0.05 * len(X)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e141, 1e30, 0.0])
@@ -240,12 +240,12 @@ def test_the_int8_stage_changes_no_label(seed):
         ExactSum.covering(both[1].summary(), None, X.itemsize > 4),
         [Centers.stack(tuned, [start]) for _ in both],
     )
-    trackers, live = [rows.track(stacks[0].offsets, grid) for rows in both], np.ones(1, bool)
+    states, live = [rows.track(stacks[0].offsets, grid) for rows in both], np.ones(1, bool)
     for _ in range(4):
-        for tracker, centers in zip(trackers, stacks, strict=True):
-            tracker.assign(centers, live)
-            tracker.update(centers, live)
-        np.testing.assert_array_equal(trackers[0].labels, trackers[1].labels)
+        for state, centers in zip(states, stacks, strict=True):
+            state.assign(centers, live)
+            state.update(centers, live)
+        np.testing.assert_array_equal(states[0].labels, states[1].labels)
     exclude = both[1].nearest(start)
     np.testing.assert_array_equal(*(rows.nearest(start, exclude=exclude) for rows in both))
 

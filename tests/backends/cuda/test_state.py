@@ -1,4 +1,4 @@
-"""Waves of runs give the reference's bytes at every step, while skipping rows and never waiting for the device."""
+"""Batches of runs give the reference's bytes at every step, while skipping rows and never waiting for the device."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ def blobs(n, d, count=5, seed=0):
 
 
 class Twins:
-    """One wave, on the back end under test and on the reference."""
+    """One batch, on the back end under test and on the reference."""
 
     def __init__(self, backend, X, geometry, ks, weights=None):
         reference = ArrayBackend().load(X, weights, geometry)
@@ -27,23 +27,23 @@ class Twins:
         for rows in (backend.load(X, weights, geometry), reference):
             centers = Centers.stack(rows.backend, starts)
             self.sides.append((rows.track(centers.offsets, grid), centers))
-        (self.tracker, self.centers), self.host, self.all = self.sides[0], backend.to_host, np.ones(len(ks), bool)
+        (self.state, self.centers), self.host, self.all = self.sides[0], backend.to_host, np.ones(len(ks), bool)
 
     def step(self, live=None, update=True):
         live, outcomes = self.all if live is None else live, []
-        for tracker, centers in self.sides:
-            backend = tracker.backend
-            tracker.assign(centers, backend.asarray(live))
+        for state, centers in self.sides:
+            backend = state.backend
+            state.assign(centers, backend.asarray(live))
             if update:
-                tracker.update(centers, backend.asarray(live))
-            parts = (tracker.labels, tracker.totals.sums, tracker.totals.mass, centers.values, centers.drift)
+                state.update(centers, backend.asarray(live))
+            parts = (state.labels, state.totals.sums, state.totals.mass, centers.values, centers.drift)
             outcomes.append([backend.to_host(part) for part in parts])
         for found, expected in zip(*outcomes, strict=True):
             np.testing.assert_array_equal(found, expected)
 
     @property
     def screened(self):
-        return int(self.host(self.tracker.screen.counts)[2])
+        return int(self.host(self.state.screen.counts)[2])
 
 
 @by_metric
@@ -54,8 +54,8 @@ def test_a_run_skips_more_rows_as_it_settles(kernels, layout, geometry, many):
     for _ in range(14):
         twins.step()
     assert twins.screened < 200 * many
-    for tracker, centers in twins.sides:
-        tracker.place(centers, 2, tracker.rows.take(np.array([7])))
+    for state, centers in twins.sides:
+        state.place(centers, 2, state.rows.take(np.array([7])))
     twins.step()
 
 
@@ -116,7 +116,7 @@ def test_rivals_are_exactly_the_contested_rows(kernels, layout, geometry, ratio)
     with np.errstate(invalid="ignore"):
         close = ~(expected.runner_up_costs > ratio * expected.costs)
     assert close.any()
-    ids, two = twins.tracker.runners_up(twins.centers, 1, ratio)
+    ids, two = twins.state.runners_up(twins.centers, 1, ratio)
     for found, whole in zip((ids, *two), (all_ids, *expected), strict=True):
         np.testing.assert_array_equal(twins.host(found), whole[close])
 
@@ -126,11 +126,11 @@ def test_an_iteration_does_not_wait_for_the_device(kernels, stand_in, layout, ge
     twins = Twins(kernels, layout(blobs(50, 3)), geometry, [2, 3])
     live = kernels.asarray(twins.all)
     before = stand_in.counters.waits
-    twins.tracker.assign(twins.centers, live)
-    twins.tracker.update(twins.centers, live)
+    twins.state.assign(twins.centers, live)
+    twins.state.update(twins.centers, live)
     assert stand_in.counters.waits == before
     twins.host(live)
     one_download = stand_in.counters.waits - before
     assert one_download > 0
-    twins.tracker.fast_forward(twins.centers, kernels.zeros(2) + 1, 100, 0.0)
+    twins.state.fast_forward(twins.centers, kernels.zeros(2) + 1, 100, 0.0)
     assert stand_in.counters.waits == before + 2 * one_download

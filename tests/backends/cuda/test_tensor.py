@@ -131,7 +131,7 @@ def test_chosen_rows(kernels, many):
 def test_stacked_runs_stop_and_resume(kernels, geometry, d, monkeypatch, many):
     monkeypatch.setattr("kmbackend.backends.cuda.module.MOST_BLOCKS", many)  # so that every kernel has to loop
     twins = Twins(kernels, blobs(260 * many, d), geometry, [70, 1, 2, 8, 9, 3] if d > 100 else [250, *[1, 8, 9] * 3])
-    assert twins.tracker.screen.tensor
+    assert twins.state.screen.tensor
     rng = np.random.default_rng(0)
     for share in (1, 0.3, 0, 0.6):
         twins.step(rng.random(len(twins.all)) < share)
@@ -148,11 +148,11 @@ def test_rows_that_defeat_float16_go_to_float32(kernels, many):
     X = blobs(100 * many, 16)
     X[0] *= 1e5
     twins = Twins(kernels, X, EUCLIDEAN, [len(X) // many])
-    twins.tracker.place(twins.centers, 0, X[:1])
-    twins.tracker.assign(twins.centers, kernels.asarray(twins.all))
-    assert twins.host(twins.tracker.screen.counts)[DOUBTFUL_ROWS] > len(X) / 2
+    twins.state.place(twins.centers, 0, X[:1])
+    twins.state.assign(twins.centers, kernels.asarray(twins.all))
+    assert twins.host(twins.state.screen.counts)[DOUBTFUL_ROWS] > len(X) / 2
     np.testing.assert_array_equal(
-        twins.host(twins.tracker.labels)[0], oracle.nearest(X, twins.host(twins.centers.values))
+        twins.host(twins.state.labels)[0], oracle.nearest(X, twins.host(twins.centers.values))
     )
 
 
@@ -163,5 +163,5 @@ def test_without_the_copy(kernels, obstacle, monkeypatch):
     else:
         monkeypatch.setenv("KMB_TENSOR_CORES", "0")
     twins = Twins(kernels, blobs(50, 16), EUCLIDEAN, [3])
-    assert twins.tracker.screen.tensor is None
+    assert twins.state.screen.tensor is None
     twins.step()

@@ -36,10 +36,10 @@ def test_medians_over_blocks_are_those_of_repeated_rows(backend, layout, seed):
     options = Options("manhattan", memory=1000)
     with open_source(encoded(pieces(layout(X), cuts)), options, repeats / 10 if seed % 2 else None) as source:
         host, centers = source.backend.to_host, Centers.stack(source.backend, starts)
-        tracker, live = source.track(centers.offsets), source.backend.asarray(np.ones(3, bool))
-        tracker.assign(centers, live)
-        labels = [np.concatenate(tracker.map(_labels, run)) for run in range(3)]
-        tracker.update(centers, live)
+        state, live = source.track(centers.offsets), source.backend.asarray(np.ones(3, bool))
+        state.assign(centers, live)
+        labels = [np.concatenate(state.map(_labels, run)) for run in range(3)]
+        state.update(centers, live)
         found = [host(centers.of(run)) for run in range(3)]
     for start, own, medians in zip(starts, labels, found, strict=True):
         for j, old in enumerate(start):

@@ -107,7 +107,7 @@ def test_screening_copies_past_the_budget_go_to_a_file(monkeypatch, use_backend)
 def test_blocks_keep_their_bounds_while_the_budget_lasts():
     with open_source(blobs(3000, 64), Options(memory="400kB")) as source:
         kinds = [
-            [isinstance(block, LabelsOnlyState) for block in source.track(np.arange(runs + 1)).ledger.trackers]
+            [isinstance(block, LabelsOnlyState) for block in source.track(np.arange(runs + 1)).blocks.states]
             for runs in (1, 10)
         ]
     assert not any(kinds[0])

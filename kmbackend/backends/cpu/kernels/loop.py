@@ -8,7 +8,8 @@ from kmbackend.backends.cpu.runtime.queue import peek
 from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Ints, Longs, Struct
 from kmbackend.backends.cpu.runtime.thread_pool import CANCELLED, Crew, share
 
-ROW_NS, SPARE_PAIRS = 4, 4  # what scanning a row takes beyond its pairs with centers
+ROW_NS = 4  # what scanning a row takes beyond its pairs with centers
+SPARE_PAIRS = 4  # and the time of so many more pairs
 SLICE_NS = 20e6  # of work for a thread, after which the threads may be shared out anew
 ASSIGN, UPDATE, FAST_FORWARD = range(3)  # what `iterate` is asked for
 ALL_SCANNED, STRIKES = range(2)  # rows in all passes; passes in a row that left too many close calls

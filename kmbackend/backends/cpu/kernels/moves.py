@@ -181,7 +181,7 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
                 weight = rows.weights[i] if given(rows.weights) else 1.0
                 gains = _part(weights, limbs, low, high, to)
                 loses = _part(weights, limbs, low, high, out_of)
-                move_terms(full(weight, np.float64, 1), totals.weight_grid, limbs, 1, gains, loses, 0)
+                move_terms(full(weight, np.float64, 1), totals.weight_constants, limbs, 1, gains, loses, 0)
                 if size:
                     if place != read:
                         read = place
@@ -192,7 +192,7 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
                         read_row(rows, i, buffer, _row(moves, listed[3 * fetched]))
                     gains = _part(sums, size, low, high, to)
                     loses = _part(sums, size, low, high, out_of)
-                    move_row(rows, i, buffer, weight, totals.grid, limbs, gains, loses)
+                    move_row(rows, i, buffer, weight, totals.constants, limbs, gains, loses)
                 for j in (to, out_of):
                     if j >= 0 and not totals.dirty[j]:
                         totals.dirty[j] = 1

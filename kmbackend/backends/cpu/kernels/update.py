@@ -17,14 +17,14 @@ from kmbackend.numerics.centers import ROUND_UP
 class Sums(Struct):
     """A `Totals`."""
 
-    sums: Doubles  # None where only masses are kept
+    sums: Doubles  # None where only weights are kept
     mass: Doubles
     dirty: Bytes  # set for each cluster that changes
     locks: Longs
     clusters: int
     limbs: int
-    grid: Doubles
-    weight_grid: Doubles
+    constants: Doubles
+    weight_constants: Doubles
 
 
 class Targets(Struct):
@@ -76,7 +76,8 @@ def means(queue: Queue, totals: Sums, centers: Targets, clusters: Chosen) -> Non
                 by += totals.mass[j * limbs + limb]
         if by <= 0:
             continue
-        squares = sizes = full(0, np.float64, 8)
+        squares = full(0, np.float64, 8)
+        sizes = squares
         for column in range(0, whole, 8):
             step = _advance(metric, sums, limbs, d, by, old, column, squares)
             squares = squares + step * step

@@ -4,7 +4,7 @@ from sklearn.cluster import kmeans_plusplus
 from sklearn.datasets import make_blobs
 
 from kmbackend.contract import oracle
-from kmbackend.engine.seeding.sample import draw_pool
+from kmbackend.engine.seeding.sample import draw_sample
 from kmbackend.engine.seeding.seeder import Seeder
 from kmbackend.options import Options
 from kmbackend.sources import open_source
@@ -33,13 +33,13 @@ def test_a_start_is_distinct_weighted_rows_whatever_its_company(backend, layout,
         assert len({tuple(row) for row in start} & {tuple(row) for row in X[1::2]}) == 20
 
 
-def test_the_pool_stands_for_the_input_and_holds_far_rows(backend):
+def test_the_sample_stands_for_the_input_and_holds_far_rows(backend):
     rng = np.random.default_rng(0)
     X, weights = rng.normal(size=(100_000, 2)), rng.integers(0, 3, 100_000).astype(float)
     X[77_777], weights[77_777] = 300, 1
     with open_source(X, Options(), weights) as source:
-        pool = draw_pool(source, 0, 500)
-        rows, stands_for = (source.backend.to_host(array) for array in (pool.rows.matrix, pool.weights))
+        sample = draw_sample(source, 0, 500)
+        rows, stands_for = (source.backend.to_host(array) for array in (sample.rows.matrix, sample.weights))
     assert rows.max() == 300
     assert stands_for.sum() == pytest.approx(weights.sum(), rel=0.05)
     assert stands_for @ rows**2 == pytest.approx(weights @ X**2, rel=0.1)
