@@ -81,7 +81,9 @@ def test_streamed_rows(on_both, metric):
     found, expected = on_both(lambda: kmb.KMeans(3, metric, init=X[:3], max_iter=2, memory="4MB").fit(X).run_)
     assert "streamed" in found.notes[0]
     np.testing.assert_array_equal(found.labels, expected.labels)
-    np.testing.assert_array_equal(found.centers, expected.centers)
+    # For streamed rows on a card, a center's length is a sum of CuPy's, in its own order.
+    rounding = 1e-14 if metric == "cosine" and found.device.startswith("cuda:") else 0
+    np.testing.assert_allclose(found.centers, expected.centers, rtol=rounding)
 
 
 def test_svd(on_both):

@@ -22,7 +22,7 @@ def install(folder, name, source, devices):
 def python(folder, *arguments, status=0):
     """Runs Python in `folder`, with its packages installed."""
     path = os.pathsep.join([str(folder), str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment = os.environ | {"PYTHONPATH": path, "COLUMNS": "300"}
+    environment = os.environ | {"PYTHONPATH": path, "COLUMNS": "300", "OMP_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == status, done.stdout[-4000:] + done.stderr[-4000:]
     return done
