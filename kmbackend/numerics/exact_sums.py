@@ -8,6 +8,7 @@ the same bytes, and taking a row out of a cluster leaves no residue. Data with a
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,12 @@ class ExactSum:
 
 def _steps(largest: float, count: int) -> np.ndarray:
     """The spacing of each limb for `count` terms of magnitude up to `largest`, down to the finest there is."""
-    gain = 51 - count.bit_length()
-    exponents = math.frexp(largest)[1] - gain * np.arange(1, EXPONENTS // gain + 2)
+    return _steps_below(math.frexp(largest)[1], 51 - count.bit_length())
+
+
+@lru_cache
+def _steps_below(exponent: int, gain: int) -> np.ndarray:
+    exponents = exponent - gain * np.arange(1, EXPONENTS // gain + 2)
     return np.ldexp(1.0, np.maximum(exponents, LEAST_EXPONENT))
 
 
