@@ -170,9 +170,11 @@ def _check_memory(source: Source, k: int, options: Options) -> None:
     """Refuse a k whose centers cannot be held. A run's centers are dense, on the columns in use."""
     working = refining_bytes(source, k) if options.refines and k > 1 else source.center_bytes(k)
     size = working + 8 * k * source.d  # the starts, or the best centers so far
+    if size <= SMALL:
+        return
     what = f"k={k} on {source.d} columns"
     advice = "lower k, or reduce the columns first"
-    if size > SMALL and options.memory is not None:
+    if options.memory is not None:
         budget = parse_size(options.memory)
         total = source.budget_needed(size)
         if total > budget:
@@ -184,13 +186,15 @@ def _check_memory(source: Source, k: int, options: Options) -> None:
 
 
 def _check_weight(source: Source, which: str = "") -> None:
-    peak = float(source.summary.column_peaks.max())
+    summary = source.summary
     weights = source.sample_weight
-    if weights is not None and not 4 * peak * peak * source.d * float(weights.sum()) < 1e305:
-        raise InputError("the weights times the squared distances would overflow; scale sample_weight or X down")
-    if weights is not None and weights.max() < LIGHTEST:
-        raise InputError(f"every weight {which}is below {LIGHTEST:g}, where sums underflow; scale sample_weight up")
-    if source.summary.zero_rows and source.geometry.metric == "cosine" and not any(source.map(_has_weight)):
+    if weights is not None:
+        peak = float(summary.column_peaks.max())
+        if not 4 * peak * peak * source.d * float(weights.sum()) < 1e305:
+            raise InputError("the weights times the squared distances would overflow; scale sample_weight or X down")
+        if weights.max() < LIGHTEST:
+            raise InputError(f"every weight {which}is below {LIGHTEST:g}, where sums underflow; scale sample_weight up")
+    if summary.zero_rows and source.geometry.metric == "cosine" and not any(source.map(_has_weight)):
         raise InputError(f"every row {which}with any weight is all zero, and a zero row has no cosine")
 
 
