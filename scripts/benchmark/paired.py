@@ -1,5 +1,6 @@
 """Timing this tree against another commit. Each has a process, and they take turns, so both meet the same noise."""
 
+import fcntl
 import hashlib
 import io
 import json
@@ -123,8 +124,10 @@ def _serve(row: Row, threads: int, tree: Path) -> None:
     if Path(kmbackend.__file__).parent != tree / "kmbackend":
         raise SystemExit(f"kmbackend came from {kmbackend.__file__}, and not from {tree}")
     for _ in range(2):  # a process's first small job runs on NumPy, and would leave the kernels cold
-        kmbackend.fit(np.eye(3), 2, refine=False)
-    call = contenders(row, threads)["kmbackend"]()
+        kmbackend.KMeans(2, refine=False).fit(np.eye(3))
+    with open(inputs.CACHE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # setting up may write the input, which only one side must do
+        call = contenders(row, threads)["kmbackend"]()
     print(json.dumps(asdict(_turn(call, 0))), flush=True)
     for line in sys.stdin:
         print(json.dumps(asdict(_turn(call, int(line)))), flush=True)
