@@ -79,7 +79,7 @@ def test_an_unusable_value_is_named(kernels, layout, use_backend):
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_a_card_too_small_for_the_rows_streams_them(on_both, kernels, X, metric, monkeypatch):
-    monkeypatch.setattr(kernels, "room", lambda: 90 * X.shape[0])
+    monkeypatch.setattr(kernels.memory, "free", lambda: 90 * X.shape[0])
     X = X.astype(np.float64)
     found, expected = on_both(lambda: kmb.fit(X, 2, metric=metric, n_init=1, max_iter=2, refine=False))
     assert any("streamed" in note for note in found.notes)
