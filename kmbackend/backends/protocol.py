@@ -239,7 +239,7 @@ class Centers:
     @classmethod
     def stack(cls, backend: Backend, runs: list[Array]) -> "Centers":
         values = backend.xp.concat([backend.asarray(run, backend.xp.float64) for run in runs])
-        offsets = np.cumsum([0] + [run.shape[0] for run in runs])
+        offsets = np.array([0] + [run.shape[0] for run in runs]).cumsum()
         return cls(values, offsets, backend.zeros(values.shape[0]))
 
     def span(self, run: int) -> slice:

@@ -19,18 +19,18 @@ def converge(runs: RunBatch, max_iter: int, tol: float, report: Callable[[int], 
         runs.assign(runs.moved())
         refill_empty(runs)
         for run in runs.live_runs():
-            reason = stop_reason(runs.shift[run], runs.n_iter[run], max_iter, least_shift)
-            if reason != Stop.RUNNING:
-                runs.retire(run, reason)
-        if not runs.live_runs():
+            runs.retire(run, stop_reason(runs.shift[run], runs.n_iter[run], max_iter, least_shift))
+        remaining = runs.stop.count(Stop.RUNNING)
+        if not remaining:
             return
         if report:
-            report(runs.size - len(runs.live_runs()))
+            report(runs.size - remaining)
         shift = runs.update()
         runs.fast_forward(shift, max_iter, least_shift)  # iterations in which nothing can stop, if the device offers
 
 
 def stop_reason(shift: float, n_iter: int, max_iter: int, least_shift: float) -> Stop:
+    """The one stop rule. `shift` is infinite before the first update, and after an empty cluster was refilled."""
     if not shift > 0:
         return Stop.STABLE
     if shift <= least_shift and math.isfinite(shift):

@@ -43,7 +43,10 @@ class Solution:
     def kept(self, source: Source) -> "Solution":
         """The same, to be held until the job ends."""
         means = None if self.means is None else source.keep_centers(self.means)
-        return replace(self, centers=source.keep_centers(self.centers), means=means)
+        centers = source.keep_centers(self.centers)
+        if centers is self.centers and means is self.means:
+            return self
+        return replace(self, centers=centers, means=means)
 
 
 class RunBatch:
@@ -67,9 +70,9 @@ class RunBatch:
     def resume(self) -> None:
         """Make every run live again, from the centers that it has."""
         self.n_iter = np.zeros(self.size, np.int64)
-        self.shift = np.full(self.size, np.inf)  # squared, of the last update; infinite if centers were put in place
+        self.shift = np.array([np.inf] * self.size)  # squared, of the last update; infinite if centers were placed
         self.stop = [Stop.RUNNING] * self.size
-        self.live = np.ones(self.size, bool)
+        self.live = self.n_iter == 0
 
     def release(self) -> None:
         """Give up the runs' memory, until the next `start`."""
@@ -106,12 +109,13 @@ class RunBatch:
         return runs
 
     def retire(self, run: int, reason: Stop) -> None:
+        """End a run, unless the reason is `RUNNING`."""
         self.stop[run] = reason
-        self.live[run] = False
+        self.live[run] = reason == Stop.RUNNING
 
     def objectives(self) -> np.ndarray:
         """Each run's weighted sum of costs."""
-        objectives: np.ndarray = np.sum(self.state.map(_objectives, self.centers.values), axis=0)
+        objectives: np.ndarray = np.add.reduce(self.state.map(_objectives, self.centers.values))
         if not np.isfinite(objectives).all():  # the values were checked when the job began
             raise changed_error()
         return objectives

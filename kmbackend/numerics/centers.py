@@ -23,5 +23,7 @@ def mean_centers(xp: Any, metric: str, sums: Array, weights: Array, old: Array) 
         return xp.where(xp.any(new != 0, axis=1, keepdims=True), new, old)
     weight = limb_sum(weights)[:, None]
     # Dividing limb by limb makes the mean of identical rows exactly that row.
-    new = limb_sum(sums / xp.where(weight > 0, weight, 1.0)[:, :, None])
-    return new if xp.all(weight > 0) else xp.where(weight > 0, new, old)
+    filled = weight > 0
+    if xp.count_nonzero(filled) == filled.shape[0]:
+        return limb_sum(sums / weight[:, :, None])
+    return xp.where(filled, limb_sum(sums / xp.where(filled, weight, 1.0)[:, :, None]), old)

@@ -53,7 +53,7 @@ class ArrayRows(Rows):
         runner_up: bool = False,
         limit: float | None = None,
     ) -> Any:
-        if limit is not None and not within(self, limit):
+        if limit is not None and not self._within(limit):
             return None
         if not runner_up:
             return self._labels(centers, ids, exclude)
@@ -62,6 +62,9 @@ class ArrayRows(Rows):
         second = self._labels(centers, ids, first) if centers.shape[0] > 1 else xp.full_like(first, -1)
         costs = self.costs(centers, xp.stack([first, second]), ids)
         return TwoNearest(first, second, costs[0, :], costs[1, :])
+
+    def _within(self, limit: float) -> bool:
+        return within(self, limit)
 
     def _labels(self, centers: Array, ids: Array | None, exclude: Array | None) -> Array:
         xp = self.xp

@@ -208,7 +208,9 @@ class CpuRows(ArrayRows):
     def _strip_costs(self, centers: Array, labels: Array | None, length: int) -> Array:
         out = np.empty((1 if labels is None else len(labels), -(-self.n // length)))
         stride = self.n
-        if labels is not None:  # a state's are padded, and are read where they lie
+        if labels is not None and len(labels) == 1:
+            labels = labels[0]
+        elif labels is not None:  # a state's are padded, and are read where they lie
             stride = labels.strides[0] // labels.itemsize
             labels = as_strided(labels, ((len(labels) - 1) * stride + self.n,), labels.strides[1:])
         return self._costs_into(out, self.stack(centers), None, self.n, labels, stride, length)

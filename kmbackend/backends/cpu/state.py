@@ -16,6 +16,7 @@ from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.metrics import COSTS
 
 AHEAD = 8  # iterations that a run is expected to go on for, when threads are woken
+COPIED_ROWS = 1 << 16  # fewer labels are copied sooner than a kernel starts
 DRIFT_LIMIT = 256  # in typical distances from the mean
 
 
@@ -34,7 +35,7 @@ class CpuState(UpdatingState, BlockState):
         self._scanner = Scanner(rows, rows.screening(offsets, lasting=True))
         self._state = self._scanner.state(runs)
         self.labels = self._state.labels[:, : rows.n]
-        self._run_of = np.repeat(np.arange(runs), self._scanner.ks)
+        self._run_of = np.arange(runs).repeat(self._scanner.ks)
         self._sums = describe(self.totals)
         self._centers = None
         self._live = np.zeros(runs, bool)
@@ -153,6 +154,8 @@ class CpuState(UpdatingState, BlockState):
         return shift
 
     def run_labels(self, run: int) -> Array:
+        if run == 0 and self.rows.n < COPIED_ROWS:
+            return self.labels[0].copy()
         return self._scanner.copy_labels(self.labels[run], int(self.offsets[run]), np.empty(self.rows.n, np.int32))
 
     def medians(self, centers: Centers, run: int) -> Array:

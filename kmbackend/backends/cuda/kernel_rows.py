@@ -88,6 +88,10 @@ class KernelRows(ArrayRows):
     def frame(self) -> "Frame":
         return Frame(self, float(self.columns[0].max()))
 
+    def _within(self, limit: float) -> bool:
+        """The screen needs the columns' peaks anyway, so they cost no further wait."""
+        return super()._within(limit) if self.geometry.unit else bool(self.columns[0].max() <= limit)
+
     def summary(self) -> Summary:
         scatter, least_peak, zero_rows = self.backend.to_host(self.frame.facts).tolist()
         return Summary(self.n, self.backend.to_host(self.mean), scatter, self.columns[0], least_peak, int(zero_rows))
