@@ -142,7 +142,7 @@ assert "numba" not in sys.modules
 def test_memory_that_goes_in_the_middle_of_a_job(cupy, monkeypatch):
     from kmbackend.backends.cuda.state import CudaState
 
-    monkeypatch.setattr(CudaState, "update", lambda self: cupy.empty(1 << 45))
+    monkeypatch.setattr(CudaState, "fast_forward", lambda *args: cupy.empty(1 << 45))
     found, expected = (
         kmb.fit(X, 9, random_state=np.random.default_rng(0), n_init=1, device=on) for on in ("auto", "cpu")
     )
@@ -153,10 +153,10 @@ def test_memory_that_goes_in_the_middle_of_a_job(cupy, monkeypatch):
 def test_a_driver_error_in_the_middle_of_a_job(cupy, monkeypatch):
     from kmbackend.backends.cuda.state import CudaState
 
-    def refuse(self):
+    def refuse(*args):
         raise cupy.cuda.runtime.CUDARuntimeError(719)
 
-    monkeypatch.setattr(CudaState, "update", refuse)
+    monkeypatch.setattr(CudaState, "fast_forward", refuse)
     assert kmb.fit(X, 3).notes[0].startswith("cuda:0 failed (cudaErrorLaunchFailure")
 
 
