@@ -33,20 +33,18 @@ UNUSED_PASSES = frozenset(
 
 
 class _LinkOnlyLibrary(JITCodeLibrary):
-    """Code that runs only inside the kernels it is linked into. Finishing it only there saves seconds."""
+    """Code that runs only inside the kernels it is linked into, and is optimised and made machine code only there."""
 
     def _optimize_final_module(self) -> None:
         """Left to the kernels."""
 
     def _finalize_final_module(self) -> None:
-        """Make no machine code, which kernels would then call in place of their own optimised copy."""
-        whole = self._final_module
-        self._final_module = self._final_module.clone()
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
-        super()._finalize_final_module()
-        self._final_module = whole
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        """There is no machine code to point to."""
+        self._ensure_finalized()
+        return 0
 
 
 def _at_level_one(codegen: Any) -> Any:
@@ -74,7 +72,9 @@ class InnerCompiler(_ShortCompiler):
     """For functions that only kernels call."""
 
     def __init__(self, typing: Any, target: Any, library: Any, *rest: Any):
-        library = _LinkOnlyLibrary(_at_level_one(target.codegen()), "inner")
+        codegen = _at_level_one(target.codegen())
+        codegen.set_env = lambda name, env: None  # it would write to the machine code's variables, and there are none
+        library = _LinkOnlyLibrary(codegen, "inner")
         super().__init__(typing, target, library, *rest)
 
 

@@ -22,9 +22,12 @@ NAMES = (
     "numba.core.caching:NullCache.save_overload",
     "numba.core.callconv:CPUCallConv.return_user_exc",
     "numba.core.codegen:JITCPUCodegen.magic_tuple",
+    "numba.core.codegen:JITCPUCodegen.set_env",
+    "numba.core.codegen:JITCodeLibrary._ensure_finalized",
     "numba.core.codegen:JITCodeLibrary._finalize_final_module",
     "numba.core.codegen:JITCodeLibrary._optimize_final_module",
     "numba.core.codegen:JITCodeLibrary.enable_object_caching",
+    "numba.core.codegen:JITCodeLibrary.get_pointer_to_function",
     "numba.core.compiler:Compiler.define_pipelines",
     "numba.core.compiler_machinery:CompilerPass.name",
     "numba.core.cpu:CPUTargetOptions._nrt",
@@ -64,7 +67,7 @@ def _broken_assumptions() -> Iterator[str]:
     if not _calls_are_as_expected():
         yield "compiled functions are called differently"
     if not _libraries_are_as_expected():
-        yield "a code library keeps its module elsewhere"
+        yield "a code library is marked as finished differently"
 
 
 def _calls_are_as_expected() -> bool:
@@ -81,4 +84,4 @@ def _calls_are_as_expected() -> bool:
 def _libraries_are_as_expected() -> bool:
     from numba.core.registry import cpu_target
 
-    return hasattr(cpu_target.target_context.codegen().create_library("check"), "_final_module")
+    return hasattr(cpu_target.target_context.codegen().create_library("check"), "_finalized")
