@@ -47,7 +47,7 @@ def test_a_few_rows_in_a_warm_process_reach_the_back_end_under_test(backend, mon
     X = np.eye(4)
     model = kmb.KMeans(2, n_init=1, refine=False).fit(X)
     rows = type(backend.load(X, None, Geometry()))
-    monkeypatch.setattr(rows, "nearest", lambda *args: backend.asarray(np.full(4, 7, np.int32)))
+    monkeypatch.setattr(rows, "nearest", lambda *args, **kwargs: backend.asarray(np.full(4, 7, np.int32)))
     assert model.predict(X).tolist() == [7] * 4
 
 
