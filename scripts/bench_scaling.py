@@ -165,7 +165,9 @@ def traffic(args: argparse.Namespace) -> None:
         client.submit = weighed
         with get_task_stream(client) as tasks:
             converge(batch, 0, 0)
-        print(f"{source.n} x {source.d}, k={args.k}, {source.grid.limbs} limbs: {len(tasks.data)} tasks an iteration")
+        print(
+            f"{source.n} x {source.d}, k={args.k}, {source.exact_sum.limbs} limbs: {len(tasks.data)} tasks an iteration"
+        )
         print(f"bytes to and from each worker: {sizes}")
         print(f"{1e3 * seconds / passes:.0f} ms an iteration over {passes}; an empty call takes {20 * idle:.0f} ms")
 

@@ -131,5 +131,6 @@ def test_probes_add_no_limbs_to_ordinary_rows(layout, name, dtype):
     with open_source(layout(X), Options(), centers=2) as source:
         assert source.summary.probes
         assert (
-            source.grid.limbs == ExactSum.covering(replace(source.summary, probes=()), None, dtype == np.float64).limbs
+            source.exact_sum.limbs
+            == ExactSum.covering(replace(source.summary, probes=()), None, dtype == np.float64).limbs
         )

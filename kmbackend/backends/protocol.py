@@ -186,7 +186,7 @@ class Rows(ABC):
         """The weighted median of each column over these rows; halfway, where the weight splits evenly."""
 
     @abstractmethod
-    def track(self, offsets: np.ndarray, grid: ExactSum) -> "BlockState":
+    def track(self, offsets: np.ndarray, exact_sum: ExactSum) -> "BlockState":
         """The state of a batch of runs on these rows. Run r owns the centers from `offsets[r]` to `offsets[r + 1]`."""
 
     # The rest are optional shortcuts. None means "no quicker way", and the caller then uses its own plain form.
@@ -219,13 +219,13 @@ class Rows(ABC):
 class Totals:
     """Exact weighted sums of clusters, limb by limb (see `ExactSum`). Those of separate blocks simply add."""
 
-    grid: ExactSum
+    exact_sum: ExactSum
     sums: Array  # (clusters, limbs, d); with d = 0, only weights are kept
-    mass: Array  # (clusters, limbs)
+    cluster_weights: Array  # (clusters, limbs)
 
     @classmethod
-    def zeros(cls, backend: Backend, grid: ExactSum, clusters: int, d: int) -> "Totals":
-        return cls(grid, backend.zeros((clusters, grid.limbs, d)), backend.zeros((clusters, grid.limbs)))
+    def zeros(cls, backend: Backend, exact_sum: ExactSum, clusters: int, d: int) -> "Totals":
+        return cls(exact_sum, backend.zeros((clusters, exact_sum.limbs, d)), backend.zeros((clusters, exact_sum.limbs)))
 
 
 @dataclass

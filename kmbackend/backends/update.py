@@ -14,11 +14,11 @@ from kmbackend.numerics.exact_sums import ExactSum
 class UpdatingState(LloydState):
     """Turns totals into centers, however many blocks they came from."""
 
-    def __init__(self, backend: Backend, geometry: Geometry, offsets: np.ndarray, grid: ExactSum, d: int):
+    def __init__(self, backend: Backend, geometry: Geometry, offsets: np.ndarray, exact_sum: ExactSum, d: int):
         self.backend = backend
         self.geometry = geometry
         self.offsets = offsets
-        self.totals = Totals.zeros(backend, grid, int(offsets[-1]), d if geometry.center == "mean" else 0)
+        self.totals = Totals.zeros(backend, exact_sum, int(offsets[-1]), d if geometry.center == "mean" else 0)
 
     @abstractmethod
     def medians(self, centers: Centers, run: int) -> Array:
@@ -36,8 +36,8 @@ class UpdatingState(LloydState):
                 new = self.medians(centers, run)
             else:
                 sums = self.totals.sums[span, ...]
-                mass = self.totals.mass[span, ...]
-                new = mean_centers(self.backend.xp, self.geometry.metric, sums, mass, centers.of(run))
+                cluster_weights = self.totals.cluster_weights[span, ...]
+                new = mean_centers(self.backend.xp, self.geometry.metric, sums, cluster_weights, centers.of(run))
             shifts[run] = self.place(centers, span.start, new)
         return shifts
 

@@ -33,7 +33,7 @@ class Case:
         self.w = np.ones(150) if self.weights is None else self.weights.copy()
         self.w[~self.X.any(axis=1)] *= geometry.metric != "cosine"
         self.centers = oracle.seen(rng.normal(size=(19, d)) * (0.1 if geometry.unit else 1), geometry.metric)
-        self.grid = ExactSum.covering(self.reference.summary(), self.weights, dtype == np.float64)
+        self.exact_sum = ExactSum.covering(self.reference.summary(), self.weights, dtype == np.float64)
         self.ids = rng.permutation(150)[:70]
 
 
@@ -94,16 +94,16 @@ def test_moving_rows_gives_the_same_bytes_as_summing_afresh(case):
     before = case.rng.integers(-1, 5, 150).astype(np.int32)
     after = before.copy()
     after[case.ids] = case.rng.integers(-1, 5, 70)
-    moved = Totals.zeros(case.rows.backend, case.grid, 5, case.rows.d)
+    moved = Totals.zeros(case.rows.backend, case.exact_sum, 5, case.rows.d)
     case.rows.accumulate(moved, before)
     case.rows.accumulate(moved, after[case.ids], before[case.ids], case.ids)
-    fresh = Totals.zeros(case.reference.backend, case.grid, 5, case.rows.d)
+    fresh = Totals.zeros(case.reference.backend, case.exact_sum, 5, case.rows.d)
     case.reference.accumulate(fresh, after)
     np.testing.assert_array_equal(case.host(moved.sums), fresh.sums)
-    np.testing.assert_array_equal(case.host(moved.mass), fresh.mass)
+    np.testing.assert_array_equal(case.host(moved.cluster_weights), fresh.cluster_weights)
     members = (after == np.arange(5)[:, None]) * case.w
     np.testing.assert_allclose(fresh.sums.sum(axis=1), members @ case.X, atol=1e-9)
-    np.testing.assert_array_equal(fresh.mass.sum(axis=1), members.sum(axis=1))
+    np.testing.assert_array_equal(fresh.cluster_weights.sum(axis=1), members.sum(axis=1))
 
 
 @pytest.mark.parametrize("count", [1, 2, 69, 70])
@@ -118,7 +118,7 @@ def test_a_state_matches_the_reference_at_every_step(case):
     sides = []
     for rows in (case.rows, case.reference):
         centers = Centers.stack(rows.backend, starts)
-        sides.append((rows.track(centers.offsets, case.grid), centers))
+        sides.append((rows.track(centers.offsets, case.exact_sum), centers))
     for step in range(5):
         live, states = np.array([True, step != 2, True]), []
         for state, centers in sides:
@@ -128,7 +128,10 @@ def test_a_state_matches_the_reference_at_every_step(case):
             state.assign(centers, backend.asarray(live))
             shift = state.update(centers, backend.asarray(live))
             states.append(
-                [np.array(backend.to_host(a)) for a in (state.labels, state.totals.mass, centers.values, shift)]
+                [
+                    np.array(backend.to_host(a))
+                    for a in (state.labels, state.totals.cluster_weights, centers.values, shift)
+                ]
             )
         for found, expected in zip(states[0][:3], states[1][:3], strict=True):
             np.testing.assert_array_equal(found, expected)
@@ -137,7 +140,7 @@ def test_a_state_matches_the_reference_at_every_step(case):
 
 def test_runners_up_include_every_close_call(case):
     centers = Centers.stack(case.rows.backend, [case.centers])
-    state = case.rows.track(centers.offsets, case.grid)
+    state = case.rows.track(centers.offsets, case.exact_sum)
     state.assign(centers, case.rows.backend.asarray(np.array([True])))
     ids, found = state.runners_up(centers, 0, 1.2)
     ids = case.host(ids)

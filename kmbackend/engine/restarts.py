@@ -149,7 +149,7 @@ def batches(source: Source, plan: Iterable[tuple[int, int]]) -> Iterator[list[tu
     batch: list[tuple[int, int]] = []
     filled = 0.0
     for k, restart in plan:
-        share = source.wave_share(k)
+        share = source.batch_share(k)
         if batch and filled + share > 1:
             yield batch
             batch = []

@@ -129,7 +129,7 @@ class RunBatch:
 
     def weights(self) -> np.ndarray:
         """The weight of each of the stacked clusters. It may be a view, which the next assignment changes."""
-        weights: np.ndarray = limb_sum(self.backend.to_host(self.state.totals.mass))
+        weights: np.ndarray = limb_sum(self.backend.to_host(self.state.totals.cluster_weights))
         return weights
 
     def sizes(self) -> np.ndarray:
@@ -151,13 +151,17 @@ class RunBatch:
         means = None
         stop = self.stop[run]
         sums = totals.sums[span, ...]
-        mass = totals.mass[span, ...]
+        cluster_weights = totals.cluster_weights[span, ...]
         # The means of sparse rows at hand are quicker to find again than to store.
-        if source.geometry.center == "mean" and source.sample_weight is None and not (source.sparse and source.at_hand):
-            means = source.widen(host(mean_centers(self.backend.xp, "euclidean", sums, mass, centers)))
+        if (
+            source.geometry.center == "mean"
+            and source.sample_weight is None
+            and not (source.sparse and source.in_memory)
+        ):
+            means = source.widen(host(mean_centers(self.backend.xp, "euclidean", sums, cluster_weights, centers)))
         labels = source.keep(self.labels(run))
         n_iter = int(self.n_iter[run])
-        weights = np.array(limb_sum(host(mass)))
+        weights = np.array(limb_sum(host(cluster_weights)))
         return Solution(source.widen(host(centers)), labels, float(objective), n_iter, stop, weights, means)
 
 

@@ -59,9 +59,11 @@ class Clusters:
 
 
 def _means(source: Source, labels: np.ndarray, k: int) -> np.ndarray:
-    grid = source.unweighted_grid
-    require(8 * k * source.d * (grid.limbs + 2), f"scoring {k} clusters on {source.d} columns", "use fewer of either")
-    return source.fold(block_totals, ByRow(labels), k, grid).means()
+    exact_sum = source.unweighted_exact_sum
+    require(
+        8 * k * source.d * (exact_sum.limbs + 2), f"scoring {k} clusters on {source.d} columns", "use fewer of either"
+    )
+    return source.fold(block_totals, ByRow(labels), k, exact_sum).means()
 
 
 def sum_of_pieces(

@@ -77,7 +77,7 @@ class Source(ABC):
     spare: float = math.inf  # the bytes that a caller may hold in gathered rows or per-row arrays
     most_gathered = sys.maxsize  # the rows for which `gather` is sure to find room
     shares_passes = True  # see `Executor.shares_passes`
-    at_hand = False  # whether the rows are one loaded block, so that a pass reads and sends nothing
+    in_memory = False  # whether the rows are one loaded block, so that a pass reads and sends nothing
     notes: tuple[str, ...] = ()  # what the user should know about where the rows are
 
     @abstractmethod
@@ -99,12 +99,12 @@ class Source(ABC):
     def track(self, offsets: np.ndarray) -> LloydState: ...
 
     @abstractmethod
-    def wave_share(self, k: int) -> float:
+    def batch_share(self, k: int) -> float:
         """The share of a batch's memory that one run of `k` clusters takes."""
 
     def center_bytes(self, k: int) -> int:
         """The least memory that the centers and sums of one run take, in all their forms."""
-        return TOTALS_COPIES * totals_bytes(k, self.d, self.grid.limbs)
+        return TOTALS_COPIES * totals_bytes(k, self.d, self.exact_sum.limbs)
 
     def budget_needed(self, center_bytes: float) -> float:
         """A budget that has room for so many bytes of centers beside the rows."""
@@ -211,13 +211,13 @@ class Source(ABC):
         return results
 
     @cached_property
-    def grid(self) -> ExactSum:
+    def exact_sum(self) -> ExactSum:
         return ExactSum.covering(self.summary, self.sample_weight, self.dtype.itemsize > 4)
 
     @property
-    def unweighted_grid(self) -> ExactSum:
+    def unweighted_exact_sum(self) -> ExactSum:
         if self.sample_weight is None:
-            return self.grid
+            return self.exact_sum
         return ExactSum.covering(self.summary, None, self.dtype.itemsize > 4)
 
     @cached_property
@@ -229,7 +229,7 @@ class Source(ABC):
         summary = self.summary
         if summary.scatter >= self.n * self.d * (TIGHT * summary.column_peaks.max()) ** 2:
             return summary
-        mean = self.fold(block_sum, self.unweighted_grid).means()
+        mean = self.fold(block_sum, self.unweighted_exact_sum).means()
         return replace(summary, mean=mean[0], scatter=self.fold(block_scatter, mean))
 
     def narrow(self, centers: Any) -> np.ndarray:
@@ -248,7 +248,7 @@ class Source(ABC):
 class MemorySource(Source):
     """Rows that fit on their device: one block."""
 
-    at_hand = True
+    in_memory = True
 
     def __init__(
         self,
@@ -284,13 +284,13 @@ class MemorySource(Source):
         return self.rows if ids is None else super().gather(ids)
 
     def track(self, offsets: np.ndarray) -> LloydState:
-        return self.rows.track(offsets, self.grid)
+        return self.rows.track(offsets, self.exact_sum)
 
-    def wave_share(self, k: int) -> float:
+    def batch_share(self, k: int) -> float:
         return self._run_bytes(k) / min(self.backend.memory.batch(self.rows), self.spare)
 
     def center_bytes(self, k: int) -> int:
-        return totals_bytes(k, self.d, self.grid.limbs + 1)
+        return totals_bytes(k, self.d, self.exact_sum.limbs + 1)
 
     def budget_needed(self, center_bytes: float) -> float:
         if not self.sparse:
@@ -307,7 +307,7 @@ class MemorySource(Source):
         return max(1, int(self.working_bytes // self._run_bytes(k)))
 
     def _run_bytes(self, k: int) -> int:
-        return self.backend.memory.run(self.rows, k, self.grid.limbs)
+        return self.backend.memory.run(self.rows, k, self.exact_sum.limbs)
 
 
 def _summarise(rows: Rows, probes: np.ndarray, sparse: bool) -> Summary:

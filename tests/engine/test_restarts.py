@@ -31,7 +31,7 @@ def test_a_k_alone_equals_that_k_in_a_sweep(backend, layout, metric):
 @pytest.mark.parametrize("share", [0.4, 2.0])
 def test_the_size_of_a_batch_changes_nothing(backend, monkeypatch, share):
     together = solve(X, [3, 7])
-    monkeypatch.setattr("kmbackend.sources.source.MemorySource.wave_share", lambda self, k: share)
+    monkeypatch.setattr("kmbackend.sources.source.MemorySource.batch_share", lambda self, k: share)
     for k, apart in solve(X, [3, 7]).items():
         assert_same(together[k], apart)
 

@@ -75,11 +75,11 @@ class DenseRows(ArrayRows):
     def tile_costs(self, centers: Array, labels: Array, ids: Array) -> Array:
         return dense_costs(self.xp, self.geometry.metric, self.take(ids), self.xp.take(centers, labels, axis=0))
 
-    def tile_sums(self, signs: Array, ids: Array, grid: ExactSum) -> Iterator[Array]:
+    def tile_sums(self, signs: Array, ids: Array, exact_sum: ExactSum) -> Iterator[Array]:
         terms = self.take(ids)
         if self.sample_weight is not None:
             terms *= self.xp.take(self.sample_weight, ids)[:, None]
-        return (signs @ limb for limb in split(terms, grid.values))
+        return (signs @ limb for limb in split(terms, exact_sum.values))
 
     def medians(self, ids: Array) -> Array:
         xp = self.xp

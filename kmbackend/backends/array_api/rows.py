@@ -21,7 +21,7 @@ class ArrayRows(Rows):
         """The costs of a few rows, whose labels are valid."""
 
     @abstractmethod
-    def tile_sums(self, signs: Array, ids: Array, grid: ExactSum) -> Iterator[Array]:
+    def tile_sums(self, signs: Array, ids: Array, exact_sum: ExactSum) -> Iterator[Array]:
         """Limb by limb, `signs @ (weight * row)` over a few rows."""
 
     def screen(self, centers: Array, ids: Array) -> tuple[Array, Array | None]:
@@ -113,17 +113,17 @@ class ArrayRows(Rows):
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
         xp = self.xp
-        count = totals.mass.shape[0]
+        count = totals.cluster_weights.shape[0]
         clusters = xp.arange(count, device=self.backend.device)[:, None]
         for part, tile_ids in self.tiles(ids, self.width + count):
             signs = xp.astype(clusters == self.backend.asarray(to)[part], xp.float64)
             if out_of is not None:
                 signs -= xp.astype(clusters == self.backend.asarray(out_of)[part], xp.float64)
-            for limb, weights in enumerate(split(xp.take(self.weights, tile_ids), totals.grid.weights)):
-                totals.mass[:, limb] += signs @ weights
+            for limb, weights in enumerate(split(xp.take(self.weights, tile_ids), totals.exact_sum.weights)):
+                totals.cluster_weights[:, limb] += signs @ weights
             if totals.sums.shape[2]:
-                for limb, sums in enumerate(self.tile_sums(signs, tile_ids, totals.grid)):
+                for limb, sums in enumerate(self.tile_sums(signs, tile_ids, totals.exact_sum)):
                     totals.sums[:, limb, :] += sums
 
-    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
-        return ArrayState(self, offsets, grid)
+    def track(self, offsets: np.ndarray, exact_sum: ExactSum) -> BlockState:
+        return ArrayState(self, offsets, exact_sum)

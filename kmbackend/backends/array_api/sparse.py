@@ -142,10 +142,10 @@ class SparseRows(ArrayRows):
                 costs[which[part], tile_ids] = dense_costs(xp, metric, rows[tile_ids].toarray(), others[which[part]])
         return costs
 
-    def tile_sums(self, signs: Array, ids: Array, grid: ExactSum) -> Iterator[Array]:
+    def tile_sums(self, signs: Array, ids: Array, exact_sum: ExactSum) -> Iterator[Array]:
         rows = self.scaled[ids]
         terms = rows.data * self._spread(rows, self.weights[ids])
-        return ((self._like(rows, limb).T @ signs.T).T for limb in split(terms, grid.values))
+        return ((self._like(rows, limb).T @ signs.T).T for limb in split(terms, exact_sum.values))
 
     def medians(self, ids: Array) -> Array:
         """Only a column that is non-zero for half the weight can have a non-zero median, and those are few."""

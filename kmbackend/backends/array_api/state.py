@@ -10,8 +10,8 @@ from kmbackend.numerics.exact_sums import ExactSum
 class ArrayState(UpdatingState, BlockState):
     """Labels one block run by run, and moves only the rows whose label changed between sums."""
 
-    def __init__(self, rows: Rows, offsets: np.ndarray, grid: ExactSum):
-        super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
+    def __init__(self, rows: Rows, offsets: np.ndarray, exact_sum: ExactSum):
+        super().__init__(rows.backend, rows.geometry, offsets, exact_sum, rows.d)
         self.rows = rows
         self.labels = rows.xp.full((len(offsets) - 1, rows.n), -1, dtype=rows.xp.int32, device=rows.backend.device)
 
@@ -24,7 +24,7 @@ class ArrayState(UpdatingState, BlockState):
             new = self.rows.nearest(centers.of(run))
             changed = new != old
             if xp.any(changed):
-                own = Totals(totals.grid, totals.sums[span, ...], totals.mass[span, ...])
+                own = Totals(totals.exact_sum, totals.sums[span, ...], totals.cluster_weights[span, ...])
                 self.rows.accumulate(own, new[changed], old[changed], xp.nonzero(changed)[0])
                 self.labels[run, :] = xp.where(new < 0, new, new + span.start)
 

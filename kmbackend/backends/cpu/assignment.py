@@ -13,7 +13,7 @@ TILE_BYTES = 1 << 20
 TILE_NS = 20e6
 
 
-class Scanner:
+class Assigner:
     """Makes the assignment passes over a block of rows, for the runs of one screen."""
 
     def __init__(self, rows: ScreenedRows, screening: Screening):
@@ -32,9 +32,9 @@ class Scanner:
             every=np.arange(clusters, dtype=np.int32),
             fast=np.empty(clusters, np.int32),
             fast_count=np.zeros(runs, np.int32),
-            meters=np.zeros((clusters, 4), np.float32),
+            drifts=np.zeros((clusters, 4), np.float32),
             min_gap=np.zeros(17 + clusters, np.float32),
-            tallies=np.zeros((runs, 8), np.int64),
+            counters=np.zeros((runs, 8), np.int64),
         )
 
     def row_ns(self, k: float) -> float:
@@ -88,7 +88,7 @@ class Scanner:
         action = np.zeros(len(self.ks), np.int32)
         action[run] = FRESH
         plan = self.plan.replace(
-            action=action, fast_count=np.zeros_like(action), tallies=np.zeros_like(self.plan.tallies)
+            action=action, fast_count=np.zeros_like(action), counters=np.zeros_like(self.plan.counters)
         )
         # A stride of 0 lets this run, whichever it is, use the state's only part.
         alone = state.replace(stride=0)

@@ -25,7 +25,7 @@ class ThreadExecutor(Executor):
         self._threads = threads
 
     def map(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
-        return self._threads.side_by_side(function, items, most)
+        return self._threads.map(function, items, most)
 
     def shares_passes(self, sparse: bool) -> bool:
         return not sparse  # a sparse run's centers are larger than a tile of rows

@@ -118,8 +118,8 @@ class CpuDenseRows(CpuRows, DenseRows):
             room = int(count[0])
             count[0] = 0
 
-    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
-        return CpuState(self, offsets, grid)
+    def track(self, offsets: np.ndarray, exact_sum: ExactSum) -> BlockState:
+        return CpuState(self, offsets, exact_sum)
 
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         return choose_screening(self, offsets, lasting, floats)

@@ -24,7 +24,7 @@ LONG_CENTERS = 160  # and so are rows that meet more centers than this
 INT8_CENTERS = 64  # int8 pays if the centers past the first so many
 INT8_VALUES = 12000  # have so many values
 INT8_COLUMNS = 1 << 15  # with more, its sums could overflow
-DOUBT_COST = 10  # what int16 saves on this many pairs, one exact cost spends
+RECHECK_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 
 
 class ScreenedDenseRows(ScreenedRows, Protocol):
@@ -139,14 +139,19 @@ class DenseScreening(Screening):
         words = aligned((clusters, stride), np.float32)
         terms = np.empty((clusters, 4), np.float32)
         self.packed = Packed(
-            words=words, starts=None, terms=terms, bytes=as_bytes, byte_terms=byte_terms, credit=np.zeros(1, np.int64)
+            words=words,
+            starts=None,
+            terms=terms,
+            bytes=as_bytes,
+            byte_terms=byte_terms,
+            int8_misses_left=np.zeros(1, np.int64),
         )
         self.row_bytes = 4 * width
         self.pair_ns = 0.05 + width * (0.025 if mode == FLOAT_L1 else 0.01)
         self.row_rounding = self.screen.row_rounding
         self.pack_ns = 4 * rows.row_ns
         self.patience = INT16_PASSES * rows.n + SWITCH_NS / (k * self.pair_ns) if on_trial else math.inf
-        self.doubt_cost = DOUBT_COST if self.screen.mode == INT16_DOT else 0
+        self.recheck_cost = RECHECK_COST if self.screen.mode == INT16_DOT else 0
 
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[None, Job]:
         self.centers = self.rows.stack(values)
@@ -158,4 +163,4 @@ class DenseScreening(Screening):
 
     def successor(self) -> Screening:
         """Go to int16 once the bounds prove weak; leave it if tight, distant clusters need more digits than it has."""
-        return DenseScreening(self.rows, self.offsets, FLOAT_DOT if self.doubt_cost else INT16_DOT, lasting=True)
+        return DenseScreening(self.rows, self.offsets, FLOAT_DOT if self.recheck_cost else INT16_DOT, lasting=True)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.array_api.rows import ArrayRows
-from kmbackend.backends.cpu.assignment import Scanner
+from kmbackend.backends.cpu.assignment import Assigner
 from kmbackend.backends.cpu.kernels import draws, exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
@@ -161,9 +161,9 @@ class CpuRows(ArrayRows):
         return self.scan(centers, as_ids(ids), exclude)[0]
 
     def scan(self, centers: Array, ids: np.ndarray | None, exclude: Array | None) -> tuple[np.ndarray, np.ndarray]:
-        scanner = Scanner(self, self.screening(np.array([0, len(centers)]), lasting=False))
-        scanner.screening.pack(centers)
-        return scanner.once(0, ids, exclude)
+        assigner = Assigner(self, self.screening(np.array([0, len(centers)]), lasting=False))
+        assigner.screening.pack(centers)
+        return assigner.once(0, ids, exclude)
 
     def lengths(self, centers: Array) -> Array | None:
         k = len(centers)
@@ -230,17 +230,17 @@ class CpuRows(ArrayRows):
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
         to, out_of = (None if labels is None else np.ascontiguousarray(labels, np.int32) for labels in (to, out_of))
         count = len(to)
-        tallies = np.zeros(8, np.int64)
+        counters = np.zeros(8, np.int64)
         threads = self.backend.threads
-        tallies[MOVES] = count
+        counters[MOVES] = count
         time = count * self.move_ns
         task = moves.Moves(
             ids=as_ids(ids),
             count=count,
             width=self.width,
             runs=1,
-            offsets=np.array([0, len(totals.mass)], np.int64),
-            tallies=tallies,
+            offsets=np.array([0, len(totals.cluster_weights)], np.int64),
+            counters=counters,
             stride=count,
             to=to,
             out_of=out_of,

@@ -70,7 +70,7 @@ class Screening(ABC):
     pack_ns: float
     # A lasting screen gives way to its successor after so many rows, or if close calls cost too many pairs each.
     patience = math.inf
-    doubt_cost = 0
+    recheck_cost = 0
 
     @abstractmethod
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[Job | None, Job]:

@@ -90,8 +90,8 @@ class CpuSparseRows(CpuRows, SparseRows):
         )
         return screen
 
-    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
-        return CpuState(self, offsets, grid)
+    def track(self, offsets: np.ndarray, exact_sum: ExactSum) -> BlockState:
+        return CpuState(self, offsets, exact_sum)
 
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         return SparseScreening(self, offsets, lasting)
@@ -114,7 +114,7 @@ class SparseScreening(Screening):
         words = aligned((sum(sizes),), np.float32)
         terms = np.empty((int(offsets[-1]), 4), np.float32)
         self.packed = Packed(
-            words=words, starts=np.cumsum([0, *sizes]), terms=terms, bytes=None, byte_terms=None, credit=None
+            words=words, starts=np.cumsum([0, *sizes]), terms=terms, bytes=None, byte_terms=None, int8_misses_left=None
         )
         self.row_bytes = 8 * rows.width
         self.pair_ns = 0.05 + 0.05 * rows.width

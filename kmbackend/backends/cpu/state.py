@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kmbackend.backends.cpu.assignment import Scanner
+from kmbackend.backends.cpu.assignment import Assigner
 from kmbackend.backends.cpu.kernels import loop, moves, plan, update
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.rows import CpuRows
@@ -25,25 +25,27 @@ class CpuState(UpdatingState, BlockState):
     totals: MarkedTotals
     _centers: Centers | None  # those that the loop was prepared for
 
-    def __init__(self, rows: CpuRows, offsets: np.ndarray, grid: ExactSum):
-        super().__init__(rows.backend, rows.geometry, offsets, grid, rows.d)
+    def __init__(self, rows: CpuRows, offsets: np.ndarray, exact_sum: ExactSum):
+        super().__init__(rows.backend, rows.geometry, offsets, exact_sum, rows.d)
         runs = len(offsets) - 1
         clusters = int(offsets[-1])
         self.rows = rows
         summary = rows.surveyed
-        self.totals = MarkedTotals(grid, self.totals.sums, self.totals.mass, np.zeros(clusters, np.uint8))
-        self._scanner = Scanner(rows, rows.screening(offsets, lasting=True))
-        self._state = self._scanner.state(runs)
+        self.totals = MarkedTotals(
+            exact_sum, self.totals.sums, self.totals.cluster_weights, np.zeros(clusters, np.uint8)
+        )
+        self._assigner = Assigner(rows, rows.screening(offsets, lasting=True))
+        self._state = self._assigner.state(runs)
         self.labels = self._state.labels[:, : rows.n]
-        self._run_of = np.arange(runs).repeat(self._scanner.ks)
+        self._run_of = np.arange(runs).repeat(self._assigner.ks)
         self._sums = describe(self.totals)
         self._centers = None
         self._live = np.zeros(runs, bool)
         self._done = np.zeros(runs, np.int64)
         self._shifts = np.zeros(runs)
-        self._pass_ns = rows.n * (runs * self._scanner.row_ns(clusters / runs))
+        self._pass_ns = rows.n * (runs * self._assigner.row_ns(clusters / runs))
         spread = math.sqrt(summary.scatter / rows.n * (rows.d if rows.geometry.metric == "manhattan" else 1))
-        screening = self._scanner.screening
+        screening = self._assigner.screening
         self._history = plan.History(
             seen=np.full(clusters, np.nan),
             packed=np.full(clusters, np.nan),
@@ -58,23 +60,23 @@ class CpuState(UpdatingState, BlockState):
     def _prepare(self, centers: Centers) -> None:
         """Describe an iteration with these centers and the present screen."""
         rows = self.rows
-        scanner = self._scanner
+        assigner = self._assigner
         state = self._state
         history = self._history
-        screening = scanner.screening
+        screening = assigner.screening
         clusters = len(self._run_of)
         runs = len(self._shifts)
         changed = np.empty(clusters, np.int32)
         squares = np.empty(clusters)
         measure, pack = screening.packing(centers.values, history.stale)
-        assign, items = scanner.job(scanner.plan, state)
+        assign, items = assigner.job(assigner.plan, state)
         moved = moves.Moves(
             ids=None,
             count=rows.n,
             width=rows.width,
             runs=runs,
-            offsets=scanner.plan.offsets,
-            tallies=scanner.plan.tallies,
+            offsets=assigner.plan.offsets,
+            counters=assigner.plan.counters,
             stride=state.stride,
             to=state.labels,
             out_of=state.earlier,
@@ -97,7 +99,7 @@ class CpuState(UpdatingState, BlockState):
             means=means.start,
             mean_ns=50 + rows.d * 0.8,
             patience=screening.patience,
-            doubt_cost=screening.doubt_cost,
+            recheck_cost=screening.recheck_cost,
             record=np.zeros(2, np.int64),
             drift=centers.drift,
             changed=changed,
@@ -116,12 +118,12 @@ class CpuState(UpdatingState, BlockState):
             self._prepare(centers)
             expected = AHEAD
         self._live[:] = live
-        scanner = self._scanner
+        assigner = self._assigner
         threads = self.rows.backend.threads
         time = self._pass_ns * expected
-        args = self._loop, scanner.plan, self._history, self._sums, threads.worth(time), task, most, least_shift
-        if threads.lead(loop.iterate, time, self._pass_ns, *args):
-            scanner.screening = scanner.screening.successor()
+        args = self._loop, assigner.plan, self._history, self._sums, threads.worth(time), task, most, least_shift
+        if threads.run_with_pool(loop.iterate, time, self._pass_ns, *args):
+            assigner.screening = assigner.screening.successor()
             self._centers = None
 
     def assign(self, centers: Centers, live: Array) -> None:
@@ -156,7 +158,7 @@ class CpuState(UpdatingState, BlockState):
     def run_labels(self, run: int) -> Array:
         if run == 0 and self.rows.n < COPIED_ROWS:
             return self.labels[0].copy()
-        return self._scanner.copy_labels(self.labels[run], int(self.offsets[run]), np.empty(self.rows.n, np.int32))
+        return self._assigner.copy_labels(self.labels[run], int(self.offsets[run]), np.empty(self.rows.n, np.int32))
 
     def medians(self, centers: Centers, run: int) -> Array:
         span = centers.span(run)
@@ -168,11 +170,11 @@ class CpuState(UpdatingState, BlockState):
     def _contested(self, run: int, ratio: float) -> Array:
         """The labelled rows whose bounds leave room for a runner-up within the ratio."""
         labels = self.labels[run]
-        meters = self._scanner.plan.meters
+        drifts = self._assigner.plan.drifts
         lower = self._state.lower[run, : self.rows.n]
         gap = self._state.gap[run, : self.rows.n]
-        up = meters[:, plan.UP][labels]
-        down = meters[:, plan.DOWN][labels]
+        up = drifts[:, plan.UP][labels]
+        down = drifts[:, plan.DOWN][labels]
         with np.errstate(all="ignore"):
             near = lower - gap + up + 4 * MARGIN * (lower + np.abs(gap) + up)
             clear = lower - down > near * (
@@ -184,7 +186,7 @@ class CpuState(UpdatingState, BlockState):
         self.assign(centers, np.arange(len(self.offsets) - 1) == run)  # only packs the centers, if the screen is new
         ids = self._contested(run, ratio)
         own = self.labels[run, ids]
-        runner_up, _ = self._scanner.once(run, ids, own)
-        costs = self.rows.stack_costs(self._scanner.screening.centers, np.stack([own, runner_up]), ids)
+        runner_up, _ = self._assigner.once(run, ids, own)
+        costs = self.rows.stack_costs(self._assigner.screening.centers, np.stack([own, runner_up]), ids)
         first = np.int32(self.offsets[run])
         return ids, TwoNearest(own - first, runner_up - first, costs[0], costs[1])

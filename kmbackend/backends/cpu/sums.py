@@ -16,14 +16,14 @@ class MarkedTotals(Totals):
 
 
 def describe(totals: Totals) -> update.Sums:
-    clusters, limbs = totals.mass.shape
+    clusters, limbs = totals.cluster_weights.shape
     return update.Sums(
         sums=totals.sums if totals.sums.size else None,
-        mass=totals.mass,
+        cluster_weights=totals.cluster_weights,
         dirty=totals.dirty if isinstance(totals, MarkedTotals) else np.zeros(clusters, np.uint8),
         locks=np.zeros(clusters, np.int64),
         clusters=clusters,
         limbs=limbs,
-        constants=totals.grid.values,
-        weight_constants=totals.grid.weights,
+        constants=totals.exact_sum.values,
+        weight_constants=totals.exact_sum.weights,
     )

@@ -20,8 +20,8 @@ from kmbackend.backends.cpu.runtime.thread_pool import (
     KEEP_WAITING,
     SLOTS,
     SPAN,
-    Crew,
     Job,
+    ThreadPool,
 )
 from kmbackend.numerics.cores import usable_cores
 from kmbackend.numerics.lazy import cached_property
@@ -37,15 +37,15 @@ class _Caller:
     """A calling thread's pool, and how many workers have been started for it."""
 
     def __init__(self) -> None:
-        self.board = aligned((SLOTS,), np.int64, np.zeros)
+        self.shared = aligned((SLOTS,), np.int64, np.zeros)
         self.started = 0
-        self.queue = Queue(span=self.board)
-        self.crew = Crew(board=self.board, queue=self.queue.address, share_ns=SHARE_NS, kept=self.queue)
+        self.queue = Queue(span=self.shared)
+        self.pool = ThreadPool(shared=self.shared, queue=self.queue.address, share_ns=SHARE_NS, kept=self.queue)
 
     def cancel(self) -> None:
         """End the present job after the items in hand, and refuse any other."""
-        self.board[CANCELLED] = 1
-        self.board[SPAN + 1] = 0
+        self.shared[CANCELLED] = 1
+        self.shared[SPAN + 1] = 0
 
 
 class Threads:
@@ -55,7 +55,7 @@ class Threads:
         self._requested = count
         self._executor: ThreadPoolExecutor | None = None
         self._callers: dict[int, _Caller] = {}
-        self._busy = 1  # the threads that `side_by_side` is keeping busy
+        self._busy = 1  # the threads that `map` is keeping busy
         self._abandoned = False
 
     @cached_property
@@ -80,34 +80,34 @@ class Threads:
             self.share(Job(kernel, *args), items, nanoseconds)
 
     def share(self, job: Job, items: int, nanoseconds: float) -> None:
-        def post(crew: Crew) -> None:  # which keeps the job alive for as long as it runs
-            thread_pool.run_job(crew, job.start, items, float(nanoseconds))
+        def post(pool: ThreadPool) -> None:  # which keeps the job alive for as long as it runs
+            thread_pool.run_job(pool, job.start, items, float(nanoseconds))
 
-        self.lead(post, min(nanoseconds, items * THREAD_NS), nanoseconds)
+        self.run_with_pool(post, min(nanoseconds, items * THREAD_NS), nanoseconds)
 
-    def lead(self, kernel: Any, shared_ns: float, longest_ns: float, *args: Any) -> Any:
-        """`kernel(crew, *args)`, with the workers that `shared_ns` of work deserves. It takes at most `longest_ns`."""
+    def run_with_pool(self, kernel: Any, shared_ns: float, longest_ns: float, *args: Any) -> Any:
+        """`kernel(pool, *args)`, with the workers that `shared_ns` of work deserves. It takes at most `longest_ns`."""
         thread = threading.get_ident()
         caller = self._callers.get(thread) or self._callers.setdefault(thread, _Caller())
         if self._abandoned:
             raise CancelledError
-        board = caller.board
+        shared = caller.shared
         threads = self.worth(shared_ns)
-        board[KEEP_WAITING] = 1
+        shared[KEEP_WAITING] = 1
         try:
             with suppress(RuntimeError):  # no thread can be had, as when Python is exiting: those at hand will do
-                while caller.started - board[EXITED] < threads - 1:
-                    self._worker_executor().submit(thread_pool.worker_loop, caller.crew)
+                while caller.started - shared[EXITED] < threads - 1:
+                    self._worker_executor().submit(thread_pool.worker_loop, caller.pool)
                     caller.started += 1
             too_long = longest_ns > UNINTERRUPTIBLE_NS * threads and thread == threading.main_thread().ident
-            result = self._run_interruptibly(caller, kernel, args) if too_long else kernel(caller.crew, *args)
+            result = self._run_interruptibly(caller, kernel, args) if too_long else kernel(caller.pool, *args)
         finally:
-            board[KEEP_WAITING] = 0
+            shared[KEEP_WAITING] = 0
         if self._abandoned:
             raise CancelledError
-        if board[FAILED]:
-            board[FAILED] = 0
-            board[CANCELLED] = 0
+        if shared[FAILED]:
+            shared[FAILED] = 0
+            shared[CANCELLED] = 0
             raise MemoryError(NO_MEMORY)
         return result
 
@@ -115,7 +115,7 @@ class Threads:
         """Run the kernel on another thread, so that this one can be interrupted."""
         with ThreadPoolExecutor(1, "kmbackend") as executor:
             try:
-                return executor.submit(kernel, caller.crew, *args).result()
+                return executor.submit(kernel, caller.pool, *args).result()
             except BaseException:
                 self._abandon()
                 raise
@@ -125,7 +125,7 @@ class Threads:
         for caller in list(self._callers.values()):
             caller.cancel()
 
-    def side_by_side(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
+    def map(self, function: Callable[[Any], T], items: list[Any], most: int) -> list[T]:
         """`function` of each item, up to `most` at once. Their kernels share the threads among them."""
         most = min(most, len(items))
         # Python starts no pool once its main thread has ended.
@@ -153,7 +153,7 @@ class Threads:
 
     def close(self) -> None:
         while self._callers:
-            self._callers.popitem()[1].board[EPOCH] = -1
+            self._callers.popitem()[1].shared[EPOCH] = -1
         if self._executor:
             self._executor.shutdown()
             self._executor = None

@@ -159,9 +159,9 @@ class KernelRows(ArrayRows):
         self.kernels.threads("sum_by_label", stripes, *terms, stripes, sums)
         return self.backend.to_host(self.xp.sum(sums, axis=1))
 
-    def constants(self, grid: ExactSum) -> Array:
+    def constants(self, exact_sum: ExactSum) -> Array:
         """The rounding constants as the kernels take them."""
-        return self.backend.asarray(np.concatenate([grid.values, grid.weights]))
+        return self.backend.asarray(np.concatenate([exact_sum.values, exact_sum.weights]))
 
     def accumulate(self, totals: Totals, to: Array, out_of: Array | None = None, ids: Array | None = None) -> None:
         self._move(totals, to, out_of, ids, self.uneven_weights)
@@ -171,10 +171,10 @@ class KernelRows(ArrayRows):
         labels = (self._per_row(to, count), self._per_row(out_of, count), None)
         slots = (None, None, None, count, ids)
         target = (
-            self.constants(totals.grid),
-            totals.grid.limbs,
+            self.constants(totals.exact_sum),
+            totals.exact_sum.limbs,
             totals.sums if totals.sums.size else None,
-            totals.mass,
+            totals.cluster_weights,
         )
         self.kernels.tasks("move_rows", count, 1, *self.arguments, *slots, *labels, weights, *target)
 

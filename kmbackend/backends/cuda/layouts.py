@@ -16,8 +16,8 @@ from kmbackend.numerics.summary import Summary
 class CudaDenseRows(CudaRows, DenseRows):
     team = 8
 
-    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
-        return CudaState(self, offsets, grid)
+    def track(self, offsets: np.ndarray, exact_sum: ExactSum) -> BlockState:
+        return CudaState(self, offsets, exact_sum)
 
 
 class CudaSparseRows(CudaRows, SparseRows):
@@ -34,8 +34,8 @@ class CudaSparseRows(CudaRows, SparseRows):
         peaks = self.columns[0]
         if not peaks.max() < 2.0**900:
             return self.backend.zeros(self.d) + np.nan
-        grid = ExactSum.covering(Summary(self.n, peaks, 0.0, peaks, np.inf, 0), None, wide=True)
-        totals = Totals.zeros(self.backend, grid, 1, self.d)
+        exact_sum = ExactSum.covering(Summary(self.n, peaks, 0.0, peaks, np.inf, 0), None, wide=True)
+        totals = Totals.zeros(self.backend, exact_sum, 1, self.d)
         self._move(totals, self.backend.zeros(self.n, np.int32), None, None, None)
         return limb_sum(totals.sums)[0] / max(self.n, 1)
 
@@ -48,5 +48,5 @@ class CudaSparseRows(CudaRows, SparseRows):
     def _as_centers(self, ids: Array) -> tuple[Array, Array | None]:
         return self.take(ids), None if self.geometry.metric == "cosine" else self.xp.take(self.origin, ids)
 
-    def track(self, offsets: np.ndarray, grid: ExactSum) -> BlockState:
-        return CudaState(self, offsets, grid)
+    def track(self, offsets: np.ndarray, exact_sum: ExactSum) -> BlockState:
+        return CudaState(self, offsets, exact_sum)

@@ -19,7 +19,7 @@ class SortedColumns:
     ) -> Array:
         """The stacked centers, with the medians of the live runs' clusters in place of those that have weight."""
         rows = screen.rows
-        limbs = totals.grid.limbs
+        limbs = totals.exact_sum.limbs
         sides = rows.backend.zeros((screen.clusters, 2, limbs, rows.d))
         fresh = centers.copy()
         members = (*rows.arguments, rows.n, labels, screen.runs, live)
@@ -29,7 +29,7 @@ class SortedColumns:
         batch = 32 if rows.kernels.variant.sparse else 1
         columns = (*rows.arguments, rows.n, self.order, self.starts)
         clusters = (labels, screen.clusters, screen.run_of, live)
-        weights = (rows.sample_weight, sides, totals.mass, limbs)
+        weights = (rows.sample_weight, sides, totals.cluster_weights, limbs)
         threads = 32 * screen.clusters * -(-rows.d // batch)
         rows.kernels.threads("median_centers", threads, *columns, *clusters, *weights, batch, fresh)
         return fresh

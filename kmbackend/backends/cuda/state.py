@@ -15,18 +15,18 @@ class CudaState(BlockState):
 
     rows: CudaRows
 
-    def __init__(self, rows: CudaRows, offsets: np.ndarray, grid: ExactSum):
+    def __init__(self, rows: CudaRows, offsets: np.ndarray, exact_sum: ExactSum):
         self.rows = rows
         self.backend = rows.backend
         self.geometry = rows.geometry
         self.offsets = offsets
         self.kernels = rows.kernels
-        self.constants = rows.constants(grid)
+        self.constants = rows.constants(exact_sum)
         self.screen = Screen(rows, offsets, rows.n)
         self.screen.remember()
         rows.use_tensor_cores(self.screen, offsets)
         d = rows.d if rows.geometry.center == "mean" else 0
-        self.totals = Totals.zeros(rows.backend, grid, self.screen.clusters, d)
+        self.totals = Totals.zeros(rows.backend, exact_sum, self.screen.clusters, d)
         self.labels = rows.xp.full((self.screen.runs, rows.n), -1, dtype=np.int32)
 
     def _flags(self, live: Array) -> Array:
@@ -41,7 +41,12 @@ class CudaState(BlockState):
         )
         slots = (screen.live_runs, screen.counts, screen.active, rows.n, None)
         labels = (screen.found, self.labels, self.labels)
-        target = (self.constants, totals.grid.limbs, totals.sums if totals.sums.size else None, totals.mass)
+        target = (
+            self.constants,
+            totals.exact_sum.limbs,
+            totals.sums if totals.sums.size else None,
+            totals.cluster_weights,
+        )
         self.kernels.tasks(
             "move_rows", rows.n, screen.runs, *rows.arguments, *slots, *labels, rows.uneven_weights, *target
         )
@@ -68,7 +73,9 @@ class CudaState(BlockState):
         screen = self.screen
         totals = self.totals
         has_empty = self.rows.xp.empty(screen.runs, dtype=bool)
-        self.kernels.blocks("starved_runs", screen.runs, screen.offsets, totals.mass, totals.grid.limbs, has_empty)
+        self.kernels.blocks(
+            "runs_with_empty", screen.runs, screen.offsets, totals.cluster_weights, totals.exact_sum.limbs, has_empty
+        )
         return has_empty
 
     def update(self, centers: Centers, live: Array) -> Array:
@@ -81,7 +88,7 @@ class CudaState(BlockState):
             fresh = rows.sorted_columns.medians(screen, self.labels, totals, self.constants, centers.values, live)
         else:
             fresh = rows.xp.empty(centers.values.shape)
-            sums = (totals.sums, totals.mass, totals.grid.limbs)
+            sums = (totals.sums, totals.cluster_weights, totals.exact_sum.limbs)
             self.kernels.blocks("mean_centers", screen.clusters, *sums, *runs, centers.values, fresh)
         squares = rows.xp.empty(screen.clusters)
         shifts = rows.xp.empty(screen.runs)

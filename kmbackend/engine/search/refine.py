@@ -56,9 +56,9 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
 def refining_bytes(source: Source, k: int) -> int:
     """The most that the centers and sums of `refine` take."""
     held = k + added_centers(k, source.d)
-    limbs = source.grid.limbs
-    at_hand = totals_bytes(held, source.d, limbs + 1)
-    breath = at_hand if source.at_hand or coreset_size(source, k) else source.center_bytes(held)
+    limbs = source.exact_sum.limbs
+    in_memory = totals_bytes(held, source.d, limbs + 1)
+    breath = in_memory if source.in_memory or coreset_size(source, k) else source.center_bytes(held)
     return max(breath, source.center_bytes(k))
 
 

@@ -129,8 +129,8 @@ class DaskSource(Source):
     def track(self, offsets: np.ndarray) -> LloydState:
         return DaskState(self, offsets)
 
-    def wave_share(self, k: int) -> float:
-        return float(max(footprint.share(k, self.d, self.grid.limbs) for footprint in self._footprints))
+    def batch_share(self, k: int) -> float:
+        return float(max(footprint.share(k, self.d, self.exact_sum.limbs) for footprint in self._footprints))
 
     def close(self) -> None:
         self.workers.close()
@@ -161,7 +161,7 @@ class DaskState(MultiBlockState):
             others = frozenset(self.source.states)
             return (
                 method,
-                StateVersion(self._name, self.offsets, self.totals.grid, self._version, others, history),
+                StateVersion(self._name, self.offsets, self.totals.exact_sum, self._version, others, history),
                 *args,
             )
 
@@ -177,10 +177,12 @@ class DaskState(MultiBlockState):
             self._last.drift[span] = centers.drift[span]
         self._version += 1
         self._assigned.update(runs)
-        sums, mass = (reduce(add, parts) for parts in zip(*self._call("assign", self._centers_of(runs)), strict=True))
+        sums, cluster_weights = (
+            reduce(add, parts) for parts in zip(*self._call("assign", self._centers_of(runs)), strict=True)
+        )
         for span, place in packed(spans):
             self.totals.sums[span] = sums[place]
-            self.totals.mass[span] = mass[place]
+            self.totals.cluster_weights[span] = cluster_weights[place]
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
         return _in_order(self._call("over_blocks", "map", function, *args))

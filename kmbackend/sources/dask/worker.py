@@ -84,7 +84,7 @@ class StateVersion:
 
     name: str
     offsets: np.ndarray
-    grid: ExactSum
+    exact_sum: ExactSum
     number: int  # its count of assignments
     others: frozenset[str]  # the states that still exist
     history: RunCenters | None  # each run's centers at its last assignment, when asked in full
@@ -214,7 +214,9 @@ class WorkerState:
             raise StateLost
         if behind > lag or replica is None:
             centers = Centers(cache.backend.zeros((clusters, cache.d)), version.offsets, cache.backend.zeros(clusters))
-            replica = self._replicas[version.name] = Replica(BlockStates(cache, version.offsets, version.grid), centers)
+            replica = self._replicas[version.name] = Replica(
+                BlockStates(cache, version.offsets, version.exact_sum), centers
+            )
             if version.history:
                 self._apply(replica, version.history)
                 replica.version = version.number
@@ -228,7 +230,7 @@ class WorkerState:
             centers.drift[span] = backend.asarray(latest.drift[place])
         live = np.isin(np.arange(len(centers.offsets) - 1), latest.runs)
         totals = replica.blocks.assign(centers, backend.asarray(live))
-        return backend.to_host(totals.sums), backend.to_host(totals.mass)
+        return backend.to_host(totals.sums), backend.to_host(totals.cluster_weights)
 
 
 def chunk_sizes(keys: list[Any], dask_worker: Any) -> dict[Any, float]:

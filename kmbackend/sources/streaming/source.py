@@ -47,8 +47,8 @@ class StreamedSource(Source):
     def track(self, offsets: np.ndarray) -> LloydState:
         return StreamedState(self, offsets)
 
-    def wave_share(self, k: int) -> float:
-        return self._footprint.share(k, self.d, self.grid.limbs)
+    def batch_share(self, k: int) -> float:
+        return self._footprint.share(k, self.d, self.exact_sum.limbs)
 
     def budget_needed(self, center_bytes: float) -> float:
         if center_bytes <= self._footprint.budget:
@@ -62,14 +62,14 @@ class StreamedSource(Source):
 class StreamedState(MultiBlockState):
     def __init__(self, source: StreamedSource, offsets: np.ndarray):
         super().__init__(source, offsets)
-        self.blocks = BlockStates(source.cache, offsets, source.grid)
+        self.blocks = BlockStates(source.cache, offsets, source.exact_sum)
 
     def assign(self, centers: Centers, live: Array) -> None:
         if runs := self.runs(live):
             found = self.blocks.assign(centers, live)
             for span, place in packed(clusters_of(self.offsets, runs)):
                 self.totals.sums[span, ...] = found.sums[place, ...]
-                self.totals.mass[span, ...] = found.mass[place, ...]
+                self.totals.cluster_weights[span, ...] = found.cluster_weights[place, ...]
 
     def map(self, function: Callable[..., T], *args: Any) -> list[T]:
         return [result for _, result in self.blocks.map(function, *args)]

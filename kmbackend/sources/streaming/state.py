@@ -39,14 +39,14 @@ def packed(spans: list[slice]) -> Iterator[tuple[slice, slice]]:
 
 def add_totals(totals: Totals, span: slice, other: Totals, place: slice) -> None:
     totals.sums[span, ...] += other.sums[place, ...]
-    totals.mass[span, ...] += other.mass[place, ...]
+    totals.cluster_weights[span, ...] += other.cluster_weights[place, ...]
 
 
 class MultiBlockState(UpdatingState):
     """The update step of a source with many blocks. The medians of all live runs share their passes."""
 
     def __init__(self, source: Source, offsets: np.ndarray):
-        super().__init__(source.backend, source.geometry, offsets, source.grid, source.d)
+        super().__init__(source.backend, source.geometry, offsets, source.exact_sum, source.d)
         self.source = source
         self._medians = np.empty((0, 0))
 
@@ -69,24 +69,24 @@ class MultiBlockState(UpdatingState):
 class BlockStates:
     """The labels and totals of one cache's blocks."""
 
-    def __init__(self, cache: BlockCache, offsets: np.ndarray, grid: ExactSum):
+    def __init__(self, cache: BlockCache, offsets: np.ndarray, exact_sum: ExactSum):
         self.cache = cache
         self.offsets = offsets
         self.backend = cache.backend
         clusters = int(offsets[-1])
         runs = len(offsets) - 1
         self._width = cache.d if cache.geometry.center == "mean" else 0
-        self._shared = Totals.zeros(self.backend, grid, clusters, self._width)  # of all labels-only blocks
+        self._shared = Totals.zeros(self.backend, exact_sum, clusters, self._width)  # of all labels-only blocks
         self.states: list[BlockState] = []
         room = cache.footprint.budget - runs * cache.footprint.labelled_rows
-        totals = totals_bytes(clusters, cache.d, grid.limbs)
+        totals = totals_bytes(clusters, cache.d, exact_sum.limbs)
         costs = [STATE_BYTES * runs * block.n + totals for block in cache.blocks]
         if sum(costs) + 2 * totals > room:  # for the shared totals, and a whole state in passing
             room -= TOTALS_COPIES * totals
         for index, block in enumerate(cache.blocks):
             room -= costs[index]
             if block.resident and room >= 0 and not cache.plan.is_crowded():
-                self.states.append(cache.rows(index).track(offsets, grid))
+                self.states.append(cache.rows(index).track(offsets, exact_sum))
             else:
                 self.states.append(LabelsOnlyState(cache, index, offsets, self._shared))
 
@@ -94,7 +94,7 @@ class BlockStates:
         """Label the rows in the live runs, and return those runs' totals, laid end to end."""
         spans = clusters_of(self.offsets, np.flatnonzero(self.backend.to_host(live)).tolist())
         count = sum(span.stop - span.start for span in spans)
-        found = Totals.zeros(self.backend, self._shared.grid, count, self._width)
+        found = Totals.zeros(self.backend, self._shared.exact_sum, count, self._width)
         for state in self.states:
             state.assign(centers, live)
         whole = [state.totals for state in self.states if not isinstance(state, LabelsOnlyState)]
@@ -150,7 +150,7 @@ class LabelsOnlyState(UpdatingState, BlockState):
         runs = self.runs(live)
         xp = self.backend.xp
         own = Centers.stack(self.backend, [centers.of(run) for run in runs])
-        state = self.rows.track(own.offsets, self.totals.grid)
+        state = self.rows.track(own.offsets, self.totals.exact_sum)
         for place, run in enumerate(runs):
             state.labels[place, :] = self._stacked(run, int(own.offsets[place]))
         state.assign(own, xp.ones(len(runs), dtype=xp.bool, device=self.backend.device))

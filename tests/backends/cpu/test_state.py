@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cpu import CpuBackend, threads
-from kmbackend.backends.cpu.kernels.plan import DOUBTS
+from kmbackend.backends.cpu.kernels.plan import RECHECKS
 from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Centers, Geometry
 from kmbackend.contract import oracle
@@ -70,14 +70,14 @@ def test_the_same_bytes_as_the_reference_at_every_step(seed, monkeypatch):
     rng, X, weights, geometry = draw(seed)
     tuned = CpuBackend(int(rng.integers(1, 5)), cache_bytes=0 if rng.random() < 0.2 else np.inf)
     both = [backend.load(X, weights, geometry) for backend in (tuned, ArrayBackend())]
-    grid = ExactSum.covering(both[1].summary(), weights, X.dtype.itemsize > 4)
+    exact_sum = ExactSum.covering(both[1].summary(), weights, X.dtype.itemsize > 4)
     usable = np.flatnonzero(both[1].weights)
     ks = [[3], [70], [1, 2, 9, 20], [5] * 9][seed % 4]
     starts = [both[1].take(rng.choice(usable, k)) for k in ks]
     if geometry.metric != "cosine" and rng.random() < 0.2:
         starts[-1][0] = 1e130
     stacks = [Centers.stack(rows.backend, starts) for rows in both]
-    states = [rows.track(stacks[0].offsets, grid) for rows in both]
+    states = [rows.track(stacks[0].offsets, exact_sum) for rows in both]
     for step in range(12):
         live = (rng.random(len(ks)) < 0.9) | (step == 0)
         swapped, row = rng.integers(sum(ks)), rng.choice(usable, 1)
@@ -161,7 +161,7 @@ def test_the_screen_stays_sharp_beside_a_fill_value_or_an_offset(dtype, offset, 
     state = rows.track(centers.offsets, ExactSum.covering(rows.summary(), None, wide=True))
     state.assign(centers, np.array([True]))
     np.testing.assert_array_equal(state.labels[0], oracle.nearest(oracle.seen(X), centers.values))
-    assert state._scanner.plan.tallies[0, DOUBTS] < 0.05 * len(X)
+    assert state._assigner.plan.counters[0, RECHECKS] < 0.05 * len(X)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e141, 1e30, 0.0])
@@ -236,11 +236,11 @@ def test_the_int8_stage_changes_no_label(seed):
     start = both[1].take(rng.choice(np.flatnonzero(both[1].weights), 200))
     if seed % 3 == 0:
         start[rng.choice(200, 3)] = np.array([[1e130], [0], [1e3 * np.abs(start).max()]])
-    grid, stacks = (
+    exact_sum, stacks = (
         ExactSum.covering(both[1].summary(), None, X.itemsize > 4),
         [Centers.stack(tuned, [start]) for _ in both],
     )
-    states, live = [rows.track(stacks[0].offsets, grid) for rows in both], np.ones(1, bool)
+    states, live = [rows.track(stacks[0].offsets, exact_sum) for rows in both], np.ones(1, bool)
     for _ in range(4):
         for state, centers in zip(states, stacks, strict=True):
             state.assign(centers, live)

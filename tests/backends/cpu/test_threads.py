@@ -40,9 +40,9 @@ def test_idle_workers_leave_and_are_called_back():
             np.testing.assert_array_equal(rows.nearest(X[:200])[:500], oracle.nearest(X[:500], X[:200]))
             (caller,) = backend.threads._callers.values()
             give_up = time.monotonic() + 60
-            while caller.board[EXITED] < caller.started and time.monotonic() < give_up:
+            while caller.shared[EXITED] < caller.started and time.monotonic() < give_up:
                 time.sleep(0.001)
-            assert caller.board[EXITED] == caller.started
+            assert caller.shared[EXITED] == caller.started
         assert caller.started >= 4
 
 
@@ -58,7 +58,7 @@ def test_an_interrupt_ends_a_long_pass_before_all_its_items_are_done(count, requ
         loaded = backend.load(rows, None, Geometry())
         loaded.nearest(rows[:9])
         (caller,) = backend.threads._callers.values()
-        claimed = caller.board[:2]
+        claimed = caller.shared[:2]
 
         def interrupt():
             while not 2 <= claimed[0] < claimed[1] - 50 < 100_000:  # past packing the centers

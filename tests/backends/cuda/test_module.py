@@ -70,9 +70,11 @@ def test_nvrtc_compiles_what_the_host_code_launches(variant, architecture):
 
 
 @pytest.mark.parametrize(
-    "mass", [np.zeros((2, 1), np.float32), np.zeros((2, 2))[:, :1], [[0.0], [0.0]]], ids=["type", "strides", "library"]
+    "cluster_weights",
+    [np.zeros((2, 1), np.float32), np.zeros((2, 2))[:, :1], [[0.0], [0.0]]],
+    ids=["type", "strides", "library"],
 )
-def test_a_launch_refuses_an_array_that_a_kernel_would_misread(mass):
+def test_a_launch_refuses_an_array_that_a_kernel_would_misread(cluster_weights):
     kernels = Kernels(VARIANTS[0], None, np.ndarray)
-    with pytest.raises(TypeError, match="starved_runs: mass must be a C-ordered float64 array"):
-        kernels.blocks("starved_runs", 1, np.array([0, 2], np.int32), mass, 1, np.zeros(1, bool))
+    with pytest.raises(TypeError, match="runs_with_empty: cluster_weights must be a C-ordered float64 array"):
+        kernels.blocks("runs_with_empty", 1, np.array([0, 2], np.int32), cluster_weights, 1, np.zeros(1, bool))

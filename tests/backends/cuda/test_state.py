@@ -21,12 +21,12 @@ class Twins:
 
     def __init__(self, backend, X, geometry, ks, weights=None):
         reference = ArrayBackend().load(X, weights, geometry)
-        grid = ExactSum.covering(reference.summary(), weights, X.dtype == np.float64)
+        exact_sum = ExactSum.covering(reference.summary(), weights, X.dtype == np.float64)
         starts = [reference.take(np.random.default_rng(run).permutation(X.shape[0])[:k]) for run, k in enumerate(ks)]
         self.sides = []
         for rows in (backend.load(X, weights, geometry), reference):
             centers = Centers.stack(rows.backend, starts)
-            self.sides.append((rows.track(centers.offsets, grid), centers))
+            self.sides.append((rows.track(centers.offsets, exact_sum), centers))
         (self.state, self.centers), self.host, self.all = self.sides[0], backend.to_host, np.ones(len(ks), bool)
 
     def step(self, live=None, update=True):
@@ -36,7 +36,7 @@ class Twins:
             state.assign(centers, backend.asarray(live))
             if update:
                 state.update(centers, backend.asarray(live))
-            parts = (state.labels, state.totals.sums, state.totals.mass, centers.values, centers.drift)
+            parts = (state.labels, state.totals.sums, state.totals.cluster_weights, centers.values, centers.drift)
             outcomes.append([backend.to_host(part) for part in parts])
         for found, expected in zip(*outcomes, strict=True):
             np.testing.assert_array_equal(found, expected)
@@ -80,10 +80,10 @@ def test_sums_with_few_limbs_and_many(kernels, layout, spread):
     rng = np.random.default_rng(spread)
     X = (rng.uniform(1, 2, (90, 133)) * np.logspace(-spread, spread, 133)).astype(np.float32)
     labels, found = rng.integers(-1, 3, 90), []
-    grid = ExactSum.covering(ArrayBackend().load(X, None, Geometry()).summary(), None, False)
-    assert grid.limbs == {0: 1, 3: 2, 30: 6}[spread]
+    exact_sum = ExactSum.covering(ArrayBackend().load(X, None, Geometry()).summary(), None, False)
+    assert exact_sum.limbs == {0: 1, 3: 2, 30: 6}[spread]
     for backend in (kernels, ArrayBackend()):
-        totals = Totals.zeros(backend, grid, 3, 133)
+        totals = Totals.zeros(backend, exact_sum, 3, 133)
         backend.load(layout(X), None, Geometry()).accumulate(totals, labels)
         found.append(backend.to_host(totals.sums))
     np.testing.assert_array_equal(*found)

@@ -80,7 +80,7 @@ def test_a_sweep_shares_each_read_of_a_shard(no_spill):
     X, reads = blobs(600, 400), []
     table = encoded(pieces(X, range(0, 601, 20)), reads)
     with open_source(table, Options(memory="1MB"), fitting=True) as source:
-        assert sum(source.wave_share(k) for k in (2, 3, 4)) < 1
+        assert sum(source.batch_share(k) for k in (2, 3, 4)) < 1
         batch = RunBatch(source, [X[:k] for k in (2, 3, 4)])
         reads.clear()
         converge(batch, 1, 0)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_panel, read_row, row_cost, score_slab
-from kmbackend.backends.cpu.kernels.plan import DOUBTS, DOWN, FRESH, IDLE, MOVES, SCANNED, SLOW, UP, Plan
+from kmbackend.backends.cpu.kernels.plan import DOWN, FRESH, IDLE, MOVES, RECHECKS, SCANNED, SLOW, UP, Plan
 from kmbackend.backends.cpu.kernels.screen import (
     BASE,
     MARGIN,
@@ -173,11 +173,11 @@ def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: in
 
 @inline
 def _store_bounds(
-    state: State, base: int, places: Ints, size: int, meters: Any, near: Any, others: Any, lanes: Floats
+    state: State, base: int, places: Ints, size: int, drifts: Any, near: Any, others: Any, lanes: Floats
 ) -> None:
     """Keep the bounds of a panel's rows."""
-    store(lanes, OTHERS, (others + meters[DOWN]) * SHRINK)
-    store(lanes, NEAR, (others + meters[DOWN] + meters[UP]) * SHRINK - near)
+    store(lanes, OTHERS, (others + drifts[DOWN]) * SHRINK)
+    store(lanes, NEAR, (others + drifts[DOWN] + drifts[UP]) * SHRINK - near)
     lower = at(state.lower, base)
     gap = at(state.gap, base)
     for lane in range(size):
@@ -237,12 +237,12 @@ def _renew_bounds(plan: Plan, state: State, base: int, places: Ints, size: int, 
     gap = gather(at(state.gap, base), chosen)
     won = load(ints, WINNER, LANES) == labels
     store(ints, WINNER, labels)
-    meters = fields(plan.meters, at(ints, WINNER), LANES)
-    drifted = lower - gap + meters[UP] + (lower + absolute(gap) + meters[UP]) * (2 * MARGIN)
+    drifts = fields(plan.drifts, at(ints, WINNER), LANES)
+    drifted = lower - gap + drifts[UP] + (lower + absolute(gap) + drifts[UP]) * (2 * MARGIN)
     near = where(won, load(lanes, NEAR, LANES), drifted)
     others = where(won, load(lanes, OTHERS, LANES), load(lanes, BEST_LOWER, LANES))
-    others = minimum((lower - meters[SLOW]) * SHRINK, others)
-    _store_bounds(state, base, places, size, meters, near, others, lanes)
+    others = minimum((lower - drifts[SLOW]) * SHRINK, others)
+    _store_bounds(state, base, places, size, drifts, near, others, lanes)
     failed = ~(bits(near < others) & bits(lower == lower)) & ((1 << size) - 1)
     count = 0
     while failed:
@@ -259,8 +259,8 @@ def _store_labels(plan: Plan, state: State, base: int, places: Ints, size: int, 
     labels = at(state.labels, base)
     moves = 0
     changed = ~bits(gather(labels, load(places, 0, LANES)) == load(winners, 0, LANES)) & ((1 << size) - 1)
-    meters = fields(plan.meters, winners, LANES)
-    _store_bounds(state, base, places, size, meters, load(lanes, NEAR, LANES), load(lanes, OTHERS, LANES), lanes)
+    drifts = fields(plan.drifts, winners, LANES)
+    _store_bounds(state, base, places, size, drifts, load(lanes, NEAR, LANES), load(lanes, OTHERS, LANES), lanes)
     while changed:
         lane = lowest_bit(changed)
         changed &= changed - 1
@@ -319,9 +319,9 @@ def assign(
                     unsure &= unsure - 1
                 moves += _store_labels(plan, state, base, at(todo, done), size, lanes)
             if count:
-                fetch_add(plan.tallies, 8 * run + MOVES, moves)
-                fetch_add(plan.tallies, 8 * run + SCANNED, count)
-                fetch_add(plan.tallies, 8 * run + DOUBTS, rechecks)
+                fetch_add(plan.counters, 8 * run + MOVES, moves)
+                fetch_add(plan.counters, 8 * run + SCANNED, count)
+                fetch_add(plan.counters, 8 * run + RECHECKS, rechecks)
     release(ids)
     release(buffer)
     release(panel)

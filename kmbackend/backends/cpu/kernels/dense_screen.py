@@ -190,7 +190,7 @@ def pack_centers(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack,
             for column in range(d):
                 offset += view(small, np.int8)[column]
             own[OFFSET] = 128 * offset
-            packed.credit[0] = 4 + rows.n // (16 * LANES)
+            packed.int8_misses_left[0] = 4 + rows.n // (16 * LANES)
     release(buffer)
     release(y)
     release(measures)
@@ -292,7 +292,7 @@ def score_slab(
     starts = _starts(screen, panel)
     work = at(panel, screen.int8_work)
     if screen.int8_work and first == 0:
-        work[IN_USE] = count == SLAB and packed.credit[0] > 0
+        work[IN_USE] = count == SLAB and packed.int8_misses_left[0] > 0
         if work[IN_USE]:
             open_int8_panel(screen.words, starts, screen.stride, _measures(screen, panel), work)
             for lane in range(LANES):

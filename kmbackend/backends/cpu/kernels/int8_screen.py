@@ -109,7 +109,7 @@ def score_int8_slab(
         for first in range(0, LANES, 16):
             found += list_bits(possible >> first & 0xFFFF, place * LANES + first, at(pairs, found))
     if found > WASTEFUL * SLAB * LANES:
-        fetch_add(packed.credit, 0, -1)
+        fetch_add(packed.int8_misses_left, 0, -1)
     store(pairs, found, full(pairs[max(found - 1, 0)], np.int32, 4))
     for first in range(0, found, 4):
         four_sums(words, starts, packed.words, chosen, stride, at(pairs, first), sums)

@@ -1,12 +1,12 @@
 """Lloyd's two steps, and iterations of both. One kernel serves for all three, so that they compile once."""
 
-from kmbackend.backends.cpu.kernels.plan import DOUBTS, MOVES, SCANNED, History, Plan, plan_pass
+from kmbackend.backends.cpu.kernels.plan import MOVES, RECHECKS, SCANNED, History, Plan, plan_pass
 from kmbackend.backends.cpu.kernels.update import Sums
 from kmbackend.backends.cpu.runtime.jit import inner, kernel
 from kmbackend.backends.cpu.runtime.pointers import at
-from kmbackend.backends.cpu.runtime.queue import peek
+from kmbackend.backends.cpu.runtime.queue import atomic_load
 from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Ints, Longs, Struct
-from kmbackend.backends.cpu.runtime.thread_pool import CANCELLED, Crew, share
+from kmbackend.backends.cpu.runtime.thread_pool import CANCELLED, ThreadPool, parallel_for
 
 ROW_NS = 4  # what scanning a row takes beyond its pairs with centers
 SPARE_PAIRS = 4  # and the time of so many more pairs
@@ -31,7 +31,7 @@ class Loop(Struct):
     mean_ns: float
     # When the screen has had its turn: after so many rows, or two strikes.
     patience: float
-    doubt_cost: int  # in pairs
+    recheck_cost: int  # in pairs
     record: Longs
     drift: Doubles
     changed: Ints  # the centers for `means` to move
@@ -43,33 +43,33 @@ class Loop(Struct):
 
 
 @inner
-def _assign(crew: Crew, loop: Loop, plan: Plan, history: History, threads: int) -> float:
+def _assign(pool: ThreadPool, loop: Loop, plan: Plan, history: History, threads: int) -> float:
     """Returns a rough time."""
     stale, rows, pairs = plan_pass(plan, history, loop.live, loop.drift)
-    share(crew, loop.measure, stale if loop.measure else 0, stale * loop.pack_ns)
-    share(crew, loop.pack, stale * loop.pack_items, stale * loop.pack_ns)
+    parallel_for(pool, loop.measure, stale if loop.measure else 0, stale * loop.pack_ns)
+    parallel_for(pool, loop.pack, stale * loop.pack_items, stale * loop.pack_ns)
     if rows == 0:
         return 0.0
     time = rows * ROW_NS + (pairs + SPARE_PAIRS * rows) * loop.pair_ns
-    share(crew, loop.assign, loop.assign_items, time)
+    parallel_for(pool, loop.assign, loop.assign_items, time)
     moves = 0
-    doubts = 0
+    rechecks = 0
     scored = 0
     for run in range(plan.runs):
-        tallies = at(plan.tallies, 8 * run)
+        counters = at(plan.counters, 8 * run)
         k = plan.offsets[run + 1] - plan.offsets[run]
-        moves += tallies[MOVES]
-        doubts += tallies[DOUBTS]
-        scored += tallies[SCANNED] * (k + SPARE_PAIRS)
-        loop.record[ALL_SCANNED] += tallies[SCANNED]
-    loop.record[STRIKES] = loop.record[STRIKES] + 1 if loop.doubt_cost * doubts > max(scored, history.count) else 0
+        moves += counters[MOVES]
+        rechecks += counters[RECHECKS]
+        scored += counters[SCANNED] * (k + SPARE_PAIRS)
+        loop.record[ALL_SCANNED] += counters[SCANNED]
+    loop.record[STRIKES] = loop.record[STRIKES] + 1 if loop.recheck_cost * rechecks > max(scored, history.count) else 0
     moving = moves * loop.move_ns
-    share(crew, loop.accumulate, min(threads, moves, 1 + int(moving / crew.share_ns / 2)), moving)
+    parallel_for(pool, loop.accumulate, min(threads, moves, 1 + int(moving / pool.share_ns / 2)), moving)
     return time + moving + stale * (loop.pack_ns + loop.mean_ns)
 
 
 @inner
-def _update(crew: Crew, loop: Loop, plan: Plan, totals: Sums) -> None:
+def _update(pool: ThreadPool, loop: Loop, plan: Plan, totals: Sums) -> None:
     """Move the live runs' centers whose clusters changed."""
     count = 0
     for run in range(plan.runs):
@@ -79,7 +79,7 @@ def _update(crew: Crew, loop: Loop, plan: Plan, totals: Sums) -> None:
                 loop.changed[count] = j
                 totals.dirty[j] = 0
                 count += 1
-    share(crew, loop.means, count, count * loop.mean_ns)
+    parallel_for(pool, loop.means, count, count * loop.mean_ns)
     for run in range(plan.runs):
         if loop.live[run]:
             loop.done[run] += 1
@@ -94,14 +94,14 @@ def _halt_empty(loop: Loop, plan: Plan, totals: Sums) -> None:
         for j in range(plan.offsets[run], plan.offsets[run + 1]):
             weight = 0.0
             for limb in range(totals.limbs):
-                weight += totals.mass[j * totals.limbs + limb]
+                weight += totals.cluster_weights[j * totals.limbs + limb]
             if weight <= 0:
                 loop.live[run] = 0
 
 
 @kernel
 def iterate(
-    crew: Crew,
+    pool: ThreadPool,
     loop: Loop,
     plan: Plan,
     history: History,
@@ -123,12 +123,12 @@ def iterate(
             if not going:
                 break
         if task != UPDATE:
-            time += _assign(crew, loop, plan, history, threads)
+            time += _assign(pool, loop, plan, history, threads)
             spent = loop.record[STRIKES] >= 2 or loop.record[ALL_SCANNED] > loop.patience
         if task == FAST_FORWARD:
             _halt_empty(loop, plan, totals)
         if task != ASSIGN:
-            _update(crew, loop, plan, totals)
-        if spent or time > threads * SLICE_NS or peek(crew.board, CANCELLED):
+            _update(pool, loop, plan, totals)
+        if spent or time > threads * SLICE_NS or atomic_load(pool.shared, CANCELLED):
             break
     return spent

@@ -25,7 +25,7 @@ class Moves(Struct):
     width: int  # values in a typical row
     runs: int
     offsets: Longs
-    tallies: Longs  # (runs, 8), with the number of each run's moves
+    counters: Longs  # (runs, 8), with the number of each run's moves
     stride: int  # between runs
     to: Ints
     out_of: Ints
@@ -42,7 +42,7 @@ def _room(moves: Moves) -> int:
 def _boundary(moves: Moves, before: int) -> Any:
     """The cluster before which about so many moves fall."""
     for run in range(moves.runs):
-        own = moves.tallies[8 * run + MOVES]
+        own = moves.counters[8 * run + MOVES]
         k = moves.offsets[run + 1] - moves.offsets[run]
         if before < own:
             return moves.offsets[run] + (before * k + own // 2) // own
@@ -121,7 +121,7 @@ def _merge(totals: Sums, size: int, sums: Doubles, weights: Doubles, first: int)
         for place in range(j * size, (j + 1) * size):
             totals.sums[place] += sums[place]
         for place in range(j * totals.limbs, (j + 1) * totals.limbs):
-            totals.mass[place] += weights[place]
+            totals.cluster_weights[place] += weights[place]
         exchange(totals.locks, j, 0)
     release(sums)
     release(weights)
@@ -142,8 +142,8 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
     all_moves = 0
     busy = 0
     for run in range(moves.runs):
-        all_moves += moves.tallies[8 * run + MOVES]
-        busy += moves.tallies[8 * run + MOVES] > 0
+        all_moves += moves.counters[8 * run + MOVES]
+        busy += moves.counters[8 * run + MOVES] > 0
     size = limbs * rows.d if given(totals.sums) else 0
     by_rows = shares > 1 and busy < 2 * shares and COPY_COST * shares * totals.clusters * size < all_moves * moves.width
     for item in claimed(queue.span):
@@ -156,7 +156,7 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
             stop = words * (item + 1) // shares
         else:
             sums = totals.sums
-            weights = totals.mass
+            weights = totals.cluster_weights
             word = np.int64(0)
             stop = words
             low = _boundary(moves, all_moves * item // shares)
@@ -165,7 +165,7 @@ def accumulate(queue: Queue, rows: AnyRows, moves: Moves, totals: Sums) -> None:
         for run in range(moves.runs):
             runs[active] = run
             overlaps = max(low, moves.offsets[run]) < min(high, moves.offsets[run + 1])
-            active += overlaps and moves.tallies[8 * run + MOVES] > 0
+            active += overlaps and moves.counters[8 * run + MOVES] > 0
         while word < stop:
             count, word = _list_moves(moves, runs, active, low, high, word, stop, listed)
             read = -1

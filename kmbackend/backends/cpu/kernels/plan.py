@@ -13,7 +13,7 @@ from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Floats, Ints,
 
 IDLE, FRESH, BOUNDED = range(3)  # what a pass does for a run
 UP, DOWN, SLOW = range(3)  # a center's two drifts, and `down` as a scan of only the fast centers needs it
-MOVES, SCANNED, DOUBTS = range(3)  # the tallies of a run
+MOVES, SCANNED, RECHECKS = range(3)  # the counters of a run
 GROW = 1 + MARGIN / 4  # rounds a drift up
 
 
@@ -28,9 +28,9 @@ class Plan(Struct):
     every: Ints  # 0, 1, 2, ...
     fast: Ints  # from each run's offset on, the centers that moved most
     fast_count: Ints  # 0 where scanning those first is no gain
-    meters: Floats  # (centers, 4)
+    drifts: Floats  # (centers, 4)
     min_gap: Floats  # 0 for the label -1, then up + down for each center, then 16 spare
-    tallies: Longs  # (runs, 8)
+    counters: Longs  # (runs, 8)
 
 
 class History(Struct):
@@ -66,12 +66,12 @@ def _plan_run(plan: Plan, history: History, drift: Doubles, run: int) -> int:
     slow = 0.0 if moving <= 0.6 * (stop - first) else most / 4
     too_far = False
     for j in range(first, stop):
-        meters = at(plan.meters, 4 * j)
+        drifts = at(plan.drifts, 4 * j)
         move = (drift[j] - history.seen[j]) * unit
-        meters[SLOW] = (meters[DOWN] + slow) * GROW
-        meters[UP] = (meters[UP] + move) * GROW
-        meters[DOWN] = (meters[DOWN] + (next_most if move == most else most)) * GROW
-        plan.min_gap[1 + j] = (meters[UP] + meters[DOWN]) * GROW
+        drifts[SLOW] = (drifts[DOWN] + slow) * GROW
+        drifts[UP] = (drifts[UP] + move) * GROW
+        drifts[DOWN] = (drifts[DOWN] + (next_most if move == most else most)) * GROW
+        plan.min_gap[1 + j] = (drifts[UP] + drifts[DOWN]) * GROW
         history.seen[j] = drift[j]
         too_far |= not plan.min_gap[1 + j] < history.limit
         if move > slow:
@@ -79,8 +79,8 @@ def _plan_run(plan: Plan, history: History, drift: Doubles, run: int) -> int:
             fast += 1
     if too_far:
         for j in range(first, stop):
-            plan.meters[4 * j + UP] = 0
-            plan.meters[4 * j + DOWN] = 0
+            plan.drifts[4 * j + UP] = 0
+            plan.drifts[4 * j + DOWN] = 0
             plan.min_gap[1 + j] = 0
         return FRESH
     if history.partial and fast + 8 <= (0.65 if slow == 0 else 0.35) * (stop - first):
@@ -95,14 +95,14 @@ def plan_pass(plan: Plan, history: History, live: Bytes, drift: Doubles) -> tupl
     rows = 0.0
     pairs = 0.0
     for run in range(plan.runs):
-        tallies = at(plan.tallies, 8 * run)
+        counters = at(plan.counters, 8 * run)
         first = plan.offsets[run]
         stop = plan.offsets[run + 1]
         if plan.action[run] != IDLE:
-            history.share[run] = max(tallies[SCANNED] / history.count, history.share[run] / 2)
-        tallies[MOVES] = 0
-        tallies[SCANNED] = 0
-        tallies[DOUBTS] = 0
+            history.share[run] = max(counters[SCANNED] / history.count, history.share[run] / 2)
+        counters[MOVES] = 0
+        counters[SCANNED] = 0
+        counters[RECHECKS] = 0
         plan.fast_count[run] = 0
         plan.action[run] = _plan_run(plan, history, drift, run) if live[run] else IDLE
         if plan.action[run] != IDLE:

@@ -38,7 +38,7 @@ class Packed(Struct):
     # For the int8 stage:
     bytes: Floats
     byte_terms: Floats
-    credit: Longs  # how many more slabs it may be of no help with, before it sits out the pass
+    int8_misses_left: Longs  # how many more slabs it may be of no help with, before it sits out the pass
 
 
 class Chosen(Struct):

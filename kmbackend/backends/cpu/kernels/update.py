@@ -18,7 +18,7 @@ class Sums(Struct):
     """A `Totals`."""
 
     sums: Doubles  # None where only weights are kept
-    mass: Doubles
+    cluster_weights: Doubles
     dirty: Bytes  # set for each cluster that changes
     locks: Longs
     clusters: int
@@ -73,7 +73,7 @@ def means(queue: Queue, totals: Sums, centers: Targets, clusters: Chosen) -> Non
             by = inverse_length(combine(metric, sums, sums, d))
         else:
             for limb in range(limbs):
-                by += totals.mass[j * limbs + limb]
+                by += totals.cluster_weights[j * limbs + limb]
         if by <= 0:
             continue
         squares = full(0, np.float64, 8)

@@ -59,7 +59,7 @@ exchange = _atomic("xchg")
 
 
 @intrinsic
-def peek(_: Any, pointer: Any, index: Any) -> Any:
+def atomic_load(_: Any, pointer: Any, index: Any) -> Any:
     """`pointer[index]`, which another thread may change."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -13,7 +13,7 @@ from numba import types
 
 from kmbackend.backends.cpu.runtime.jit import entry_point, inner, intrinsic, kernel
 from kmbackend.backends.cpu.runtime.llvm import I32, I64, call, element
-from kmbackend.backends.cpu.runtime.queue import Queue, exchange, fetch_add, peek
+from kmbackend.backends.cpu.runtime.queue import Queue, atomic_load, exchange, fetch_add
 from kmbackend.backends.cpu.runtime.structs import Longs, Struct, address_of
 
 ARGUMENTS = 7  # the most that a kernel takes, with its queue
@@ -31,8 +31,8 @@ SLOTS = 24
 IDLE_SPINS = 2000  # polls that find no job, after which a worker leaves
 
 
-class Crew(Struct):
-    board: Longs
+class ThreadPool(Struct):
+    shared: Longs
     queue: int  # the address of a `Queue` in the shared words
     share_ns: float  # the least work that is worth one more thread
 
@@ -73,61 +73,61 @@ def yield_core(_: Any) -> Any:
 
 
 @inner
-def _work(crew: Crew, job: int) -> None:
+def _work(pool: ThreadPool, job: int) -> None:
     """A call of its own, so that what `_invoke` puts on the stack is freed in each turn of a loop."""
-    if _invoke(job, crew.queue):  # a kernel's only error is to run out of memory
-        exchange(crew.board, FAILED, 1)
-        exchange(crew.board, CANCELLED, 1)
-        exchange(crew.board, SPAN + 1, 0)
+    if _invoke(job, pool.queue):  # a kernel's only error is to run out of memory
+        exchange(pool.shared, FAILED, 1)
+        exchange(pool.shared, CANCELLED, 1)
+        exchange(pool.shared, SPAN + 1, 0)
 
 
 @inner
-def share(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
+def parallel_for(pool: ThreadPool, job: int, items: int, nanoseconds: float) -> None:
     """Do the items of the job with this `start`. `nanoseconds` is a rough time on one thread."""
-    board = crew.board
-    workers = min(items, int(min(nanoseconds / crew.share_ns, 1e6))) - 1
-    board[SPAN] = 0
-    exchange(board, SPAN + 1, items)
-    if items == 0 or peek(board, CANCELLED):
+    shared = pool.shared
+    workers = min(items, int(min(nanoseconds / pool.share_ns, 1e6))) - 1
+    shared[SPAN] = 0
+    exchange(shared, SPAN + 1, items)
+    if items == 0 or atomic_load(shared, CANCELLED):
         return
     if workers > 0:
-        board[JOB] = job
-        board[VACANCIES] = workers
-        fetch_add(board, EPOCH, 1)
-    _work(crew, job)
+        shared[JOB] = job
+        shared[VACANCIES] = workers
+        fetch_add(shared, EPOCH, 1)
+    _work(pool, job)
     if workers > 0:
-        fetch_add(board, EPOCH, 1)
+        fetch_add(shared, EPOCH, 1)
         # On a busy machine yielding can take milliseconds, so first wait about as long as an item takes.
         patience = 2 * nanoseconds / items + 1e5
-        while peek(board, ACTIVE):
+        while atomic_load(shared, ACTIVE):
             patience -= 0.25
             if patience < 0:
                 yield_core()
 
 
 @kernel
-def run_job(crew: Crew, job: int, items: int, nanoseconds: float) -> None:
-    """`share`, for Python to call."""
-    share(crew, job, items, nanoseconds)
+def run_job(pool: ThreadPool, job: int, items: int, nanoseconds: float) -> None:
+    """`parallel_for`, for Python to call."""
+    parallel_for(pool, job, items, nanoseconds)
 
 
 @kernel
-def worker_loop(crew: Crew) -> None:
+def worker_loop(pool: ThreadPool) -> None:
     """What a worker thread runs: it joins each job that it sees, until it has been idle for too long."""
-    board = crew.board
+    shared = pool.shared
     seen = 0
     idle = 0
     while idle < IDLE_SPINS:
-        epoch = peek(board, EPOCH)
+        epoch = atomic_load(shared, EPOCH)
         if epoch < 0:
             break
         if epoch & 1 and epoch != seen:
-            fetch_add(board, ACTIVE, 1)
-            if peek(board, EPOCH) == epoch and fetch_add(board, VACANCIES, -1) > 0:
-                _work(crew, board[JOB])
-            fetch_add(board, ACTIVE, -1)
+            fetch_add(shared, ACTIVE, 1)
+            if atomic_load(shared, EPOCH) == epoch and fetch_add(shared, VACANCIES, -1) > 0:
+                _work(pool, shared[JOB])
+            fetch_add(shared, ACTIVE, -1)
             seen = epoch
         else:
             yield_core()
-        idle = 0 if peek(board, KEEP_WAITING) else idle + 1
-    fetch_add(board, EXITED, 1)
+        idle = 0 if atomic_load(shared, KEEP_WAITING) else idle + 1
+    fetch_add(shared, EXITED, 1)

@@ -96,7 +96,7 @@ INLINE double limb_sum(const double* first, int limbs, int64 stride) {
   return total;
 }
 
-// Takes the limb that belongs to a grid constant out of `rest`.
+// Takes the limb that belongs to a constants constant out of `rest`.
 INLINE double take_limb(double& rest, double constant) {
   const double limb = (rest + constant) - constant;
   rest -= limb;

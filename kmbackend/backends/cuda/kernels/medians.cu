@@ -22,7 +22,7 @@ KERNEL(256, 1) sort_keys(ROWS, int64 n, int first, int width, double* keys, int*
 
 // Adds to sides[cluster][0 or 1][limb][column] the weight of the members below or above the pivot.
 KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const bool* live, const double* centers,
-                           const double* weights, const double* grid, int limbs, double* sides) {
+                           const double* weights, const double* constants, int limbs, double* sides) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
   const int64 chunks = (n + CHUNK - 1) / CHUNK;
@@ -39,7 +39,7 @@ KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const boo
         const double w = weights ? weights[row] : 1.0;
         for (int64 entry = indptr[row] + lane_index(); entry < indptr[row + 1]; entry += 32) {
           const double x = rows.stored(entry) * rows.factor(row);
-          if (x != 0) send(w, 1.0, grid + limbs, limbs, own + (x > 0) * side + indices[entry], d);
+          if (x != 0) send(w, 1.0, constants + limbs, limbs, own + (x > 0) * side + indices[entry], d);
         }
       }
 #else
@@ -55,7 +55,7 @@ KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const boo
             double w = 1.0;
             double rest = weights ? weights[row] : 0.0;
 #pragma unroll 1
-            for (int coarser = 0; weights && coarser <= limb; coarser++) w = take_limb(rest, grid[limbs + coarser]);
+            for (int coarser = 0; weights && coarser <= limb; coarser++) w = take_limb(rest, constants[limbs + coarser]);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
               const double x = first + 32 * i < d ? rows.at(row, first + 32 * i) : pivot[i];

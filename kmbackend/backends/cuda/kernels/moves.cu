@@ -155,9 +155,9 @@ INLINE int sort_chunk(Moves& moves, int64 chunk, int64 listed, const int* active
 
 // Adds rows to the clusters to[run][slot], and takes them from those in `from`, if given; with `record`, it then
 // copies `to` into that. Without `counts` there is one run. Without `sums`, only weights are kept.
-// `grid` has the constants for values, then those for weights.
+// `constants` has the constants for values, then those for weights.
 KERNEL(256, 3) move_rows(ROWS, const int* live_runs, const int* counts, const int* active, int64 count, const int* ids,
-                         const int* to, const int* from, int* record, const double* weights, const double* grid,
+                         const int* to, const int* from, int* record, const double* weights, const double* constants,
                          int limbs, double* sums, double* cluster_weights) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
@@ -170,7 +170,7 @@ KERNEL(256, 3) move_rows(ROWS, const int* live_runs, const int* counts, const in
     const int total = sort_chunk(moves, task.chunk, listed, active, ids, to + at, from ? from + at : from,
                                  record ? record + at : record);
     moves.share(total, [&](int cluster, int begin, int end) {
-      add_weight(moves, begin, end, weights, grid + limbs, limbs, cluster_weights + (int64)cluster * limbs);
+      add_weight(moves, begin, end, weights, constants + limbs, limbs, cluster_weights + (int64)cluster * limbs);
       if (!sums) return;
       double* own = sums + (int64)cluster * limbs * d;
 #if SPARSE
@@ -179,15 +179,15 @@ KERNEL(256, 3) move_rows(ROWS, const int* live_runs, const int* counts, const in
         const double factor = rows.factor(row);
         const double w = weights ? weights[row] : 1.0;
         for (int64 entry = indptr[row] + lane_index(); entry < indptr[row + 1]; entry += 32) {
-          send(rows.stored(entry) * factor * w, moves.sign(move), grid, limbs, own + indices[entry], d);
+          send(rows.stored(entry) * factor * w, moves.sign(move), constants, limbs, own + indices[entry], d);
         }
       }
 #else
-      if (limbs == 1) add_rows<1, false>(rows, moves, begin, end, weights, grid, 0, own);
-      else if (limbs == 2) add_rows<2, false>(rows, moves, begin, end, weights, grid, 0, own);
-      else add_rows<3, false>(rows, moves, begin, end, weights, grid, 0, own);
+      if (limbs == 1) add_rows<1, false>(rows, moves, begin, end, weights, constants, 0, own);
+      else if (limbs == 2) add_rows<2, false>(rows, moves, begin, end, weights, constants, 0, own);
+      else add_rows<3, false>(rows, moves, begin, end, weights, constants, 0, own);
 #pragma unroll 1
-      for (int limb = 3; limb < limbs; limb++) add_rows<1, true>(rows, moves, begin, end, weights, grid, limb, own);
+      for (int limb = 3; limb < limbs; limb++) add_rows<1, true>(rows, moves, begin, end, weights, constants, limb, own);
 #endif
     });
   }

@@ -51,7 +51,7 @@ KERNEL(32, 1) run_shifts(const int* offsets, const bool* live, const double* squ
 }
 
 // A warp for each run.
-KERNEL(32, 1) starved_runs(const int* offsets, const double* cluster_weights, int limbs, bool* has_empty) {
+KERNEL(32, 1) runs_with_empty(const int* offsets, const double* cluster_weights, int limbs, bool* has_empty) {
   bool empty = false;
   for (int j = offsets[blockIdx.x] + threadIdx.x; j < offsets[blockIdx.x + 1]; j += 32) {
     empty |= limb_sum(cluster_weights + (int64)j * limbs, limbs, 1) <= 0;
