@@ -5,6 +5,7 @@ from typing import Any
 from kmbackend.numerics.costs import Array
 
 EVEN_SPLIT = 2.0**-33  # a weight this close to half counts as half, so that the order of adding cannot matter
+SORT_COPIES = 8  # of its values, that `column_medians` and a card's sort may hold at once
 
 
 def column_medians(xp: Any, values: Array, weights: Array | None) -> Array:

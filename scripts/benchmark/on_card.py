@@ -36,6 +36,7 @@ class Work:
     ks: range
     metric: str = "euclidean"
     plain: bool = True
+    slow: bool = False  # for us, so that it is timed only once
 
     @property
     def runs(self) -> list[int]:
@@ -55,7 +56,7 @@ WORK = {
     "plain fit, 1M x 768, k=256": Work(1_000_000, 768, range(256, 257)),
     "plain cosine sweep, 1M documents": Work(1_000_000, None, range(3, 22, 2), "cosine"),
     "plain Manhattan sweep, 1M x 300": Work(1_000_000, 300, range(1, 11), "manhattan"),
-    "default fit, 1M x 96, k=16,384": Work(1_000_000, 96, range(16384, 16385), plain=False),
+    "default fit, 1M x 96, k=16,384": Work(1_000_000, 96, range(16384, 16385), plain=False, slow=True),
 }
 
 
@@ -113,6 +114,9 @@ def solve(work: Work, X, device: str) -> float:
 
 
 def ours(work: Work, X, target: None) -> dict:
+    if work.slow:
+        seconds, objective = once(partial(solve, work, X, "gpu"))
+        return {"seconds": seconds, "objective": objective, "note": "one call"}
     first, objective = once(partial(solve, work, X.get(), "gpu"))
     seconds = timed(partial(solve, work, X, "gpu"))[0]
     note = f"first call, from the host, {first:.3g} s"
@@ -182,10 +186,10 @@ def least_effort(run, unit: str, efforts: list[int], work: Work, X, target: floa
     for effort in efforts:
         objectives = [objective(*result) for result in run_all(effort)]
         best = sum(min(found for own, found in zip(work.runs, objectives, strict=True) if own == k) for k in work.ks)
-        reached = target is None or best <= target * (1 + SEEDS_LUCK)
+        reached = target is not None and best <= target * (1 + SEEDS_LUCK)
         if reached:
             break
-    note = "" if work.plain else f"{effort} {unit}" + ("" if reached else ", and still higher")
+    note = "" if work.plain else f"{effort} {unit}" + ("" if reached or target is None else ", and still higher")
     return {"seconds": timed(partial(run_all, effort))[0], "objective": best, "note": note}
 
 

@@ -4,7 +4,6 @@ import uuid
 from functools import partial
 from itertools import pairwise
 
-import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
@@ -49,6 +48,8 @@ def encoded(parts, reads=None):
 
 def chunked(X):
     """A Dask array with empty chunks, which declares them dense even if they are not."""
+    import dask.array as da  # the other cases also serve on machines that have a card and no Dask
+
     name = f"rows-{uuid.uuid4().hex}"
     graph = {(name, i, 0): part for i, part in enumerate(pieces(X))}
     return da.Array(graph, name, (tuple(np.diff(CUTS).tolist()), X.shape[1:]), X.dtype)

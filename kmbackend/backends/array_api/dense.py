@@ -10,7 +10,7 @@ from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.costs import dense_costs, inverse_lengths, row_sums
 from kmbackend.numerics.exact_sums import ExactSum, split
 from kmbackend.numerics.lazy import cached_property
-from kmbackend.numerics.medians import column_medians
+from kmbackend.numerics.medians import SORT_COPIES, column_medians
 from kmbackend.numerics.summary import Summary
 
 
@@ -87,7 +87,6 @@ class DenseRows(ArrayRows):
         weights = None if self.sample_weight is None else xp.take(self.sample_weight, ids)
         scale = 1.0 if self.scale is None else xp.take(self.scale, ids)[:, None]
         rows = self.subset(ids)
-        strips = (
-            xp.astype(rows[:, part], xp.float64) for part in spans(self.d, ids.shape[0], self.backend.memory.tile)
-        )
+        parts = spans(self.d, SORT_COPIES * ids.shape[0], self.backend.memory.tile)
+        strips = (xp.astype(rows[:, part], xp.float64) for part in parts)
         return xp.concat([column_medians(xp, strip * scale, weights) for strip in strips])

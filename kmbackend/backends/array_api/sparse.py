@@ -8,7 +8,7 @@ from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.costs import at_least_zero, dense_costs, inverse_lengths
 from kmbackend.numerics.exact_sums import ExactSum, split
 from kmbackend.numerics.lazy import cached_property
-from kmbackend.numerics.medians import column_medians
+from kmbackend.numerics.medians import SORT_COPIES, column_medians
 from kmbackend.numerics.summary import Summary
 
 # A sparse cost is the center's cost from the origin, corrected at the row's non-zeros. If under this share of that
@@ -157,8 +157,10 @@ class SparseRows(ArrayRows):
         (common,) = xp.nonzero(present >= 0.499 * xp.sum(weights))
         medians = self.backend.zeros(self.d)
         if common.shape[0]:
-            columns = rows[:, common].tocsc()
-            for part in spans(common.shape[0], ids.shape[0], self.backend.memory.tile):
+            rows = rows[:, common]
+            columns = rows.tocsc()
+            del rows
+            for part in spans(common.shape[0], SORT_COPIES * ids.shape[0], self.backend.memory.tile):
                 strip = columns[:, part].toarray()
                 medians[common[part]] = column_medians(xp, strip, None if self.sample_weight is None else weights)
         return medians

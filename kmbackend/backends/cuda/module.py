@@ -19,20 +19,26 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 TILE = 128  # rows that a block screens at a time
 PANEL = 64  # centers that it screens them against
 CHUNK = 1024  # rows whose moves a block sorts at a time
+DOUBT_CHUNK = 2048  # rows whose doubts in one run a block settles at a time
 COST_ROWS = 256  # rows whose costs in one run a block finds at a time
 MOST_BLOCKS = 1 << 15  # kernels with more work than this loop over it
-ACTIVE_ROWS, DOUBTFUL_ROWS, COUNTS = 2, 3, 5  # places in the kernels' `counts`, and its length
+ACTIVE_ROWS = 2  # a place in the kernels' `counts`
+DOUBTFUL_ROWS = 3
+COUNTS = 5
 
 STEP_COLUMNS = 32  # of a row, in one step of the tensor screen
 MOST_STEPS = 12  # that a warp's registers hold
+SHORT_STEPS = 4  # up to these, two blocks fit in a multiprocessor's registers
 STAGE_STEPS = 32  # of a strip of centers, in one stage of shared memory
 RECHECK = 127  # one in so many of the rows that it screens is screened again in float32
-WIDE_STEPS, WIDE_STRIPS = 2, 8  # for longer rows, the registers go to sums
+WIDE_STEPS = 1  # for longer rows, the registers go to sums
+WIDE_STRIPS = 16
 
 CONSTANTS = {
     "TILE": TILE,
     "PANEL": PANEL,
     "CHUNK": CHUNK,
+    "DOUBT_CHUNK": DOUBT_CHUNK,
     "COST_ROWS": COST_ROWS,
     "SUM_COLUMNS": SUM_COLUMNS,
     "CANCELLED": CANCELLED,
@@ -57,7 +63,7 @@ class Variant:
     value: str  # the C type of stored values
     sparse: bool
 
-    files: ClassVar[str] = "common verdicts sums costs scan frame tiles nearest moves update medians"
+    files: ClassVar[str] = "common verdicts sums costs scan frame tiles nearest settle moves update medians"
 
     def macros(self) -> dict[str, Any]:
         return {"T": self.value, "SPARSE": int(self.sparse), **CONSTANTS}
@@ -90,7 +96,9 @@ class TensorVariant(Variant):
     @property
     def abreast(self) -> int:
         """The strips of 8 centers that are summed at the same time."""
-        return WIDE_STRIPS if self.wide else 2 if self.steps < MOST_STEPS else 1
+        if self.wide:
+            return WIDE_STRIPS
+        return 2 if self.steps <= SHORT_STEPS else 1
 
     @property
     def strips(self) -> int:
@@ -99,7 +107,8 @@ class TensorVariant(Variant):
 
     def macros(self) -> dict[str, Any]:
         shape = {"STEPS": self.steps, "WIDE": int(self.wide), "STRIPS": self.strips, "ABREAST": self.abreast}
-        return super().macros() | shape | {"RECHECK": RECHECK}
+        blocks = 2 if self.steps <= SHORT_STEPS and not self.wide else 1
+        return super().macros() | shape | {"RESIDENT_BLOCKS": blocks, "RECHECK": RECHECK}
 
 
 VARIANTS = [Variant(value, sparse) for value in ("float", "double") for sparse in (False, True)]
@@ -131,7 +140,7 @@ def signatures(variant: Variant) -> dict[str, Signature]:
     groups = dict(re.findall(r"^#define (\w+) (const .*)$", text, re.MULTILINE))
     types = C_TYPES | {"T": C_TYPES[variant.value]}
     found = {}
-    for threads, name, declared in re.findall(r"^KERNEL\((\d+), \d+\) (\w+)\((.*?)\)", text, re.MULTILINE | re.DOTALL):
+    for threads, name, declared in re.findall(r"^KERNEL\((\d+), \w+\) (\w+)\((.*?)\)", text, re.MULTILINE | re.DOTALL):
         expanded = ",".join(groups.get(part.strip(), part) for part in declared.split(","))
         parts = (part.split()[-2:] for part in expanded.split(","))
         parameters = (Parameter(label, np.dtype(types[kind.rstrip("*")]), kind.endswith("*")) for kind, label in parts)
@@ -173,6 +182,6 @@ class Kernels:
         """Launch a kernel that loops over work for `count` threads."""
         self.blocks(name, min(-(-count // self.signatures[name].threads), MOST_BLOCKS), *arguments)
 
-    def tasks(self, name: str, rows: int, runs: int, *arguments: Any) -> None:
+    def tasks(self, name: str, rows: int, runs: int, *arguments: Any, chunk: int = CHUNK) -> None:
         """Launch a kernel whose blocks loop over each run's chunks of rows."""
-        self.blocks(name, min(-(-rows // CHUNK) * runs, MOST_BLOCKS), *arguments)
+        self.blocks(name, min(-(-rows // chunk) * runs, MOST_BLOCKS), *arguments)

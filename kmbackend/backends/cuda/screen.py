@@ -1,11 +1,11 @@
-"""The screens that prove most labels, and the exact check of the rest (see kernels/nearest.cu)."""
+"""The screens that prove most labels, and the exact check of the rest (kernels/nearest.cu and settle.cu)."""
 
 from typing import Protocol
 
 import numpy as np
 
 from kmbackend.backends.cuda.kernel_rows import KernelRows
-from kmbackend.backends.cuda.module import ACTIVE_ROWS, COUNTS, DOUBTFUL_ROWS, PANEL
+from kmbackend.backends.cuda.module import ACTIVE_ROWS, COUNTS, DOUBT_CHUNK, DOUBTFUL_ROWS, PANEL
 from kmbackend.backends.protocol import Array
 
 
@@ -128,4 +128,4 @@ class Screen:
         else:
             self.label_in_float32(due, ids, exclude, None)
         doubts = (ids, exclude, self.runners_up, self.found)
-        rows.kernels.threads("settle", self.count * self.runs, *rows.arguments, *due, *exact, *doubts)
+        rows.kernels.tasks("settle", self.count, self.runs, *rows.arguments, *due, *exact, *doubts, chunk=DOUBT_CHUNK)

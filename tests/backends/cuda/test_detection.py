@@ -73,6 +73,8 @@ def test_a_missing_library_is_found_before_any_work(cupy, monkeypatch, library):
     def refuse(name):
         raise ImportError(f"Failure finding lib{name}.so")
 
+    for name in detection.LIBRARIES:  # or the other one would be refused too, if it is not yet loaded
+        getattr(cupy.cuda, name.lower())
     for module in (cupy.cuda, libs):
         monkeypatch.delitem(vars(module), library.lower(), raising=False)
     monkeypatch.setitem(sys.modules, f"{libs.__name__}.{library.lower()}", None)

@@ -11,10 +11,7 @@ from tests.backends.cuda.test_state import blobs
 from tests.conftest import ON_THE_STAND_IN
 
 # Each replaces a piece of the kernels' source.
-SWAPPED_FRAGMENT = (
-    "steps[2 * i][step].pairs + pair, steps[2 * i + 1][step].pairs + pair",
-    "steps[2 * i + 1][step].pairs + pair, steps[2 * i][step].pairs + pair",
-)
+SWAPPED_FRAGMENT = ("[pair % 2 * 2 + row % 2]", "[pair % 2 * 2 + 1 - row % 2]")
 TIGHT_BOUND = ("(float)(sqrt(squared) * 1.001 + 0x1p-60)", "(float)(sqrt(squared) / 64)")
 MISSING_BARRIER = ("finish_copies();\n        __syncthreads();", "finish_copies();")
 

@@ -158,6 +158,8 @@ CommonNumber<A, B> max(A a, B b) {
 }
 
 inline double rsqrt(double value) { return 1 / sqrt(value); }
+inline float rsqrtf(float value) { return 1 / sqrtf(value); }
+inline float __fdividef(float value, float divisor) { return value / divisor; }
 
 // CuPy compiles with denormal floats flushed to zero.
 inline float flush_denormal(float value) { return fabsf(value) < FLT_MIN ? 0.0f : value; }

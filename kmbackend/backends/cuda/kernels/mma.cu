@@ -19,30 +19,30 @@ INLINE void add_products(float& sum, uint64 a, uint64 b) {
 #endif
 
 // A warp adds the products of 16 rows and 8 centers over 16 columns. With g = lane / 4 and t = lane % 4, a lane brings
-// four columns, the t-th four, of rows g (`upper`) and g + 8 (`lower`) and of center g. It holds the sums of row g, and
-// then of row g + 8, at centers 2t and 2t + 1.
-INLINE void mma(float (&sums)[4], const unsigned* upper, const unsigned* lower, const unsigned* center) {
+// the t-th four columns of center g, and of rows g and g + 8, whose pairs alternate in `rows`. It holds the sums of row
+// g, and then of row g + 8, at centers 2t and 2t + 1.
+INLINE void mma(float (&sums)[4], const unsigned (&rows)[4], const unsigned* center) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(center[0]), "r"(center[1]));
+      : "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(center[0]), "r"(center[1]));
 #elif defined(__CUDA_ARCH__)
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(upper[i]), "r"(lower[i]), "r"(center[i]));
+        : "r"(rows[2 * i]), "r"(rows[2 * i + 1]), "r"(center[i]));
   }
 #else
-  const auto from = [](const unsigned* pairs, int lane) {
-    return __shfl_sync(ALL, pairs[0] | (uint64)pairs[1] << 32, lane);
+  const auto from = [](unsigned low, unsigned high, int lane) {
+    return __shfl_sync(ALL, low | (uint64)high << 32, lane);
   };
   const int g = lane_index() / 4;
   const int t = lane_index() % 4;
   for (int part = 0; part < 4; part++) {
-    const uint64 rows[2] = {from(upper, 4 * g + part), from(lower, 4 * g + part)};
-    const uint64 centers[2] = {from(center, 8 * t + part), from(center, 8 * t + 4 + part)};
-    for (int i = 0; i < 4; i++) add_products(sums[i], rows[i / 2], centers[i % 2]);
+    const uint64 x[2] = {from(rows[0], rows[2], 4 * g + part), from(rows[1], rows[3], 4 * g + part)};
+    const uint64 c[2] = {from(center[0], center[1], 8 * t + part), from(center[0], center[1], 8 * t + 4 + part)};
+    for (int i = 0; i < 4; i++) add_products(sums[i], x[i / 2], c[i % 2]);
   }
 #endif
 }

@@ -1,5 +1,5 @@
-// Nearest centers for all live runs in one pass: skip the rows that cannot have changed, screen the rest in float32,
-// and settle in float64 what the screen cannot prove.
+// Nearest centers for all live runs in one pass: skip the rows that cannot have changed, and screen the rest in
+// float32. What that cannot prove is left to settle.cu.
 
 // Lists the rows whose lead may be used up in any live run (Hamerly's test).
 KERNEL(256, 1) sift_rows(const int* live_runs, int* counts, int64 count, const int* labels, const float* keys,
@@ -118,50 +118,5 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
       }
     }
     __syncthreads();
-  }
-}
-
-// Replaces the screen's doubts with labels. A warp looks at 32 slots, then works on each doubtful one together.
-KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, const int* runners_up, int* found) {
-  const Rows rows = THESE_ROWS;
-  const int runs = counts[LIVE_RUNS];
-  const int team = lane_index() / TEAM;
-  const int64 listed = active ? *actives : count;
-  const int64 chunks = (listed + 31) / 32;
-  for (int64 warp = thread_index() / 32; warp < chunks * runs; warp += thread_count() / 32) {
-    const Task task(warp, chunks, runs);
-    const int run = live_runs[task.run];
-    const int64 entry = task.chunk * 32 + lane_index();
-    const int own_slot = entry >= listed ? 0 : active ? active[entry] : (int)entry;
-    const int own_verdict = entry >= listed ? 0 : found[run * count + own_slot];
-    for (unsigned doubts = __ballot_sync(ALL, own_verdict <= OPEN); doubts; doubts &= doubts - 1) {
-      const int owner = __ffs(doubts) - 1;
-      const int slot = __shfl_sync(ALL, own_slot, owner);
-      const int verdict = __shfl_sync(ALL, own_verdict, owner);
-      const int start = offsets[run];
-      const int candidates = verdict == OPEN ? offsets[run + 1] - start : 2;
-      double least = INF;
-      int label = start;
-      for (int first = 0; first < candidates; first += TEAMS) {
-        const int j = (int)lesser(first + team, candidates - 1);
-        const int center = verdict == OPEN ? start + j : j == 0 ? CONTEST - verdict : runners_up[run * count + slot];
-        const double exact = cost(rows, ids ? ids[slot] : slot, centers, origins, center);
-        if (exclude && exclude[slot] == center) continue;
-        if (exact < least || (exact == least && center < label)) {
-          least = exact;
-          label = center;
-        }
-      }
-#pragma unroll
-      for (int step = TEAM; step < 32; step *= 2) {
-        const double other = __shfl_xor_sync(ALL, least, step);
-        const int other_label = __shfl_xor_sync(ALL, label, step);
-        if (other < least || (other == least && other_label < label)) {
-          least = other;
-          label = other_label;
-        }
-      }
-      if (lane_index() == owner) found[run * count + slot] = label;
-    }
   }
 }

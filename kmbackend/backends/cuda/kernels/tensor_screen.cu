@@ -10,6 +10,7 @@ static_assert(STRIPS % ABREAST == 0 && (!WIDE || STRIPS == ABREAST), "sums must 
 #define SECTION 64        // strips whose centers are told apart by the low bits of a key
 #define PLACES (8 * SECTION)
 #define NO_KEY 0x7f800000
+#define SLACK 0x1p-19f    // for the rounding of the bounds themselves, with their quick roots and quotients
 #define EXACT_COST 16     // of a float64 cost, in float32 scores
 
 INLINE int least(int a, int b) { return a < b ? a : b; }
@@ -42,6 +43,12 @@ struct LowestKeys {
 INLINE int key_of(float squared, int place) { return (__float_as_int(squared) & -PLACES) | place; }
 INLINE float squared_of(int key) { return __int_as_float(most(key, 0) & -PLACES); }
 
+// To within four units in the last place, and never under 2^-50. It is no number if the square is infinite.
+INLINE float quick_root(float square) {
+  const float kept = square < 0x1p-100f ? 0x1p-100f : square;
+  return kept * rsqrtf(kept);
+}
+
 // What two scores prove about a row x and centers of length up to C, in the units of the float16 copies.
 //
 // A score is the squared length between the rounded points. With m terms, its sum is off by at most g C (C + 2 |x|) in
@@ -54,17 +61,17 @@ struct HalfBounds {
   INLINE HalfBounds(float size, float row_error, float center_error, float exact_radius, int terms)
       : row_error(row_error), center_error(center_error), radius(exact_radius + center_error) {
     const float g = (terms + 32) * (1.125f * 0x1p-22f);
-    spread = g < 0.1f ? g * radius * (radius + 2 * sqrtf(size)) + 0x1p-22f * size : INF;
+    spread = g < 0.1f ? g * radius * (radius + 2 * quick_root(size)) + 0x1p-22f * size : INF;
   }
   INLINE float upper(float score) const {
-    return (sqrtf(score * (1 + PLACES * 0x1p-23f) + spread) + center_error) * (1 + 0x1p-20f);
+    return (quick_root(score * (1 + PLACES * 0x1p-23f) + spread) + center_error) * (1 + SLACK);
   }
   // How much farther a center with this score is than one within `near`. It is not above zero if either is no number.
   INLINE float lead(float score, float near) const {
-    const float far = sqrtf(fmaxf(fminf(score, 0x1p100f) - spread, 0.0f)) * (1 - 0x1p-20f) - center_error;
+    const float far = quick_root(fminf(score, 0x1p100f) - spread) * (1 - SLACK) - center_error;
     if (!(far > near)) return 0;
-    const float by_squares = ((far - near) * (far + near) - 4 * row_error * radius) / (far + near + 2 * row_error);
-    return fmaxf(far - near - 2 * row_error, by_squares);
+    const float squares_apart = (far - near) * (far + near) - 4 * row_error * radius;
+    return fmaxf(far - near - 2 * row_error, __fdividef(squares_apart, far + near + 2 * row_error));
   }
 };
 
@@ -78,7 +85,7 @@ INLINE void fetch_stage(Halves* to, const unsigned* stages, const float* bias, i
   if (threadIdx.x < 2 * STRIPS) start_copy(to + STAGE + threadIdx.x, bias + 8 * STRIPS * panel + 4 * threadIdx.x);
 }
 
-// A lane's share of one chunk of four rows.
+// A lane's share of one chunk of four rows, as it lies in memory.
 struct RowChunk {
   Halves steps[4][STEPS];
 
@@ -91,6 +98,26 @@ struct RowChunk {
       for (int step = 0; step < STEPS; step++) steps[i][step] = from[4 * step];
     }
   }
+};
+
+// The same as `mma` takes it, in neighbouring registers: [step][half of the step][two of the rows].
+struct RowFragments {
+  unsigned at[STEPS][2][2][4];
+
+  // A chunk that is kept goes through a shuffle to its own lane. That pins each value to its new register; after a plain
+  // copy, the assembler would move it there anew for every product.
+  INLINE void take(const RowChunk& chunk) {
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) {
+#pragma unroll
+      for (int i = 0; i < 16; i++) {
+        const int row = i / 4;
+        const int pair = i % 4;
+        const unsigned value = chunk.steps[row][step].pairs[pair];
+        at[step][pair / 2][row / 2][pair % 2 * 2 + row % 2] = WIDE ? value : __shfl_sync(ALL, value, lane_index());
+      }
+    }
+  }
 
   INLINE void add_products(const Halves* strips, float (&sums)[ABREAST][2][4]) const {
 #pragma unroll
@@ -99,25 +126,28 @@ struct RowChunk {
       for (int j = 0; j < ABREAST; j++) {
         const Halves center = strips[(j * STEPS + step) * 32 + lane_index()];
 #pragma unroll
-        for (int pair = 0; pair < 4; pair += 2) {
-#pragma unroll
-          for (int i = 0; i < 2; i++) {
-            mma(sums[j][i], steps[2 * i][step].pairs + pair, steps[2 * i + 1][step].pairs + pair, center.pairs + pair);
-          }
-        }
+        for (int i = 0; i < 4; i++) mma(sums[j][i % 2], at[step][i / 2][i % 2], center.pairs + i / 2 * 2);
       }
     }
   }
 };
 
+// What the verdicts need to know of a row. It waits in shared memory, as the registers are full.
+struct alignas(16) RowBounds {
+  float size, half_error, frame_error;
+  int unlabelled;
+};
+
 // Each thread gives the verdicts on one row, and four neighbours share the scoring of theirs. A row whose doubts would
 // cost more in float64 than all its scores in float32 is listed in `doubtful`. So is every RECHECK-th row
 // from `rechecked` on, to have its proofs checked. `scale` is given only under cosine.
-KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const float* row_errors,
-                             const float* largest_size, int row_chunks, const unsigned* halves, const float* sizes,
-                             const float* errors, const unsigned* stages, const float* bias, const float* run_bounds,
-                             VERDICTS, int rechecked, int* doubtful, int* doubtful_count) {
+KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* scale, const float* row_errors,
+                                           const float* largest_size, int row_chunks, const unsigned* halves,
+                                           const float* sizes, const float* errors, const unsigned* stages,
+                                           const float* bias, const float* run_bounds, VERDICTS, int rechecked,
+                                           int* doubtful, int* doubtful_count) {
   __shared__ Halves memory[2][STAGE + 2 * STRIPS];
+  __shared__ RowBounds row_bounds[HALF_TILE];
   const Verdicts verdicts = THESE_VERDICTS;
   const int chunks = WIDE ? row_chunks : 1;
   const int strips = counts[LIVE_STRIPS];
@@ -130,8 +160,11 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
     const int entry = (int)lesser(top + threadIdx.x, listed - 1);
     const int slot = active ? active[entry] : entry;
     const int row = ids ? ids[slot] : slot;
-    RowChunk held;
-    held.load(halves, row, 0, chunks);
+    row_bounds[threadIdx.x] = {sizes[row], errors[row], row_errors[row], scale && scale[row] == 0};
+    RowChunk coming;
+    coming.load(halves, row, 0, chunks);
+    RowFragments held;
+    held.take(coming);
     float shared_sizes[4];
     LowestKeys lowest[4];
 #pragma unroll
@@ -144,7 +177,8 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
     int place = 0;  // of the run in hand
     int taken = 0;  // its centers seen so far
     int owed = 0;   // exact costs that are left to do
-    int k = offsets[live_runs[0] + 1] - offsets[live_runs[0]];
+    int run = live_runs[0];
+    int k = offsets[run + 1] - offsets[run];
 
     // The lanes' keys go to the rows' own threads at the end of a section, and make a verdict at the end of a run.
     const auto close_section = [&] {
@@ -157,20 +191,23 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
       top3.offer(squared_of(own.second), before + (own.second & (PLACES - 1)));
       top3.third = fminf(top3.third, squared_of(own.third));
       if (taken < k) return;
-      const int run = live_runs[place];
+      const int next_run = live_runs[least(place + 1, counts[LIVE_RUNS] - 1)];
+      const int next_k = offsets[next_run + 1] - offsets[next_run];
+      const RowBounds x = row_bounds[threadIdx.x];
       const RunBounds centers = ((const RunBounds*)run_bounds)[run];
       const float gain = half_gain(*largest_size);
-      const float center_error = 2 * (centers.center_error + row_errors[row]);
-      const HalfBounds bounds(sizes[row], errors[row], centers.half_error, centers.radius * gain, chunks * STEPS * 32);
+      const float frame_error = 2 * (centers.center_error + x.frame_error);
+      const HalfBounds bounds(x.size, x.half_error, centers.half_error, centers.radius * gain, chunks * STEPS * 32);
       const float near = bounds.upper(top3.first);
-      const float to_frame = (1 - 0x1p-20f) / gain;
-      const float lead = bounds.lead(top3.second, near) * to_frame - center_error;
-      const float third_lead = lead > 0 ? lead : bounds.lead(top3.third, near) * to_frame - center_error;
-      const bool unlabelled = scale && scale[row] == 0;
-      if (present) owed += verdicts.record(run * count + slot, offsets[run], k, top3, lead, third_lead, unlabelled);
+      const float to_frame = __fdividef(1 - SLACK, gain);
+      const float lead = bounds.lead(top3.second, near) * to_frame - frame_error;
+      const float third_lead = lead > 0 ? lead : bounds.lead(top3.third, near) * to_frame - frame_error;
+      if (present) owed += verdicts.record(run * count + slot, offsets[run], k, top3, lead, third_lead, x.unlabelled);
       top3.clear();
       taken = 0;
-      if (++place < counts[LIVE_RUNS]) k = offsets[live_runs[place] + 1] - offsets[live_runs[place]];
+      place++;
+      run = next_run;
+      k = next_k;
     };
 
     for (int panel = 0; panel * STRIPS < strips; panel++) {
@@ -196,10 +233,9 @@ KERNEL(256, 1) tensor_screen(PASS, const int* ids, const double* scale, const fl
         }
         for (int chunk = 0; chunk < chunks; chunk++) {
           if (chunk) next_stage(chunk);
-          RowChunk coming;
           if (WIDE) coming.load(halves, row, chunk + 1 < chunks ? chunk + 1 : 0, chunks);
           held.add_products(stage + first * STEPS * 32, sums);
-          if (WIDE) held = coming;
+          if (WIDE) held.take(coming);
         }
 #pragma unroll
         for (int j = 0; j < ABREAST; j++) {

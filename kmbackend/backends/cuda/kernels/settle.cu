@@ -1,0 +1,96 @@
+// Replacing the screens' doubts with labels, by exact costs.
+
+#define FEW_CENTERS (8 * TEAMS)  // up to these, one warp compares a row with all its run's centers
+
+// The cheapest center so far, the lowest among ties.
+struct Cheapest {
+  double cost;
+  int center;
+
+  INLINE void offer(double other_cost, int other_center) {
+    if (other_cost < cost || (other_cost == cost && other_center < center)) {
+      cost = other_cost;
+      center = other_center;
+    }
+  }
+
+  // Among the teams of each aligned group of LANES lanes. The whole warp must call it.
+  template <int LANES>
+  INLINE void agree() {
+#pragma unroll
+    for (int step = TEAM; step < LANES; step *= 2) {
+      offer(__shfl_xor_sync(ALL, cost, step), __shfl_xor_sync(ALL, center, step));
+    }
+  }
+};
+
+// A block takes DOUBT_CHUNK slots of one run, and first lists their doubts, which are few and far between. Two teams
+// then take each contest. A row that needs every center gets a warp, or the whole block if the centers are many.
+KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, const int* runners_up, int* found) {
+  __shared__ int doubts[DOUBT_CHUNK];  // slots: contests from the front, and open rows from the back
+  __shared__ int contests, opens;
+  __shared__ Cheapest by_warp[8];
+  const Rows rows = THESE_ROWS;
+  const int runs = counts[LIVE_RUNS];
+  const int warp = threadIdx.x / 32;
+  const int team = lane_index() / TEAM;
+  const int64 listed = active ? *actives : count;
+  const int64 chunks = (listed + DOUBT_CHUNK - 1) / DOUBT_CHUNK;
+  for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
+    const Task task(block, chunks, runs);
+    const int run = live_runs[task.run];
+    const int start = offsets[run];
+    const int k = offsets[run + 1] - start;
+    int* verdicts = found + run * count;
+    const auto try_center = [&](Cheapest& cheapest, int slot, int center) {
+      const double exact = cost(rows, ids ? ids[slot] : slot, centers, origins, center);
+      if (!exclude || exclude[slot] != center) cheapest.offer(exact, center);
+    };
+
+    if (threadIdx.x == 0) contests = opens = 0;
+    __syncthreads();
+    int slots[DOUBT_CHUNK / 256];
+    int seen[DOUBT_CHUNK / 256];
+#pragma unroll
+    for (int i = 0; i < DOUBT_CHUNK / 256; i++) {
+      const int64 entry = task.chunk * DOUBT_CHUNK + 256 * i + threadIdx.x;
+      slots[i] = entry >= listed ? -1 : active ? active[entry] : (int)entry;
+    }
+#pragma unroll
+    for (int i = 0; i < DOUBT_CHUNK / 256; i++) seen[i] = slots[i] < 0 ? 0 : verdicts[slots[i]];
+#pragma unroll
+    for (int i = 0; i < DOUBT_CHUNK / 256; i++) {
+      if (seen[i] == OPEN) doubts[DOUBT_CHUNK - 1 - atomicAdd(&opens, 1)] = slots[i];
+      if (seen[i] <= CONTEST) doubts[atomicAdd(&contests, 1)] = slots[i];
+    }
+    __syncthreads();
+
+    for (int first = warp * TEAMS / 2; first < contests; first += 8 * TEAMS / 2) {
+      const int wanted = first + team / 2;
+      const int slot = doubts[wanted < contests ? wanted : first];
+      Cheapest cheapest = {INF, start};
+      try_center(cheapest, slot, team % 2 ? runners_up[run * count + slot] : CONTEST - verdicts[slot]);
+      cheapest.agree<2 * TEAM>();
+      __syncwarp();  // spare teams have read the first one's verdict
+      if (wanted < contests && lane_index() % (2 * TEAM) == 0) verdicts[slot] = cheapest.center;
+    }
+
+    const bool together = k > FEW_CENTERS;
+    for (int open = together ? 0 : warp; open < opens; open += together ? 1 : 8) {
+      const int slot = doubts[DOUBT_CHUNK - 1 - open];
+      Cheapest cheapest = {INF, start};
+      for (int first = together ? warp * TEAMS : 0; first < k; first += together ? 8 * TEAMS : TEAMS) {
+        try_center(cheapest, slot, start + (int)lesser(first + team, k - 1));
+      }
+      cheapest.agree<32>();
+      if (together) {
+        if (lane_index() == 0) by_warp[warp] = cheapest;
+        __syncthreads();
+        for (int other = 0; other < 8; other++) cheapest.offer(by_warp[other].cost, by_warp[other].center);
+        __syncthreads();
+      }
+      if (lane_index() == 0 && (!together || warp == 0)) verdicts[slot] = cheapest.center;
+    }
+    __syncthreads();
+  }
+}
