@@ -17,7 +17,6 @@ SMALL = 2.0**-8  # as a share of a magnitude that is resolved
 class Probe(NamedTuple):
     """A row as the metric sees it, on the host."""
 
-    peak: float
     columns: np.ndarray
     values: np.ndarray
 
@@ -29,25 +28,31 @@ class BlockProbes(NamedTuple):
     columns: np.ndarray | None = None
     starts: np.ndarray | None = None
 
+    def peaks(self) -> np.ndarray:
+        """Each probe's largest magnitude, without the empty rows of a CSR matrix."""
+        sizes = np.abs(self.values)
+        if self.starts is None:
+            return sizes.max(axis=1)
+        return np.maximum.reduceat(sizes, np.unique(self.starts)[:-1])
+
     def rows(self) -> list[Probe]:
-        """Each probe, without the empty rows of a CSR matrix."""
+        """The probes that have `peaks`."""
         if self.columns is None or self.starts is None:
             columns = np.arange(self.values.shape[1])
-            peaks = np.abs(self.values).max(axis=1).tolist()
-            return [Probe(peak, columns, row) for peak, row in zip(peaks, self.values, strict=True)]
+            return [Probe(columns, row) for row in self.values]
         starts = np.unique(self.starts)
-        peaks = np.maximum.reduceat(np.abs(self.values), starts[:-1]).tolist()
         parts = (slice(*ends) for ends in pairwise(starts.tolist()))
-        return [Probe(peak, self.columns[part], self.values[part]) for peak, part in zip(peaks, parts, strict=True)]
+        return [Probe(self.columns[part], self.values[part]) for part in parts]
 
 
 def least_telling(blocks: Sequence[BlockProbes], resolved: float) -> float:
     """The magnitude that sums must resolve to tell the probes apart: `resolved`, unless that falls far short."""
     if not any(_has_small(block.values, resolved * SMALL) for block in blocks):
         return resolved
+    keys = _leading_bits(np.concatenate([block.peaks() for block in blocks])).tolist()
+    if len(set(keys)) == len(keys):
+        return resolved
     probes = [probe for block in blocks for probe in block.rows()]
-    peaks = np.array([probe.peak for probe in probes])
-    keys = _leading_bits(peaks).tolist()
     counts = Counter(keys)
     alike = [probe for probe, key in zip(probes, keys, strict=True) if counts[key] > 1]
     detail = resolved
@@ -65,7 +70,7 @@ def _telling_peaks(probes: list[Probe], limit: float) -> list[float]:
     if not probes or not _has_small(np.concatenate([probe.values for probe in probes]), limit):
         return []
     groups: defaultdict[bytes, dict[bytes, float]] = defaultdict(dict)
-    for _, columns, values in probes:
+    for columns, values in probes:
         large = np.abs(values) >= limit
         small = ~large & (values != 0)
         twins = groups[columns[large].tobytes() + _leading_bits(values[large]).tobytes()]
