@@ -24,7 +24,8 @@ def download(array: Any) -> Any:
     if is_tensor(array):
         return _download_tensor(array)
     if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
-        with suppress(BufferError):  # the standard's refusal, as for an array that is spread over devices
+        # The array is split over devices, or DLPack cannot bring its type, or its library predates `device`.
+        with suppress(BufferError, RuntimeError, TypeError):
             return np.from_dlpack(array, device="cpu")
     return np.asarray(array)
 

@@ -26,13 +26,18 @@ class Home:
 
 
 def home_of(X: Any) -> Home | None:
-    """None stands for NumPy. An array on a CUDA card that names no library of its own counts as CuPy's."""
+    """None stands for NumPy. An array that cannot be followed home counts as NumPy's, or on a CUDA card as CuPy's.
+
+    That is one whose library does not say where an array is and what types it can hold there, such as MLX.
+    """
     if isinstance(X, np.ndarray):
         return None
     if is_foreign(X) and type(X).__module__.partition(".")[0] != "cupy":
         import array_api_compat
 
-        return Home(array_api_compat.array_namespace(X).__name__, array_api_compat.device(X))
+        xp = array_api_compat.array_namespace(X)
+        if hasattr(X, "device") and hasattr(xp, "__array_namespace_info__"):
+            return Home(xp.__name__, array_api_compat.device(X))
     gpu = gpu_index(X)
     return None if gpu is None else Home("cupy", gpu)
 
@@ -90,4 +95,8 @@ def send_back(array: np.ndarray, home: Home | None) -> Any:
     xp = import_module(home.library)
     if array.dtype == np.float64 and not has_float64(xp, home.device):
         array = array.astype(np.float32)
-    return xp.asarray(exportable(array), device=home.device)
+    array = exportable(array)
+    try:
+        return xp.asarray(array, device=home.device)
+    except ValueError:  # JAX's `device` may be a split of the input over several, which does not suit this shape
+        return xp.asarray(array)

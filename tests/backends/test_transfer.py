@@ -63,3 +63,44 @@ def test_an_array_on_a_card_is_clustered_on_the_cpu_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     run = kmb.fit(rows, 3, n_init=1)
     assert (run.device, run.labels.device) == ("cpu", rows.device)
+
+
+class Partial:
+    """An array of a library that has only some of the standard: it names no device, and DLPack may refuse it."""
+
+    def __init__(self, values, refusal):
+        self.values = values
+        self.shape = values.shape
+        self.refusal = refusal
+
+    def __array_namespace__(self, api_version=None):
+        return strict
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+    def __dlpack__(self, **options):
+        raise self.refusal
+
+
+@pytest.mark.parametrize("refusal", [BufferError, RuntimeError, TypeError])
+def test_a_library_with_part_of_the_standard_gets_numpy_results(refusal):
+    found = kmb.fit(Partial(X, refusal), 3, n_init=1)
+    expected = kmb.fit(X, 3, n_init=1)
+    assert type(found.labels) is type(found.centers) is np.ndarray
+    np.testing.assert_array_equal(found.labels, expected.labels)
+
+
+def test_a_result_that_does_not_suit_the_inputs_placement_stays_in_its_library(monkeypatch):
+    rows = strict.asarray(X, device=strict.Device("device1"))
+    asarray = strict.asarray
+
+    def split_by_columns(array, device=None):
+        if device is not None and array.ndim != 2:
+            raise ValueError("there are no columns to split")
+        return asarray(array, device=device)
+
+    monkeypatch.setattr(strict, "asarray", split_by_columns)
+    labels = kmb.fit(rows, 3, n_init=1).labels
+    assert type(labels) is type(rows)
+    np.testing.assert_array_equal(np.from_dlpack(labels), kmb.fit(X, 3, n_init=1).labels)
