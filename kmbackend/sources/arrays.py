@@ -106,8 +106,11 @@ def as_numbers(X: Any, name: str = "X") -> Any:
     """X as a NumPy or CuPy array or a sparse matrix, of any layout. Arrays and memory maps are not copied."""
     if type(X) is np.ndarray and X.dtype.kind == "f":
         return X
-    if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(X, pandas.DataFrame):
         return _frame_values(X, name)
+    if pandas and isinstance(X, pandas.Series):  # its labels pass for attributes, and one may be "nnz"
+        X = np.asarray(X)
     X = adopt(X)
     if is_sparse(X) or gpu_index(X) is not None:
         return X

@@ -163,3 +163,9 @@ def test_unusable_input_is_explained(X, message):
 def test_unusable_weights_are_explained(weights, message):
     with pytest.raises(kmb.InputError, match=message):
         as_weights(weights, 3)
+
+
+def test_a_label_named_nnz_does_not_make_pandas_sparse():
+    rows = pd.DataFrame({"nnz": [0.0, 1.0, 4.0]})
+    weights = pd.Series([1.0, 1.0, 2.0], index=["a", "nnz", "b"])
+    assert kmb.fit(rows, 1, sample_weight=weights).centers.tolist() == [[2.25]]
