@@ -123,9 +123,7 @@ class Preparing:
 
 @dataclass(frozen=True)
 class Running:
-    device: Annotated[str, running("NAME", "auto, cpu, gpu, cuda, cuda:N or a plug-in's name (see kmb devices).")] = (
-        "auto"
-    )
+    device: Annotated[str, running("NAME", "auto, cpu, gpu, cuda, cuda:N or a plug-in: see kmb devices.")] = "auto"
     threads: Annotated[int | None, running("N", "CPU threads. Default: all cores.", min=1)] = None
     memory: Annotated[str | None, running("SIZE", "Stream data that needs more than this, such as 2GB.")] = None
     scheduler: Annotated[str | None, running("ADDRESS", "Work on this Dask cluster.")] = None

@@ -24,7 +24,7 @@ class Row:
     metric: str = "euclidean"
     form: str = ""  # a dtype, "fortran" or "weights"
     rows: int | None = None
-    refine: bool = False  # the default; without it the work equals the peers'
+    refine: bool = False  # as users get by default; without it the work equals the peers'
     likely: str = field(default="", compare=False)  # the last winner among the peers, if not the first; tried first
 
     @property

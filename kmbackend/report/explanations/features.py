@@ -57,14 +57,14 @@ def distinctive(
         mean = inside / size
         elsewhere = (total[columns] - inside) / max(n - size, 1)
         if origin is None:
-            selection_score = mean - elsewhere
+            contrast = mean - elsewhere
         else:  # a single cluster has nothing to differ from
-            selection_score = np.abs(mean - elsewhere) / spread * (size < n)
+            contrast = np.abs(mean - elsewhere) / spread * (size < n)
             mean = mean + origin
             elsewhere = elsewhere + origin
         if source.columns is not None:
             columns = source.columns[columns]
-        top = [at for at in _smallest(-selection_score, count).tolist() if selection_score[at] > 0]
+        top = [at for at in _smallest(-contrast, count).tolist() if contrast[at] > 0]
         return tuple(
             Feature(str(column if names is None else names[column]), column, float(mean[at]), float(elsewhere[at]))
             for at, column in zip(top, columns[top].tolist(), strict=True)

@@ -191,7 +191,7 @@ class WorkerState:
         return self.cache.stored(ids)
 
     def assign(self, version: StateVersion, latest: RunCenters) -> tuple[np.ndarray, np.ndarray]:
-        """The sums and masses of these runs over this worker's rows."""
+        """The sums and cluster weights of these runs over this worker's rows."""
         replica = self._replica(version, lag=1)
         found = self._apply(replica, latest)
         replica.version = version.number

@@ -17,10 +17,8 @@ def test_means_and_ranks_match_numpy(seed, dtype, layout, monkeypatch):
     run = kmb.fit(X, 3, n_init=1, refine=False)
     for cluster in explain(layout(X), run, n_features=3).clusters:
         inside, outside = (X[(run.labels == cluster.cluster) == own].mean(axis=0, dtype=float) for own in (True, False))
-        selection_score = (
-            inside - outside if sp.issparse(layout(X)) else abs(inside - outside) / X.std(axis=0, dtype=float)
-        )
-        columns = [column for column in np.argsort(-selection_score)[:3] if selection_score[column] > 0]
+        contrast = inside - outside if sp.issparse(layout(X)) else abs(inside - outside) / X.std(axis=0, dtype=float)
+        columns = [column for column in np.argsort(-contrast)[:3] if contrast[column] > 0]
         assert [feature.column for feature in cluster.features] == columns
         assert [feature.mean for feature in cluster.features] == pytest.approx(inside[columns])
         assert [feature.elsewhere for feature in cluster.features] == pytest.approx(outside[columns])
