@@ -70,9 +70,8 @@ def _worst_served(block: BlockState, centers: Array, run: int, count: int) -> tu
     rows = block.rows
     costs = rows.costs(centers, block.run_labels(run))
     noise = COSINE_NOISE if rows.geometry.metric == "cosine" else 0.0
-    counted = (
-        sum(split(rows.weights, block.totals.exact_sum.weights)) > 0
-    )  # a row far lighter than the rest adds nothing
+    # A row far lighter than the rest adds nothing to a cluster's weight.
+    counted = sum(split(rows.weights, block.totals.exact_sum.weights)) > 0
     costs = rows.backend.to_host(rows.xp.where(counted & (costs > noise), costs, 0.0))
     ids = _largest(costs, count)
     return rows.start + ids, costs[ids]

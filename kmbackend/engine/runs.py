@@ -152,7 +152,7 @@ class RunBatch:
         stop = self.stop[run]
         sums = totals.sums[span, ...]
         cluster_weights = totals.cluster_weights[span, ...]
-        # The means of sparse rows at hand are quicker to find again than to store.
+        # The means of sparse rows in memory are quicker to find again than to store.
         if (
             source.geometry.center == "mean"
             and source.sample_weight is None

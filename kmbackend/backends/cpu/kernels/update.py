@@ -53,7 +53,7 @@ def _advance(metric: int, sums: Doubles, limbs: int, d: int, by: float, old: Dou
 
 @kernel
 def means(queue: Queue, totals: Sums, centers: Targets, clusters: Chosen) -> None:
-    """As the reference's `mean_centers` and `place`."""
+    """As `numerics.centers.mean_centers` and `UpdatingState.place`."""
     d = centers.d
     limbs = totals.limbs
     metric = centers.metric

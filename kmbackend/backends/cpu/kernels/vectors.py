@@ -93,7 +93,7 @@ def finish(metric: int, combined: float) -> float:
 
 @inline
 def inverse_length(square: float) -> Any:
-    """As the array back end's `inverse_lengths`."""
+    """As `numerics.costs.inverse_lengths`."""
     if square == 0:
         return 0.0
     return 1.0 / np.sqrt(square) if square < np.inf else np.nan
