@@ -94,7 +94,7 @@ class TensorVariant(Variant):
         return -(-d // self.chunk_columns)
 
     @property
-    def abreast(self) -> int:
+    def strips_at_once(self) -> int:
         """The strips of 8 centers that are summed at the same time."""
         if self.wide:
             return WIDE_STRIPS
@@ -103,10 +103,12 @@ class TensorVariant(Variant):
     @property
     def strips(self) -> int:
         """The strips in a stage."""
-        return self.abreast if self.wide else STAGE_STEPS // self.steps // self.abreast * self.abreast
+        return (
+            self.strips_at_once if self.wide else STAGE_STEPS // self.steps // self.strips_at_once * self.strips_at_once
+        )
 
     def macros(self) -> dict[str, Any]:
-        shape = {"STEPS": self.steps, "WIDE": int(self.wide), "STRIPS": self.strips, "ABREAST": self.abreast}
+        shape = {"STEPS": self.steps, "WIDE": int(self.wide), "STRIPS": self.strips, "AT_ONCE": self.strips_at_once}
         blocks = 2 if self.steps <= SHORT_STEPS and not self.wide else 1
         return super().macros() | shape | {"RESIDENT_BLOCKS": blocks, "RECHECK": RECHECK}
 

@@ -50,7 +50,7 @@ KERNEL(256, 4) gauge_rows(ROWS, int64 n, const double* mean, const T* shift, dou
 // float32 flushing, underflow of the exact cost and, for cosine, that cost's rounding and how far the center is from
 // unit length. A center that could overflow float32 has an infinite error, which leaves its run to exact arithmetic.
 // With `lift`, a short center is made a unit one by a further coordinate, in which every row is zero; that is only
-// sound for a lone pass, as no drift covers that coordinate. Its square goes in `lifts`.
+// sound for one pass, as no drift covers that coordinate. Its square goes in `lifts`.
 KERNEL(256, 4) gauge_centers(const double* centers, int d, int metric, const T* shift, double frame_scale,
                              const int* run_of, const bool* live, bool lift, float* sizes, float* lifts,
                              double* center_errors) {

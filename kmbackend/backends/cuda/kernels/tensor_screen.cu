@@ -2,9 +2,9 @@
 // labels. A warp holds 32 rows in registers, while the block streams the centers through shared memory.
 //
 // Unless WIDE, a row is one chunk and is read once. A wide row is read again, chunk by chunk, for each STRIPS strips.
-// ABREAST strips are summed at the same time.
+// AT_ONCE strips are summed at the same time.
 
-static_assert(STRIPS % ABREAST == 0 && (!WIDE || STRIPS == ABREAST), "sums must last through a row's chunks");
+static_assert(STRIPS % AT_ONCE == 0 && (!WIDE || STRIPS == AT_ONCE), "sums must last through a row's chunks");
 
 #define HALF_TILE 256     // threads in a block, and its rows
 #define SECTION 64        // strips whose centers are told apart by the low bits of a key
@@ -119,11 +119,11 @@ struct RowFragments {
     }
   }
 
-  INLINE void add_products(const Halves* strips, float (&sums)[ABREAST][2][4]) const {
+  INLINE void add_products(const Halves* strips, float (&sums)[AT_ONCE][2][4]) const {
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
 #pragma unroll
-      for (int j = 0; j < ABREAST; j++) {
+      for (int j = 0; j < AT_ONCE; j++) {
         const Halves center = strips[(j * STEPS + step) * 32 + lane_index()];
 #pragma unroll
         for (int i = 0; i < 4; i++) mma(sums[j][i % 2], at[step][i / 2][i % 2], center.pairs + i / 2 * 2);
@@ -223,11 +223,11 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
       };
       next_stage(0);
 #pragma unroll 1
-      for (int first = 0; first < STRIPS && panel * STRIPS + first < strips; first += ABREAST) {
+      for (int first = 0; first < STRIPS && panel * STRIPS + first < strips; first += AT_ONCE) {
         const float* biases = (const float*)(stage + STAGE) + 8 * first + 2 * t;
-        float sums[ABREAST][2][4];
+        float sums[AT_ONCE][2][4];
 #pragma unroll
-        for (int j = 0; j < ABREAST; j++) {
+        for (int j = 0; j < AT_ONCE; j++) {
 #pragma unroll
           for (int i = 0; i < 8; i++) sums[j][i / 4][i % 4] = biases[8 * j + i % 2];
         }
@@ -238,7 +238,7 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
           if (WIDE) held.take(coming);
         }
 #pragma unroll
-        for (int j = 0; j < ABREAST; j++) {
+        for (int j = 0; j < AT_ONCE; j++) {
           const int center = (taken & (PLACES - 1)) + 2 * t;
 #pragma unroll
           for (int i = 0; i < 4; i++) {
