@@ -87,7 +87,7 @@ def find_medians(
         while len(left):
             bins = min(max(all_bins // len(left), LEAST_BINS), MOST_BINS)
             left, found = _narrow(left, fold(_histogram, left, bins), peaks[left.column])
-            out[left.cluster[found], left.column[found]] = (left.low[found] + left.high[found]) / 2
+            out[left.cluster[found], left.column[found]] = (left.low[found] + left.high[found]) / 2 + 0.0  # never -0
             left = left[~found]
 
 
