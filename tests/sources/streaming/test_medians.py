@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import kmbackend as kmb
 from kmbackend.backends.protocol import Centers
 from kmbackend.contract import oracle
 from kmbackend.options import Options
@@ -49,3 +50,14 @@ def test_medians_over_blocks_are_those_of_repeated_rows(backend, layout, seed):
 
 def _labels(block, run):
     return block.backend.to_host(block.run_labels(run))
+
+
+def test_a_streamed_median_of_zero_has_the_sign_that_it_has_in_memory():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 12)) * (rng.random((600, 12)) < 0.15)
+    X[:200] = -np.abs(rng.normal(size=(200, 12)))
+    X[400:] = np.abs(rng.normal(size=(200, 12)))
+    assert np.signbit(X[X == 0]).any()
+    whole = kmb.KMeans(1, "manhattan").fit(X)
+    streamed = kmb.KMeans(1, "manhattan", memory=30_000).fit(encoded(np.split(X, 3)))
+    assert streamed.cluster_centers_.tobytes() == whole.cluster_centers_.tobytes()
