@@ -206,5 +206,5 @@ def test_threads_concurrent_fits_and_forks_change_no_byte(sparse, metric):
     alone = sweep_bytes(sparse, metric, 1)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(sweep_bytes, [sparse] * 2, [metric] * 2, [2, 7])) == [alone] * 2
-    with multiprocessing.get_context("fork").SeedSample(1) as pool:
+    with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(sweep_bytes, (sparse, metric, 2)).get(120) == alone

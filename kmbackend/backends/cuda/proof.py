@@ -15,6 +15,7 @@ Load: TypeAlias = Callable[[Matrix, None, Geometry], Rows]
 ROWS = 333  # several blocks of threads, the last of them ragged
 COLUMNS = 37
 KS = (2, 5)
+COPIES = (2, 3, 90)  # of three centers: ties that pairs of teams, a warp and a whole block settle
 UPDATES = 2
 ROUNDING = 1e-12  # the values are of order 1
 
@@ -65,4 +66,7 @@ def _answers(rows: Rows) -> dict[str, np.ndarray]:
     answers["labels"] = host(state.labels)
     answers["costs"] = host(rows.costs(centers.values, state.labels))
     answers["predictions"] = host(rows.nearest(centers.values))
+    for copies in COPIES:
+        tied = rows.take(np.arange(3).repeat(copies))
+        answers[f"labels among {copies} equal centers"] = host(rows.nearest(tied, np.arange(9)))
     return answers

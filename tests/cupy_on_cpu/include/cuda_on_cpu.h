@@ -158,8 +158,10 @@ CommonNumber<A, B> max(A a, B b) {
 }
 
 inline double rsqrt(double value) { return 1 / sqrt(value); }
-inline float rsqrtf(float value) { return 1 / sqrtf(value); }
-inline float __fdividef(float value, float divisor) { return value / divisor; }
+// A card's quick forms may be off by two units in the last place, either way.
+inline float roughly(float exact) { return exact * (__builtin_bit_cast(int, exact) & 1 ? 1 + 0x1p-23f : 1 - 0x1p-23f); }
+inline float rsqrtf(float value) { return roughly(1 / sqrtf(value)); }
+inline float __fdividef(float value, float divisor) { return roughly(value / divisor); }
 
 // CuPy compiles with denormal floats flushed to zero.
 inline float flush_denormal(float value) { return fabsf(value) < FLT_MIN ? 0.0f : value; }

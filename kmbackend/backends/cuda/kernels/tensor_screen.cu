@@ -104,8 +104,8 @@ struct RowChunk {
 struct RowFragments {
   unsigned at[STEPS][2][2][4];
 
-  // A chunk that is kept goes through a shuffle to its own lane. That pins each value to its new register; after a plain
-  // copy, the assembler would move it there anew for every product.
+  // A chunk that is kept goes through a shuffle to its own lane. That pins each value to its new register; after a
+  // plain copy, the assembler would move it there anew for every product.
   INLINE void take(const RowChunk& chunk) {
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
