@@ -53,6 +53,18 @@ def test_the_threads_option_also_holds_for_parsing(kmb):
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-1] == "7"
 
 
+@pytest.fixture(autouse=True)
+def _signals_reach_children():
+    """A job in the background starts with SIGINT ignored, or under nohup SIGHUP, and its children inherit that."""
+    numbers = [number for number in signal.Signals if number.name in ("SIGINT", "SIGHUP")]
+    ignored = [number for number in numbers if signal.getsignal(number) == signal.SIG_IGN]
+    for number in ignored:
+        signal.signal(number, lambda *_: None)
+    yield
+    for number in ignored:
+        signal.signal(number, signal.SIG_IGN)
+
+
 @posix
 def test_ctrl_c_ends_the_process_quietly_and_writes_nothing(kmb):
     np.save("x.npy", np.random.default_rng(0).random((20_000, 64), np.float32))
