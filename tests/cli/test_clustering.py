@@ -235,8 +235,8 @@ def test_limits_are_checked_before_a_file_is_opened(kmb, options, limit):
 @pytest.mark.parametrize(
     ("step", "cause", "shown"),
     [
-        ("cli.clustering.sweep", "", "memory; try"),
-        ("cli.clustering.sweep", "8 GB for the sums", "memory (8 GB for the sums); try"),
+        ("pipeline.clustering.sweep", "", "memory; try"),
+        ("pipeline.clustering.sweep", "8 GB for the sums", "memory (8 GB for the sums); try"),
         ("io.reading._read_file", "", "memory (reading x.npy: its rows do not fit); try"),
     ],
 )

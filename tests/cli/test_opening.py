@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from kmbackend.cli.flags import Reading, Running
-from kmbackend.cli.opening import open_resources, read_input
+from kmbackend.cli.opening import read_input
 from kmbackend.errors import DeviceError
+from kmbackend.pipeline.opening import open_resources
 from kmbackend.sources.shards import Shards
 
 
@@ -14,7 +15,7 @@ def test_the_client_of_a_cluster_needs_no_card(monkeypatch):
         raise DeviceError("no card")
 
     monkeypatch.setattr("kmbackend.backends.cuda.opening.open_backend", no_card)
-    monkeypatch.setattr("kmbackend.cli.opening.connect", lambda scheduler, *rest: nullcontext(scheduler))
+    monkeypatch.setattr("kmbackend.pipeline.opening.connect", lambda scheduler, *rest: nullcontext(scheduler))
     with open_resources(Running(device="gpu", scheduler="cluster")) as reached:
         assert reached == "cluster"
     with pytest.raises(DeviceError, match="no card"):

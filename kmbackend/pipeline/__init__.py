@@ -1,0 +1,1 @@
+"""From data to explained clusters: what `kmb sweep`, `kmb fit` and `kmbackend.cluster` all run."""

@@ -1,0 +1,216 @@
+"""Read, prepare, cluster, explain, write."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from kmbackend import io
+from kmbackend.errors import InputError
+from kmbackend.evaluation import EXTERNAL_SCORES
+from kmbackend.evaluation.choice import CHOOSABLE
+from kmbackend.numerics.metrics import METRICS
+from kmbackend.options import INITS, Options, check_number_of_ks
+from kmbackend.pipeline.observer import Observer
+from kmbackend.pipeline.opening import about, open_resources
+from kmbackend.plots import variant_name
+from kmbackend.report import Findings, write_results
+from kmbackend.report.folder import PARQUET, RESULTS, check_targets
+from kmbackend.results import SweepResult
+from kmbackend.sweeping import sweep
+
+DEFAULT_KS = 10
+NORMALIZATIONS = {"no": [False], "yes": [True], "both": [False, True]}
+TEXT_OPTIONS = ("stop_words", "english_stop_words", "min_df", "max_df", "ngrams", "sublinear_tf")
+
+
+@dataclass(frozen=True)
+class Request:
+    files: list[Path]
+    ks: list[range] | None
+    choose_by: str | None
+    clustering: Any
+    output: Any
+    reading: Any
+    preparing: Any
+    running: Any
+
+    @property
+    def rule(self) -> str | None:
+        return self.choose_by and self.choose_by.lower().replace("-", "_")
+
+    @property
+    def init_file(self) -> Path | None:
+        return None if self.clustering.init in INITS else Path(self.clustering.init)
+
+    @property
+    def targets(self) -> list[Path]:
+        out = self.output.out
+        names = (*RESULTS, PARQUET) if self.output.parquet else RESULTS
+        return [out / name for name in names] if out else []
+
+    def metrics(self, dataset: io.Dataset) -> list[str]:
+        return list(dict.fromkeys(self.clustering.metric or [dataset.default_metric]))
+
+    def settings(self, metric: str, normalize: bool) -> dict[str, Any]:
+        """The library's options for one sweep, bar the starting centers."""
+        given = self.clustering
+        # In a comparison, --center median is meant for the metric that has one.
+        mixed = metric != "manhattan" and "manhattan" in (given.metric or ())
+        return self.running.resources | {
+            "metric": metric,
+            "normalize": normalize,
+            "center": "auto" if mixed else given.center,
+            "n_init": given.restarts,
+            "max_iter": given.max_iter,
+            "tol": given.tol,
+            "refine": "auto" if given.refine is None else given.refine,
+            "select": given.select,
+            "random_state": given.seed,
+            "sample": given.sample,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    findings: Findings
+    notes: list[str]  # what the user should know about the clustering and the files
+    seconds: dict[str, float]  # of each step
+
+
+def run_pipeline(request: Request, read: Callable[[], io.Dataset], observer: Observer) -> Outcome:
+    """`read` is called once the options and the device are known to be usable."""
+    _check_options(request)
+    output = request.output
+    seconds = dict[str, float]()
+    with open_resources(request.running) as spread:
+        with _timed(seconds, "reading"):
+            dataset = read()
+            ks = _checked_ks(request, dataset)
+            prepared = _prepare(request, dataset, observer)
+        with _timed(seconds, "clustering"):
+            rows = spread(prepared.rows)
+            sweeps = _sweeps(request, dataset, prepared, rows, ks, observer)
+        with _timed(seconds, "explaining"), observer.progress("Explaining"):
+            findings = Findings.of(
+                dataset,
+                prepared,
+                sweeps,
+                _record(request, dataset, prepared, sweeps),
+                rows=rows,
+                n_features=output.top_terms,
+                n_members=output.examples,
+                **request.running.resources,
+            )
+    notes = findings.notes
+    if output.out:
+        with _timed(seconds, "writing"), observer.progress("Writing"):
+            notes += write_results(findings, output.out, parquet=output.parquet)
+    return Outcome(findings, notes, seconds)
+
+
+@contextmanager
+def _timed(seconds: dict[str, float], step: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    seconds[step] = time.perf_counter() - start
+
+
+def _check_options(request: Request) -> None:
+    """Whatever can be refused before a large file is read."""
+    check_number_of_ks(sum(map(len, request.ks or ())))
+    for metric in request.clustering.metric or ["euclidean"]:
+        Options(**request.settings(metric, False))
+    if request.rule not in (None, "auto", *CHOOSABLE):
+        raise InputError(f"--choose-by must be one of auto, {', '.join(CHOOSABLE)}, not {request.choose_by!r}")
+    if request.init_file and not os.path.exists(request.init_file):
+        raise InputError(f"--init must be {', '.join(INITS)} or a file, and there is no file {request.init_file}")
+    if request.output.parquet and not request.output.out:
+        raise InputError("--parquet needs --out")
+    if request.targets:
+        others = filter(None, (request.init_file, request.preparing.stop_words))
+        check_targets(request.targets, [*request.files, *request.reading.side_files, *others])
+
+
+def _checked_ks(request: Request, dataset: io.Dataset) -> list[int]:
+    """The values of k, once the data is known to suit the request."""
+    if dataset.classes is None and (request.clustering.select == "f1" or request.rule in EXTERNAL_SCORES):
+        option = "--select f1" if request.clustering.select == "f1" else f"--choose-by {request.choose_by}"
+        raise InputError(f"{option} needs classes, and {dataset.name} has none; give --labels or --label-column")
+    if request.ks is None:
+        return list(range(1, 1 + min(DEFAULT_KS, len(dataset), request.clustering.sample or DEFAULT_KS)))
+    if (most := max(ks[-1] for ks in request.ks)) > len(dataset):
+        raise InputError(f"--k {most} is more clusters than the {len(dataset)} rows of {dataset.name}")
+    return sorted(set(chain(*request.ks)))
+
+
+def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Prepared:
+    given = request.preparing
+    for name in TEXT_OPTIONS:
+        if dataset.kind != "text" and getattr(given, name) != getattr(type(given), name):
+            prefix = "--no-" if getattr(given, name) is False else "--"
+            flag = prefix + name.replace("_", "-")
+            raise InputError(f"{flag} is for raw text, but {dataset.name} holds numbers")
+    stop_words = io.read_stop_words(given.stop_words, request.reading.encoding) if given.stop_words else ()
+    text = io.TextOptions(
+        stop_words, given.english_stop_words, given.min_df, given.max_df, given.ngrams, given.sublinear_tf
+    )
+    svd: Callable[[Any], Any] | None = None
+    if given.svd:
+        from kmbackend.features.svd import truncated_svd
+
+        options = request.running.resources | {"random_state": request.clustering.seed}
+        if all(METRICS[metric].unit for metric in request.metrics(dataset)):
+            options["metric"] = "cosine"
+        svd = partial(truncated_svd, n_components=given.svd, **options)
+    with observer.progress("Preparing"), about(dataset):
+        prepared = io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, svd=svd)
+    for line in prepared.notes:
+        observer.note(line)
+    return prepared
+
+
+def _sweeps(
+    request: Request, dataset: io.Dataset, prepared: io.Prepared, rows: Any, ks: list[int], observer: Observer
+) -> list[SweepResult]:
+    init: Any = request.clustering.init
+    if request.init_file:
+        init = prepared.preprocessing.apply(io.read(request.init_file, like=dataset.reading)).rows
+    sweeps: list[SweepResult] = []
+    for metric in request.metrics(dataset):
+        for place, normalize in enumerate(NORMALIZATIONS[request.clustering.normalize]):
+            if place and METRICS[metric].unit:  # which sees unit rows either way
+                sweeps.append(replace(sweeps[-1], runs=tuple(replace(run, normalize=True) for run in sweeps[-1])))
+                continue
+            with observer.progress(variant_name(metric, normalize)) as advance, about(dataset):
+                settings = request.settings(metric, normalize)
+                result = sweep(rows, ks, dataset.classes, init=init, progress=advance, **settings)
+            sweeps.append(result.choose(request.rule) if request.rule else result)
+    return sweeps
+
+
+def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps: list[SweepResult]) -> dict[str, Any]:
+    """The options in force. Results get handed on, so files go by name and not by path."""
+    options: dict[str, Any] = {"k": sweeps[0].ks, "choose_by": sweeps[0].choice.by if len(sweeps[0]) > 1 else None}
+    options |= asdict(request.clustering) | asdict(request.preparing) | asdict(request.reading)
+    options |= {
+        "metric": request.metrics(dataset),
+        "init": request.init_file or request.clustering.init,
+        "restarts": 1 if request.init_file else request.clustering.restarts,
+        "refine": not request.init_file if request.clustering.refine is None else request.clustering.refine,
+        "idf": prepared.preprocessing.idf is not None,
+        "text_column": list(dataset.reading.text_columns) or None,
+    }
+    options |= {
+        name: getattr(dataset.reading, name) or options[name] for name in ("format", "id_column", "label_column")
+    }
+    return {
+        name: value.name if isinstance(value, Path) else value
+        for name, value in options.items()
+        if value is not None and (dataset.kind == "text" or name not in TEXT_OPTIONS)
+    }
