@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -56,6 +56,18 @@ class Reading:
     label_column: str | None = None
     text_columns: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute:
+    """A column of categories or dates, which describes the clusters but does not shape them."""
+
+    name: str
+    holds: Literal["categories", "dates"]
+    codes: np.ndarray
+    values: Sequence[str]
+    """Row i holds ``values[codes[i]]``, as it was written. A value may be listed more than once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +90,12 @@ class Dataset:
     """What the reader decided: which columns play which part, what it skipped."""
     name: str = ""
     """The file or files, for messages."""
+    guessed_classes: bool = False
+    """Whether the classes are only a column that looked like classes."""
+    left_out: tuple[str, ...] = ()
+    """The columns of a table that are not clustered, and hold neither its ids nor its classes."""
+    described: tuple[Attribute, ...] = ()
+    """Those of them that hold categories or dates."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -109,6 +127,21 @@ def class_array(classes: list[str]) -> np.ndarray:
     """Classes as an array. Fixed-width strings sort quickly, but one long string would widen them all."""
     longest = max(map(len, set(classes)))
     return np.array(classes, f"U{max(longest, 1)}" if longest <= 64 else object)
+
+
+def join_attributes(parts: Sequence[Dataset]) -> tuple[Attribute, ...]:
+    """The attributes of the first part, for the rows of all. A part that lacks one has gaps there."""
+    by_name = [{name_key(attribute.name): attribute for attribute in part.described} for part in parts]
+    joined = []
+    for key, first in by_name[0].items():
+        codes = []
+        values: list[str] = []
+        for part, attributes in zip(parts, by_name, strict=True):
+            own = attributes.get(key) or replace(first, codes=np.zeros(len(part), np.int32), values=[""])
+            codes.append(own.codes.astype(np.int32) + len(values))
+            values += own.values
+        joined.append(replace(first, codes=np.concatenate(codes), values=values))
+    return tuple(joined)
 
 
 def numbered(rows: Any, kind: Kind, **known: Any) -> Dataset:
