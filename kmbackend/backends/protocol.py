@@ -46,6 +46,14 @@ class TwoNearest(NamedTuple):
     runner_up_costs: Array
 
 
+class Shortlists(NamedTuple):
+    """Lists of centers, and the rows that meet each. The arrays are on the host."""
+
+    members: np.ndarray  # int32 center indices, ascending within each list
+    starts: np.ndarray  # list g is `members[starts[g]:starts[g + 1]]`, and is not empty if it has rows
+    row_starts: np.ndarray  # its rows are `ids[row_starts[g]:row_starts[g + 1]]`; it may have none
+
+
 class Backend(ABC):
     """A device and the kernels that run on it, for the length of one fit."""
 
@@ -160,6 +168,24 @@ class Rows(ABC):
         With `runner_up`, the result is a `TwoNearest`, whose labels are `exclude` if that is given.
         With a `limit`, it is None unless all the block's values are numbers of at most that magnitude.
         """
+
+    def nearest_among(self, centers: Array, ids: Array, shortlists: Shortlists, exclude: Array | None = None) -> Array:
+        """As `nearest`, but each row meets only the centers of its list. It gets -1 if `exclude` leaves it none."""
+        xp = self.xp
+        centers = self.backend.asarray(centers)
+        ids = self.backend.asarray(ids)
+        exclude = None if exclude is None else self.backend.asarray(exclude, xp.int32)
+        labels = self.backend.zeros(ids.shape[0], xp.int32)
+        for g in np.flatnonzero(np.diff(shortlists.row_starts)):
+            part = slice(int(shortlists.row_starts[g]), int(shortlists.row_starts[g + 1]))
+            members = self.backend.asarray(shortlists.members[shortlists.starts[g] : shortlists.starts[g + 1]])
+            skipped = None
+            if exclude is not None and members.shape[0] > 1:
+                places = xp.clip(xp.searchsorted(members, exclude[part]), max=members.shape[0] - 1)
+                skipped = xp.astype(xp.where(xp.take(members, places) == exclude[part], places, -1), xp.int32)
+            found = self.nearest(xp.take(centers, members, axis=0), ids[part], skipped)
+            labels[part] = xp.where(found < 0, found, xp.take(members, xp.where(found < 0, 0, found)))
+        return labels if exclude is None else xp.where(labels == exclude, -1, labels)
 
     @abstractmethod
     def distances(self, centers: Array | None, ids: Array | None = None) -> Array:

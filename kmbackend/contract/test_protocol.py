@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.plain import within
-from kmbackend.backends.protocol import Centers, Geometry, Totals
+from kmbackend.backends.protocol import Centers, Geometry, Shortlists, Totals
 from kmbackend.contract import oracle
 from kmbackend.engine.seeding.operations import draw, nearer, trials
 from kmbackend.numerics.exact_sums import ExactSum
@@ -88,6 +88,28 @@ def test_nearest_runner_up_and_costs(case):
         np.testing.assert_array_equal(found[:2], order[case.ids, :2].T)
         np.testing.assert_array_equal(found[2:], expected[case.ids, :2].T)
     assert (case.host(case.rows.nearest(centers[:1], runner_up=True).runners_up) == -1).all()
+
+
+def test_rows_meet_only_the_centers_of_their_list(case):
+    centers = np.vstack([case.centers, case.centers[:9]])  # ties go to the lower index
+    lists = [np.sort(case.rng.permutation(28)[:size]) for size in (20, 0, 1, 5, 28, 2)]
+    counts = [70, 0, 9, 0, 37, 35]
+    shortlists = Shortlists(
+        np.concatenate(lists).astype(np.int32), np.cumsum([0, *map(len, lists)]), np.cumsum([0, *counts])
+    )
+    ids = np.append(case.rng.permutation(150), 7)
+    allowed = np.repeat([np.isin(np.arange(28), members) for members in lists], counts, axis=0)
+    allowed[~case.X[ids].any(axis=1)] &= case.metric != "cosine"
+    costs = case.reference.distances(centers, ids)
+
+    def best(allowed):
+        return np.where(allowed.any(axis=1), np.where(allowed, costs, np.inf).argmin(axis=1), -1)
+
+    found = case.host(case.rows.nearest_among(centers, ids, shortlists))
+    np.testing.assert_array_equal(found, best(allowed).astype(np.int32), strict=True)
+    for exclude in (found, case.rng.integers(-1, 28, len(ids)).astype(np.int32)):
+        others = case.host(case.rows.nearest_among(centers, ids, shortlists, exclude))
+        np.testing.assert_array_equal(others, best(allowed & (np.arange(28) != exclude[:, None])))
 
 
 def test_moving_rows_gives_the_same_bytes_as_summing_afresh(case):

@@ -8,6 +8,7 @@ from kmbackend.backends.cpu.kernels.plan import FRESH, Plan
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.screening import ScreenedRows, Screening
+from kmbackend.backends.protocol import Shortlists
 
 TILE_BYTES = 1 << 20
 TILE_NS = 20e6
@@ -40,14 +41,17 @@ class Assigner:
     def row_ns(self, k: float) -> float:
         return ROW_NS + (k + SPARE_PAIRS) * self.screening.pair_ns
 
+    def _tile(self, count: int, k: float) -> int:
+        """So many rows fit the cache, are over quickly, and leave several tiles for each thread."""
+        in_cache = TILE_BYTES / self.screening.row_bytes
+        in_time = TILE_NS / self.row_ns(k)
+        for_balance = max(count / (6 * self.rows.backend.threads.count), 256)
+        return max(64, int(min(in_cache, in_time, for_balance, 16384)) // 64 * 64)
+
     def state(self, runs: int, ids: np.ndarray | None = None, exclude: np.ndarray | None = None) -> assign.State:
         count = self.rows.n if ids is None else len(ids)
         shape = (runs, -(-count // 64) * 64)
-        # A tile fits the cache, is over quickly, and leaves several for each thread.
-        in_cache = TILE_BYTES / self.screening.row_bytes
-        in_time = TILE_NS / self.row_ns(self.ks.sum())
-        for_balance = max(count / (6 * self.rows.backend.threads.count), 256)
-        tile = min(in_cache, in_time, for_balance, 16384)
+        tile = self._tile(count, self.ks.sum())
         labels = aligned(shape, np.int32)
         self.copy_labels(None, 0, labels)
         return assign.State(
@@ -55,7 +59,10 @@ class Assigner:
             exclude=exclude,
             count=count,
             stride=shape[1],
-            tile=max(64, int(tile) // 64 * 64),
+            tile=tile,
+            tiles=-(-count // tile),
+            listed=None,
+            members=None,
             labels=labels,
             earlier=np.empty(shape, np.int32),
             moved=np.empty((runs, shape[1] // 64), np.int64),
@@ -71,7 +78,7 @@ class Assigner:
     def job(self, plan: Plan, state: assign.State) -> tuple[Job, int]:
         """A pass, and its number of items."""
         screening = self.screening
-        items = -(-state.count // state.tile) * -(-plan.runs // plan.together)
+        items = state.tiles * -(-plan.runs // plan.together)
         args = (
             self.rows.struct,
             screening.screen if state.exclude is None else screening.unranked(),
@@ -85,6 +92,29 @@ class Assigner:
     def once(self, run: int, ids: np.ndarray | None, exclude: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """One run's nearest centers, by stacked index, with no bounds used; and each row's `gap`."""
         state = self.state(1, ids, None if exclude is None else np.ascontiguousarray(exclude, np.int32))
+        self._afresh(run, state, self.ks[run])
+        return state.labels[0, : state.count], state.gap[0, : state.count]
+
+    def among(self, ids: np.ndarray, shortlists: Shortlists, exclude: np.ndarray | None) -> np.ndarray:
+        """See `Rows.nearest_among`. The screen must be `partial`, and have one run."""
+        members, starts, row_starts = shortlists
+        sizes = np.diff(starts)
+        counts = np.diff(row_starts)
+        k = float(sizes @ counts) / len(ids)
+        tile = self._tile(len(ids), k)
+        tiles = -(-counts // tile)
+        lists = np.repeat(np.arange(len(counts)), tiles)
+        first = row_starts[lists] + tile * (np.arange(len(lists)) - (np.cumsum(tiles) - tiles)[lists])
+        stop = np.minimum(first + tile, row_starts[lists + 1])
+        listed = np.column_stack([first, stop, starts[lists], sizes[lists]]).astype(np.int64)
+        state = self.state(1, ids, None if exclude is None else np.ascontiguousarray(exclude, np.int32))
+        members = np.ascontiguousarray(members, np.int32)
+        self._afresh(0, state.replace(tile=tile, tiles=len(lists), listed=listed, members=members), k)
+        labels = state.labels[0, : state.count]
+        return labels if exclude is None else np.where(labels == exclude, -1, labels)
+
+    def _afresh(self, run: int, state: assign.State, k: float) -> None:
+        """A pass for one run, with no bounds used, in which a row meets about k centers."""
         action = np.zeros(len(self.ks), np.int32)
         action[run] = FRESH
         plan = self.plan.replace(
@@ -93,5 +123,4 @@ class Assigner:
         # A stride of 0 lets this run, whichever it is, use the state's only part.
         alone = state.replace(stride=0)
         job, items = self.job(plan, alone)
-        self.rows.backend.threads.share(job, items, state.count * self.row_ns(self.ks[run]))
-        return state.labels[0, : state.count], state.gap[0, : state.count]
+        self.rows.backend.threads.share(job, items, state.count * self.row_ns(k))

@@ -20,7 +20,7 @@ from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.screening import Screening
 from kmbackend.backends.cpu.sums import describe
 from kmbackend.backends.cpu.threads import Threads
-from kmbackend.backends.protocol import Array, Totals
+from kmbackend.backends.protocol import Array, Shortlists, Totals
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import COSTS
 from kmbackend.numerics.summary import Summary
@@ -164,6 +164,13 @@ class CpuRows(ArrayRows):
         assigner = Assigner(self, self.screening(np.array([0, len(centers)]), lasting=False))
         assigner.screening.pack(centers)
         return assigner.once(0, ids, exclude)
+
+    def nearest_among(self, centers: Array, ids: Array, shortlists: Shortlists, exclude: Array | None = None) -> Array:
+        screening = self.screening(np.array([0, len(centers)]), lasting=False)
+        if not screening.partial or len(ids) == 0:
+            return super().nearest_among(centers, ids, shortlists, exclude)
+        screening.pack(centers)
+        return Assigner(self, screening).among(np.ascontiguousarray(ids, np.int64), shortlists, exclude)
 
     def lengths(self, centers: Array) -> Array | None:
         k = len(centers)

@@ -64,6 +64,11 @@ class State(Struct):
     count: int
     stride: int
     tile: int  # rows in an item; a multiple of 64
+    tiles: int
+    # For a single pass in which rows meet only some centers: each tile's first and last row plus one, and where its
+    # centers start in `members` and how many they are. Such tiles may start anywhere, so `moved` is then of no use.
+    listed: Longs
+    members: Ints
     labels: Ints
     earlier: Ints  # the label before this pass, where `moved` says so
     moved: Longs  # a bit for each row
@@ -139,7 +144,7 @@ def _distance(rows: AnyRows, screen: AnyScreen, cost: float, side: int) -> Any:
 
 
 @inner
-def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: int, unsure: int, work: Any) -> int:
+def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, chosen: Ints, k: int, unsure: int, work: Any) -> int:
     """Decide the first close call in float64, among the centers that the screen left; return their number."""
     ids, buffer, _, lanes, scores = work
     lane = lowest_bit(unsure)
@@ -153,8 +158,9 @@ def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, first: int, k: in
     second = np.inf
     rest = np.float32(FAR)
     count = 0
-    for j in range(first, first + k):
-        low = scores[(j - first) * LANES + lane]
+    for place in range(k):
+        j = np.int64(chosen[place])
+        low = scores[place * LANES + lane]
         if low > threshold and low < np.inf:
             rest = min(rest, low)
         elif j != ints[EXCLUDED + lane]:
@@ -284,16 +290,22 @@ def assign(
     scores = allocate((plan.largest + 8) * LANES, np.float32)
     todo = allocate(state.tile + BOTH, np.int32)
     work = (ids, buffer, panel, lanes, scores)
-    tiles = (state.count + state.tile - 1) // state.tile
     for item in claimed(queue.span):
-        start = item % tiles * state.tile
-        some = item // tiles * plan.together
+        start = item % state.tiles * state.tile
+        some = item // state.tiles * plan.together
         stop = min(start + state.tile, state.count)
         for run in range(some, min(some + plan.together, plan.runs)):
             if plan.action[run] == IDLE:
                 continue
             first = plan.offsets[run]
             k = plan.offsets[run + 1] - plan.offsets[run]
+            chosen = at(plan.every, first)
+            if given(state.listed):
+                listed = at(state.listed, 4 * (item % state.tiles))
+                start = listed[0]
+                stop = listed[1]
+                chosen = at(state.members, listed[2])
+                k = listed[3]
             base = run * state.stride
             count = _rows_to_scan(rows, plan, state, run, start, stop, todo)
             if plan.fast_count[run] and count:
@@ -312,10 +324,10 @@ def assign(
             for done in range(0, count, LANES):
                 size = min(LANES, count - done)
                 _select_panel(state, at(todo, done), work)
-                _scan(rows, screen, packed, plan, state, run, at(plan.every, first), k, work)
+                _scan(rows, screen, packed, plan, state, run, chosen, k, work)
                 unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, OTHERS, LANES)) & ((1 << size) - 1)
                 while unsure:
-                    rechecks += 4 + _recheck(rows, screen, centers, first, k, unsure, work)
+                    rechecks += 4 + _recheck(rows, screen, centers, chosen, k, unsure, work)
                     unsure &= unsure - 1
                 moves += _store_labels(plan, state, base, at(todo, done), size, lanes)
             if count:
