@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from kmbackend.cli import flags
 from kmbackend.cli.command import command
-from kmbackend.cli.flags import Clustering, Output, Preparing, Reading, Running, parse_ks
 from kmbackend.errors import InputError
+from kmbackend.pipeline import flags
+from kmbackend.pipeline.flags import Clustering, Output, Preparing, Reading, Running, parse_ks
 from kmbackend.version import __version__
+
+FILES = "Files, folders, or - for standard input."
 
 app = typer.Typer(
     add_completion=False,
@@ -44,7 +46,9 @@ def kmb(
 
 @command(app)
 def sweep(
-    files: flags.Files = None,
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILES", help=f"{FILES} None: the bundled words.")
+    ] = None,
     k: Annotated[
         str | None, flags.clustering("KS", "7, 1:10 (inclusive), 3:21:2 or 2,4,8. Default: 1:10.", "--k", "-k")
     ] = None,
@@ -65,14 +69,15 @@ def sweep(
 ) -> None:
     """Cluster for many values of k, and suggest one."""
     ks = None if k is None else parse_ks(k)
-    from kmbackend.cli.clustering import Request, cluster
+    from kmbackend.cli.clustering import cluster
+    from kmbackend.pipeline.clustering import Request
 
     cluster(Request(files or [], ks, choose_by, clustering, output, reading, preparing, running))
 
 
 @command(app)
 def fit(
-    files: flags.Files = None,
+    files: Annotated[list[Path], typer.Argument(metavar="FILES", help=FILES)],
     *,
     k: Annotated[str, flags.clustering("N", "The number of clusters.", "--k", "-k")],
     clustering: Clustering,
@@ -85,9 +90,10 @@ def fit(
     ks = parse_ks(k)
     if sum(map(len, ks)) > 1:
         raise InputError(f"kmb fit takes one k; to try several, run kmb sweep --k {k}")
-    from kmbackend.cli.clustering import Request, cluster
+    from kmbackend.cli.clustering import cluster
+    from kmbackend.pipeline.clustering import Request
 
-    cluster(Request(files or [], ks, None, clustering, output, reading, preparing, running))
+    cluster(Request(files, ks, None, clustering, output, reading, preparing, running))
 
 
 @command(app)

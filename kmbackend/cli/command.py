@@ -6,12 +6,13 @@ import traceback
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import typer
 from typer.core import TyperCommand
 
 from kmbackend.errors import DeviceError, InputError
+from kmbackend.pipeline.flags import Flag
 
 
 class SectionedCommand(TyperCommand):
@@ -41,7 +42,7 @@ def command(app: typer.Typer) -> Callable[[Callable[..., None]], Callable[..., N
         groups: dict[str, Any] = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
         members = {name: inspect.signature(group).parameters for name, group in groups.items()}
         flat = [
-            member.replace(kind=member.KEYWORD_ONLY)
+            member.replace(kind=member.KEYWORD_ONLY, annotation=_for_typer(member.annotation))
             for name, parameter in parameters.items()
             for member in members.get(name, {name: parameter}).values()
         ]
@@ -63,6 +64,27 @@ def command(app: typer.Typer) -> Callable[[Callable[..., None]], Callable[..., N
         return app.command(cls=SectionedCommand)(run)
 
     return register
+
+
+def _for_typer(annotation: Any) -> Any:
+    kind, flag = get_args(annotation)
+    if not isinstance(flag, Flag):
+        return annotation
+
+    def choose(value: str) -> str:
+        if value.lower() not in flag.choices:
+            raise typer.BadParameter(f"{value!r} is not one of {', '.join(flag.choices)}")
+        return value.lower()
+
+    option = typer.Option(
+        *flag.names,
+        metavar=flag.metavar,
+        help=flag.help,
+        rich_help_panel=flag.section,
+        parser=choose if flag.choices else None,
+        min=flag.min,
+    )
+    return Annotated[kind, option]
 
 
 def _fail(message: str) -> None:

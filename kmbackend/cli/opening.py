@@ -7,9 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from kmbackend import io
-from kmbackend.cli.flags import Reading, Running
 from kmbackend.cli.terminal import note, progress
 from kmbackend.numerics.cores import usable_cores
+from kmbackend.pipeline.flags import Reading, Running
 
 THREADS = "OMP_NUM_THREADS"
 

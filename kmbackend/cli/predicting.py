@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from kmbackend import io
-from kmbackend.cli.flags import Output, Reading, Running
 from kmbackend.cli.opening import read_input
 from kmbackend.cli.terminal import note, print_json, progress
 from kmbackend.errors import InputError
 from kmbackend.evaluation import external_scores
 from kmbackend.models import apply_model
+from kmbackend.pipeline.flags import Output, Reading, Running
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.report import spreadsheets
 from kmbackend.report.folder import LABELS, MODEL, PARQUET, check_targets, guarded_note, write_assignment

@@ -16,6 +16,7 @@ from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.evaluation.choice import CHOOSABLE
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import INITS, Options, check_number_of_ks
+from kmbackend.pipeline.flags import Clustering, Output, Preparing, Reading, Running
 from kmbackend.pipeline.observer import Observer
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.plots import variant_name
@@ -34,11 +35,11 @@ class Request:
     files: list[Path]
     ks: list[range] | None
     choose_by: str | None
-    clustering: Any
-    output: Any
-    reading: Any
-    preparing: Any
-    running: Any
+    clustering: Clustering
+    output: Output
+    reading: Reading
+    preparing: Preparing
+    running: Running
 
     @property
     def rule(self) -> str | None:
@@ -152,7 +153,7 @@ def _checked_ks(request: Request, dataset: io.Dataset) -> list[int]:
 def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Prepared:
     given = request.preparing
     for name in TEXT_OPTIONS:
-        if dataset.kind != "text" and getattr(given, name) != getattr(type(given), name):
+        if dataset.kind != "text" and getattr(given, name) != getattr(Preparing, name):
             prefix = "--no-" if getattr(given, name) is False else "--"
             flag = prefix + name.replace("_", "-")
             raise InputError(f"{flag} is for raw text, but {dataset.name} holds numbers")

@@ -8,10 +8,11 @@ from kmbackend import io
 from kmbackend.backends import devices
 from kmbackend.errors import InputError
 from kmbackend.options import Options
+from kmbackend.pipeline.flags import Running
 from kmbackend.sources.dask.connection import connect
 
 
-def open_resources(running: Any) -> AbstractContextManager[Callable[[Any], Any]]:
+def open_resources(running: Running) -> AbstractContextManager[Callable[[Any], Any]]:
     """A context that yields a function that puts rows where they will be worked on."""
     Options(**running.resources)
     if running.device not in ("auto", "cpu") and not running.scheduler:  # a cluster's cards are on its workers

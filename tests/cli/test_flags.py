@@ -6,8 +6,8 @@ import pytest
 import typer.main
 
 from kmbackend import InputError, io, options
-from kmbackend.cli import flags
 from kmbackend.cli.app import app
+from kmbackend.pipeline import flags
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from kmbackend.cli.flags import Reading, Running
 from kmbackend.cli.opening import read_input
 from kmbackend.errors import DeviceError
+from kmbackend.pipeline.flags import Reading, Running
 from kmbackend.pipeline.opening import open_resources
 from kmbackend.sources.shards import Shards
 
@@ -30,4 +30,5 @@ def test_memory_bounds_the_reader(tmp_path):
 
 
 def test_a_forgotten_file_is_not_taken_for_the_bundled_words(kmb):
-    assert "but no file" in kmb.error("fit", "--k", 4, "--text-column", "body")
+    assert "but no file" in kmb.error("sweep", "--k", 4, "--text-column", "body")
+    assert "FILES" in kmb.error("fit", "--k", 8)

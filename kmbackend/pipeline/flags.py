@@ -1,40 +1,37 @@
-"""The options of the commands, in the groups that the help shows."""
+"""The options of the commands, in the groups that the help shows. Each is also a keyword of `kmbackend.cluster`."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from kmbackend.errors import InputError
 from kmbackend.numerics.metrics import METRICS
 
 
+@dataclass(frozen=True)
+class Flag:
+    """What the help says of an option, and the values that it allows."""
+
+    section: str
+    metavar: str | None
+    help: str
+    names: tuple[str, ...] = ()  # by default, the field's
+    choices: tuple[str, ...] = ()
+    min: int | None = None
+
+
 def _section(title: str) -> Any:
-    def option(metavar: str | None, help: str, *names: str, **settings: Any) -> Any:
-        return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=title, **settings)
+    def option(metavar: str | None, help: str, *names: str, **allowed: Any) -> Flag:
+        return Flag(title, metavar, help, names, **allowed)
 
     return option
-
-
-def _one_of(*choices: str) -> dict[str, Any]:
-    def parse(value: str) -> str:
-        if value.lower() not in choices:
-            raise typer.BadParameter(f"{value!r} is not one of {', '.join(choices)}")
-        return value.lower()
-
-    return {"parser": parse}
 
 
 clustering, reading, preparing, running, output = map(
     _section, ("Clustering", "Reading", "Preparing", "Running", "Output")
 )
 
-Files = Annotated[
-    list[Path] | None,
-    typer.Argument(metavar="FILES", help="Files, folders, or - for standard input. None: the bundled words."),
-]
 Json = Annotated[bool, output(None, "Print one JSON object, and nothing else, on stdout.", "--json")]
 Parquet = Annotated[bool, output(None, "With --out, also write labels.parquet.", "--parquet")]
 Encoding = Annotated[str | None, reading("NAME", "The text encoding, if not UTF-8.")]
@@ -49,16 +46,16 @@ class Clustering:
             f"{', '.join(METRICS)}. Repeat it to compare. Default: cosine for term counts and text, else euclidean.",
             "--metric",
             "-m",
-            **_one_of(*METRICS),
+            choices=tuple(METRICS),
         ),
     ] = None
     normalize: Annotated[
-        str, clustering("no|yes|both", "Scale rows to unit length first.", **_one_of("no", "yes", "both"))
+        str, clustering("no|yes|both", "Scale rows to unit length first.", choices=("no", "yes", "both"))
     ] = "no"
     center: Annotated[
         str,
         clustering(
-            "auto|mean|median", "auto is the median for manhattan, else the mean.", **_one_of("auto", "mean", "median")
+            "auto|mean|median", "auto is the median for manhattan, else the mean.", choices=("auto", "mean", "median")
         ),
     ] = "auto"
     init: Annotated[str, clustering("NAME|FILE", "k-means++, random, or a file of starting rows.")] = "k-means++"
@@ -68,7 +65,7 @@ class Clustering:
     ] = None
     select: Annotated[
         str,
-        clustering("objective|f1", "What picks each k's restart; f1 uses the classes.", **_one_of("objective", "f1")),
+        clustering("objective|f1", "What picks each k's restart; f1 uses the classes.", choices=("objective", "f1")),
     ] = "objective"
     max_iter: Annotated[int, clustering("N", "The most iterations of a run.", min=1)] = 300
     tol: Annotated[float, clustering("X", "Stop when centres move less; 0 waits for no change.", min=0)] = 1e-4
