@@ -1,21 +1,28 @@
 """The scikit-learn estimator."""
 
 import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from kmbackend import prediction
+from kmbackend.backends.transfer import home_of, send_back, to_host
+from kmbackend.errors import InputError
 from kmbackend.fitting import open_job
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import METRICS
-from kmbackend.options import Options
+from kmbackend.options import Options, check_count
 from kmbackend.results import Run
-from kmbackend.sources.arrays import as_table
+from kmbackend.sources.arrays import as_matrix, as_table
 from kmbackend.sources.fallback import cpu_fallback
 from kmbackend.sources.opening import is_dask
+
+ALGORITHMS = ("lloyd", "elkan")
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -28,15 +35,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         The last is the cosine clustering, with `inertia_` and `transform` given as similarities.
     center : {"auto", "mean", "median"}
         "auto" is the median for Manhattan, and otherwise the mean.
-    init : {"k-means++", "random"} or array of shape (n_clusters, n_features)
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features), or callable
+        A callable is called as `init(X, n_clusters, random_state=...)` for each restart, and returns such an array.
     n_init : int or "auto"
-        Restarts. "auto" is 10 for random rows, and otherwise 1.
+        Restarts. "auto" is 10 for random rows or a callable, and otherwise 1.
     max_iter : int
     tol : float
         Stop when the centers' squared shift is at most this times the mean column variance. 0 waits for no change.
     refine : bool or "auto"
-        Improve on Lloyd's result by moving centers and single rows. "auto" does, unless `init` is an array.
+        Improve on Lloyd's result by moving centers and single rows. "auto" does, unless `init` gives the centers.
     random_state : int, RandomState, Generator or None
+        None draws from NumPy's global state, which `np.random.seed` fixes.
     device : {"auto", "cpu", "gpu", "cuda", "cuda:N"}
     n_threads : int or None
         By default, every core that the process may use. Results do not depend on it.
@@ -46,6 +55,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         A budget such as "2GB" for input that is read from disk.
     sample : int or None
         Fit on this many rows, then label them all.
+    algorithm : {"lloyd", "elkan"}
+        Has no effect: the two give the same clustering, and the back end picks its own bounds.
+    copy_x : bool
+        Has no effect: X is never changed.
+    verbose : int
+        Print how the fit ended.
 
     Attributes
     ----------
@@ -72,6 +87,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         normalize: bool = False,
         memory: int | str | None = None,
         sample: int | None = None,
+        *,
+        algorithm: str = "lloyd",
+        copy_x: bool = True,
+        verbose: int = 0,
     ):
         self.n_clusters = n_clusters
         self.metric = metric
@@ -87,13 +106,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.normalize = normalize
         self.memory = memory
         self.sample = sample
+        self.algorithm = algorithm
+        self.copy_x = copy_x
+        self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is ignored."""
-        options = Options(**{name: value for name, value in vars(self).items() if name in Options.__annotations__})
+        options = self._options()
         frame = _frame(X)
         X = as_table(X)
-        run = _fit(X, self.n_clusters, options, sample_weight)
+        sign = -1 if METRICS[options.metric].similarity else 1
+        runs = (_fit(X, self.n_clusters, start, sample_weight) for start in _starts(X, self.n_clusters, options))
+        run = min(runs, key=lambda run: sign * run.objective)
         if frame is not None or hasattr(self, "feature_names_in_"):
             validate_data(self, X if frame is None else frame, skip_check_array=True)
         self.n_features_in_ = run.stored_centers.shape[1]
@@ -101,11 +125,40 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.run_ = run
         self.labels_ = run.labels
         self.inertia_ = run.objective
-        self.n_iter_ = run.n_iter
+        self.n_iter_ = max(run.n_iter, 1)  # scikit-learn counts the pass that finds nothing to move
         self._n_features_out = run.k
-        if run.stop == "few_distinct_rows":
-            warnings.warn("; ".join(run.notes), ConvergenceWarning, stacklevel=2)
+        self._announce(options)
         return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Cluster the rows of X, and return their labels."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Cluster the rows of X, and return the distance from each row to each center."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def _options(self) -> Options:
+        if self.algorithm not in ALGORITHMS:
+            raise InputError(f"algorithm must be one of {', '.join(ALGORITHMS)}, not {self.algorithm!r}")
+        given = {name: value for name, value in vars(self).items() if name in Options.__annotations__}
+        if self.random_state is None or self.random_state is np.random:
+            given["random_state"] = check_random_state(None)
+        return Options(**given)
+
+    def _announce(self, options: Options) -> None:
+        """The warnings begin as scikit-learn's do, so that the filters which programs have for those still match."""
+        run = self.run_
+        if options.centers_given and not callable(options.init) and options.n_init not in ("auto", 1):
+            message = f"Explicit initial center position passed: performing only one init, not {options.n_init}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        if run.stop == "few_distinct_rows":
+            found = np.count_nonzero(np.unique(to_host(run.labels)) >= 0)
+            message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({run.k})"
+            warnings.warn(f"{message}: {'; '.join(run.notes)}", ConvergenceWarning, stacklevel=3)
+        if self.verbose:
+            ending = f"Stopped at iteration {run.n_iter} ({run.stop}) with inertia {run.objective}, on {run.device}"
+            print(ending, *run.notes, sep="\n")
 
     @cached_property
     def cluster_centers_(self) -> Any:
@@ -148,11 +201,37 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
         return X, run.unrounded(vars(self).get("cluster_centers_", run.stored_centers)), options
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Once `labels_` is deleted or replaced, the run's labels are left out too."""
+        state = dict(super().__getstate__())
+        run = state.get("run_")
+        if run is not None and state.get("labels_") is not run.labels:
+            state["run_"] = replace(run, labels=send_back(np.empty(0, np.int32), home_of(run.labels)))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that the pickle lacks has its default."""
+        super().__setstate__(vars(KMeans()) | state)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _starts(X: Any, k: int, options: Options) -> Iterator[Options]:
+    """The options of each job to run: one job, or one from each set of centers that a callable `init` returns."""
+    if not callable(options.init):
+        yield options
+        return
+    check_count("the number of clusters (k)", k)
+    rows = X if is_dask(X) else as_matrix(X)
+    rows = rows if rows.dtype.kind == "f" else rows.astype(np.float64)
+    state = options.random_state
+    state = check_random_state(options.draw_seed() % 2**32 if isinstance(state, np.random.Generator) else state)
+    for _ in range(replace(options, init="random").restarts):
+        yield replace(options, init=options.init(rows, k, random_state=state))
 
 
 @cpu_fallback

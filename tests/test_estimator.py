@@ -105,3 +105,87 @@ def test_unused_columns_cost_nothing():
 def test_a_bad_option_is_named(option):
     with pytest.raises(kmb.InputError, match=f"{next(iter(option))}|starting centres"):
         kmb.KMeans(3, **option).fit(X)
+
+
+def some_rows(rows, k, random_state):
+    chosen = rows[random_state.choice(rows.shape[0], k, replace=False)]
+    return chosen.toarray() if sp.issparse(chosen) else chosen
+
+
+@pytest.mark.parametrize("n_init", ["auto", 1, 3])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array, pd.DataFrame, np.ndarray.tolist])
+def test_a_callable_init_gives_scikit_learns_clustering(form, n_init):
+    ours, theirs = (
+        make(7, init=some_rows, n_init=n_init, random_state=1).fit(form(X)) for make in (kmb.KMeans, cluster.KMeans)
+    )
+    np.testing.assert_array_equal(ours.labels_, theirs.labels_)
+    assert ours.inertia_ == pytest.approx(theirs.inertia_)
+
+
+def test_the_best_start_of_a_callable_has_the_highest_similarity():
+    one, many = (
+        kmb.KMeans(9, "cosine-similarity", init=some_rows, n_init=n, random_state=np.random.default_rng(0)).fit(X)
+        for n in (1, 10)
+    )
+    assert many.inertia_ > one.inertia_
+
+
+def test_numpys_global_seed_fixes_a_fit_without_a_random_state():
+    def centers(seed):
+        np.random.seed(seed)  # noqa: NPY002
+        return kmb.KMeans(20, refine=False).fit(X).cluster_centers_.tobytes()
+
+    assert centers(1) == centers(1) != centers(2)
+
+
+def test_scikit_learns_other_parameters_change_no_result(capsys):
+    rows = X.copy()
+    expected = kmb.KMeans(4, random_state=0).fit(X)
+    assert capsys.readouterr().out == ""
+    model = kmb.KMeans(4, random_state=0, algorithm="elkan", copy_x=False, verbose=1).fit(rows)
+    np.testing.assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
+    np.testing.assert_array_equal(rows, X)
+    assert f"inertia {expected.inertia_}" in capsys.readouterr().out
+    with pytest.raises(kmb.InputError, match="algorithm"):
+        kmb.KMeans(algorithm="hartigan").fit(X)
+
+
+@pytest.mark.parametrize("method", ["fit_predict", "fit_transform"])
+def test_weights_may_come_by_position(method):
+    weights = np.random.default_rng(0).random(len(X))
+    ours, theirs = (getattr(make(4, init=X[:4]), method)(X, None, weights) for make in (kmb.KMeans, cluster.KMeans))
+    np.testing.assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "drop", [lambda model: delattr(model, "labels_"), lambda model: setattr(model, "labels_", None)]
+)
+def test_a_pickle_is_small_without_the_labels(layout, drop):
+    rows = layout(np.tile(X, (20, 1)))
+    model = kmb.KMeans(4, random_state=0).fit(rows)
+    labels = model.labels_
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).run_.labels, labels)
+    drop(model)
+    pickled = pickle.dumps(model)
+    assert len(pickled) < 3000
+    loaded = pickle.loads(pickled)
+    np.testing.assert_array_equal(loaded.predict(rows), labels)
+    np.testing.assert_array_equal(loaded.cluster_centers_, model.cluster_centers_)
+
+
+def test_a_pickle_that_lacks_a_parameter_can_be_fitted():
+    model = kmb.KMeans(4)
+    del model.algorithm
+    assert pickle.loads(pickle.dumps(model)).fit(X).get_params()["algorithm"] == "lloyd"
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_xarray_is_the_array_that_it_wraps(chunked):
+    pytest.importorskip("dask.array")
+    rows = pytest.importorskip("xarray").DataArray(X, dims=("station", "month"))
+    rows = rows.chunk(station=200) if chunked else rows
+    expected = kmb.KMeans(4, init=X[:4]).fit_predict(X)
+    model = kmb.KMeans(4, init=X[:4]).fit(rows)
+    np.testing.assert_array_equal(model.labels_, expected)
+    np.testing.assert_array_equal(model.predict(rows), expected)
+    np.testing.assert_array_equal(kmb.fit(rows, 4, init=X[:4]).labels, expected)

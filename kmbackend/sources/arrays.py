@@ -29,8 +29,15 @@ def stored_bytes(table: Any) -> int:
     return int(stored_values(table) * table.dtype.itemsize)
 
 
+def unlabelled(X: Any) -> Any:
+    """The array that an xarray DataArray wraps. The wrapper passes for a Dask collection, whatever it holds."""
+    xarray = sys.modules.get("xarray")
+    return X.data if xarray and isinstance(X, xarray.DataArray | xarray.Variable) else X
+
+
 def as_table(X: Any) -> Any:
     """X as it is if it has a 2-D shape; otherwise as an array, or an error. A Dask DataFrame becomes a Dask array."""
+    X = unlabelled(X)
     X = X.to_dask_array() if hasattr(type(X), "to_dask_array") else X
     if len(getattr(X, "shape", ())) == 2:
         return X
