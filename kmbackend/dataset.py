@@ -57,6 +57,7 @@ class Reading:
     text_columns: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    transpose: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,7 @@ class Dataset:
         if is_sparse(self.rows):
             size += f" with {self.rows.nnz:,} non-zeros"
         how = ", ".join(filter(None, [self.reading.format, self.reading.encoding]))
-        return "; ".join([f"Read {self.name} ({how}): {size}", *self.remarks])
+        return "; ".join([f"Read {self.name}{how and f' ({how})'}: {size}", *self.remarks])
 
 
 def class_array(classes: list[str]) -> np.ndarray:

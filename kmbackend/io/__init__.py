@@ -10,9 +10,10 @@ from kmbackend.features.terms import TextOptions
 from kmbackend.io.atomic import atomic
 from kmbackend.io.documents import read_stop_words
 from kmbackend.io.formats import FORMATS
+from kmbackend.io.frames import is_frame
 from kmbackend.io.labels import Labels, pair_labels, read_labels
 from kmbackend.io.model import load_model, save_model
-from kmbackend.io.reading import read, sample_path
+from kmbackend.io.reading import read, read_frame, sample_path
 
 __all__ = [
     "FORMATS",
@@ -25,10 +26,12 @@ __all__ = [
     "Reading",
     "TextOptions",
     "atomic",
+    "is_frame",
     "load_model",
     "pair_labels",
     "prepare",
     "read",
+    "read_frame",
     "read_labels",
     "read_stop_words",
     "sample_path",

@@ -1,4 +1,4 @@
-"""Large, regular text files through pyarrow's threaded parsers, if it is installed.
+"""Large, regular text files through pyarrow's threaded parsers.
 
 This only saves time. Whatever is unusual gives None, and the plain reader then reads the file or names the fault.
 """
@@ -6,8 +6,8 @@ This only saves time. Whatever is unusual gives None, and the plain reader then 
 import os
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Collection
-from functools import cache, wraps
+from collections.abc import Callable, Collection, Iterable
+from functools import wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,41 +16,61 @@ from kmbackend.io.file import File
 
 T = TypeVar("T")
 
-LEAST_BYTES = 4 << 20  # a smaller file is read before pyarrow has loaded
-LEAST_VERSION = 16  # as in the `parquet` extra; another package may have brought an older one
+LEAST_BYTES = 1 << 20  # a smaller file is read before pyarrow has loaded
 KEPT_BYTES = 32 << 20
 BLOCK_BYTES = 1 << 20
 BLOCK_BYTES_A_COLUMN = 1 << 14  # each column of each block is a task, which must be worth starting
 
 
 def content(file: File, skip: int = 0) -> Any:
-    """The text after `skip` lines, as a buffer of UTF-8; None if pyarrow is missing, too old or would not pay."""
-    if file.stored_size < LEAST_BYTES or _major_version() < LEAST_VERSION:
+    """The text after `skip` lines, as a buffer of UTF-8; None if pyarrow would not pay."""
+    if file.stored_size < LEAST_BYTES:
         return None
-    import pyarrow as pa
-
-    # The buffer is pyarrow's own, since its threads cannot release one of Python's once Python is exiting.
     if file.mappable and file.codec == "utf-8-sig":
-        with file.open(), pa.memory_map(os.fsencode(file.location)) as mapped:
-            data = mapped.read_buffer()
+        data = mapped(file)
     else:
-        sink = pa.BufferOutputStream()
-        for _, lines in file.blocks():
-            sink.write("".join(lines).encode(errors="surrogatepass"))
-        data = sink.getvalue()
+        data = copied("".join(lines).encode(errors="surrogatepass") for _, lines in file.blocks())
     head = re.match(rb"(?:\xef\xbb\xbf)?(?:[^\r\n]*+(?>\r\n?|\n)){%d}" % skip, memoryview(data))
     return head and data[head.end() :]
 
 
-@cache
-def _major_version() -> int:
-    """0 if pyarrow is missing. It is not imported, since one built for NumPy 1 prints a traceback and fails."""
-    from importlib.metadata import distributions
+def mapped(file: File) -> Any:
+    from pyarrow import memory_map
 
-    return next((int(found.version.partition(".")[0]) for found in distributions(name="pyarrow")), 0)
+    with file.open(), memory_map(os.fsencode(file.location)) as source:
+        return source.read_buffer()
 
 
-def _places(data: Any, character: str) -> np.ndarray:
+def copied(pieces: Iterable[Any]) -> Any:
+    """A buffer of pyarrow's own, since its threads cannot release one of Python's once Python is exiting."""
+    from pyarrow import BufferOutputStream
+
+    sink = BufferOutputStream()
+    for piece in pieces:
+        sink.write(piece)
+    return sink.getvalue()
+
+
+def single_spaced(data: Any) -> Any:
+    """Text whose fields are parted by runs of spaces or tabs, with one space between them. None if it cannot be."""
+    if data is None:
+        return None
+    codes = np.frombuffer(data, np.uint8)
+    codes = np.where(codes == ord("\t"), np.uint8(ord(" ")), codes)
+    repeated = codes == ord(" ")
+    repeated[1:] &= repeated[:-1] | _ends_line(codes[:-1])
+    kept = codes[~repeated] if repeated.any() else codes
+    trailing = kept == ord(" ")
+    trailing[:-1] &= _ends_line(kept[1:])
+    kept = kept[~trailing] if trailing.any() else kept
+    return None if len(kept) < len(codes) and ord('"') in codes else copied([kept])  # quotes may enclose the spaces
+
+
+def _ends_line(codes: np.ndarray) -> np.ndarray:
+    return (codes == ord("\n")) | (codes == ord("\r"))
+
+
+def places(data: Any, character: str) -> np.ndarray:
     """Where an ASCII character is in a buffer."""
     codes = np.frombuffer(data, np.uint8)
     starts = range(0, len(data) + 1, BLOCK_BYTES)
@@ -74,11 +94,17 @@ def _releasing(read: Callable[..., T]) -> Callable[..., T]:
 
 @_releasing
 def read_columns(
-    data: Any, width: int, numeric: Collection[int], delimiter: str, decimal: str = ".", quoted: bool = False
+    data: Any,
+    width: int,
+    numeric: Collection[int],
+    delimiter: str,
+    decimal: str = ".",
+    quoted: bool = False,
+    gaps: Collection[str] = (),
 ) -> tuple[np.ndarray, dict[int, list[str]]] | None:
-    """The `numeric` columns as a finite float64 matrix, in the order given, and each other column's cells.
+    """The `numeric` columns as a float64 matrix, in the order given, and each other column's cells.
 
-    Empty lines are skipped.
+    Empty lines are skipped. The numbers are finite, but for NaN in place of any of the `gaps`.
     """
     if data is None or not delimiter.isascii() or delimiter == decimal:
         return None
@@ -87,7 +113,7 @@ def read_columns(
     import pyarrow as pa
     from pyarrow import csv
 
-    quotes = _places(data, '"') if quoted else np.empty(0, int)
+    quotes = places(data, '"') if quoted else np.empty(0, int)
     if not _enclose_fields(np.frombuffer(data, np.uint8), quotes, delimiter):
         return None
     names = list(map(str, range(width)))
@@ -100,22 +126,28 @@ def read_columns(
                 column_names=names, block_size=min(max(BLOCK_BYTES, BLOCK_BYTES_A_COLUMN * width), 1 << 26)
             ),
             csv.ParseOptions(delimiter=delimiter, quote_char=quoted and '"', newlines_in_values=len(quotes) > 0),
-            csv.ConvertOptions(column_types=types, null_values=[], decimal_point=decimal),
+            csv.ConvertOptions(column_types=types, null_values=list(gaps), decimal_point=decimal),
         )
     except pa.ArrowInvalid:
         return None
     matrix = np.empty((len(table), len(numeric)))
+    unfilled = np.full(len(table), not numeric)
     at = 0
     for batch in filter(len, table.select(list(numeric)).to_batches() if numeric else ()):
-        block = np.asarray(batch.to_tensor(row_major=False))
+        block = np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
         if not np.isfinite(block).all():
-            return None
+            if not gaps or np.isinf(block).any():
+                return None
+            unfilled[at : at + len(block)] = np.isnan(block).all(axis=1)
         matrix[at : at + len(block)] = block
         at += len(block)
     cells = {column: table.column(column).to_pylist() for column in others}
-    if len(quotes) and len(_places(data, "\r")):
+    if len(quotes) and len(places(data, "\r")):
         cells = {at: [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells[at]] for at in cells}
-    return (matrix, cells) if len(table) else None
+    blank = np.flatnonzero(unfilled).tolist()  # rows of nothing but delimiters, which the plain reader skips
+    for column in cells.values():
+        blank = [row for row in blank if not column[row].strip()]
+    return (matrix, cells) if len(table) and not blank else None
 
 
 def _enclose_fields(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> bool:
@@ -124,13 +156,6 @@ def _enclose_fields(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> bo
     closing = quotes[1::2]
     beside = np.concatenate([codes[opening[opening > 0] - 1], codes[closing[closing < len(codes) - 1] + 1]])
     return len(opening) == len(closing) and bool(np.isin(beside, list(f'{delimiter}"\r\n'.encode())).all())
-
-
-def as_matrix(lists: Any, width: int) -> np.ndarray | None:
-    """An array of lists of numbers as a row for each; None unless every list has `width` items."""
-    if lists.null_count or (as_numpy(lists.value_lengths()) != width).any():
-        return None
-    return as_numpy(lists.flatten()).reshape(-1, width)
 
 
 def as_numpy(array: Any) -> np.ndarray:

@@ -20,36 +20,52 @@ BLOCK_CHARACTERS = 1 << 20
 """Text is parsed in blocks of this size, which bounds both scratch memory and the wait after Ctrl-C."""
 
 BUFFER_BYTES = 1 << 16
+START_BYTES = 512
 
 
 class NoRowsError(InputError):
     """A well-formed file has no rows, which is harmless in one shard of many."""
 
 
-class File:
+class Origin:
+    """Where data comes from, as messages name it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def error(self, cause: str, line: int | None = None) -> InputError:
+        """An error that names this place and, if given, the line."""
+        return InputError(f"{self.name}: {cause}" if line is None else f"{self.name}, line {line}: {cause}")
+
+
+class File(Origin):
     """A file that can be opened many times, so that its format can be judged before it is read."""
 
-    def __init__(self, path: PathLike, encoding: str | None = None) -> None:
+    def __init__(self, path: PathLike, encoding: str | None = None, content: bytes | None = None) -> None:
+        """`content` is that of a file that is not on disk, such as one in an archive."""
+        super().__init__("standard input" if path == "-" else str(path))
         self.path = Path(path)
         self.location = self.path.absolute()
-        self.name = "standard input" if path == "-" else str(path)
+        self.partition: dict[str, Any] = {}  # the columns that its folders name
         self.encoding = encoding or "UTF-8"
         try:
             "".encode(self.encoding)
             self.codec = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
         except LookupError:
             raise InputError(f"--encoding {encoding} is not a known text encoding") from None
-        self._piped: bytes | None = None
+        self._piped = content
         self._gzipped = False
         self._measured = False
         with self._failures_named():
             if path == "-":
                 self._piped = sys.stdin.buffer.read()
-            elif not self.path.is_file():
+            elif content is None and not self.path.is_file():
                 self._piped = self.path.read_bytes()
-        self._gzipped = self.bytes(3) == b"\x1f\x8b\x08"
+        self.start = self.bytes(START_BYTES)
+        self._gzipped = self.start.startswith(b"\x1f\x8b\x08")
         if self._gzipped:
             self._limit = limits.gzip_limit(self.stored_size)
+            self.start = self.bytes(START_BYTES)
         unzipped = self.path.with_suffix("") if self.path.suffix.lower() == ".gz" else self.path
         self.stem = unzipped.stem
         self.suffix = unzipped.suffix.lower()
@@ -64,10 +80,6 @@ class File:
         """The bytes on disk or piped in."""
         with self._failures_named():
             return self.location.stat().st_size if self._piped is None else len(self._piped)
-
-    def error(self, cause: str, line: int | None = None) -> InputError:
-        """An error that names this file and, if given, the line."""
-        return InputError(f"{self.name}: {cause}" if line is None else f"{self.name}, line {line}: {cause}")
 
     @contextmanager
     def open(self) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.dataset import OPEN_ENDED, Dataset, Numbered
+from kmbackend.dataset import OPEN_ENDED, Dataset, Numbered, join_attributes
 from kmbackend.io.arrays import read_npz
 from kmbackend.io.file import File
 from kmbackend.numerics.sparsity import is_sparse
@@ -38,7 +38,7 @@ def joined(read_files: Iterable[tuple[File, Dataset]], memory: int | str | None)
         ids: Sequence[str] = Numbered(range(sum(map(len, parts))))
         if any(part.has_ids for part in parts):
             ids = list(chain.from_iterable(part.ids for part in parts))
-        first = replace(first, first_column=min(part.first_column for part in parts))
+        first = replace(first, first_column=min(part.first_column for part in parts), described=join_attributes(parts))
         first = replace(first, rows=_rows(files, parts), ids=ids, classes=classes, remarks=first.remarks + remarks)
     if isinstance(first.rows, Shards):
         # Mapped files cost nothing to read again, but encoded ones would be decoded on each use.

@@ -6,18 +6,21 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kmbackend.dataset import Dataset, Reading
 from kmbackend.errors import InputError
-from kmbackend.io import arrays, documents, pairs, vectors
+from kmbackend.io import arrays, documents, frames, pairs, vectors
 from kmbackend.io.file import File, NoRowsError, PathLike
 from kmbackend.io.formats import ALIASES, FORMATS, detect
 from kmbackend.io.joining import joined
 from kmbackend.io.labels import ids_in, labels_in
+from kmbackend.io.numbers import GapError
 from kmbackend.io.tables.opening import OPENERS
 from kmbackend.io.tables.roles import doubts, to_dataset
+from kmbackend.io.transposing import transposed
 from kmbackend.numerics.sparsity import is_sparse
 
 _READERS: dict[str, Callable[[File], Dataset]] = {
@@ -54,6 +57,8 @@ def read(
     id_column: str | None = None,
     text_column: str | Sequence[str] | None = None,
     columns: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = None,
+    transpose: bool | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -82,6 +87,8 @@ def read(
             label_column=None if labels else label_column,
             text_columns=_names(text_column),
             columns=_names(columns),
+            exclude=_names(exclude),
+            transpose=like.transpose if transpose is None else transpose,
         )
     )
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
@@ -95,8 +102,36 @@ def read(
     return dataset
 
 
+def read_frame(
+    data: Any,
+    *,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    text_column: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = None,
+    transpose: bool | None = None,
+    like: Reading | None = None,
+) -> Dataset:
+    """Read a pandas, Polars or Arrow frame, a Series or a list of strings, as `read` would a file of it.
+
+    Every row keeps its place. A pandas index other than 0, 1, 2... can give the ids, and is never clustered.
+    """
+    like = like or Reading()
+    asked = Reading(
+        id_column=id_column,
+        label_column=label_column,
+        text_columns=_names(text_column),
+        columns=_names(columns),
+        exclude=_names(exclude),
+        transpose=like.transpose if transpose is None else transpose,
+    )
+    dataset = replace(frames.frame_dataset(data, asked, like), name=frames.ORIGIN.name)
+    return transposed(dataset) if asked.transpose else dataset
+
+
 def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())
+    return (names,) if isinstance(names, str) else tuple(map(str, () if names is None else names))
 
 
 def _checked(asked: Reading) -> Reading:
@@ -131,6 +166,8 @@ def _read_paths(paths: list[PathLike], asked: Reading, like: Reading, memory: in
         _refuse_column_options(files[0], dataset.reading)
     else:
         dataset = joined(_read_files(files, asked, like), memory)
+    if asked.transpose:
+        return transposed(replace(dataset, name=name))
     if isinstance(dataset.rows, np.ndarray) and (dataset.kind == "table" or dataset.reading.format == "numbers"):
         dataset = replace(dataset, remarks=(*dataset.remarks, *doubts(dataset.rows, dataset.columns)))
     return replace(dataset, name=name)
@@ -188,7 +225,7 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
     if not file.bytes(1 << 16).removeprefix(b"\xef\xbb\xbf").strip():
         raise file.error("there are no rows")
     format = asked.format or detect(file, asked, like)
-    if format == "numbers" and (asked.id_column or asked.label_column or asked.columns or asked.header):
+    if format == "numbers" and (asked.names_columns or asked.header):
         format = "csv"
         asked = replace(asked, delimiter=" ")
     if format == like.format:
@@ -198,7 +235,12 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
     if format in OPENERS:
         return to_dataset(OPENERS[format](file, asked, like), asked, like)
     _refuse_column_options(file, asked)
-    dataset = replace(_READERS[format](file), reading=asked)
+    try:
+        dataset = replace(_READERS[format](file), reading=asked)
+    except GapError:
+        if format != "numbers":
+            raise
+        return _read_file(file, replace(asked, format="csv", delimiter=" "), like)
     beside = Path(f"{file.path}.clabel")
     if format == "cluto" and beside.is_file():
         return _with_terms(dataset, File(beside, asked.encoding))
@@ -211,6 +253,7 @@ def _refuse_column_options(file: File, asked: Reading) -> None:
         "--label-column": asked.label_column,
         "--text-column": asked.text_columns,
         "--columns": asked.columns,
+        "--exclude": asked.exclude,
     }
     for option in filter(given.get, given):
         raise file.error(f"{option} needs a table, but the format is {asked.format}; see --labels, --ids and --format")
@@ -231,7 +274,9 @@ def _with_classes(dataset: Dataset, file: File, column: str | None, id_column: s
     if labels.ids is not None:
         how = ", in its order" if classes is labels.values else ", joined by id"
     remarks = [remark for remark in dataset.remarks if not remark.startswith(("classes from", "no classes"))]
-    return replace(dataset, classes=classes, remarks=(*remarks, f"classes from {file.name}{how}"))
+    return replace(
+        dataset, classes=classes, guessed_classes=False, remarks=(*remarks, f"classes from {file.name}{how}")
+    )
 
 
 def _with_terms(dataset: Dataset, file: File) -> Dataset:

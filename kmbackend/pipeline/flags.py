@@ -86,6 +86,8 @@ class Reading:
         None
     )
     columns: Annotated[list[str] | None, reading("A,B,...", "The numeric columns to cluster.")] = None
+    exclude: Annotated[list[str] | None, reading("A,B,...", "Columns to leave out.")] = None
+    transpose: Annotated[bool | None, reading(None, "Cluster the columns, not the rows.", "--transpose")] = None
     format: Annotated[
         str | None,
         reading(

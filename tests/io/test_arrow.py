@@ -11,6 +11,7 @@ import pytest
 
 from kmbackend.errors import InputError
 from kmbackend.io import arrow, read
+from kmbackend.io.tables import jsonl
 
 NOISE = [
     '"',
@@ -49,6 +50,9 @@ FILES = {
     "text.csv": lines('{i}," one, ""two""\n{c}", three {c}', "id,title,body\n"),
     "one-column.csv": lines('"some words, {i}"', "text\n"),
     "numbers.txt": lines("{} {} {}"),
+    "spaced.csv": lines("  r{i}   {}  {} {} ", "id x y z\n"),
+    "gaps.csv": lines("r{i},{},NA,{}\ns{i},,1,?", "id,x,y,z\n").partition("r15")[0],
+    "records.jsonl": lines('{{"id": "2020-01-{i:02}", "at": {{"v": [{}, {}]}}, "label": "{c}"}}'),
     "words.vec": lines("w{i} {:.4f} {:.4g} {:.4g} ", "30 3\n"),
 }
 
@@ -59,6 +63,8 @@ def both(monkeypatch):
     served = []
     parse = arrow.read_columns
     monkeypatch.setattr(arrow, "read_columns", lambda *args: served.append(parse(*args)) or served[-1])
+    parse_json = jsonl._by_arrow
+    monkeypatch.setattr(jsonl, "_by_arrow", lambda data: served.append(parse_json(data)) or served[-1])
     monkeypatch.setattr(arrow, "BLOCK_BYTES", 256)
     monkeypatch.setattr(arrow, "BLOCK_BYTES_A_COLUMN", 1)
 
@@ -69,7 +75,7 @@ def both(monkeypatch):
             data = read(path, **options)
         except InputError as error:
             return str(error)
-        rows = data.rows if data.kind == "text" else (data.rows.dtype, data.rows.tolist())
+        rows = data.rows if data.kind == "text" else (data.rows.dtype, repr(data.rows.tolist()))
         return rows, list(data.ids), np.asarray(data.classes).tolist(), data.description
 
     return lambda path, **options: (outcome(path, math.inf, options), outcome(path, 0, options), any(served))
@@ -123,15 +129,4 @@ def test_a_byte_order_mark_after_the_header_is_text_to_both(both, write, name):
 def test_a_name_that_is_not_utf8_goes_through_pyarrow(both, write):
     _, fast, served = both(write(os.fsdecode(b"caf\xe9.csv"), FILES["numbers.csv"]))
     assert served
-    assert fast[0][1] == X.tolist()
-
-
-@pytest.mark.parametrize("installed", [None, "15.0.2"])
-def test_without_a_recent_pyarrow_large_files_are_still_read(both, write, monkeypatch, tmp_path, installed):
-    if installed:
-        write(f"pyarrow-{installed}.dist-info/METADATA", f"Name: pyarrow\nVersion: {installed}\n")
-    monkeypatch.setattr(sys, "path", [str(tmp_path), *(p for p in sys.path if not p.endswith("-packages"))])
-    monkeypatch.setattr(arrow, "_major_version", arrow._major_version.__wrapped__)
-    plain, fast, served = both(write("t.csv", FILES["numbers.csv"]))
-    assert not served
-    assert plain[0][1] == fast[0][1] == X.tolist()
+    assert fast[0][1] == repr(X.tolist())

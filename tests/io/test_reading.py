@@ -52,7 +52,7 @@ def test_random_damage_gives_rows_or_an_input_error(write, format):
             continue
         outcomes["read"] += 1
         assert len(found) == (len(found.rows) if found.kind == "text" else found.rows.shape[0]) > 0
-        assert found.kind == "text" or np.isfinite(found.rows.sum())
+        assert found.kind == "text" or np.isfinite(np.nansum(found.rows) if found.kind == "table" else found.rows.sum())
     assert len(outcomes) == 2
 
 

@@ -65,8 +65,7 @@ def test_excel(tmp_path):
         read(path, sheet="other")
     sheet["C5"] = None
     book.save(path)
-    with pytest.raises(InputError, match="row 5, column 'y': the cell is empty"):
-        read(path, sheet="data")
+    assert np.argwhere(np.isnan(read(path, sheet="data").rows)).tolist() == [[1, 1]]
 
 
 def test_parquet_and_json(tmp_path, write):
@@ -192,15 +191,14 @@ def test_text_columns(write, name, text, texts):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (PLAIN.replace("30", "n/a"), {}, "line 3, column 'y': 'n/a' is not a finite number.*--columns"),
+        (PLAIN.replace("30", "x"), {}, "line 3, column 'y': 'x' is not a finite number.*--exclude"),
         (PLAIN.replace("30", "inf"), {}, "line 3, column 'y'"),
-        ("Title\n\n" + PLAIN.replace("30", ""), {}, "line 5, column 'y': the cell is empty"),
-        ('id,x\n"a\nb",1\nc,2\nd,?\n', {}, "line 5, column 'x'"),
+        ("Title\n\n" + PLAIN.replace("30", "x"), {}, "line 5, column 'y'"),
+        ('id,x\n"a\nb",1\nc,2\nd,!\n', {}, "line 5, column 'x'"),
         ("x,y\n" + "1,2\n" * 500 + "1,oops\n", {}, "line 502, column 'y': 'oops'"),
         ("x,y\n" + "1,2\n" * 500 + "1,2,3\n", {}, "line 502: expected 2 fields, but found 3"),
         ("id,text\n1,a\n2,b, c\n3,d, e\n", {}, "line 3: expected 2 fields, but found 3"),
         ("id,text\n2,b, c\n3,d, e\n", {}, "line 2: expected 2 fields, but found 3"),
-        ("1,n/a\n3,4\n5,6\n", {}, "line 1, column 2"),
         ("1,oops\n3,4\n5,6\n", {}, "line 1, column 2"),
         ("1,2\n3,4,5\n5,6,7\n", {}, "line 1: expected 3 fields"),
         ("x,y\ncm,kg\n1,2\n3,4\n", {}, "line 2, column 'x': 'cm'"),

@@ -11,10 +11,9 @@ import numpy as np
 from kmbackend.dataset import Reading, name_key
 from kmbackend.io import arrow
 from kmbackend.io.file import File
-from kmbackend.io.tables import loadtxt
-from kmbackend.io.tables.cells import is_numeric_column, looks_numeric
-from kmbackend.io.tables.layout import Record, find_layout, fitted
-from kmbackend.io.tables.names import expected_names
+from kmbackend.io.tables.cells import MISSING, is_numeric_column, looks_numeric
+from kmbackend.io.tables.layout import SAMPLE_COLUMNS, Record, find_layout, fitted
+from kmbackend.io.tables.names import expected_names, is_id_name
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 from kmbackend.numerics.lazy import cached_property
 
@@ -22,15 +21,13 @@ NO_DELIMITER = "\x1f"
 """Stands for the delimiter of a file with one column."""
 
 _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.IGNORECASE)
+_GAPS = {spell(gap) for gap in MISSING for spell in (str.lower, str.upper, str.title)}
 
 
 class DelimitedTable(Table):
-    """The csv module defines what a file means, and names its faults.
+    """The csv module defines what a file means, and names its faults. pyarrow only saves time on large ones."""
 
-    Two libraries only save time on the numbers of regular files, and neither can stand in for the other. pyarrow is
-    the faster, but takes longer to load than a small file takes to read, and cannot part fields by runs of spaces.
-    NumPy takes those files, two to four times as fast as the csv module.
-    """
+    file: File
 
     def __init__(self, file: File, asked: Reading, like: Reading) -> None:
         self.file = file
@@ -39,6 +36,7 @@ class DelimitedTable(Table):
         self._hinted = bool(stated)
         self._delimiter = asked.delimiter or (stated[1] if stated else find_delimiter(lines, file.suffix))
         self._quoted = self._delimiter != "\t" or (b'"' in file.bytes() and _tabs_are_quoted(list(self._lines())))
+        self._keeps_empty_rows = False
         head = list(islice(self._records(), SAMPLE_ROWS))
         layout = find_layout(file, head, asked, like, self._delimiter)
         super().__init__(file, layout.names)
@@ -48,6 +46,11 @@ class DelimitedTable(Table):
         self._first_line = head[layout.start][0]
         self._sample = [fitted(file, record, len(self.names)) for record in head[layout.start :]]
         self._loaded: dict[int, list[str]] = {}
+        # Among bare numbers, a row of empty cells is a row of gaps. Beside ids or words it is only a spacer.
+        has_ids = any(map(is_id_name, self.given_names)) or (any(self.given_names) and not self.given_names[0])
+        self._keeps_empty_rows = not has_ids and all(
+            is_numeric_column(self.sample(column)[:20]) for column in range(min(len(self.names), SAMPLE_COLUMNS))
+        )
 
     def sample(self, column: int) -> list[str]:
         return [cells[column] for cells in self._sample]
@@ -57,13 +60,13 @@ class DelimitedTable(Table):
 
     def texts(self, column: int) -> list[str]:
         """A text starts after its spaces, whichever parser read it."""
-        return self._loaded[column] if column in self._loaded else [cell.lstrip(" ") for cell in self.cells(column)]
+        return [cell.lstrip(" ") for cell in self.cells(column)]
 
     def place(self, row: int) -> int:
         return next(islice(self._records(), self._start + row, None))[0]
 
     def numbers(self, columns: list[int]) -> np.ndarray:
-        found = self._by_arrow(columns) or self._by_numpy(columns)
+        found = self._by_arrow(columns)
         if found is None:
             return super().numbers(columns)
         matrix, self._loaded = found
@@ -86,12 +89,18 @@ class DelimitedTable(Table):
                 yield text
 
         line = 1
+        empty: list[Record] = []  # kept only if a row follows
         reader = _split(remembered(), self._delimiter, self._quoted)
         try:
             for cells in reader:
                 # A bare "" is how an empty cell is written in a file of one column.
                 if (cells and cells[-1].strip()) or any(map(str.strip, cells)) or last.strip() == '""':
+                    if empty:
+                        yield from empty
+                        empty.clear()
                     yield line, cells
+                elif self._keeps_empty_rows and len(cells) == len(self.names) > 1 and line > self._first_line:
+                    empty.append((line, cells))
                 line = reader.line_num + 1
         except csv.Error as error:
             raise self.file.error(f"a quoted field does not end where it should ({error})", line) from error
@@ -100,26 +109,17 @@ class DelimitedTable(Table):
     def _all_columns(self) -> list[list[str]]:
         width = len(self.names)
         if found := self._by_arrow([]):
-            columns = list(found[1].values())
-            if not _has_blank_row(columns):
-                return columns
+            return list(found[1].values())
         flat: list[str] = []
         for record in islice(self._records(), self._start, None):
             flat += record[1] if len(record[1]) == width else fitted(self.file, record, width)
         return [flat[column::width] for column in range(width)]
 
     def _by_arrow(self, numeric: list[int]) -> tuple[np.ndarray, dict[int, list[str]]] | None:
-        if self._delimiter == " ":
-            return None
         data = arrow.content(self.file, self._first_line - 1)
-        return arrow.read_columns(data, len(self.names), numeric, self._delimiter, self.decimal, self._quoted)
-
-    def _by_numpy(self, numeric: list[int]) -> tuple[np.ndarray, dict[int, list[str]]] | None:
-        try:
-            lines = self.file.lines()[self._first_line - 1 :]
-            return loadtxt.read_columns(lines, len(self.names), numeric, self._delimiter, self.decimal, self._quoted)
-        except ValueError:
-            return None
+        if self._delimiter == " ":
+            data = arrow.single_spaced(data)
+        return arrow.read_columns(data, len(self.names), numeric, self._delimiter, self.decimal, self._quoted, _GAPS)
 
 
 def find_delimiter(lines: list[str], suffix: str = "") -> str:
@@ -171,11 +171,6 @@ def looks_delimited(lines: list[str], like: Reading) -> bool:
     if delimiter == " ":
         return 2 * sum(numeric) >= len(numeric)
     return _regularity(rows) > 0.7 and (delimiter == "\t" or any(numeric))
-
-
-def _has_blank_row(columns: list[list[str]]) -> bool:
-    unfilled = (row for row, cell in enumerate(columns[-1]) if not cell or cell.isspace())
-    return any(all(not column[row].strip() for column in columns) for row in unfilled)
 
 
 def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = True) -> "csv._reader":  # type: ignore[name-defined]

@@ -13,8 +13,8 @@ from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 
 
 def open_excel(file: File, asked: Reading, like: Reading) -> Table:
-    """The sheet that was asked for, or else the one with the most cells."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    """The sheet that was asked for, or else the visible one with the most cells. Errors such as #DIV/0! are gaps."""
+    from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
     try:
         with file.open() as stream:
@@ -23,18 +23,24 @@ def open_excel(file: File, asked: Reading, like: Reading) -> Table:
             stream.seek(0)
             book = CalamineWorkbook.from_filelike(stream)
         names = [name for name in book.sheet_names if name_key(name) == name_key(asked.sheet or name)]
+        if not asked.sheet:
+            names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible] or names
         if not names:
             raise file.error(
                 f"there is no sheet {quoted(asked.sheet or '')}; the sheets are {listed(book.sheet_names)}"
             )
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-        values = sheet.to_python()
+        values = sheet.to_python(preserve_errors=True)
     except CalamineError as error:
         raise file.error(f"damaged, or not a spreadsheet: {error}") from error
 
     first = sheet.start[0] + 1 if sheet.start else 1
-    rows = [(n, cells) for n, cells in enumerate(values, first) if any(str(cell).strip() for cell in cells)]
+    rows = [
+        (n, [None if type(cell) is CellError or cell == "" else cell for cell in cells])
+        for n, cells in enumerate(values, first)
+        if any(str(cell).strip() for cell in cells)
+    ]
     layout = find_layout(file, [(n, list(map(cell_text, cells))) for n, cells in rows[:SAMPLE_ROWS]], asked, like)
     places, body = zip(*rows[layout.start :], strict=True)
     table = Table(file, layout.names, list(zip(*body, strict=True)), places)

@@ -4,13 +4,17 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from kmbackend.dataset import Reading
+from kmbackend.io import arrow
 from kmbackend.io.file import File
+from kmbackend.io.numbers import narrowed
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
+from kmbackend.io.tables.typed import TypedTable, flattened
 
 _ARRAY_OF_RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[\[{"]')
 
@@ -18,6 +22,8 @@ _ARRAY_OF_RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[\[{"]')
 def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     """Each key is a column, and a nested key is named ``outer.inner``. A bare list or string is a row too."""
     is_array = is_array_of_records(file)
+    if not is_array and (regular := _by_arrow(arrow.content(file))) is not None:
+        return _RegularRecords(file, regular)
     places = []
     records = []
     for place, value in enumerate(_parse(file, file.text(long_lines=True), 1), 1) if is_array else _lines(file):
@@ -35,7 +41,7 @@ def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
 
 def is_array_of_records(file: File) -> bool:
     """Whether the file is one JSON array, which programs write on a single line of any length."""
-    return _ARRAY_OF_RECORDS.match(file.bytes(256)) is not None
+    return _ARRAY_OF_RECORDS.match(file.start) is not None
 
 
 class _Records(Table):
@@ -51,6 +57,49 @@ class _Records(Table):
 
     def sample(self, column: int) -> list[Any]:
         return [record.get(self._keys[column]) for record in self._records[:SAMPLE_ROWS]]
+
+
+class _RegularRecords(TypedTable):
+    unit = "line"
+    file: File
+
+    def place(self, row: int) -> int:
+        return next(islice(_lines(self.file), row, None))[0]
+
+    def vectors(self, column: int) -> Any:
+        rows = super().vectors(column)
+        return narrowed(rows.astype(np.float64, copy=False)) if isinstance(rows, np.ndarray) else rows
+
+
+def _by_arrow(data: Any) -> Any:
+    """The table, if all records fit the keys and types of the first ones, and most of those keys are in use."""
+    ends = data and [match.end() for match in islice(re.finditer(b"\n", memoryview(data)), SAMPLE_ROWS)]
+    if not ends or len(ends) < 2 or bytes(data[:1]) != b"{":
+        return None
+    import pyarrow as pa
+    import pyarrow.json
+
+    def as_written(field: Any) -> Any:
+        """pyarrow would take some strings for times."""
+        if pa.types.is_struct(field.type):
+            return field.with_type(pa.struct(map(as_written, field.type)))
+        is_text = pa.types.is_timestamp(field.type) or pa.types.is_null(field.type)
+        return field.with_type(pa.string()) if is_text else field
+
+    try:
+        head = pyarrow.json.read_json(data[: ends[-1]])
+        columns = flattened(head).columns
+        if sum(column.null_count for column in columns) > len(head) * (len(columns) / 2 + 20):
+            return None
+        options = pyarrow.json.ParseOptions(pa.schema(map(as_written, head.schema)), unexpected_field_behavior="error")
+        table = flattened(pyarrow.json.read_json(data, parse_options=options))
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    floats = (chunk for column in table.columns if column.type == pa.float64() for chunk in column.chunks)
+    rounded = any((np.abs(arrow.as_numpy(chunk)) >= 2**53).any() for chunk in floats)  # long ids become floats
+    shared_lines = len(table) > len(arrow.places(data, "\n")) + (bytes(data[-1:]) != b"\n")
+    return None if rounded or shared_lines or not table.num_columns else table
 
 
 def _is_whole_table(value: Any) -> bool:

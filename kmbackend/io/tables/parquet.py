@@ -1,4 +1,4 @@
-"""Parquet, through pyarrow, which is an optional dependency."""
+"""Parquet, whose columns are read when they are needed."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,10 +10,10 @@ import numpy as np
 
 from kmbackend.dataset import Reading
 from kmbackend.errors import InputError, quoted
-from kmbackend.io.arrow import as_matrix, as_numpy
 from kmbackend.io.file import File, NoRowsError
 from kmbackend.io.limits import check_size
-from kmbackend.io.tables.table import SAMPLE_ROWS, Table
+from kmbackend.io.tables.table import SAMPLE_ROWS
+from kmbackend.io.tables.typed import TypedTable, damage_named, fill, flattened, with_partition
 from kmbackend.sources.shards import Shard, Shards
 
 _BATCH_VALUES = 1 << 20
@@ -21,10 +21,10 @@ _LABEL_BYTES = 4
 _CELL_BYTES = 8  # the least that a value takes in a list
 
 
-class ParquetTable(Table):
-    """Gives numbers as one shard for each row group, to be read when needed and in the file's own precision."""
+class ParquetTable(TypedTable):
+    """Holds only its first rows. Gives numbers as one shard for each row group, in the file's own precision."""
 
-    unit = "row"
+    file: File
 
     def __init__(self, file: File, asked: Reading, like: Reading) -> None:
         with _opened(file) as parquet:
@@ -37,19 +37,11 @@ class ParquetTable(Table):
             for chunk in _chunks(parquet, [first]):
                 what = f"a part of column {quoted(chunk.path_in_schema)} is"
                 check_size(sampled * chunk.total_uncompressed_size, what=what)
-            self._head = next(parquet.iter_batches(SAMPLE_ROWS))
-            index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", ())
-        super().__init__(file, self._head.schema.names)
-        self.index = tuple(name for name in index if isinstance(name, str))
+            head = next(parquet.iter_batches(SAMPLE_ROWS))
+        super().__init__(file, with_partition(head, file))
 
-    def place(self, row: int) -> int:
-        return row + 1
-
-    def sample(self, column: int) -> list[Any]:
-        return self._head.column(column).to_pylist()
-
-    def cells(self, column: int) -> list[Any]:
-        name = self._head.schema.names[column]
+    def _array(self, column: int) -> Any:
+        name = self._table.schema.names[column]
         with _opened(self.file) as parquet:
             own = (
                 chunk
@@ -58,28 +50,14 @@ class ParquetTable(Table):
             )
             size = sum(max(chunk.total_uncompressed_size, _CELL_BYTES * chunk.num_values) for chunk in own)
             check_size(size, what=f"column {quoted(name)} is")
-            return parquet.read([name]).column(0).to_pylist()
+            return flattened(with_partition(parquet.read([name]), self.file)).column(name)
 
-    def numbers(self, columns: list[int]) -> Any:
-        types = {as_numpy(self._head.column(column)).dtype for column in columns}
-        if any(dtype.kind not in "biuf" for dtype in types):
-            return super().numbers(columns)
-        single = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in types)
-        return self._shards(columns, len(columns), np.dtype(np.float32 if single else np.float64), lists=False)
-
-    def vectors(self, column: int) -> Any:
-        head = self._head.column(column)
-        if hasattr(head, "value_lengths") and head[0].is_valid and len(head[0]):
-            dtype = as_numpy(head.flatten()).dtype
-            if dtype.kind in "iuf":
-                return self._shards([column], len(head[0]), dtype, lists=True)
-        return super().vectors(column)
-
-    def _shards(self, columns: list[int], width: int, dtype: np.dtype, lists: bool) -> Shards:
-        source = _Numbers(self.file, [self._head.schema.names[column] for column in columns], width, dtype, lists)
+    def _matrix(self, columns: list[int], width: int, dtype: Any, lists: bool) -> Shards:
+        names = self._table.schema.names
+        source = _Numbers(self.file, [names[column] for column in columns], width, np.dtype(dtype), lists)
         starts = np.cumsum([0, *self._sizes]).tolist()
         return Shards(
-            Shard(self.file.name, (size, width), dtype, partial(source.read, group, starts[group], size))
+            Shard(self.file.name, (size, width), source.dtype, partial(source.read, group, starts[group], size))
             for group, size in enumerate(self._sizes)
         )
 
@@ -97,28 +75,17 @@ class _Numbers:
     def read(self, group: int, first_row: int, size: int) -> np.ndarray:
         with _opened(self.file) as parquet:
             check_size(size * self.width * self.dtype.itemsize, what=f"row group {group + 1} is")
+            if parquet.metadata.row_group(group).num_rows != size:
+                raise self.file.error("the file has changed since it was opened")
             matrix = np.empty((size, self.width), self.dtype)
-            at = 0
-            for batch in parquet.iter_batches(_BATCH_VALUES // self.width + 1, [group], self.names):
-                matrix[at : at + len(batch)] = self._block(batch.select(self.names), first_row + at)
-                at += len(batch)
-        return matrix[:at]
-
-    def _block(self, batch: Any, first_row: int) -> np.ndarray:
-        if self.lists:
-            block = as_matrix(batch.column(0), self.width)
-            if block is None:
-                odd = np.argmax(as_numpy(batch.column(0).value_lengths()) != self.width)
-                raise self._error(first_row + int(odd), 0, f"the vector does not have {self.width:,} values")
-        else:
-            block = np.array(list(map(as_numpy, batch.columns)), self.dtype).T
-        if not np.isfinite(block).all():
-            row, column = np.argwhere(~np.isfinite(block))[0]
-            raise self._error(first_row + row, 0 if self.lists else column, "a value is missing or not finite")
-        return block
-
-    def _error(self, row: int, column: int, cause: str) -> InputError:
-        return InputError(f"{self.file.name}, row {row + 1}, column {quoted(self.names[column])}: {cause}")
+            batches = parquet.iter_batches(_BATCH_VALUES // self.width + 1, [group], self.names)
+            fault = fill(matrix, (flattened(batch).select(self.names) for batch in batches), self.lists)
+        if fault:
+            row, column, cause = fault
+            raise InputError(
+                f"{self.file.name}, row {first_row + row + 1}, column {quoted(self.names[column])}: {cause}"
+            )
+        return matrix
 
 
 def _chunks(parquet: Any, groups: Iterable[int]) -> Iterator[Any]:
@@ -129,16 +96,9 @@ def _chunks(parquet: Any, groups: Iterable[int]) -> Iterator[Any]:
 
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
-    try:
-        import pyarrow.parquet
-    except ImportError as error:
-        raise file.error("reading Parquet needs pyarrow: pip install pyarrow") from error
-    try:
-        with file.open() as stream:
-            source = str(file.location) if file.mappable else stream
-            with pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as parquet:
-                yield parquet
-    except MemoryError:  # pyarrow's is also an ArrowException
-        raise
-    except (pyarrow.ArrowException, KeyError) as error:
-        raise file.error(f"damaged, or not a Parquet file: {error}") from error
+    from pyarrow.parquet import ParquetFile
+
+    with file.open() as stream, damage_named(file, "a Parquet file"):
+        source = str(file.location) if file.mappable else stream
+        with ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as parquet:
+            yield parquet

@@ -10,10 +10,10 @@ import numpy as np
 from kmbackend.dataset import Dataset, Kind, Numbered, Reading, class_array, name_key
 from kmbackend.errors import listed, quoted
 from kmbackend.features.terms import count_words
-from kmbackend.io.numbers import is_count, is_number
+from kmbackend.io.numbers import is_count
 from kmbackend.io.tables.cells import MISSING, are_plain_numbers, cell_text, is_numeric_column
 from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, TEXT_NAMES, id_rank, is_id_name
-from kmbackend.io.tables.table import SAMPLE_ROWS, Table, list_items
+from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 from kmbackend.numerics.lazy import cached_property
 
 PROSE_WORDS = 4
@@ -53,17 +53,15 @@ class Column:
 
 def describe(table: Table, index: int) -> Column:
     name = table.given_names[index]
+    if table.holds_vectors(index):
+        return Column(index, name, "vectors", sample=())
     sample = table.sample(index)
     first = next((cell for cell in sample if cell is not None), None)
-    if isinstance(first, list | np.ndarray) and len(first) and is_numeric_column(map(cell_text, first[:8])):
-        return Column(index, name, "vectors", sample=())
     column = Column(index, name, "words", sample)
     if not are_plain_numbers(sample[: VOTERS // 2]):
         filled = [cell for cell in column.cells if cell.lower() not in MISSING]
         if not filled:
             return replace(column, holds="nothing")
-        if _is_printed_vector(filled[0]):
-            return replace(column, holds="vectors")
         if not is_numeric_column(filled[:VOTERS]):
             is_prose = name_key(name) in TEXT_NAMES or count_words(" ".join(filled)) >= PROSE_WORDS * len(filled)
             return replace(column, holds="prose") if is_prose and not isinstance(first, list) else column
@@ -71,14 +69,6 @@ def describe(table: Table, index: int) -> Column:
     whole = not isinstance(first, float) and not any("." in cell or "," in cell for cell in map(cell_text, sample))
     is_code = whole and column.unique and any(map(_CODE.fullmatch, column.cells))
     return column if is_code else replace(column, holds="numbers")
-
-
-def _is_printed_vector(cell: str) -> bool:
-    """Numbers in brackets. Bare ones could be a date or a telephone number, unless they are three or more decimals."""
-    items = list_items(cell)
-    if not items or not is_number(items[0]) or not all(is_number(item) or item == "..." for item in items):
-        return False
-    return cell[0] + cell[-1] in ("[]", "{}") or sum("." in item for item in items) >= 3
 
 
 def find_id(table: Table, columns: list[Column], asked: Reading, like: Reading) -> int | None:
@@ -132,7 +122,7 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
 
     names = tuple(table.names[i] for i in features)
     rows = _load(table, kind, features)
-    ids = Numbered(range(len(rows))) if id_ is None else keys(table, id_)
+    ids = Numbered(range(len(rows) if kind == "text" else rows.shape[0])) if id_ is None else keys(table, id_)
     remarks = [*table.remarks, f"{'numbers' if kind == 'table' else kind} from {listed(names)}"]
     if id_ is not None:
         remarks.append(f"ids from {quoted(table.names[id_])}")

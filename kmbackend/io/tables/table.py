@@ -1,7 +1,6 @@
 """Named columns of cells, whatever the file they came from."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,16 +10,14 @@ import numpy as np
 
 from kmbackend.dataset import name_key
 from kmbackend.errors import InputError, listed, quoted
-from kmbackend.io.file import File
+from kmbackend.io.file import Origin
 from kmbackend.io.numbers import narrowed
-from kmbackend.io.tables.cells import SWAP_MARKS, cell_number, cell_text, looks_numeric
+from kmbackend.io.tables.cells import MISSING, SWAP_MARKS, cell_number, cell_text, is_numeric_column, looks_numeric
+from kmbackend.io.tables.printed import is_printed_vector, list_items
 from kmbackend.numerics.lazy import cached_property
 
 SAMPLE_ROWS = 200
 """The rows from which the layout and each column's type are judged."""
-
-# Lists as JSON, PostgreSQL and Python print them. In NumPy 2 the items are printed as np.float32(0.5).
-_LIST_MARKS = re.compile(r"^\s*[\[{(]|,|[\]}]\s*$|np\.[a-z]+\d+\(|\)")
 
 
 class Table:
@@ -31,11 +28,12 @@ class Table:
     index: tuple[str, ...] = ()
     """The columns that the file itself marks as naming its rows."""
 
-    def __init__(self, file: File, names: list[str], columns: Sequence[Any] = (), places: Sequence[int] = ()) -> None:
+    def __init__(self, file: Origin, names: list[str], columns: Sequence[Any] = (), places: Sequence[int] = ()) -> None:
         self.file = file
         self.given_names = [name.strip() for name in names]
-        self.names = _distinct([name or f"column {i}" for i, name in enumerate(self.given_names, 1)])
+        self.names = distinct_names([name or f"column {i}" for i, name in enumerate(self.given_names, 1)])
         self.remarks: list[str] = []
+        self.categorical: set[int] = set()  # the columns that the file itself types as categories
         self._columns = columns
         self._places = places
 
@@ -53,8 +51,23 @@ class Table:
     def texts(self, column: int) -> list[str]:
         return [cell_text(cell) for cell in self.cells(column)]
 
+    def coded(self, column: int) -> tuple[np.ndarray, list[str]]:
+        """A code for each row, and the text that each code stands for."""
+        texts = self.texts(column)
+        codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+        return np.fromiter(map(codes.__getitem__, texts), np.int32, len(texts)), list(codes)
+
+    def holds_vectors(self, column: int) -> bool:
+        """Whether the first filled cell is a list of numbers, or the printed form of one."""
+        for cell in self.sample(column):
+            if isinstance(cell, list | np.ndarray):
+                return is_numeric_column(map(cell_text, cell[:8]))
+            if cell_text(cell).strip().lower() not in MISSING:
+                return isinstance(cell, str) and is_printed_vector(cell.strip())
+        return False
+
     def numbers(self, columns: list[int]) -> Any:
-        """These columns as one matrix of finite numbers."""
+        """These columns as one matrix of finite numbers, with NaN for each gap."""
         return np.stack([self.column_numbers(column) for column in columns]).T.copy()
 
     def column_numbers(self, column: int) -> np.ndarray:
@@ -66,17 +79,23 @@ class Table:
                 plain = joined.translate(SWAP_MARKS).split("\0") if self.decimal == "," else cells
                 values = np.array(plain, np.float64)
             else:
-                values = np.array(cells if types <= {int, float, bool} else (), np.float64)
-            if len(values) == len(cells) and np.isfinite(values).all():
+                values = np.array(cells if types <= {int, float, bool, type(None)} else (), np.float64)
+            if len(values) == len(cells) and not np.isinf(values).any():
                 return values
-        return np.array([self._number(row, column, text) for row, text in enumerate(self.texts(column))])
+        texts = self.texts(column)
+        known: dict[str, float] = {}
+        for row, text in enumerate(texts):
+            if text not in known:
+                known[text] = self._number(row, column, text)
+        return np.array([known[text] for text in texts])
 
     def vectors(self, column: int) -> Any:
         """A column of equally long lists of numbers, or of their printed form, as a matrix."""
         rows: list[np.ndarray] = []
         for row, cell in enumerate(self.cells(column)):
             try:
-                vector = np.asarray(list_items(cell) if isinstance(cell, str) else cell, np.float64)
+                items = (list_items(cell) or cell.strip() or ()) if isinstance(cell, str) else cell
+                vector = np.asarray(items, np.float64)
             except (ValueError, TypeError, OverflowError) as error:
                 text = cell_text(cell)
                 cut = "; '...' stands for values that were not saved" if "..." in text else ""
@@ -118,24 +137,19 @@ class Table:
         return {name_key(name): i for i, name in enumerate(self.names) if keys[name_key(name)] == 1}
 
     def _number(self, row: int, column: int, text: str) -> float:
-        value = cell_number(text, self.decimal)
-        if value is not None and math.isfinite(value):
+        value = math.nan if text.strip().lower() in MISSING else cell_number(text, self.decimal)
+        if value is not None and not math.isinf(value):
             return value
         if value is None and looks_numeric(text):
             raise self.error(
                 row, column, f"{quoted(text)} does not fit the decimal mark {self.decimal!r}; see --decimal"
             )
-        cause = f"{quoted(text)} is not a finite number" if text.strip() else "the cell is empty"
+        cause = f"{quoted(text)} is not a finite number"
         header = " give --header if this row names the columns," if row == 0 and not any(self.given_names) else ""
-        raise self.error(row, column, f"{cause}; mend it,{header} or leave the column out with --columns")
+        raise self.error(row, column, f"{cause}; mend it,{header} or leave the column out with --exclude")
 
 
-def list_items(text: str) -> list[str]:
-    """The items of a printed list."""
-    return _LIST_MARKS.sub(" ", text).split()
-
-
-def _distinct(names: list[str]) -> list[str]:
+def distinct_names(names: list[str]) -> list[str]:
     """Number the repeats of a name, so that each column can be asked for."""
     seen: Counter[str] = Counter()
     distinct = []
