@@ -22,6 +22,7 @@ SAMPLE_ROWS = 1024
 SAMPLE_ROWS_A_CLUSTER = 16
 SAMPLED_PAIRS = 1 << 20
 FEWEST_PROBES = 256
+PROBES_A_PASS = 8  # over a large sample, these take little longer than one
 ROUNDING = 2.0**-49  # one minus a unit row's product with itself can be this much
 TOLERANCE = 2.0**-24  # the most that rounding may move the larger of the two mean distances, as a share of it
 PRODUCT_CLUSTERS = 128  # up to here, a matrix product is the quickest way to add distances by cluster
@@ -150,9 +151,10 @@ def _measure(
         pieces, errors = _split(xp, distances, limbs)
         return xp.stack([errors, *(result for each in labellings for result in each.measure(ids[part], pieces))])
 
-    parts = list(spans(len(probes), sample.n * limbs, backend.memory.tile))
+    tile = max(backend.memory.tile, int(min(PROBES_A_PASS * sample.n * limbs, spare / 32)))
+    parts = list(spans(len(probes), sample.n * limbs, tile))
     with one_blas_thread() if len(parts) > 1 else nullcontext():
-        tiles = backend.executor.map(compare, parts, max(1, int(spare // (32 * backend.memory.tile))))
+        tiles = backend.executor.map(compare, parts, max(1, int(spare // (32 * tile))))
     found = backend.to_host(xp.concat(tiles, axis=1))
     return found[1::2], found[2::2], found[0]
 
