@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, Backend, Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Array, Backend, Rows
 from kmbackend.evaluation.clusters import Clusters, sum_of_pieces
+from kmbackend.evaluation.overlap import worst_overlaps
 from kmbackend.numerics.chunking import spans
 from kmbackend.sources import ByRow, Source
 from kmbackend.sources.means import as_euclidean
 
-# Many means of sparse rows are sparse too, and comparing them as such is far less work.
-SPARSE_CLUSTERS = 128
-SPARSE_SHARE = 0.05
+TILE = 1 << 17  # values of means at a time, on every back end, so that the sums are the same
 
 
 def dispersion_scores(source: Source, partitions: list[Clusters]) -> list[dict[str, float]]:
@@ -54,20 +53,7 @@ def _sums_by_label(rows: Rows, labels: Array, values: Array, clusters: int) -> n
 
 
 def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances: np.ndarray) -> dict[str, float]:
-    """Both follow from the distances between means, and so neither cancels on rows far from the origin."""
-    xp = backend.xp
-    k = clusters.k
-    spread = backend.asarray(distances / clusters.sizes)
-    shares = backend.asarray(clusters.sizes / clusters.n)
-    means = backend.load(_compact(clusters.means), None, Geometry())
-    found = []
-    for part in spans(k, k, backend.memory.tile):
-        gaps = means.distances(None, np.arange(part.start, part.stop))
-        # Like scikit-learn, Davies-Bouldin passes over a pair of clusters with the same mean.
-        ratios = (spread[part][:, None] + spread) / xp.where(gaps > 0, xp.sqrt(gaps), xp.inf)
-        found.append(backend.to_host(xp.stack([xp.max(ratios, axis=1), xp.sum(gaps * shares, axis=1)])))
-    worst, apart = np.concatenate(found, axis=1)
-    between = float(np.sum(clusters.sizes * apart)) / 2
+    between = _scatter_between(clusters.means, clusters.sizes)
     within = float(squares.sum())
     if within:
         ratio = between / within
@@ -75,12 +61,17 @@ def _scores(backend: Backend, clusters: Clusters, squares: np.ndarray, distances
         ratio = math.inf
     else:
         ratio = 0.0
-    return {"calinski_harabasz": ratio * (clusters.n - k) / (k - 1), "davies_bouldin": float(worst.mean())}
+    return {
+        "calinski_harabasz": ratio * (clusters.n - clusters.k) / (clusters.k - 1),
+        "davies_bouldin": float(worst_overlaps(backend, clusters.means, distances / clusters.sizes).mean()),
+    }
 
 
-def _compact(means: np.ndarray) -> Matrix:
-    if len(means) < SPARSE_CLUSTERS or np.count_nonzero(means) > SPARSE_SHARE * means.size:
-        return means
-    from scipy.sparse import csr_array
-
-    return csr_array(means)
+def _scatter_between(means: np.ndarray, sizes: np.ndarray) -> float:
+    """Measured from the largest cluster's mean, so that nothing cancels on rows far from the origin."""
+    origin = means[sizes.argmax()]
+    parts = list(spans(len(means), means.shape[1], TILE))
+    middle = sum(np.einsum("i,ij->j", sizes[part], means[part] - origin) for part in parts) / sizes.sum()
+    offsets = (means[part] - origin - middle for part in parts)
+    squares = np.concatenate([np.einsum("ij,ij->i", tile, tile) for tile in offsets])
+    return float(np.sum(sizes * squares))

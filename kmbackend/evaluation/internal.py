@@ -15,7 +15,7 @@ from kmbackend.options import Options
 from kmbackend.sources import Source, open_source
 from kmbackend.sources.fallback import cpu_fallback
 
-INTERNAL_SCORES = ("calinski_harabasz", "davies_bouldin", "silhouette")
+INTERNAL_SCORES = ("calinski_harabasz", "davies_bouldin", "silhouette")  # those that can choose k
 MEANS_BYTES = 32 << 20
 
 
@@ -31,10 +31,10 @@ def internal_scores(
     n_threads: int | None = None,
     memory: int | str | None = None,
 ) -> dict[str, Any]:
-    """Calinski-Harabasz, Davies-Bouldin and the silhouette of any labelling of the rows of X.
+    """Calinski-Harabasz, Davies-Bouldin, the silhouette and the imbalance of any labelling of the rows of X.
 
-    The first two are Euclidean, on unit rows under cosine or `normalize`; the silhouette uses `metric`. All are None
-    unless there are at least two clusters and more rows than clusters. Zero rows are left out under cosine.
+    The first two are Euclidean, on unit rows under cosine or `normalize`; the silhouette uses `metric`. These three
+    are None unless there are at least two clusters and more rows than clusters. Zero rows are left out under cosine.
 
     On large input, unless the metric is cosine or `exact` is set, the silhouette comes from a seeded sample, and
     `silhouette_sample` gives its size.
@@ -61,7 +61,7 @@ def score_partitions(
     source: Source, partitions: list[Clusters], seed: int, exact: bool = False
 ) -> list[dict[str, Any]]:
     """The internal scores of several partitions of one source, which share passes over it."""
-    scores = {clusters: dict.fromkeys(INTERNAL_SCORES) for clusters in partitions}
+    scores = {clusters: dict.fromkeys(INTERNAL_SCORES) | {"imbalance": _imbalance(clusters)} for clusters in partitions}
     defined = [clusters for clusters in partitions if 1 < clusters.k < clusters.n]
     by_means = source.geometry.metric == "cosine"  # other silhouettes share the distances between rows instead
 
@@ -78,6 +78,11 @@ def score_partitions(
     if not by_means:
         note(defined, silhouettes(source, defined, seed, exact))
     return list(scores.values())
+
+
+def _imbalance(clusters: Clusters) -> float | None:
+    """FAISS's imbalance factor: the size of a random row's cluster, over the size that equal clusters would have."""
+    return clusters.k * int(clusters.sizes @ clusters.sizes) / clusters.n**2 if clusters.n else None
 
 
 def _batches(source: Source, partitions: list[Clusters]) -> Iterator[list[Clusters]]:

@@ -32,6 +32,7 @@ def expected(X, labels, metric="euclidean", normalize=False):
         "calinski_harabasz": metrics.calinski_harabasz_score(X, labels),
         "davies_bouldin": metrics.davies_bouldin_score(X, labels),
         "silhouette": metrics.silhouette_score(distances, labels, metric="precomputed"),
+        "imbalance": (labels[:, None] == labels).mean() * len(set(labels)),
     }
 
 
@@ -77,25 +78,26 @@ def test_any_labels_and_either_name_for_cosine():
 def test_perfect_clusters_have_infinite_calinski_harabasz(backend, layout, metric):
     X = [[0.3, 0.7, 0.1]] * 3 + [[0.9, 0, 0.2]] * 7 if metric == "cosine" else [[0.0], [0], [9], [9]]
     scores = internal_scores(layout(X), [row == X[0] for row in X], metric)
-    assert scores == {"calinski_harabasz": math.inf, "davies_bouldin": 0, "silhouette": pytest.approx(1)}
+    assert [scores[name] for name in INTERNAL_SCORES] == [math.inf, 0, pytest.approx(1)]
 
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_identical_rows_in_two_clusters_score_zero(backend, layout, metric):
     for row in np.random.default_rng(0).random((8, 5)):
-        assert set(internal_scores(layout([row] * 10), [0] * 3 + [1] * 7, metric).values()) == {0}
+        scores = internal_scores(layout([row] * 10), [0] * 3 + [1] * 7, metric)
+        assert scores == dict.fromkeys(INTERNAL_SCORES, 0) | {"imbalance": 1.16}
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 0], [0, 1, 2]])
-def test_one_cluster_or_only_singletons_have_no_scores(labels):
-    assert internal_scores([[0], [1], [5]], labels) == dict.fromkeys(INTERNAL_SCORES)
+def test_one_cluster_or_only_singletons_have_only_an_imbalance(labels):
+    assert internal_scores([[0], [1], [5]], labels) == dict.fromkeys(INTERNAL_SCORES) | {"imbalance": 1}
 
 
 def test_zero_rows_are_left_out_under_cosine(backend, layout):
     X, labels = blobs(50, 4, 3)
     padded = internal_scores(layout(np.vstack([np.zeros((3, 4)), X])), [-1, -1, 0, *labels], "cosine")
     assert padded == pytest.approx(expected(X, labels, "cosine"), rel=1e-9)
-    assert internal_scores(layout(np.zeros((3, 4))), [0, 0, 1], "cosine") == dict.fromkeys(INTERNAL_SCORES)
+    assert set(internal_scores(layout(np.zeros((3, 4))), [0, 0, 1], "cosine").values()) == {None}
 
 
 @pytest.mark.parametrize("k", [5, 600])
@@ -153,7 +155,8 @@ class StrictBackend(ArrayBackend):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("k", [3, 200])
-def test_dense_scores_need_only_the_array_api(metric, k, use_backend):
+def test_dense_scores_need_only_the_array_api(metric, k, use_backend, monkeypatch):
+    monkeypatch.setattr("kmbackend.evaluation.overlap.GROUP", 16)
     use_backend(StrictBackend)
     X, labels = blobs(330, 3, k)
     assert internal_scores(X, labels, metric) == pytest.approx(expected(X, labels, metric), rel=1e-7)
