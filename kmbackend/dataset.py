@@ -59,6 +59,10 @@ class Reading:
     exclude: tuple[str, ...] = ()
     transpose: bool = False
 
+    @property
+    def names_columns(self) -> bool:
+        return bool(self.id_column or self.label_column or self.text_columns or self.columns or self.exclude)
+
 
 @dataclass(frozen=True, eq=False)
 class Attribute:

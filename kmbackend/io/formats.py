@@ -88,7 +88,7 @@ def _judge(lines: list[str], suffix: str, asked: Reading, like: Reading) -> str 
         return "jsonl"
     if _most(rows, _is_svmlight):
         return "svmlight"
-    if asked.delimiter or asked.header or asked.id_column or asked.label_column or asked.text_columns or asked.columns:
+    if asked.delimiter or asked.header or asked.names_columns:
         return "csv"
     if not _most(rows[1:] or rows, _ends_in_numbers):
         return "csv" if looks_delimited(lines, like) else "lines"

@@ -76,7 +76,7 @@ def test_each_file_is_a_class(write):
         ("2 99999999999\na 1 2\nb 3 4\n", "but the lines hold 2"),
         ("1.5 2.5\n3.5\n4.5 5.5\n", "line 2: expected 2 numbers"),
         ("1.5 2.5\nx 3.5\n4.5 5.5\n", "line 2, column 1: 'x'"),
-        ("1.5 2.5\nnan 3.5\n4.5 5.5\n", "line 2, column 1: 'nan'"),
+        ("1.5 2.5\ninf 3.5\n4.5 5.5\n", "line 2, column 1: 'inf'"),
         ("1.5 2.5\n3.5 1e999\n", "line 2, column 2"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import zipfile
 from contextlib import suppress
+from typing import Any
 
 from kmbackend.dataset import Reading, name_key
 from kmbackend.errors import listed, quoted
@@ -31,7 +32,7 @@ def open_excel(file: File, asked: Reading, like: Reading) -> Table:
             )
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-        values = sheet.to_python(preserve_errors=True)
+        values: list[Any] = sheet.to_python(preserve_errors=True)
     except CalamineError as error:
         raise file.error(f"damaged, or not a spreadsheet: {error}") from error
 
