@@ -60,8 +60,9 @@ SCORES = {
     "stability": Score(
         "Stability", "How well separate restarts agree with each other. 1 is full agreement.", "higher is better"
     ),
+    "imbalance": Score("Imbalance", "How uneven the clusters' sizes are: 1 if all are equal, and up to k."),
 }
-UNBOUNDED = ("objective", "calinski_harabasz", "davies_bouldin")
+UNBOUNDED = ("objective", "calinski_harabasz", "davies_bouldin", "imbalance")
 
 INK = "#1c2430"
 FAINT = "#5d6877"

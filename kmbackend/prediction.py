@@ -42,6 +42,7 @@ class Assignment:
     margin: np.ndarray  # how much farther the runner-up is
     device: str = "cpu"
     notes: tuple[str, ...] = ()  # why a card gave way to the CPU, if it did
+    gaps: np.ndarray | None = None  # the number of gaps in each row, if a table had any
 
 
 @cpu_fallback
