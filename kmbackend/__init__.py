@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from kmbackend.features.svd import svd as svd
     from kmbackend.models import apply_model as apply_model
     from kmbackend.models import make_model as make_model
+    from kmbackend.pipeline.notebook import cluster as cluster
+    from kmbackend.pipeline.result import ClusterResult as ClusterResult
     from kmbackend.report.explanations import Explanation as Explanation
     from kmbackend.report.explanations import explain as explain
     from kmbackend.results import Run as Run
@@ -33,6 +35,8 @@ _MODULES = {
     "estimator": ("KMeans",),
     "report.explanations": ("Explanation", "explain"),
     "models": ("apply_model", "make_model"),
+    "pipeline.notebook": ("cluster",),
+    "pipeline.result": ("ClusterResult",),
     "results": ("Run", "SweepResult"),
     "sweeping": ("fit", "sweep"),
 }

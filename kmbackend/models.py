@@ -2,12 +2,19 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from kmbackend.io import Dataset, Model, Prepared, load_model
+import numpy as np
+
+from kmbackend.errors import InputError
+from kmbackend.features.terms import Terms
+from kmbackend.io import Dataset, Model, Prepared, Preprocessing, is_frame, load_model
+from kmbackend.io.in_memory import as_dataset, column_like, paths_in
 from kmbackend.options import Options
 from kmbackend.prediction import Assignment, assign
 from kmbackend.results import Run
+from kmbackend.sources.arrays import as_table, unlabelled
 
 
 def make_model(run: Run, dataset: Dataset, prepared: Prepared, options: Mapping[str, Any] | None = None) -> Model:
@@ -17,12 +24,42 @@ def make_model(run: Run, dataset: Dataset, prepared: Prepared, options: Mapping[
     return Model(centers, run.metric, run.center, run.normalize, prepared.preprocessing, dataset.reading, record)
 
 
-def apply_model(model: Model | str | os.PathLike[str], rows: Dataset | Any, **options: Any) -> Assignment:
+def apply_model(
+    model: Model | str | os.PathLike[str], rows: Any, *, prepared: bool | None = None, **options: Any
+) -> Assignment:
     """Assign rows to a model's clusters, preparing them as its training rows were.
 
-    `rows` comes from `io.read(files, like=model.reading)`, or is a matrix that is already prepared.
-    `options` are `device`, `n_threads` and `memory`.
+    `rows` is anything that `cluster` takes, or comes from `io.read(files, like=model.reading)`. A frame's columns are
+    matched by name, and the results keep its index. A matrix may also be one that is already prepared: `prepared`
+    says which, and is needed only if its width does not tell. `options` are `device`, `n_threads` and `memory`.
     """
     model = model if isinstance(model, Model) else load_model(model)
-    matrix = model.preprocessing.apply(rows).rows if isinstance(rows, Dataset) else rows
-    return assign(matrix, model.centers, Options(model.metric, model.center, model.normalize, **options))
+    settings = Options(model.metric, model.center, model.normalize, **options)
+    if _is_prepared(rows, model.preprocessing) if prepared is None else prepared:
+        assignment = assign(unlabelled(rows), model.centers, settings)
+    else:
+        ready = model.preprocessing.apply(as_dataset(rows, model.reading, settings.memory))
+        assignment = assign(ready.rows, model.centers, settings)
+        assignment = replace(assignment, notes=(*ready.notes, *assignment.notes))
+    columns: dict[str, Any] = {
+        name: column_like(rows, values, "cluster" if name == "labels" else name)
+        for name, values in vars(assignment).items()
+        if isinstance(values, np.ndarray)
+    }
+    return replace(assignment, **columns)
+
+
+def _is_prepared(rows: Any, preprocessing: Preprocessing) -> bool:
+    if isinstance(rows, Dataset) or is_frame(rows) or paths_in(rows):
+        return False
+    width = as_table(rows).shape[1]
+    if isinstance(preprocessing.first, Terms):
+        return True
+    if width != preprocessing.n_features or width != preprocessing.width:
+        return bool(width == preprocessing.n_features)
+    if preprocessing.later:
+        raise InputError(
+            "the model scales, weights or projects its rows, and a matrix does not show whether that has been done; "
+            "give prepared=False for rows as they were read, or prepared=True"
+        )
+    return True

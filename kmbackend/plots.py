@@ -1,4 +1,4 @@
-"""A sweep's scores against k, as a figure. It needs no display, and leaves pyplot's state alone."""
+"""A sweep's scores against k, and a map of the clusters. They need no display, and leave pyplot's state alone."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from kmbackend.display import showable
 from kmbackend.numerics.metrics import METRICS
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ EXTERNAL: dict[str, dict[str, Any]] = {
 }
 WIDTH = 11.0  # inches
 MAX_MARKERS = 30
+MAX_LEGEND = 20
 
 
 def sweep_figure(
@@ -108,7 +110,40 @@ def sweep_figure(
         _draw_internal(lower, variants, best)
     if title:
         figure.suptitle(title, x=0.008, ha="left", size=14, weight="bold", color=INK, parse_math=False, usetex=False)
-    return figure
+    return showable(figure)
+
+
+def map_figure(points: Any, labels: Any, names: Sequence[str], equal: bool) -> Figure:
+    """A dot for each row, coloured by its label. `equal` gives both axes one scale. The largest clusters are named."""
+    import numpy as np
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
+    figure = Figure((WIDTH, 5), layout="constrained")
+    axes = figure.subplots()
+    pairs = colormaps["tab20"](range(20))
+    palette = np.concatenate([pairs[::2], pairs[1::2]])  # the strong colours first
+    x, y = points.T
+    axes.scatter(x, y, c=palette[labels % len(palette)], s=22 if len(points) < 500 else 9, linewidths=0)
+    shown, sizes = np.unique(labels, return_counts=True)
+    for cluster in np.sort(shown[np.argsort(-sizes, kind="stable")[:MAX_LEGEND]]).tolist():
+        colour = palette[cluster % len(palette)]
+        axes.plot([], [], "o", color=colour, label=f"{cluster}  {names[cluster][:50]}")
+        ring = {"boxstyle": "circle", "facecolor": "white", "edgecolor": colour}
+        axes.text(
+            np.median(x[labels == cluster]),
+            np.median(y[labels == cluster]),
+            str(cluster),
+            ha="center",
+            va="center",
+            bbox=ring,
+        )
+    for text in figure.legend(loc="outside right upper", frameon=False).get_texts():
+        text.set(parse_math=False, usetex=False)
+    if equal:
+        axes.set_aspect("equal", "datalim")
+        axes.set_axis_off()
+    return showable(figure)
 
 
 def variant_name(metric: str, normalize: bool) -> str:

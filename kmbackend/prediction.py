@@ -12,6 +12,7 @@ from kmbackend.backends import devices
 from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Array, Geometry, Rows
 from kmbackend.backends.transfer import Home, home_of, send_back, to_host
+from kmbackend.display import html_of
 from kmbackend.engine.runs import joined
 from kmbackend.errors import InputError
 from kmbackend.fitting import total_weight
@@ -34,6 +35,7 @@ class Assignment:
     """Where each row falls, on the host. Under `cosine-similarity`, distances are similarities.
 
     A zero row under cosine has -1 and NaN throughout, and so has the runner-up when there is one center.
+    From `apply_model` on pandas or Polars data, the arrays are Series.
     """
 
     labels: np.ndarray
@@ -43,6 +45,18 @@ class Assignment:
     device: str = "cpu"
     notes: tuple[str, ...] = ()  # why a card gave way to the CPU, if it did
     gaps: np.ndarray | None = None  # the number of gaps in each row, if a table had any
+
+    def table(self) -> Any:
+        """A pandas DataFrame with these values for each row."""
+        import pandas
+
+        columns = {name: values for name, values in vars(self).items() if hasattr(values, "shape")}
+        index = self.labels.index if isinstance(self.labels, pandas.Series) else None
+        table = pandas.DataFrame({name: np.asarray(values) for name, values in columns.items()}, index)
+        return table.rename(columns={"labels": "cluster"})
+
+    def _repr_html_(self) -> str:
+        return html_of(self.table())
 
 
 @cpu_fallback

@@ -1,12 +1,14 @@
 """The records that `fit` and `sweep` return."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from html import escape
 from typing import Any
 
 import numpy as np
 
 from kmbackend.backends.transfer import home_of, send_back, to_host
+from kmbackend.display import html_of
 from kmbackend.errors import InputError
 from kmbackend.evaluation.choice import Choice, choose
 from kmbackend.evaluation.contingency import Contingency
@@ -72,6 +74,9 @@ class Run:
         names = ("k", "metric", "normalize", "objective", "n_iter", "converged")
         return {name: getattr(self, name) for name in names} | self.scores
 
+    def _repr_html_(self) -> str:
+        return html_of(scores_table([self.row()]).set_index("k"))
+
 
 @dataclass(frozen=True, eq=False)
 class SweepResult:
@@ -130,12 +135,19 @@ class SweepResult:
 
     def table(self) -> Any:
         """The rows as a pandas DataFrame, with NaN for an undefined score."""
-        import pandas as pd
-
-        return pd.DataFrame([{name: np.nan if v is None else v for name, v in row.items()} for row in self.rows()])
+        return scores_table(self.rows())
 
     def plot(self) -> Any:
         """The scores against k, as a matplotlib Figure."""
         from kmbackend.plots import sweep_figure
 
         return sweep_figure(self.rows(), self.best_k)
+
+    def _repr_html_(self) -> str:
+        return html_of(f"<p>{escape(self.choice.reason)}</p>", self.table().set_index("k"), self.plot())
+
+
+def scores_table(rows: Sequence[dict[str, Any]]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame([{name: np.nan if v is None else v for name, v in row.items()} for row in rows])

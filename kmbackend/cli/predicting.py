@@ -26,7 +26,7 @@ def predict(path: Path, files: list[Path], output: Output, reading: Reading, run
         dataset = read_input(files, reading, running, model.reading)
         with progress("Assigning"), about(dataset):
             prepared = model.preprocessing.apply(dataset)
-            assignment = apply_model(model, spread(prepared.rows), **running.resources)
+            assignment = apply_model(model, spread(prepared.rows), prepared=True, **running.resources)
     notes = [*prepared.notes, *assignment.notes]
     labels = assignment.labels
     if unclustered := int((labels < 0).sum()):

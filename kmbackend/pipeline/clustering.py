@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,7 @@ from kmbackend import io
 from kmbackend.errors import InputError
 from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.evaluation.choice import CHOOSABLE
+from kmbackend.io.in_memory import BESIDE, as_dataset
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import INITS, Options, check_number_of_ks
 from kmbackend.pipeline.flags import Clustering, Output, Preparing, Reading, Running
@@ -46,8 +47,12 @@ class Request:
         return self.choose_by and self.choose_by.lower().replace("-", "_")
 
     @property
-    def init_file(self) -> Path | None:
-        return None if self.clustering.init in INITS else Path(self.clustering.init)
+    def starts(self) -> Any:
+        """The starting rows, as a path or in memory. None if they are to be drawn."""
+        init = self.clustering.init
+        if isinstance(init, str):
+            return None if init in INITS else Path(init)
+        return init
 
     @property
     def targets(self) -> list[Path]:
@@ -129,13 +134,13 @@ def _check_options(request: Request) -> None:
         Options(**request.settings(metric, False))
     if request.rule not in (None, "auto", *CHOOSABLE):
         raise InputError(f"--choose-by must be one of auto, {', '.join(CHOOSABLE)}, not {request.choose_by!r}")
-    if request.init_file and not os.path.exists(request.init_file):
-        raise InputError(f"--init must be {', '.join(INITS)} or a file, and there is no file {request.init_file}")
+    if isinstance(request.starts, Path) and not os.path.exists(request.starts):
+        raise InputError(f"--init must be {', '.join(INITS)} or a file, and there is no file {request.starts}")
     if request.output.parquet and not request.output.out:
         raise InputError("--parquet needs --out")
     if request.targets:
-        others = filter(None, (request.init_file, request.preparing.stop_words))
-        check_targets(request.targets, [*request.files, *request.reading.side_files, *others])
+        inputs = [*request.files, *vars(request.reading).values(), request.starts, request.preparing.stop_words]
+        check_targets(request.targets, [path for path in inputs if isinstance(path, Path)])
 
 
 def _checked_ks(request: Request, dataset: io.Dataset) -> list[int]:
@@ -157,7 +162,9 @@ def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Pr
             prefix = "--no-" if getattr(given, name) is False else "--"
             flag = prefix + name.replace("_", "-")
             raise InputError(f"{flag} is for raw text, but {dataset.name} holds numbers")
-    stop_words = io.read_stop_words(given.stop_words, request.reading.encoding) if given.stop_words else ()
+    stop_words: Any = given.stop_words or ()
+    if isinstance(stop_words, Path):
+        stop_words = io.read_stop_words(stop_words, request.reading.encoding)
     text = io.TextOptions(
         stop_words, given.english_stop_words, given.min_df, given.max_df, given.ngrams, given.sublinear_tf
     )
@@ -180,8 +187,8 @@ def _sweeps(
     request: Request, dataset: io.Dataset, prepared: io.Prepared, rows: Any, ks: list[int], observer: Observer
 ) -> list[SweepResult]:
     init: Any = request.clustering.init
-    if request.init_file:
-        init = prepared.preprocessing.apply(io.read(request.init_file, like=dataset.reading)).rows
+    if request.starts is not None:
+        init = prepared.preprocessing.apply(as_dataset(request.starts, dataset.reading)).rows
     sweeps: list[SweepResult] = []
     for metric in request.metrics(dataset):
         for place, normalize in enumerate(NORMALIZATIONS[request.clustering.normalize]):
@@ -198,12 +205,13 @@ def _sweeps(
 def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps: list[SweepResult]) -> dict[str, Any]:
     """The options in force. Results get handed on, so files go by name and not by path."""
     options: dict[str, Any] = {"k": sweeps[0].ks, "choose_by": sweeps[0].choice.by if len(sweeps[0]) > 1 else None}
-    options |= asdict(request.clustering) | asdict(request.preparing) | asdict(request.reading)
+    options |= vars(request.clustering) | vars(request.preparing) | vars(request.reading)
+    drawn = request.starts is None
     options |= {
         "metric": request.metrics(dataset),
-        "init": request.init_file or request.clustering.init,
-        "restarts": 1 if request.init_file else request.clustering.restarts,
-        "refine": not request.init_file if request.clustering.refine is None else request.clustering.refine,
+        "init": request.clustering.init if drawn else request.starts,
+        "restarts": request.clustering.restarts if drawn else 1,
+        "refine": drawn if request.clustering.refine is None else request.clustering.refine,
         "idf": prepared.preprocessing.idf is not None,
         "text_column": list(dataset.reading.text_columns) or None,
     }
@@ -211,7 +219,13 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
         name: getattr(dataset.reading, name) or options[name] for name in ("format", "id_column", "label_column")
     }
     return {
-        name: value.name if isinstance(value, Path) else value
+        name: _recorded(name, value)
         for name, value in options.items()
         if value is not None and (dataset.kind == "text" or name not in TEXT_OPTIONS)
     }
+
+
+def _recorded(name: str, value: Any) -> Any:
+    if isinstance(value, Path):
+        return value.name
+    return "given in memory" if name in (*BESIDE, "init", "stop_words") and not isinstance(value, str) else value

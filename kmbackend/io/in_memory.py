@@ -1,0 +1,99 @@
+"""Whatever a notebook holds as a data set, and results in the form in which the data came."""
+
+import os
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kmbackend.backends.transfer import to_host
+from kmbackend.dataset import Dataset, Reading, class_array, numbered
+from kmbackend.errors import InputError
+from kmbackend.io.frames import is_frame
+from kmbackend.io.reading import read, read_frame
+from kmbackend.sources.arrays import as_matrix, unlabelled
+
+BESIDE = ("labels", "ids", "terms")
+"""The options that name a file beside the data, or hold its values."""
+FOR_FILES = ("format", "encoding", "header", "delimiter", "decimal", "sheet")
+
+
+def paths_in(data: Any) -> list[Any]:
+    """The files that `data` names, if it does. Strings in a list are texts, so several files must come as paths."""
+    if isinstance(data, str | os.PathLike):
+        return [data]
+    several = isinstance(data, list | tuple) and all(isinstance(item, os.PathLike) for item in data)
+    return list(data) if several else []
+
+
+def as_dataset(data: Any, like: Reading | None = None, memory: int | str | None = None, **options: Any) -> Dataset:
+    """A frame, a Series, texts, a matrix or files as a data set. `options` are those of `read` that the user gave."""
+    paths = paths_in(data)
+    beside = {name: options.pop(name) for name in BESIDE if name in options and not (paths and paths_in(options[name]))}
+    if paths:
+        dataset = read(paths, like=like, memory=memory, **options)
+    elif is_frame(data):
+        _refuse([name for name in options if name in FOR_FILES], "files")
+        dataset = read_frame(data, like=like, **options)
+    else:
+        _refuse(list(options), "frames and files")
+        dataset = data if isinstance(data, Dataset) else _matrix(data)
+    for name, values in beside.items():
+        dataset = _with_values(dataset, name, _as_texts(values, name, data))
+    return dataset
+
+
+def column_like(data: Any, values: np.ndarray, name: str) -> Any:
+    """A value for each row: a Series with the index of pandas data, a Polars Series for Polars, else the array."""
+    if _is_from("pandas", data):
+        return sys.modules["pandas"].Series(values, data.index, name=name, copy=True)
+    return sys.modules["polars"].Series(name, values) if _is_from("polars", data) else values
+
+
+def _is_from(library: str, data: Any) -> bool:
+    module = sys.modules.get(library)
+    return module is not None and isinstance(data, module.DataFrame | module.Series)
+
+
+def _refuse(options: list[str], inputs: str) -> None:
+    if options:
+        raise InputError(f"the option {options[0]} is only for {inputs}")
+
+
+def _matrix(data: Any) -> Dataset:
+    data = unlabelled(data)
+    if hasattr(data, "__dask_graph__") or hasattr(data, "collect"):
+        raise InputError("the data is lazy; compute or collect it first, or give the path of its files")
+    return numbered(as_matrix(to_host(data), "the data"), "vectors", name="the data")
+
+
+def _as_texts(values: Any, name: str, data: Any) -> list[str]:
+    import pandas
+
+    if paths_in(values) or np.ndim(values) != 1:
+        column = {"labels": "; label_column names a column", "ids": "; id_column names a column"}.get(name, "")
+        raise InputError(f"for data in memory, {name} must be a list, an array or a Series{column}")
+    indexed = name != "terms" and _is_from("pandas", values) and _is_from("pandas", data)
+    if indexed and not values.index.equals(data.index):
+        raise InputError(f"{name} and the data have different indexes; reindex it, or pass its values")
+    cells = np.asarray(to_host(values), object)
+    (missing,) = np.nonzero(pandas.isna(cells))
+    if len(missing):
+        raise InputError(f"{name} has no value at position {missing[0]}")
+    return list(map(str, cells))
+
+
+def _with_values(dataset: Dataset, name: str, values: list[str]) -> Dataset:
+    if name == "terms" and dataset.kind == "text":
+        raise InputError("terms names the columns of a matrix, but raw text brings its own terms")
+    needed, unit = (dataset.rows.shape[1], "columns") if name == "terms" else (len(dataset), "rows")
+    if len(values) != needed:
+        raise InputError(f"{name} has {len(values):,} entries for {needed:,} {unit}")
+    if name == "terms":
+        return replace(dataset, columns=values)
+    outdated = ("ids from",) if name == "ids" else ("classes from", "no classes")
+    dataset = replace(dataset, remarks=tuple(line for line in dataset.remarks if not line.startswith(outdated)))
+    if name == "ids":
+        return replace(dataset, ids=values)
+    return replace(dataset, classes=class_array(values), guessed_classes=False)
