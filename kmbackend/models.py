@@ -9,7 +9,7 @@ import numpy as np
 
 from kmbackend.errors import InputError
 from kmbackend.features.terms import Terms
-from kmbackend.io import Dataset, Model, Prepared, Preprocessing, is_frame, load_model
+from kmbackend.io import Dataset, Model, Prepared, is_frame, load_model
 from kmbackend.io.in_memory import as_dataset, column_like, paths_in
 from kmbackend.options import Options
 from kmbackend.prediction import Assignment, assign
@@ -35,23 +35,24 @@ def apply_model(
     """
     model = model if isinstance(model, Model) else load_model(model)
     settings = Options(model.metric, model.center, model.normalize, **options)
-    if _is_prepared(rows, model.preprocessing) if prepared is None else prepared:
-        assignment = assign(unlabelled(rows), model.centers, settings)
-    else:
-        ready = model.preprocessing.apply(as_dataset(rows, model.reading, settings.memory))
-        assignment = assign(ready.rows, model.centers, settings)
-        assignment = replace(assignment, notes=(*ready.notes, *assignment.notes))
+    if _is_prepared(rows, model) if prepared is None else prepared:
+        return assign(unlabelled(rows), model.centers, settings)
+    dataset = as_dataset(rows, model.reading, settings.memory)
+    ready = model.preprocessing.apply(dataset)
+    assignment = assign(ready.rows, model.centers, settings)
     columns: dict[str, Any] = {
-        name: column_like(rows, values, "cluster" if name == "labels" else name)
+        name: column_like(rows, dataset, values, "cluster" if name == "labels" else name)
         for name, values in vars(assignment).items()
         if isinstance(values, np.ndarray)
     }
-    return replace(assignment, **columns)
+    return replace(assignment, notes=(*ready.notes, *assignment.notes), **columns)
 
 
-def _is_prepared(rows: Any, preprocessing: Preprocessing) -> bool:
-    if isinstance(rows, Dataset) or is_frame(rows) or paths_in(rows):
+def _is_prepared(rows: Any, model: Model) -> bool:
+    named = hasattr(rows, "columns") and bool(model.reading.columns)  # a Dask DataFrame must not go by position
+    if isinstance(rows, Dataset) or is_frame(rows) or paths_in(rows) or named or getattr(rows, "ndim", 2) != 2:
         return False
+    preprocessing = model.preprocessing
     width = as_table(rows).shape[1]
     if isinstance(preprocessing.first, Terms):
         return True

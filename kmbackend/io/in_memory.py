@@ -29,6 +29,7 @@ def paths_in(data: Any) -> list[Any]:
 
 def as_dataset(data: Any, like: Reading | None = None, memory: int | str | None = None, **options: Any) -> Dataset:
     """A frame, a Series, texts, a matrix or files as a data set. `options` are those of `read` that the user gave."""
+    data = _plain(data, like)
     paths = paths_in(data)
     beside = {name: options.pop(name) for name in BESIDE if name in options and not (paths and paths_in(options[name]))}
     if paths:
@@ -40,15 +41,30 @@ def as_dataset(data: Any, like: Reading | None = None, memory: int | str | None 
         _refuse(list(options), "frames and files")
         dataset = data if isinstance(data, Dataset) else _matrix(data)
     for name, values in beside.items():
-        dataset = _with_values(dataset, name, _as_texts(values, name, data))
+        dataset = _with_values(dataset, name, _as_texts(values, name, None if dataset.reading.transpose else data))
     return dataset
 
 
-def column_like(data: Any, values: np.ndarray, name: str) -> Any:
+def column_like(data: Any, dataset: Dataset, values: np.ndarray, name: str) -> Any:
     """A value for each row: a Series with the index of pandas data, a Polars Series for Polars, else the array."""
     if _is_from("pandas", data):
-        return sys.modules["pandas"].Series(values, data.index, name=name, copy=True)
+        index = list(dataset.ids) if dataset.reading.transpose else data.index
+        return sys.modules["pandas"].Series(values, index, name=name, copy=True)
     return sys.modules["polars"].Series(name, values) if _is_from("polars", data) else values
+
+
+def _plain(data: Any, like: Reading | None) -> Any:
+    """pandas's arrays as lists. A frame whose columns are only numbered meets a model by position, as a file would."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
+        return data.tolist()
+    names = (like.columns or like.text_columns) if like else ()
+    if not (names and pandas and isinstance(data, pandas.DataFrame)):
+        return data
+    if names[0].isdecimal() or not data.columns.equals(pandas.RangeIndex(data.shape[1])):
+        return data
+    headerless = [f"column {i + 1}" for i in data.columns]
+    return data.set_axis(headerless, axis=1) if names[0] in headerless else data.to_numpy()
 
 
 def _is_from(library: str, data: Any) -> bool:
@@ -65,6 +81,8 @@ def _matrix(data: Any) -> Dataset:
     data = unlabelled(data)
     if hasattr(data, "__dask_graph__") or hasattr(data, "collect"):
         raise InputError("the data is lazy; compute or collect it first, or give the path of its files")
+    if not (hasattr(data, "shape") or isinstance(data, list | tuple)):
+        raise InputError(f"the data must be a frame, a Series, a list, a matrix or a path, not {type(data).__name__}")
     return numbered(as_matrix(to_host(data), "the data"), "vectors", name="the data")
 
 

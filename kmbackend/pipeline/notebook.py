@@ -46,7 +46,7 @@ def cluster(data: Any, k: Any = None, *, choose_by: str | None = None, **options
     read = partial(as_dataset, data, memory=request.running.memory, **reading)
     outcome = run_pipeline(request, read, Observer())
     findings = outcome.findings
-    labels = column_like(data, findings.explanation.assignment.labels, "cluster")
+    labels = column_like(data, findings.dataset, findings.explanation.assignment.labels, "cluster")
     return ClusterResult(labels, findings, (findings.dataset.description, *findings.prepared.notes, *outcome.notes))
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from kmbackend.display import html_of
 from kmbackend.io import Model
-from kmbackend.io.in_memory import as_dataset, column_like
 from kmbackend.models import apply_model, make_model
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.plots import map_figure, sweep_figure
@@ -92,8 +91,7 @@ class ClusterResult:
 
     def predict(self, data: Any) -> Any:
         """The clusters of new data, which is prepared as the first was. They come in the same form as `labels`."""
-        dataset = as_dataset(data, self.model.reading)
-        return column_like(data, apply_model(self.model, dataset, **self.findings.resources).labels, "cluster")
+        return apply_model(self.model, data, prepared=False, **self.findings.resources).labels
 
     def save(self, folder: str | os.PathLike[str], *, parquet: bool = False) -> list[str]:
         """Write the files of `--out`, the page and the model among them. Return any notes about them."""

@@ -15,6 +15,7 @@ from kmbackend.numerics.sparsity import is_sparse
 LARGEST = 1e140  # beyond this, sums of squares overflow float64
 COPY_VALUES = 1 << 21  # for a thread at a time
 TILE_ROWS, TILE_COLUMNS = 511, 128  # of a transposed copy; an odd height keeps columns in different cache sets
+SEE_CLUSTER = "; kmbackend.cluster prepares text and mixed tables"
 
 
 def stored_values(table: Any) -> int:
@@ -148,7 +149,7 @@ def _frame_values(frame: Any, name: str) -> Any:
                 raise TypeError(f"its type is {column.dtype}")
             values[:, place] = column.to_numpy(values.dtype, na_value=np.nan)
         except (TypeError, ValueError) as error:
-            raise InputError(f"column {label!r} of {name} must hold numbers: {error}") from None
+            raise InputError(f"column {label!r} of {name} must hold numbers: {error}{SEE_CLUSTER}") from None
     return values
 
 
@@ -157,7 +158,8 @@ def check_table(X: Any, name: str = "X") -> None:
     if X.dtype.kind not in "fiub":
         if X.dtype.kind == "c":
             raise InputError(f"Complex data not supported: {name} must hold real numbers")
-        raise InputError(f"{name} must hold numbers, not {'strings' if X.dtype.kind in 'SUT' else X.dtype}")
+        held = f"strings{SEE_CLUSTER}" if X.dtype.kind in "SUT" else X.dtype
+        raise InputError(f"{name} must hold numbers, not {held}")
     if len(X.shape) != 2:
         raise InputError(
             f"{name} must be 2-D, with a row for each sample, but its shape is {X.shape}. Reshape your data: "

@@ -51,6 +51,7 @@ INPUTS = {
     "polars texts": pl.Series(TEXTS),
     "list of texts": TEXTS,
     "array of texts": np.array(TEXTS),
+    "pandas array of texts": pd.array(TEXTS),
     "list of vectors": list(VECTORS),
     "matrix": VECTORS,
     "sparse matrix": sp.csr_array(VECTORS),
@@ -108,6 +109,22 @@ def test_a_new_frame_is_prepared_by_column_name():
     pd.testing.assert_series_equal(kmb.apply_model(result.model, later).labels, result.labels.iloc[::-7])
     with pytest.raises(kmb.InputError, match="rating"):
         kmb.apply_model(result.model, later.drop(columns="rating"))
+
+
+def test_a_frame_without_column_names_meets_a_model_by_position(tmp_path):
+    frame = pd.DataFrame(VECTORS + 100)
+    frame.to_csv(tmp_path / "bare.csv", header=False, index=False)
+    for trained_on in (tmp_path / "bare.csv", frame.add_prefix("x"), pd.Series(list(VECTORS + 100))):
+        result = kmb.cluster(trained_on, 3, scale=True, **QUICK)
+        np.testing.assert_array_equal(kmb.apply_model(result.model, frame).labels, result.labels)
+
+
+def test_the_labels_of_a_transposed_frame_go_by_its_column_names():
+    frame = pd.DataFrame(VECTORS.T).add_prefix("sample ")
+    result = kmb.cluster(frame, 3, transpose=True, labels=pd.Series(GROUPS), **QUICK)
+    assert result.labels.index.tolist() == frame.columns.tolist()
+    assert result.scores["f1"].tolist() == [1]
+    pd.testing.assert_series_equal(result.predict(frame), result.labels)
 
 
 def test_a_matrix_is_never_taken_for_prepared_by_a_guess():
@@ -193,3 +210,9 @@ def test_an_option_of_the_estimator_is_pointed_to_its_name_here():
 def test_lazy_data_is_refused():
     with pytest.raises(kmb.InputError, match="collect"):
         kmb.cluster(pl.from_pandas(PEOPLE).lazy())
+
+
+def test_a_dask_frame_never_meets_named_columns_by_position():
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(PEOPLE[["rating", "income", "age"]])
+    with pytest.raises(kmb.InputError, match="compute"):
+        kmb.apply_model(kmb.cluster(PEOPLE, 3, scale=False, **QUICK).model, lazy)
