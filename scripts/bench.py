@@ -1,7 +1,7 @@
 """Time kmbackend against its peers, and print Markdown tables. docs/benchmarks.md has the rules.
 
     pip install ".[bench]"
-    KMB_DATASETS=... python scripts/bench.py [TABLE or part of a row's name ...]
+    KMB_DATASETS=... python scripts/bench.py [TABLE, or a row's name or part of it ...]
     KMB_DATASETS=... python scripts/bench.py --against REVISION [TABLE ...]
 
 Each contender runs in a process of its own, with the same threads.
@@ -12,59 +12,78 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from statistics import mean
+from statistics import geometric_mean, mean
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from scripts.benchmark import paired
+from scripts.benchmark import chart, paired, revisions
 from scripts.benchmark.measuring import LAYOUTS, Result, Timer
-from scripts.benchmark.rows import GROWTH, TABLES, THREADS, Row
+from scripts.benchmark.rows import DENSE_SWEEPS, GROWTH, TABLES, THREADS, Row
 
-HEADLINE = ("defaults", "sweeps", "steps", "fits", "sparse", "manhattan", "predict", "small")
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
 SAME_OBJECTIVE = 5e-5  # float32 peers drift this far from the same start
+LUCK = 5e-4  # of a seed; a peer that is sooner, and within this of our objective, is marked
 MOST_SLOWDOWN = 1.1  # against another commit, a row that is slower than this is marked
+
+Results = dict[Row, list[Result]]  # ours, and then the peers'
 
 
 def heading(*titles: str) -> None:
     """Numbers go to the right."""
     print()
     line("Work", *titles)
-    print("|---|" + "".join("---|" if title == "Fastest peer" else "--:|" for title in titles))
+    print("|---|" + "".join("---|" if title == "Peer" else "--:|" for title in titles))
 
 
 def line(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def objectives(ours: Result, peer: Result) -> list[str]:
-    """Both sides' means over the seeds that both ran, and how many those are."""
+def shared_seeds(ours: Result, peer: Result) -> tuple[float, float, int]:
+    """Both sides' mean objectives over the seeds that both ran, and how many those are."""
     seeds = min(len(ours.objectives), len(peer.objectives))
-    if not seeds:
+    return mean(ours.objectives[:seeds]), mean(peer.objectives[:seeds]), seeds
+
+
+def objectives(ours: Result, peer: Result) -> list[str]:
+    if not (ours.objectives and peer.objectives):
         return ["", "", ""]
-    mine = mean(ours.objectives[:seeds])
-    its = mean(peer.objectives[:seeds])
+    mine, its, seeds = shared_seeds(ours, peer)
     worse = f" (**{mine / its - 1:.2%} worse**)" if mine > its * (1 + SAME_OBJECTIVE) else ""
     return [f"{mine:.6g}{worse}", f"{its:.6g}", str(seeds)]
 
 
-def against_peers(rows: list[Row], timer: Timer, only: list[str] | None) -> dict[Row, tuple[Result, Result]]:
+def against_peers(rows: list[Row], timer: Timer) -> Results:
     has_objectives = not set(rows) <= {*TABLES["reading"], *TABLES["scoring"]}
     judged = ["Our objective", "Its objective", "Seeds"] if has_objectives else []
-    heading("Ours, s", "Fastest peer", "Its time, s", "Ratio", *judged, "Peak MB, ours / its")
+    heading("Ours, s", "Peer", "Its time, s", "Ratio", *judged, "Peak MB, ours / its")
     results = {}
-    peers = {}
     for row in rows:
         ours = timer.time(row)
-        plain = replace(row, refine=False)
-        if plain not in peers:
-            peers[plain] = timer.fastest_peer(plain, only)
-        peer = peers[plain]
-        if ours and peer:
-            results[row] = ours, peer
-            times = f"{ours.seconds:.3g}", peer.name, f"{peer.seconds:.3g}", f"**{peer.seconds / ours.seconds:.1f}**"
-            memory = f"{ours.megabytes:.0f} / {peer.megabytes:.0f}"
-            line(row.name, *times, *objectives(ours, peer)[: len(judged)], memory)
+        peers = timer.peers(row) if ours else []
+        if not (ours and peers):
+            line(row.name, "**failed**")
+            continue
+        results[row] = [ours, *peers]
+        peer = peers[0]
+        times = f"{ours.seconds:.3g}", peer.name, f"{peer.seconds:.3g}", f"**{peer.seconds / ours.seconds:.1f}**"
+        memory = f"{ours.megabytes:.0f} / {peer.megabytes:.0f}"
+        line(row.name, *times, *objectives(ours, peer)[: len(judged)], memory)
+    if all(row in results for row in DENSE_SWEEPS):
+        ratio = geometric_mean(results[row][1].seconds / results[row][0].seconds for row in DENSE_SWEEPS)
+        print(f"\nThe geometric mean of the dense sweeps' ratios is {ratio:.1f}.")
     return results
+
+
+def other_peers(results: Results) -> None:
+    others = [(row, ours, peer) for row, (ours, _, *rest) in results.items() for peer in rest]
+    if others:
+        heading("Peer", "Its time, s", "Ratio", "Its objective over ours", "Its peak MB")
+    for row, ours, peer in others:
+        mine, its, _ = shared_seeds(ours, peer)
+        ahead = peer.seconds < ours.seconds and its <= mine * (1 + LUCK)
+        gap = f"{its / mine - 1:+.2%}" + (" (**sooner, and as low**)" if ahead else "")
+        times = f"{peer.seconds:.3g}", f"{peer.seconds / ours.seconds:.1f}"
+        line(row.name, peer.name, *times, gap, f"{peer.megabytes:.0f}")
 
 
 def against_revision(rows: list[Row], first_call: bool, timer: Timer, revision: str) -> None:
@@ -73,7 +92,7 @@ def against_revision(rows: list[Row], first_call: bool, timer: Timer, revision: 
         same = {True: "yes", False: "**no**", None: ""}[found.same_bytes]
         line(name, f"{found.before:.3g}", f"{found.now:.3g}", ratio, same)
 
-    other = paired.unpack(revision)
+    other = revisions.unpack(revision)
     heading(f"{revision}, s", "This tree, s", "Ratio", "Same labels and centres")
     for row in rows:
         show(row.name, paired.compare(row, timer, other))
@@ -82,11 +101,9 @@ def against_revision(rows: list[Row], first_call: bool, timer: Timer, revision: 
             show(f"first compile, {layout}", paired.compare_compiling(layout, timer, other))
 
 
-def avx2(results: dict[Row, tuple[Result, Result]], timer: Timer) -> None:
-    heading("Ours with AVX2 only, s", "Ratio to the fastest peer, which keeps AVX-512")
-    for row, (_, peer) in results.items():
-        if row not in TABLES["sweeps"] + TABLES["steps"]:
-            continue
+def avx2(results: Results, timer: Timer) -> None:
+    heading("Ours with AVX2 only, s", "Ratio to the peer, which keeps AVX-512")
+    for row, (_, peer, *_) in results.items():
         ours = timer.time(row, **AVX2)
         if ours:
             line(row.name, f"{ours.seconds:.3g}", f"{peer.seconds / ours.seconds:.1f}")
@@ -117,57 +134,58 @@ def compiling(timer: Timer) -> None:
     print(f"\nFirst call with an empty kernel cache: {times}.")
 
 
-def draw(results: dict[Row, tuple[Result, Result]], path: str) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 0.8 + 0.27 * len(results)), layout="constrained")
-    axes = figure.subplots()
-    ratios = [peer.seconds / ours.seconds for ours, peer in results.values()]
-    bars = axes.barh([row.name for row in results], ratios, color="#2b6cb0")
-    labels = [f"{ratio:.1f}x {peer.name}" for ratio, (_, peer) in zip(ratios, results.values(), strict=True)]
-    axes.bar_label(bars, labels, padding=3, fontsize=8)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlabel="times faster than the fastest peer", xscale="log", ylim=(len(results) - 0.4, -0.6))
-    axes.set_xlim(min(ratios) / 2, 8 * max(ratios))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+def rows_named(part: str) -> list[Row]:
+    """A table's rows, or else the row of that name, or else those whose names hold it."""
+    rows = [row for table in TABLES.values() for row in table]
+    return TABLES.get(part) or [row for row in rows if part == row.name] or [row for row in rows if part in row.name]
 
 
 def main() -> None:
     alone = {"threads": threads, "growth": growth, "compile": compiling}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("only", nargs="*", help=f"of {', '.join(TABLES | alone)}; by default, up to small, and compile")
+    parser.add_argument("only", nargs="*", default=["headline"], help=f"the tables are {', '.join(TABLES | alone)}")
+    parser.add_argument("--list", action="store_true", help="only print the rows' names")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--peers", nargs="+", help="only these, named as in the tables; likely: each row's last winner")
+    parser.add_argument("--seconds", type=float, default=3, help="a contender's repeats stop after this long")
+    parser.add_argument("--peers", nargs="+", help="these in place of each row's own, named as in the tables")
+    parser.add_argument("--passes", type=float, help="our budget in the rows that have default options")
     parser.add_argument("--against", metavar="REVISION", help="time this tree against that commit, and no peers")
-    parser.add_argument("--avx2", action="store_true", help="also time the sweeps and steps with our kernels on AVX2")
-    parser.add_argument("--chart", help="draw the headline ratios to this image file")
+    parser.add_argument("--avx2", action="store_true", help="also time the rows with our kernels on AVX2")
+    parser.add_argument("--chart", help="draw objective against time to this image file")
     args = parser.parse_args()
-    only = args.only or [*HEADLINE, "compile"]
-    timer = Timer(args.threads, args.repeats)
-    printed: dict[str, list[Row]] = {}  # the headline tables and single rows are printed as one
-    for part in only:
-        if part in alone:
-            continue
-        rows = TABLES.get(part) or [row for table in TABLES.values() for row in table if part in row.name]
+    timer = Timer(args.threads, args.repeats, args.seconds)
+    tables: dict[str, list[Row]] = {}  # single rows are printed as one
+    for part in (part for part in args.only if part not in alone):
+        rows = rows_named(part)
         if not rows:
             parser.error(f"{part!r} is neither a table nor part of a row's name")
-        title = part if part in TABLES and part not in HEADLINE else "headline"
-        printed[title] = list(dict.fromkeys(printed.get(title, []) + rows))
-    if args.against:
-        if args.peers or args.avx2 or args.chart or {"threads", "growth"} & set(only):
-            parser.error("--against takes only tables of rows, and compile")
-        against_revision([row for rows in printed.values() for row in rows], "compile" in only, timer, args.against)
+        if args.peers:
+            rows = [replace(row, peers=tuple(args.peers)) for row in rows]
+        if args.passes:
+            rows = [replace(row, passes=args.passes) if row.default else row for row in rows]
+        title = part if part in TABLES else ""
+        tables[title] = list(dict.fromkeys(tables.get(title, []) + rows))
+    every = [row for rows in tables.values() for row in rows]
+    if args.list:
+        print(*(row.name for row in every), sep="\n")
         return
-    results = {title: against_peers(rows, timer, args.peers) for title, rows in printed.items()}
-    if args.avx2 and "headline" in results:
-        avx2(results["headline"], timer)
-    for part in filter(alone.get, only):
+    if args.against:
+        if args.peers or args.avx2 or args.chart or {"threads", "growth"} & set(args.only):
+            parser.error("--against takes only tables of rows, and compile")
+        against_revision(every, "compile" in args.only, timer, args.against)
+        return
+    results: Results = {}
+    for rows in tables.values():
+        found = against_peers(rows, timer)
+        other_peers(found)
+        results |= found
+    if args.avx2:
+        avx2(results, timer)
+    for part in filter(alone.get, args.only):
         alone[part](timer)
-    if args.chart and "headline" in results:
-        draw(results["headline"], args.chart)
+    if args.chart:
+        chart.draw(results, args.chart)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,27 +13,41 @@ TABLES = {
     "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "embeddings.word_embeddings.weight"),
     "multi": ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "embeddings.word_embeddings.weight"),
     "gpt2": ("openai-community/gpt2", "wte.weight"),
+    "t5": ("google-t5/t5-small", "shared.weight"),
 }
+TEXTS = ("ag_news", "banking77", "bbc", "r8", "search_snippets", "stackoverflow", "tweets")
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 
 
 def load(name: str):
-    """An input by name. `blobs:N:D:K` and `embeddings:N:D` are made to order."""
+    """An input by name. `blobs:N:D:K` and `embeddings:N:D` are made to order.
+
+    `sentences:SET` holds the sentence embeddings of one of `TEXTS`, and `sentences` those of all, set after set.
+    """
+    if name == "sentences":
+        return np.concatenate([load(f"sentences:{text}") for text in TEXTS])
     if name in ("words", "sports"):
         return _public(name)
-    kind, *sizes = name.split(":")
-    sparse = kind == "documents"
+    sparse = name.startswith("documents")
     path = CACHE / f"{name.replace(':', '-')}.{'npz' if sparse else 'npy'}"
     if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        made = _table(kind) if kind in TABLES else MAKERS[kind](*map(int, sizes))
-        partial = path.with_stem(path.stem + ".partial")
-        if sparse:
-            sp.save_npz(partial, made, compressed=False)
-        else:
-            np.save(partial, made)
-        partial.replace(path)
+        with ProcessPoolExecutor(1) as apart:  # or making it would count towards a contender's peak memory
+            apart.submit(_make, name, path).result()
     return sp.load_npz(path) if sparse else np.load(path)
+
+
+def _make(name: str, path: Path) -> None:
+    kind, *sizes = name.split(":")
+    if kind == "sentences":
+        raise FileNotFoundError(f"{path} must hold that set's embeddings; see docs/benchmarks.md")
+    made = _table(kind) if kind in TABLES else MAKERS[kind](*map(int, sizes))
+    CACHE.mkdir(parents=True, exist_ok=True)
+    partial = path.with_stem(path.stem + ".partial")
+    if sp.issparse(made):
+        sp.save_npz(partial, made, compressed=False)
+    else:
+        np.save(partial, made)
+    partial.replace(path)
 
 
 def _public(name: str):

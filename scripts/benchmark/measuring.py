@@ -11,21 +11,20 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from scripts.benchmark import clustering, commands, inputs, reading, scoring
+from scripts.benchmark import clustering, commands, inputs, reading, revisions, scoring
+from scripts.benchmark.revisions import ROOT
 from scripts.benchmark.rows import Row
 from scripts.benchmark.task import Call, objectives
 
-ROOT = Path(__file__).resolve().parents[2]
 JOBS = {"kmb": commands, "read": reading, "internal": scoring, "external": scoring}
 HOPELESS = 1.3  # a peer is stopped once a call has taken this many times the fastest peer's, plus some slack:
 SLACK = 0.1  # seconds, for a later call
 COLD_SLACK = 1  # for a first call
 IMPORT_SLACK = 5  # for a first call that imports
 LEAST_SECONDS = 0.5  # of calls
-MOST_SECONDS = 8  # of calls; a call that takes longer is timed once
 MOST_SEEDS = 20
 
 LAYOUTS = {"dense": "X", "sparse": "scipy.sparse.csr_array(X)"}
@@ -51,6 +50,7 @@ class Result:
 class Timer:
     threads: int
     repeats: int
+    seconds: float  # calls stop after this many in all, so a longer one is timed once
 
     def environment(self, tree: Path = ROOT) -> dict[str, str]:
         """That of a process that takes kmbackend from `tree`."""
@@ -61,15 +61,20 @@ class Timer:
         return env
 
     def time(self, row: Row, name: str = "kmbackend", best: float = math.inf, **more: str) -> Result | None:
-        """The contender's result, unless it fails or is slower than `best` seconds."""
-        job = json.dumps([asdict(self), asdict(row), name, best])
+        """The contender's result, unless it fails or is slower than `best` seconds.
+
+        "kmbackend at REVISION" is that commit's package, with its default budget.
+        """
+        contender, _, revision = name.partition(" at ")
+        tree = revisions.unpack(revision) if revision else ROOT
+        job = json.dumps([asdict(self), asdict(replace(row, passes=None) if revision else row), contender, best])
         command = [sys.executable, "-P", "-W", "ignore", "-m", __name__, job]
-        done = subprocess.run(command, env=self.environment() | more, capture_output=True, text=True)
+        done = subprocess.run(command, env=self.environment(tree) | more, capture_output=True, text=True)
         if done.returncode:
             failure = done.stderr.strip().splitlines()[-1] if done.returncode > 0 else "stopped"
             print(f"  {row.name}: {name}: {failure}", file=sys.stderr)
             return None
-        found = Result(**json.loads(done.stdout.splitlines()[-1]))
+        found = replace(Result(**json.loads(done.stdout.splitlines()[-1])), name=name)
         print(f"  {row.name}: {name}: {found.seconds:.4g} s", file=sys.stderr)
         return found if found.seconds < best else None
 
@@ -80,12 +85,14 @@ class Timer:
             env = self.environment(tree) | {"NUMBA_CACHE_DIR": empty}
             return float(subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout)
 
-    def fastest_peer(self, row: Row, only: list[str] | None = None) -> Result | None:
-        """Among `only`, if given, where "likely" stands for the row's likely peer."""
+    def peers(self, row: Row) -> list[Result]:
+        """The row's named peers, in order, or else the fastest of those that do equal work."""
+        found = [self.time(row, name) for name in row.peers] if row.peers else [self._fastest_peer(row)]
+        return [result for result in found if result]
+
+    def _fastest_peer(self, row: Row) -> Result | None:
         names = [name for name in contenders(row, self.threads) if name != "kmbackend"]
         names.sort(key=lambda name: name != row.likely)
-        if only:
-            names = [name for name in names if name in only or (name == names[0] and "likely" in only)]
         best = None
         for name in names:
             best = self.time(row, name, best.seconds if best else math.inf) or best
@@ -100,7 +107,7 @@ class Timer:
         command = row.work.startswith("kmb")
         if command:  # an exception, unlike the signal, also ends the command
             signal.signal(signal.SIGALRM, lambda *_: sys.exit("stopped"))
-        if name == "kmbackend":
+        if name.startswith("kmbackend"):
             call(0)
         seconds = []
         results = []
@@ -115,7 +122,7 @@ class Timer:
             signal.setitimer(signal.ITIMER_REAL, 0)
             if len(results) < seeds:
                 results.append(found)
-            if sum(seconds) > MOST_SECONDS:
+            if sum(seconds) > self.seconds:
                 break
         usage = resource.getrusage(resource.RUSAGE_CHILDREN if command else resource.RUSAGE_SELF)
         megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

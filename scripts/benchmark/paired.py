@@ -2,13 +2,10 @@
 
 import fcntl
 import hashlib
-import io
 import json
 import statistics
 import subprocess
 import sys
-import tarfile
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -19,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from scripts.benchmark import inputs
-from scripts.benchmark.measuring import MOST_SECONDS, ROOT, Timer, contenders
+from scripts.benchmark.measuring import Timer, contenders
+from scripts.benchmark.revisions import ROOT
 from scripts.benchmark.rows import Row
 from scripts.benchmark.task import Call
 
@@ -41,23 +39,6 @@ class Comparison:
     same_bytes: bool | None
 
 
-def unpack(revision: str) -> Path:
-    """A folder in the cache that holds that commit's package."""
-    commit = _git("rev-parse", "--verify", f"{revision}^{{commit}}").decode().strip()
-    folder = inputs.CACHE / "revisions" / commit
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(dir=folder.parent))
-        with tarfile.open(fileobj=io.BytesIO(_git("archive", commit, "kmbackend"))) as archive:
-            archive.extractall(partial)
-        partial.rename(folder)
-    return folder
-
-
-def _git(*arguments: str) -> bytes:
-    return subprocess.run(["git", *arguments], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
-
-
 def compare(row: Row, timer: Timer, other: Path) -> Comparison:
     """In each pair of turns both sides have the same seed, and so the same work."""
     before: list[Turn] = []
@@ -69,7 +50,7 @@ def compare(row: Row, timer: Timer, other: Path) -> Comparison:
         ]
         for process, _ in sides:
             _answer(process)  # it has warmed up
-        for seed in _seeds(before, timer.repeats):
+        for seed in _seeds(before, timer):
             for process, turns in sides:
                 print(seed, file=process.stdin, flush=True)
                 turns.append(_answer(process))
@@ -94,10 +75,10 @@ def compare_compiling(layout: str, timer: Timer, other: Path) -> Comparison:
     return Comparison(before, now, now / before, None)
 
 
-def _seeds(turns: list[Turn], repeats: int) -> Iterator[int]:
+def _seeds(turns: list[Turn], timer: Timer) -> Iterator[int]:
     """0, 1, ... until the turns so far are enough. One that compiled a kernel does not count for more than the rest."""
     spent = 0.0
-    while spent < MOST_SECONDS and (len(turns) < repeats or spent < LEAST_SECONDS):
+    while spent < timer.seconds and (len(turns) < timer.repeats or spent < LEAST_SECONDS):
         yield len(turns)
         spent = len(turns) * max(min(turn.seconds for turn in turns), TURN_SECONDS)
 
@@ -146,9 +127,9 @@ def _turn(call: Call, seed: int) -> Turn:
 def _digest(fits: list[Any]) -> str:
     digest = hashlib.sha256()
     for fit in fits:
-        run = getattr(fit, "run_", fit)
-        digest.update(np.ascontiguousarray(run.labels))
-        digest.update(np.ascontiguousarray(run.centers))
+        arrays = (fit.labels_, fit.cluster_centers_) if hasattr(fit, "fit") else (fit.labels, fit.centers)
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array))
     return digest.hexdigest()
 
 

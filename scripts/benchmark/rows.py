@@ -1,21 +1,26 @@
 """What is timed."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Row:
     """`work` is one of:
 
-    sweep      every k, 10 restarts each, seeded by k-means++ and run to convergence; ours includes its scores
+    sweep      every k, 10 restarts each; ours includes its scores
     steps      20 iterations from the same random rows
-    fit        one run, seeded by k-means++ and run to convergence
+    fit        one run, with a label for every row
+    batches    `partial_fit` on each batch of one pass over the shuffled rows
     predict    or `transform`: of the first `rows` rows, with random rows as the centers
     kmb fit    or `kmb sweep`, `kmb predict`: the same as a whole process, from a file to the scores or labels
     read       a file into memory
     internal   or `external`: the scores of given labels
 
-    `data` names an input or, for `read` and `kmb`, a file.
+    `data` names an input or, for `read` and `kmb`, a file. With `default` we have our default options, but for
+    `passes`. Otherwise we do as the Lloyd peers do: seed by k-means++, and iterate to convergence.
+
+    We are compared with the first of `peers` or, if none are named, with the fastest of those that do equal work.
+    A name may end in a setting, as in "e-means, 2 passes".
     """
 
     work: str
@@ -24,8 +29,10 @@ class Row:
     metric: str = "euclidean"
     form: str = ""  # a dtype, "fortran" or "weights"
     rows: int | None = None
-    refine: bool = False  # as users get by default; without it the work equals the peers'
-    likely: str = field(default="", compare=False)  # the last winner among the peers, if not the first; tried first
+    default: bool = False
+    passes: float | None = None
+    peers: tuple[str, ...] = field(default=(), compare=False)
+    likely: str = field(default="", compare=False)  # the last winner among unnamed peers, which is tried first
 
     @property
     def name(self) -> str:
@@ -40,8 +47,10 @@ class Row:
             words.append(self.form)
         if self.rows:
             words.append(f"n={self.rows}")
-        if self.refine:
-            words.append("refined")
+        if self.passes:
+            words.append(f"passes={self.passes:g}")
+        elif self.default:
+            words.append("default")
         return " ".join(words)
 
     @property
@@ -53,40 +62,84 @@ ONE_TO_TEN = tuple(range(1, 11))
 ODD = tuple(range(3, 22, 2))
 FORMS = ("float16", "float64", "fortran", "weights")
 BLOBS = "blobs:1000000:8:50"
+RELEASED = "kmbackend at ea5aa06"  # version 0.2.0
+SHORTCUTS = ("hierarchical SuperKMeans", "QGKMeans, 10 passes")
+FIELD = (
+    *("e-means", "e-means, 2 passes", "e-means, 15 passes", *SHORTCUTS, "MiniBatchKMeans", "FAISS, 10 passes"),
+    *("kmbackend, 1 pass", "kmbackend, 2 passes", "kmbackend, 15 passes"),
+)
+TWO_PASSES = ("hierarchical SuperKMeans", "e-means, 2 passes")
+MORE_PASSES = 15
 
-SWEEPS = [
-    Row("sweep", "minilm", ONE_TO_TEN, likely="intelex"),
-    Row("sweep", "sports", ODD, "cosine", likely="intelex"),
+DEFAULT_FITS = [
+    Row("fit", "multi", (10,), default=True, peers=("e-means", "MiniBatchKMeans", "intelex")),
+    Row("fit", "fashion", (10,), form="float32", default=True, peers=("e-means", "MiniBatchKMeans", "intelex")),
+    Row("fit", "sentences", (32,), default=True, peers=("e-means", "MiniBatchKMeans", "intelex")),
+    Row("fit", "gpt2", (100,), default=True, peers=("e-means",)),
+    Row("fit", "multi", (256,), default=True, peers=FIELD),
+    Row("fit", "sentences", (256,), default=True, peers=("e-means",)),
+    Row("fit", "gpt2", (1000,), default=True, peers=("e-means",)),
+    Row("fit", "fashion", (1024,), form="float32", default=True, peers=FIELD),
+    Row("fit", "sentences", (2048,), default=True, peers=FIELD),
+    Row("fit", "multi", (4096,), default=True, peers=("e-means", *SHORTCUTS)),
+    Row("fit", "sports", (7,), "cosine", default=True, peers=("scikit-learn",)),
+    Row("fit", "sports", (200,), "cosine", default=True, peers=("intelex",)),
 ]
-DENSE_FITS = [
-    Row("fit", "multi", (10,), likely="intelex"),
-    Row("fit", "multi", (100,)),
-    Row("fit", "gpt2", (1000,), likely="intelex"),
-    Row("fit", BLOBS, (50,), likely="intelex"),
-    Row("fit", "fashion", (10,), likely="intelex"),
-    Row("fit", "fashion", (256,), likely="Elkan"),
+BUDGETED_FITS = [
+    Row("fit", "multi", (256,), default=True, passes=MORE_PASSES, peers=(RELEASED,)),
+    Row("fit", "fashion", (1024,), form="float32", default=True, passes=MORE_PASSES, peers=(RELEASED,)),
+    Row("fit", "sentences", (2048,), default=True, passes=MORE_PASSES, peers=(RELEASED,)),
+    Row("fit", "sentences", (8192,), default=True, passes=2, peers=TWO_PASSES),
+    Row("fit", "fashion", (8192,), form="float32", default=True, passes=2, peers=TWO_PASSES),
+    Row("fit", "multi", (16_384,), default=True, passes=2, peers=TWO_PASSES),
 ]
-SPARSE_FITS = [
-    Row("fit", "sports", (7,), "cosine"),
-    Row("fit", "sports", (200,), "cosine", likely="intelex"),
-    Row("fit", "documents:500000", (50,), "cosine", likely="Elkan"),
+DENSE_SWEEPS = [
+    Row("sweep", "minilm", ONE_TO_TEN, default=True, peers=("intelex",)),
+    Row("sweep", "t5", ONE_TO_TEN, rows=16_000, default=True, peers=("intelex",)),
+    Row("sweep", "sentences:stackoverflow", ONE_TO_TEN, default=True, peers=("intelex",)),
+    Row("sweep", "sentences:banking77", ONE_TO_TEN, default=True, peers=("intelex",)),
+    Row("sweep", "fashion", ONE_TO_TEN, form="float32", rows=20_000, default=True, peers=("intelex",)),
 ]
 
-# Each row against its fastest peer.
 TABLES = {
-    "defaults": [replace(row, refine=True) for row in SWEEPS + DENSE_FITS + SPARSE_FITS],
-    "sweeps": [replace(row, refine=refine) for row in SWEEPS for refine in (False, True)],
-    "steps": [
+    "headline": [
+        *DEFAULT_FITS,
+        *BUDGETED_FITS,
+        *DENSE_SWEEPS,
+        Row("sweep", "sports", ODD, "cosine", default=True, peers=("intelex",)),
+        Row("batches", "multi", (256,), default=True, peers=("MiniBatchKMeans",)),
+        Row("batches", "sentences", (1024,), default=True, peers=("MiniBatchKMeans",)),
+        Row("batches", "fashion", (64,), form="float32", default=True, peers=("MiniBatchKMeans",)),
+        Row("steps", "embeddings:100000:3", (1000,)),
+    ],
+    "index": [
+        Row(
+            "fit",
+            "embeddings:1000000:128",
+            (65_536,),
+            default=True,
+            peers=(*SHORTCUTS, "e-means, 1 pass", "kmbackend, 2 passes"),
+        )
+    ],
+    "plain": [
+        Row("sweep", "minilm", ONE_TO_TEN, likely="intelex"),
+        Row("sweep", "sports", ODD, "cosine", likely="intelex"),
         Row("steps", "multi", (10,), likely="intelex"),
         Row("steps", "multi", (100,)),
         Row("steps", "gpt2", (1000,), likely="SuperKMeans"),
         Row("steps", BLOBS, (50,)),
-    ],
-    "fits": DENSE_FITS,
-    "sparse": SPARSE_FITS,
-    "manhattan": [Row("steps", "minilm", (10,), "manhattan"), Row("steps", "sports", (7,), "manhattan", rows=2000)],
-    "predict": [Row(work, "multi", (k,), rows=100_000) for work in ("predict", "transform") for k in (10, 100)],
-    "small": [
+        Row("fit", "multi", (10,), likely="intelex"),
+        Row("fit", "multi", (100,)),
+        Row("fit", "gpt2", (1000,), likely="intelex"),
+        Row("fit", BLOBS, (50,), likely="intelex"),
+        Row("fit", "fashion", (10,), likely="intelex"),
+        Row("fit", "fashion", (256,), likely="Elkan"),
+        Row("fit", "sports", (7,), "cosine"),
+        Row("fit", "sports", (200,), "cosine", likely="intelex"),
+        Row("fit", "documents:500000", (50,), "cosine", likely="Elkan"),
+        Row("steps", "minilm", (10,), "manhattan"),
+        Row("steps", "sports", (7,), "manhattan", rows=2000),
+        *(Row(work, "multi", (k,), rows=100_000) for work in ("predict", "transform") for k in (10, 100)),
         Row("fit", "blobs:150:4:3", (3,), form="float64"),
         Row("fit", "blobs:5000:2:15", (15,), form="float64"),
         Row("sweep", "words", ONE_TO_TEN),
@@ -98,7 +151,6 @@ TABLES = {
         Row("steps", "embeddings:1000:4096", (10,)),
         Row("steps", "embeddings:10000:16", (100,)),
         Row("steps", "embeddings:20000:4096", (30,)),
-        Row("steps", "embeddings:100000:3", (1000,)),
         Row("steps", "embeddings:100000:32", (2,)),
         Row("steps", "embeddings:10000000:2", (8,)),
         Row("steps", "embeddings:50000:64", (10_000,), likely="SuperKMeans"),

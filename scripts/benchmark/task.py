@@ -12,6 +12,7 @@ from scripts.benchmark.rows import Row
 
 STEPS = 20
 RESTARTS = 10
+BATCH = 4096
 
 Call = Callable[[int], Any]
 """What is timed. It takes a seed, and returns nothing, an objective, or each k's labels (or what holds them)."""
@@ -40,7 +41,7 @@ class Task:
         if row.form.startswith(("float", "uint")):
             X = X.astype(row.form)
         start = None
-        if row.work not in ("sweep", "fit"):
+        if row.work not in ("sweep", "fit", "batches"):
             start = X[rng.choice(X.shape[0], row.ks[0], replace=False)]
             if row.sparse:
                 start = start.toarray()
@@ -49,6 +50,8 @@ class Task:
                 start /= np.linalg.norm(start, axis=1, keepdims=True)
         if row.rows:
             X = X[: row.rows]
+        if row.work == "batches":
+            X = X[rng.permutation(X.shape[0])]
         if row.form == "fortran":
             X = np.asfortranarray(X)
         weights = rng.uniform(0.5, 2, X.shape[0]).astype(np.float32) if row.form == "weights" else None
@@ -68,6 +71,8 @@ def objectives(row: Row, results: list[Any]) -> list[float]:
         squares = np.asarray(X.multiply(X).sum(axis=1)).ravel() if row.sparse else np.einsum("ij,ij->i", X, X)
 
     def objective(found: Any) -> float:
+        if row.work == "batches":
+            found = found.predict(task.X)
         labels = np.asarray(getattr(found, "labels_", getattr(found, "labels", found))).astype(np.int64)
         if row.metric == "manhattan":
             return sum(np.abs(X[labels == j] - np.median(X[labels == j], axis=0)).sum() for j in np.unique(labels))
