@@ -1,8 +1,9 @@
-"""Files that hold one matrix and nothing else: .npy, .npz, fvecs and Matrix Market."""
+"""Files that hold one matrix and nothing else: .npy, fvecs and Matrix Market."""
 
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tokenize import TokenError
@@ -11,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from kmbackend.dataset import Dataset, numbered
-from kmbackend.errors import InputError, listed
+from kmbackend.errors import InputError
 from kmbackend.io.file import File, NoRowsError
-from kmbackend.io.limits import check_size
 
 MAX_EMPTY_ROWS = 10_000_000
 """A sparse file spends no bytes on an empty row, so a tiny file could otherwise claim all memory."""
@@ -32,7 +32,7 @@ def damage_named(file: File, expected: str) -> Iterator[None]:
         raise file.error("damaged, or larger than the memory that is free") from error
     except (
         *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, SyntaxError),
-        *(EOFError, OSError, TokenError, zipfile.BadZipFile),
+        *(EOFError, OSError, StopIteration, TokenError, zipfile.BadZipFile, zlib.error),
     ) as error:
         raise file.error(f"damaged, or not {expected}: {error}") from error
 
@@ -46,27 +46,7 @@ def load_npy(file: File) -> np.ndarray:
 
 
 def read_npy(file: File) -> Dataset:
-    return _dense(file, load_npy(file))
-
-
-def read_npz(file: File) -> Dataset:
-    """A SciPy sparse matrix, or the only 2-D array in a NumPy archive."""
-    from scipy.sparse import load_npz
-
-    with damage_named(file, "a .npz file"), file.open() as stream:
-        archive: Any = np.lib.npyio.NpzFile(stream, allow_pickle=False)
-        check_size(sum(member.file_size for member in archive.zip.infolist()))
-        if "format" in archive and "shape" in archive:
-            stream.seek(0)
-            matrix = load_npz(stream)
-            if hasattr(matrix, "check_format"):
-                matrix.check_format(full_check=True)
-            return _sparse(file, matrix)
-        matrices = {name: array for name, array in archive.items() if np.ndim(array) == 2}
-    if len(matrices) != 1:
-        raise file.error(f"expected one 2-D array, but found {len(matrices)} among {listed(archive.files)}")
-    ((name, array),) = matrices.items()
-    return _dense(file, array, f"rows from the array {name!r}")
+    return dense_dataset(file, load_npy(file))
 
 
 def read_vecs(file: File) -> Dataset:
@@ -96,20 +76,14 @@ def read_matrix_market(file: File) -> Dataset:
             raise file.error(f"the header gives {entries:,} entries, but the file has only {len(data):,} bytes")
         size_line = re.search(rb"^[ \t]*\d.*\n", data, re.MULTILINE)
         assert size_line, "mminfo has read it"
-        head = data[: size_line.start()]
         body = data[size_line.end() :]
-        if stray := body.translate(None, b"0123456789+-eE \t\n" + (b"" if field == "integer" else b".")):
+        if stray := body.translate(None, b"0123456789+-eE. \t\n"):
             line = data.count(b"\n", 0, data.index(stray[:1], size_line.end())) + 1
-            raise file.error(f"expected only finite {field} numbers, but found {chr(stray[0])!r}", line)
-        remarks = []
-        # Entries come in order, so a file that reaches the matrix's last cell has lost no tail: its count is stale.
-        if layout == "coordinate" and body[body.rfind(b"\n", 0, -1) + 1 :].split()[:2] == [b"%d" % n, b"%d" % width]:
-            found = body.count(b"\n")
-            if found < entries:
-                data = b"%s%d %d %d\n%s" % (head, n, width, found, body)
-                remarks.append(f"the header gives {entries:,} entries, but the file holds {found:,}")
+            raise file.error(f"expected only finite numbers, but found {chr(stray[0])!r}", line)
+        if field == "integer" and any(mark in body for mark in b"eE."):  # SciPy would cut R's 1e+05 to 1
+            data = re.sub(rb"(?i)integer", b"real", data, count=1)
         matrix = mmread(io.BytesIO(data))
-    return _sparse(file, matrix, *remarks, first_column=1) if layout == "coordinate" else _dense(file, matrix)
+    return sparse_dataset(file, matrix, first_column=1) if layout == "coordinate" else dense_dataset(file, matrix)
 
 
 def _check_type(file: File, matrix: Any) -> None:
@@ -121,13 +95,13 @@ def _check_type(file: File, matrix: Any) -> None:
         raise NoRowsError(f"{file.name}: there are no rows; the shape is {matrix.shape}")
 
 
-def _dense(file: File, array: np.ndarray, *remarks: str) -> Dataset:
+def dense_dataset(file: File, array: np.ndarray, *remarks: str) -> Dataset:
     rows = array.reshape(len(array), 1) if array.ndim == 1 else array
     _check_type(file, rows)
     return numbered(rows, "vectors", remarks=remarks)
 
 
-def _sparse(file: File, matrix: Any, *remarks: str, first_column: int = 0) -> Dataset:
+def sparse_dataset(file: File, matrix: Any, first_column: int = 0) -> Dataset:
     from kmbackend.numerics.csr import canonical
 
     _check_type(file, matrix)
@@ -139,5 +113,5 @@ def _sparse(file: File, matrix: Any, *remarks: str, first_column: int = 0) -> Da
     bad = np.flatnonzero(~np.isfinite(rows.data))
     if bad.size:
         row = np.searchsorted(rows.indptr, bad[0], side="right") - 1
-        raise file.error(f"row {row}, column {rows.indices[bad[0]]} (counting from 0) is {rows.data[bad[0]]}")
-    return numbered(rows, "vectors", remarks=remarks, first_column=first_column)
+        raise file.error(f"row {row + 1}, column {rows.indices[bad[0]] + 1} is {rows.data[bad[0]]}")
+    return numbered(rows, "vectors", first_column=first_column)

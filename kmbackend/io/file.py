@@ -8,11 +8,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from kmbackend.errors import InputError
-from kmbackend.io import limits
+from kmbackend.io import foreign, limits
 
 PathLike = str | os.PathLike[str]
 
@@ -25,6 +25,10 @@ START_BYTES = 512
 
 class NoRowsError(InputError):
     """A well-formed file has no rows, which is harmless in one shard of many."""
+
+
+def unzipped(path: PurePath) -> PurePath:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
 
 
 class Origin:
@@ -66,9 +70,8 @@ class File(Origin):
         if self._gzipped:
             self._limit = limits.gzip_limit(self.stored_size)
             self.start = self.bytes(START_BYTES)
-        unzipped = self.path.with_suffix("") if self.path.suffix.lower() == ".gz" else self.path
-        self.stem = unzipped.stem
-        self.suffix = unzipped.suffix.lower()
+        self.stem = unzipped(self.path).stem
+        self.suffix = unzipped(self.path).suffix.lower()
 
     @property
     def mappable(self) -> bool:
@@ -98,6 +101,8 @@ class File(Origin):
     @contextmanager
     def open_text(self, long_lines: bool = False) -> Iterator[IO[str]]:
         """The content as a text stream whose lines all end in a line feed. `long_lines` lifts the limit on them."""
+        if len("aa".encode(self.codec)) - len("a".encode(self.codec)) == 1 and (cause := foreign.not_text(self.start)):
+            raise self.error(cause)
         try:
             with self.open() as stream:
                 if not long_lines and (self._gzipped or self.stored_size > limits.LONGEST_LINE):

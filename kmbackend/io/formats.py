@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from itertools import takewhile
+from pathlib import PurePath
 from statistics import median
 
 from kmbackend.dataset import Reading
-from kmbackend.io.file import File
+from kmbackend.io.file import File, unzipped
 from kmbackend.io.numbers import is_count, is_number
 from kmbackend.io.tables.delimited import looks_delimited
 from kmbackend.io.tables.jsonl import is_array_of_records
@@ -16,9 +17,13 @@ SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".psv"),
     "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "parquet": (".parquet", ".pq"),
+    "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
+    "arff": (".arff",),
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "npy": (".npy",),
     "npz": (".npz",),
+    "hdf5": (".h5", ".hdf5"),
+    "safetensors": (".safetensors",),
     "fvecs": (".fvecs", ".ivecs", ".bvecs"),
     "mtx": (".mtx", ".mm"),
     "word-vectors": (".vec",),
@@ -29,6 +34,7 @@ SUFFIXES = {
     "numbers": (),
     "lines": (),
     "documents": (),
+    "vector-files": (),
 }
 FORMATS = tuple(SUFFIXES)
 _BY_SUFFIX = {suffix: name for name, suffixes in SUFFIXES.items() for suffix in suffixes}
@@ -41,24 +47,55 @@ ALIASES = {suffix[1:]: name for suffix, name in _BY_SUFFIX.items()} | {
 
 SAMPLE_LINES = 200
 
-_MAGIC = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"%%MatrixMarket": "mtx", b"\xd0\xcf\x11\xe0": "excel"}
+_SIGNATURES = {
+    "npy": rb"\x93NUMPY",
+    "parquet": rb"PAR1",
+    "arrow": rb"ARROW1|\xff\xff\xff\xff...\0",
+    "hdf5": rb"\x89HDF",
+    "safetensors": rb'....\0\0\0\0\{"',
+    "mtx": rb"%%MatrixMarket",
+    "npz": rb"PK\x03\x04.{26}[^\0]*?\.npy",
+    "excel": rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)",
+}
+_SIGNATURE = re.compile(b"|".join(b"(?P<%s>%s)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
+_ARFF = re.compile(r"(\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
+_MARKUP = re.compile(r"\s*<(\?xml|!doctype|html)", re.IGNORECASE)
+_NOT_PROSE = {".xml": "XML", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".sql": "SQL"}
+_NOT_PROSE |= {".pkl": "a pickle", ".pickle": "a pickle"}
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*(\{|\[|$|-?[\d.e+-]+\s*,))')
 _SVMLIGHT_PAIR = re.compile(r"(\d+|qid):[-+.\deE]+")
-_SELF_EVIDENT = ("jsonl", "svmlight", "cluto")
+_SELF_EVIDENT = ("arff", "jsonl", "svmlight", "cluto")
 _CONFUSABLE = ("counts", "numbers", "word-vectors", "lines")
 """Formats with no mark of their own, which a few rows may not tell apart."""
+
+
+def format_by_suffix(path: PurePath) -> str | None:
+    return _BY_SUFFIX.get(unzipped(path).suffix.lower())
 
 
 def marked_format(file: File) -> str | None:
     """The format that the suffix or the first bytes announce."""
     if file.suffix in _BY_SUFFIX:
         return _BY_SUFFIX[file.suffix]
-    start = file.bytes(256)
-    if start.startswith(b"PK\x03\x04"):
-        return "npz" if b".npy" in start else "excel"
-    if start.startswith(b"MATLAB "):
-        raise file.error("MATLAB files are not read; save the matrix as CSV or Matrix Market")
-    return next((name for magic, name in _MAGIC.items() if start.startswith(magic)), None)
+    signature = _SIGNATURE.match(file.start)
+    return signature and signature.lastgroup if file.suffix not in (".doc", ".docx", ".pptx", ".odt") else None
+
+
+def is_zip_archive(file: File) -> bool:
+    """Whether a file is a zip of other files, and not a format that is built on zip."""
+    return file.start.startswith(b"PK") and (
+        file.suffix == ".zip" or (not file.suffix and file.start[2:4] == b"\x03\x04" and not marked_format(file))
+    )
+
+
+def check_prose(file: File) -> None:
+    """Refuse text that fits no format, if it is plainly not prose either."""
+    text = "".join(file.lines(SAMPLE_LINES))[: 1 << 16]
+    what = "XML or HTML" if _MARKUP.match(text) else _NOT_PROSE.get(file.suffix)
+    if not what and sum(map(str.isdigit, text)) > 2 * sum(map(str.isalpha, text)):
+        what = "mostly numbers, in a layout that is not known"
+    if what:
+        raise file.error(f"this is {what}; name a format that fits with --format, or --format lines to take it as text")
 
 
 def detect(file: File, asked: Reading, like: Reading) -> str:
@@ -66,7 +103,7 @@ def detect(file: File, asked: Reading, like: Reading) -> str:
     earlier = like.format if like.suffix == file.suffix else None
     if marked := marked_format(file):
         return earlier if earlier and file.suffix in _BY_SUFFIX else marked
-    if is_array_of_records(file) and _JSON.match(file.bytes(256).decode("utf-8-sig", "replace")):
+    if is_array_of_records(file) and _JSON.match(file.start.decode("utf-8-sig", "replace")):
         return "jsonl"
     found = _judge(file.lines(SAMPLE_LINES), file.suffix, asked, like)
     if found not in _SELF_EVIDENT:
@@ -84,6 +121,8 @@ def _judge(lines: list[str], suffix: str, asked: Reading, like: Reading) -> str 
     rows = [line.split() for line in lines if line.strip() and not line.startswith("#")]
     if not rows:
         return "counts" if len(lines) == SAMPLE_LINES else "lines"
+    if _ARFF.match("".join(lines)):
+        return "arff"
     if _JSON.match(" ".join(rows[0])):
         return "jsonl"
     if _most(rows, _is_svmlight):

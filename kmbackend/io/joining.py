@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.dataset import OPEN_ENDED, Dataset, Numbered, join_attributes
-from kmbackend.io.arrays import read_npz
+from kmbackend.io.archives import read_npz
 from kmbackend.io.file import File
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import stored_bytes
@@ -17,6 +17,7 @@ from kmbackend.sources.budget import SMALL, budget_for
 from kmbackend.sources.shards import Shard, Shards
 
 _CLASS_PER_FILE = ("word-vectors", "word2vec-binary", "lines")
+_DENSE_OR_SPARSE = ("parquet", "arrow")  # Spark chooses for each row
 
 
 def joined(read_files: Iterable[tuple[File, Dataset]], memory: int | str | None) -> Dataset:
@@ -58,7 +59,8 @@ def _form(dataset: Dataset) -> str:
         return "text"
     if is_sparse(dataset.rows) and dataset.reading.format in OPEN_ENDED:
         return "term counts" if dataset.kind == "counts" else "svmlight rows"
-    return f"{'sparse rows' if is_sparse(dataset.rows) else 'rows'} of {dataset.rows.shape[1]:,} columns"
+    sparse = is_sparse(dataset.rows) and dataset.reading.format not in _DENSE_OR_SPARSE
+    return f"{'sparse rows' if sparse else 'rows'} of {dataset.rows.shape[1]:,} columns"
 
 
 def _left_on_disk(file: File, part: Dataset, fits: bool) -> Dataset:
@@ -67,13 +69,15 @@ def _left_on_disk(file: File, part: Dataset, fits: bool) -> Dataset:
     if isinstance(rows, np.memmap):
         return replace(part, rows=Shards([Shard.of(rows, file.name)]))
     if part.reading.format == "npz" and not fits:
-        shard = Shard(file.name, rows.shape, rows.dtype, partial(_npz_rows, file), getattr(rows, "nnz", None))
+        shard = Shard(
+            file.name, rows.shape, rows.dtype, partial(_npz_rows, file, part.reading.sheet), getattr(rows, "nnz", None)
+        )
         return replace(part, rows=Shards([shard]))
     return part
 
 
-def _npz_rows(file: File) -> Any:
-    return read_npz(file).rows
+def _npz_rows(file: File, name: str | None) -> Any:
+    return read_npz(file, name).rows
 
 
 def _classes(files: list[File], parts: list[Dataset]) -> tuple[np.ndarray | None, tuple[str, ...]]:
@@ -97,9 +101,12 @@ def _rows(files: list[File], parts: list[Dataset]) -> Any:
             for file, rows in zip(files, tables, strict=True)
             for shard in (rows.parts if isinstance(rows, Shards) else [Shard.of(rows, file.name)])
         )
-    if not is_sparse(tables[0]):
+    if not any(map(is_sparse, tables)):
         return np.concatenate(tables)
+    from scipy.sparse import csr_array
+
     from kmbackend.numerics.csr import stacked
 
+    tables = [rows if is_sparse(rows) else csr_array(rows) for rows in tables]
     least = min(part.first_column for part in parts) if parts[0].reading.format in OPEN_ENDED else None
     return stacked(tables, [0 if least is None else part.first_column - least for part in parts])

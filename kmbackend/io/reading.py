@@ -1,7 +1,6 @@
 """`read`: from paths and options to one data set."""
 
 import os
-import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,9 +11,10 @@ import numpy as np
 
 from kmbackend.dataset import Dataset, Reading
 from kmbackend.errors import InputError
-from kmbackend.io import arrays, documents, frames, pairs, vectors
+from kmbackend.io import archives, arrays, documents, frames, pairs, vectors
 from kmbackend.io.file import File, NoRowsError, PathLike
-from kmbackend.io.formats import ALIASES, FORMATS, detect
+from kmbackend.io.folders import files_of
+from kmbackend.io.formats import ALIASES, FORMATS, check_prose, detect, format_by_suffix
 from kmbackend.io.joining import joined
 from kmbackend.io.labels import ids_in, labels_in
 from kmbackend.io.numbers import GapError
@@ -25,7 +25,6 @@ from kmbackend.numerics.sparsity import is_sparse
 
 _READERS: dict[str, Callable[[File], Dataset]] = {
     "npy": arrays.read_npy,
-    "npz": arrays.read_npz,
     "fvecs": arrays.read_vecs,
     "mtx": arrays.read_matrix_market,
     "word-vectors": vectors.read_word_vectors,
@@ -36,6 +35,10 @@ _READERS: dict[str, Callable[[File], Dataset]] = {
     "counts": pairs.read_counts,
     "lines": documents.read_lines,
 }
+_ARCHIVES = {"npz": archives.read_npz, "hdf5": archives.read_hdf5, "safetensors": archives.read_safetensors}
+_ROW_A_FILE = {"documents": documents.read_documents, "vector-files": documents.read_vector_files}
+LONGEST_VECTOR = 1 << 14
+"""Files of more numbers than this, in one column, are parts of that column and not a vector each."""
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -53,6 +56,7 @@ def read(
     labels: PathLike | None = None,
     ids: PathLike | None = None,
     terms: PathLike | None = None,
+    first_id: int | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
     text_column: str | Sequence[str] | None = None,
@@ -70,9 +74,10 @@ def read(
 
     Whatever is not given is inferred, and `Dataset.description` says how. `labels`, `ids` and `terms` are files with
     the class of each row, the id of each row and the name of each column; `label_column` and `id_column` then refer
-    to those files. A column goes by its name, or its number from 1. `like` is the `reading` of a model or another
-    data set, whose columns and options are used where none are given. Shards and Parquet files that do not fit in
-    `memory` (such as ``"2GB"``; by default half of what is free) stay on disk, to be streamed.
+    to those files, and `first_id` is the id of the first term. A column goes by its name, or its number from 1.
+    `like` is the `reading` of a model or another data set, whose columns and options are used where none are given.
+    Shards and Parquet files that do not fit in `memory` (such as ``"2GB"``; by default half of what is free) stay on
+    disk, to be streamed.
     """
     like = like or Reading()
     asked = _checked(
@@ -98,7 +103,7 @@ def read(
     if labels:
         dataset = _with_classes(dataset, File(labels, asked.encoding), label_column, id_column)
     if terms:
-        dataset = _with_terms(dataset, File(terms, asked.encoding))
+        dataset = _with_terms(dataset, File(terms, asked.encoding), first_id)
     return dataset
 
 
@@ -152,8 +157,9 @@ def _read_bundled_words(asked: Reading) -> Dataset:
 
 
 def _read_paths(paths: list[PathLike], asked: Reading, like: Reading, memory: int | str | None = None) -> Dataset:
-    files = [File(path, asked.encoding) for given in paths for path in _expanded(given)]
-    root = Path(paths[0]) if len(paths) == 1 and os.path.isdir(paths[0]) else None
+    found = [files_of(path, asked.encoding) for path in paths]
+    files = [file for own, _ in found for file in own]
+    root = found[0][1] if len(found) == 1 else None
     if root:
         name = str(root)
     elif len(files) == 1:
@@ -161,8 +167,9 @@ def _read_paths(paths: list[PathLike], asked: Reading, like: Reading, memory: in
     else:
         name = f"{files[0].name} and {len(files) - 1} more"
 
-    if asked.format == "documents" or (not asked.format and _are_documents(files, bool(root), asked, like)):
-        dataset = replace(documents.read_documents(files, root), reading=replace(asked, format="documents"))
+    format = asked.format or _row_a_file(files, bool(root), asked, like)
+    if format in _ROW_A_FILE:
+        dataset = replace(_ROW_A_FILE[format](files, root), reading=replace(asked, format=format))
         _refuse_column_options(files[0], dataset.reading)
     else:
         dataset = joined(_read_files(files, asked, like), memory)
@@ -190,41 +197,38 @@ def _read_files(files: list[File], asked: Reading, like: Reading) -> Iterator[tu
         yield file, dataset
 
 
-def _expanded(path: PathLike) -> list[PathLike]:
-    """A folder's files at any depth, less the hidden ones and markers such as Spark's _SUCCESS."""
-    if not os.path.isdir(path):
-        return [path]
-    found = [
-        file
-        for file in sorted(Path(path).rglob("*"), key=lambda file: (_natural_order(file), file))
-        if file.is_file()
-        and file.name != "_SUCCESS"
-        and not any(p.startswith(".") for p in file.relative_to(path).parts)
-    ]
-    if not found:
-        raise InputError(f"{path}: the folder holds no files")
-    return list(found)
-
-
-def _natural_order(path: Path) -> list[str | int]:
-    """Puts part-2 before part-10, so that rows come in the order in which they were written."""
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", path.as_posix()))]
-
-
-def _are_documents(files: list[File], in_folder: bool, asked: Reading, like: Reading) -> bool:
-    """Whether each file is one document: there are several, or a folder, and most are plain text."""
-    if like.format in ("documents", "lines") and not in_folder and len(files) > 1:
-        return like.format == "documents"
-    if len(files) == 1 and not in_folder and like.format != "documents":
-        return False
+def _row_a_file(files: list[File], in_folder: bool, asked: Reading, like: Reading) -> str | None:
+    """The format in which each file is one row, if most files are plain text or the first is a lone vector."""
+    several = len(files) > 1
+    if like.format in ("documents", "lines") and not in_folder and several:
+        return "documents" if like.format == "documents" else None
+    if not several and not in_folder and like.format not in _ROW_A_FILE:
+        return None
     spread = files[:: len(files) // 9 + 1]
-    return 2 * sum(detect(file, asked, like) == "lines" for file in spread) >= len(spread)
+    formats = [detect(file, asked, like) for file in spread]
+    n_texts = formats.count("lines")
+    has_data = any(format_by_suffix(file.path) for file in spread)
+    if 2 * n_texts > len(spread) or (2 * n_texts == len(spread) and not has_data):
+        return "documents"
+    may_be_vectors = like.format == "vector-files" or (several and like.format not in ("npy", "numbers"))
+    return "vector-files" if may_be_vectors and _is_lone_vector(files[0], formats[0]) else None
+
+
+def _is_lone_vector(file: File, format: str) -> bool:
+    if format == "npy":
+        shape = arrays.load_npy(file).shape
+        return len(shape) == 1 and 1 < shape[0] <= LONGEST_VECTOR
+    if format != "numbers" or len(file.lines(1)[0].split()) != 1:
+        return False
+    return 1 < len(file.lines(LONGEST_VECTOR + 1)) <= LONGEST_VECTOR
 
 
 def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
     if not file.bytes(1 << 16).removeprefix(b"\xef\xbb\xbf").strip():
         raise file.error("there are no rows")
     format = asked.format or detect(file, asked, like)
+    if format == "lines" and not asked.format and like.format != "lines":
+        check_prose(file)
     if format == "numbers" and (asked.names_columns or asked.header):
         format = "csv"
         asked = replace(asked, delimiter=" ")
@@ -235,6 +239,8 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
     if format in OPENERS:
         return to_dataset(OPENERS[format](file, asked, like), asked, like)
     _refuse_column_options(file, asked)
+    if format in _ARCHIVES:
+        return replace(_ARCHIVES[format](file, asked.sheet), reading=asked)
     try:
         dataset = replace(_READERS[format](file), reading=asked)
     except GapError:
@@ -279,12 +285,33 @@ def _with_classes(dataset: Dataset, file: File, column: str | None, id_column: s
     )
 
 
-def _with_terms(dataset: Dataset, file: File) -> Dataset:
-    """Line i names the i-th column. A vocabulary may go on past the last column in use."""
+def _with_terms(dataset: Dataset, file: File, first_id: int | None = None) -> Dataset:
+    """The first line names the first column. A vocabulary may go on past the last column in use."""
     if dataset.kind == "text":
         raise file.error("--terms names the columns of a matrix, but raw text brings its own terms")
     names = [line.strip() for line in file.text().rstrip().split("\n")]
     width = dataset.rows.shape[1]
+    how = ""
+    if dataset.reading.format in ("counts", "svmlight") and not dataset.reading.transpose:
+        first_id = _first_id(dataset, file, len(names), first_id)
+        names = names[dataset.first_column - first_id :]
+        how = f", the first for id {first_id} (--first-id)"
     if len(names) < width or (len(names) > width and not is_sparse(dataset.rows)):
         raise file.error(f"there are {len(names)} terms, but the rows have {width} columns")
-    return replace(dataset, columns=names[:width], remarks=(*dataset.remarks, f"terms from {file.name}"))
+    return replace(dataset, columns=names[:width], remarks=(*dataset.remarks, f"terms from {file.name}{how}"))
+
+
+def _first_id(dataset: Dataset, file: File, n_terms: int, given: int | None) -> int:
+    """The id that the first term has. A file that never uses the id 0 may count from 0 all the same."""
+    if given is not None:
+        if not 0 <= given <= dataset.first_column:
+            raise InputError(f"--first-id must be 0{' or 1' if dataset.first_column else ', since the id 0 is in use'}")
+        return given
+    spare = n_terms - dataset.rows.shape[1]
+    # One spare term is just what counting from 0 would leave. scikit-learn writes svmlight from 0, and LIBSVM from 1.
+    if dataset.first_column and (spare == 1 or (spare > 1 and dataset.reading.format == "svmlight")):
+        raise file.error(
+            f"there are {n_terms:,} terms, and the ids in {dataset.name} lie between 1 and {n_terms - spare:,}, "
+            "so they could count from 0 or from 1; give --first-id 0 or --first-id 1"
+        )
+    return dataset.first_column

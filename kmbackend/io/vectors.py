@@ -6,7 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from kmbackend.dataset import Dataset, numbered
-from kmbackend.io import arrow
+from kmbackend.io import arrow, foreign
 from kmbackend.io.file import File
 from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, parse_rows
 
@@ -61,7 +61,8 @@ def read_word2vec_binary(file: File) -> Dataset:
     at = data.find(b"\n", 0, 64) + 1
     stated = _stated_shape(data[:at].decode("latin-1").split())
     if not stated:
-        raise file.error("word2vec's 'count dimension' line is missing; for a fastText model, read its .vec file")
+        missing = "word2vec's 'count dimension' line is missing; for a fastText model, read its .vec file"
+        raise file.error(foreign.named(file.start) or missing)
     count = stated[0]
     size = 4 * stated[1]
     if not count or not size or count * (size + 1) > len(data):

@@ -80,6 +80,7 @@ class Reading:
     labels: Annotated[Path | None, reading("FILE", "Each row's class, to score the clusters against.")] = None
     ids: Annotated[Path | None, reading("FILE", "Each row's id.")] = None
     terms: Annotated[Path | None, reading("FILE", "The name of each term or column, one a line.")] = None
+    first_id: Annotated[int | None, reading("0|1", "The id that the first of --terms has.")] = None
     label_column: Annotated[str | None, reading("COLUMN", "The classes, by name or number from 1.")] = None
     id_column: Annotated[str | None, reading("COLUMN", "The ids.")] = None
     text_column: Annotated[list[str] | None, reading("COLUMN", "The text to cluster. Repeat it to join several.")] = (
@@ -92,15 +93,17 @@ class Reading:
         str | None,
         reading(
             "NAME",
-            "csv, excel, parquet, jsonl, npy, npz, fvecs, mtx, word-vectors, word2vec-binary, svmlight, cluto, "
-            "counts, numbers, lines or documents. Default: inferred.",
+            "csv, excel, parquet, arrow, arff, jsonl, npy, npz, hdf5, safetensors, fvecs, mtx, word-vectors, "
+            "word2vec-binary, svmlight, cluto, counts, numbers, lines, documents or vector-files. Default: inferred.",
         ),
     ] = None
     encoding: Encoding = None
     header: Annotated[bool | None, reading(None, "Whether a table's first row names its columns.")] = None
     delimiter: Annotated[str | None, reading("CHAR", "What parts a table's columns; also tab or space.")] = None
     decimal: Annotated[str | None, reading("CHAR", "The decimal mark: a point or a comma.")] = None
-    sheet: Annotated[str | None, reading("NAME", "The sheet of a workbook.")] = None
+    sheet: Annotated[
+        str | None, reading("NAME", "The sheet of a workbook, or the array in HDF5, safetensors or .npz.")
+    ] = None
 
     @property
     def side_files(self) -> list[Path]:

@@ -48,10 +48,10 @@ def test_vecs(write, suffix, dtype):
     np.testing.assert_array_equal(read(write(f"x.{suffix}", content)).rows, X)
 
 
-def test_matrix_market_with_a_stale_count_is_read_only_if_it_reaches_the_last_cell(write):
-    data = read(write("x.mtx", BANNER + "2 2 3\n1 1 5\n2 2 6"))
-    assert data.rows.toarray().tolist() == [[5, 0], [0, 6]]
-    assert "gives 3 entries" in data.description
+@pytest.mark.parametrize("value", ["1e+05", "1E5", "1.0e5", "100000"])
+def test_matrix_market_integers_may_have_exponents(write, value):
+    data = read(write("x.mtx", BANNER.replace("real", "integer") + f"2 2 2\n1 1 {value}\n2 2 6"))
+    assert data.rows.toarray().tolist() == [[100_000, 0], [0, 6]]
 
 
 @pytest.mark.parametrize(
@@ -66,13 +66,14 @@ def test_matrix_market_with_a_stale_count_is_read_only_if_it_reaches_the_last_ce
         ("x.npz", saved(np.savez, a=X, b=X), "found 2 among 'a', 'b'"),
         ("x.npz", saved(np.savez, format="csr", shape=[1, 2], data=[1], indices=[9], indptr=[0, 1]), "damaged"),
         ("x.npz", saved(sp.save_npz, sp.coo_array(([1], ([0], [0])), shape=(10**12, 2))), "empty rows"),
-        ("x.npz", saved(sp.save_npz, sp.csr_array([[1, 0], [0, np.nan]])), "row 1, column 1 .* is nan"),
+        ("x.npz", saved(sp.save_npz, sp.csr_array([[1, 0], [0, np.nan]])), "row 2, column 2 is nan"),
         ("x.fvecs", b"\xff\xff\xff\x7f" + bytes(8), "whole rows"),
         ("x.fvecs", b"\1\0\0\0abcd\2\0\0\0abcd", "row 2 has 2 values"),
         ("x.mtx", BANNER + "999999999999 2 1\n1 1 1\n", "empty rows"),
         ("x.mtx", BANNER + "2 2 999999999999\n1 1 1\n", "only 69 bytes"),
         ("x.mtx", "%%MatrixMarket matrix array real general\n999999 999999\n1\n", "bytes"),
         ("x.mtx", BANNER + "2 2 3\n1 1 1\n2 1 1\n", "Truncated"),
+        ("x.mtx", BANNER + "2 2 3\n1 1 1\n2 2 1\n", "Truncated"),
         ("x.mtx", BANNER + "2 2 1\n1 1 1,5\n", "line 3.*','"),
         ("x.mtx", BANNER + "2 2 1\n3 1 1\n", "Line 3"),
     ],

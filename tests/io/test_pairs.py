@@ -95,3 +95,18 @@ def test_faults_are_named(write, text, message):
 def test_files_that_count_from_0_and_from_1_are_joined_by_id(write):
     data = read([write("a.dat", "1 1 2 1\n3 1\n"), write("b.dat", "0 1 1 1\n")])
     assert data.rows.toarray().tolist() == [[0, 1, 1, 0], [0, 0, 0, 1], [1, 1, 0, 0]]
+
+
+@pytest.mark.parametrize(("name", "text"), [("x.dat", "1 1 3 1\n3 2\n"), ("x.svm", "0 1:1 3:1\n1 3:2\n")])
+def test_ids_that_could_count_from_0_or_1_are_asked_about(write, name, text):
+    path = write(name, text)
+    terms = write("terms", "ant\nbee\ncow\ndog\n")
+    with pytest.raises(InputError, match="--first-id 0 or --first-id 1"):
+        read(path, terms=terms)
+    assert read(path, terms=terms, first_id=0).columns == ["bee", "cow", "dog"]
+    assert read(path, terms=terms, first_id=1).columns == ["ant", "bee", "cow"]
+    assert read(path, terms=write("three", "ant\nbee\ncow\n")).columns == ["ant", "bee", "cow"]
+    from_0 = write("y.svm", "0 0:1 3:1\n1 3:2\n")
+    assert read(from_0, terms=terms).columns == ["ant", "bee", "cow", "dog"]
+    with pytest.raises(InputError, match="the id 0 is in use"):
+        read(from_0, terms=terms, first_id=1)

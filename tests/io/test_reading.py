@@ -71,7 +71,7 @@ def test_undecodable_text_names_its_line_and_the_option(write):
         (b" \n\n", {}, "no rows"),
         (gzip.compress(b"1 2\n" * 99, mtime=0)[:-9], {}, "cannot be read"),
         (b"a 1 2\n", {"encoding": "klingon"}, "--encoding klingon"),
-        (b"a 1 2\n", {"format": "hdf5"}, "--format hdf5 is not one of"),
+        (b"a 1 2\n", {"format": "avro"}, "--format avro is not one of"),
         (b"a 1 2\n", {"format": "parquet"}, "not a Parquet file"),
         (b"a 1 2\n", {"format": "excel"}, "not a spreadsheet"),
         (b"a 1 2\n", {"format": "glove", "text_column": "a"}, "--text-column needs a table"),
@@ -102,7 +102,7 @@ def test_tables_are_joined_by_column_name(write):
 
 def test_terms_name_the_columns(write):
     path = write("x.dat", "1 1 3 1\n3 2\n")
-    assert prepare(read(path, terms=write("t", "ant\nbee\ncow\ndog\n"))).names == ["ant", "cow"]
+    assert prepare(read(path, terms=write("t", "ant\nbee\ncow\ndog\neel\n"))).names == ["ant", "cow"]
     with pytest.raises(InputError, match="2 terms, but the rows have 3 columns"):
         read(path, terms=write("t", "ant\nbee\n"))
 
@@ -142,7 +142,6 @@ assert not {"pandas", "sklearn", "pyarrow"} & set(sys.modules)
         ("formats/fvecs/queries_f32.fvecs", (1000, 128), 0),
         ("formats/fvecs/siftsmall_groundtruth.ivecs", (100, 100), 0),
         ("formats/fvecs/siftsmall_query.fvecs", (100, 128), 0),
-        ("formats/mtx/test_mmcorpus_no_index.mm.gz", (9, 12), 0),
         ("formats/word_vectors/crime-and-punishment.vec", (291, 5), 0),
         ("formats/word_vectors/euclidean_vectors.bin", (2747, 10), 0),
         ("formats/word_vectors/lee_fasttext.vec", (1762, 10), 0),

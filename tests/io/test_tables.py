@@ -226,3 +226,78 @@ def test_a_target_that_is_no_class_is_no_feature_either(write, targets):
     data = read(write("t.csv", "x,target\n" + "".join(f"1,{target}\n" for target in targets)))
     assert (data.rows.shape[1], data.classes) == (1, None)
     assert "no classes, since 'target' has" in data.description
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "tensor([{},\n   {}])",
+        "tensor([[{}, {}]], device='cuda:0', grad_fn=<AddBackward0>)",
+        "array([{}, {}], dtype=float32)",
+        "tf.Tensor([{} {}], shape=(2,), dtype=float32)",
+        "DenseVector([{}, {}])",
+        "[np.float32({}), np.float32({})]",
+        "[tensor({}), tensor({})]",
+        "{{{},{}}}",
+    ],
+)
+def test_printed_vectors(write, form):
+    text = f'id,v\na,"{form.format("1.5e+00", "-2.")}"\nb,"{form.format(3, 4)}"\n'
+    assert read(write("t.csv", text)).rows.tolist() == [[1.5, -2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["tensor([1., 2., ..., 3., 4.])", "[[1, 2], [3, 4]]", "(9, [0, 1], [1.0, 2.0])", "SparseVector(9, {0: 1.0})"],
+)
+def test_a_printed_array_that_is_no_whole_vector_is_not_prose(write, cell):
+    with pytest.raises(InputError, match=r"line 2, column 'v': .* is not a list of numbers"):
+        read(write("t.csv", f'id,v\na,"{cell}"\nb,"{cell}"\n'))
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", " ? ", "NULL", "NaN", "#N/A"])
+def test_gaps_keep_their_rows(write, gap):
+    data = read(write("t.csv", f"x,y\n1.5,{gap}\n{gap},{gap}\n3.5,4\n5.5,6\n,\n"))
+    np.testing.assert_array_equal(data.rows, [[1.5, np.nan], [np.nan] * 2, [3.5, 4], [5.5, 6]])
+
+
+@pytest.mark.parametrize("gap", ["NA", "?", "nan"])
+def test_gaps_among_bare_numbers(write, gap):
+    data = read(write("t.txt", f"1.5  2.5\n3.5  {gap}\n5.5  6.5\n7.5  0.5\n"))
+    np.testing.assert_array_equal(data.rows, [[1.5, 2.5], [3.5, np.nan], [5.5, 6.5], [7.5, 0.5]])
+
+
+@pytest.mark.parametrize(
+    ("first", "is_header"),
+    [
+        ("1,2,3", None),
+        ("2,5,11", None),
+        ("0,1,2", True),
+        ("400,450,500", True),
+        ("2019,2020,2021", True),
+        ("3,1,2", False),
+    ],
+)
+def test_whole_numbers_above_decimals(write, first, is_header):
+    path = write("t.csv", first + "\n" + "".join(f"{i}.5,0.{i}1,4.{i}\n" for i in range(8)))
+    if is_header is None:
+        with pytest.raises(InputError, match=r"line 1: .*--header or --no-header"):
+            read(path)
+    else:
+        assert len(read(path)) == 9 - is_header
+    assert (len(read(path, header=True)), len(read(path, header=False))) == (8, 9)
+
+
+def test_transpose(write):
+    data = read(write("t.txt", "s1\ts2\ts3\ng1\t1.5\t2\t3\ng2\t4.5\t5\t6\n"), transpose=True)
+    assert (data.rows.tolist(), data.ids, data.columns) == (
+        [[1.5, 4.5], [2, 5], [3, 6]],
+        ["s1", "s2", "s3"],
+        ["g1", "g2"],
+    )
+    later = read(write("u.txt", "s4\ts5\ng1\t7.5\t1\ng2\t8.5\t2\n"), like=data.reading)
+    assert (later.rows.tolist(), later.ids) == ([[7.5, 8.5], [1, 2]], ["s4", "s5"])
+    sparse = write("t.mtx", "%%MatrixMarket matrix coordinate real general\n1 2 1\n1 2 5\n")
+    assert read(sparse, transpose=True).rows.toarray().tolist() == [[0], [5]]
+    with pytest.raises(InputError, match="--transpose needs numbers"):
+        read(write("t.csv", "text\nred fox\n"), transpose=True)

@@ -16,6 +16,7 @@ Record = tuple[int, list[str]]
 
 MAX_TITLE_ROWS = 30
 MAX_NAME_WORDS = 4
+MANY_STEPS = 8
 SAMPLE_COLUMNS = 200
 ENOUGH_VOTES = 2000
 
@@ -37,6 +38,9 @@ def find_layout(file: File, records: list[Record], asked: Reading, like: Reading
     rows = [cells for _, cells in records]
     width = _usual([len(cells) for cells in rows])
     start = 0 if asked.header is False else _header_end(records, expected_names(asked, like), bool(asked.header))
+    if start == 1 and asked.header is None and _may_be_data(rows[0], rows[1:], like):
+        cause = "these whole numbers could name the columns or be a row; give --header or --no-header"
+        raise file.error(cause, records[0][0])
     names = _widened(rows[start - 1], rows[start:]) if start else [""] * width
     remarks = [f"header on line {records[start - 1][0]}" if start else "no header"]
     if start > 1:
@@ -139,6 +143,18 @@ def _counts_columns(numeric: list[tuple[str, list[str]]]) -> bool:
     return (first == 0 and len(numeric) >= 8) or not any(
         is_count(value) and (first == 0 or abs(int(value) - first) < 100) for value in values
     )
+
+
+def _may_be_data(row: list[str], body: list[list[str]], like: Reading) -> bool:
+    """Whether a header of rising whole numbers is neither pandas' 0, 1, 2..., long and even, nor far from the data."""
+    if not all(is_count(cell.strip()) for cell in row) or tuple(row) == like.columns:
+        return False
+    names = list(map(int, row))
+    steps = {right - left for left, right in pairwise(names)}
+    if (steps == {1} and (names[0] == 0 or names[0] > 1800)) or (len(steps) == 1 and len(names) >= MANY_STEPS):
+        return False
+    values = [abs(cell_number(cell.replace(",", "."), ".") or 0) for cells in body for cell in cells[:SAMPLE_COLUMNS]]
+    return names[0] <= 2 * max(values, default=0) or names[-1] < 10
 
 
 def _decimal_mark(file: File, records: list[Record], delimiter: str) -> str:

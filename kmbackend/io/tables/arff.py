@@ -1,0 +1,34 @@
+"""Weka's ARFF, through SciPy."""
+
+import html
+import io
+
+import numpy as np
+
+from kmbackend.dataset import Reading
+from kmbackend.io.arrays import damage_named
+from kmbackend.io.file import File
+from kmbackend.io.tables.table import Table
+
+
+def open_arff(file: File, asked: Reading, like: Reading) -> Table:
+    from scipy.io.arff import loadarff
+
+    # SciPy holds a category as ASCII bytes.
+    text = file.text().replace("&", "&amp;").encode("ascii", "xmlcharrefreplace").decode()
+    with damage_named(file, "a dense ARFF file of numbers, categories and dates"):
+        records, header = loadarff(io.StringIO(text))
+    if not len(records):
+        raise file.error("there are no rows")
+    columns = [_cells(records[name]) for name in header.names()]
+    names = [html.unescape(name).strip('"') for name in header.names()]
+    table = Table(file, names, columns, range(1, len(records) + 1))
+    table.unit = "row"
+    table.categorical = {column for column, type_ in enumerate(header.types()) if type_ == "nominal"}
+    return table
+
+
+def _cells(column: np.ndarray) -> list[object]:
+    if column.dtype.kind != "S":
+        return column.tolist()
+    return [None if cell == b"?" else html.unescape(cell.decode()) for cell in column.tolist()]
