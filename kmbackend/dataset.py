@@ -129,8 +129,14 @@ class Dataset:
 
 
 def class_array(classes: list[str]) -> np.ndarray:
-    """Classes as an array. Fixed-width strings sort quickly, but one long string would widen them all."""
-    longest = max(map(len, set(classes)))
+    """Classes as an array, in one Unicode form.
+
+    Fixed-width strings sort quickly, but one long string would widen them all.
+    """
+    forms = {name: unicodedata.normalize("NFC", name) for name in set(classes)}
+    if any(name != form for name, form in forms.items()):
+        classes = [forms[name] for name in classes]
+    longest = max(map(len, forms.values()))
     return np.array(classes, f"U{max(longest, 1)}" if longest <= 64 else object)
 
 

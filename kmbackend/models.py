@@ -40,6 +40,7 @@ def apply_model(
     dataset = as_dataset(rows, model.reading, settings.memory)
     ready = model.preprocessing.apply(dataset)
     assignment = assign(ready.rows, model.centers, settings)
+    assignment = ready.with_gaps_placed(assignment, model.centers, model.metric, model.normalize)
     columns: dict[str, Any] = {
         name: column_like(rows, dataset, values, "cluster" if name == "labels" else name)
         for name, values in vars(assignment).items()

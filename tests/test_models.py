@@ -6,6 +6,7 @@ kmb fit data/words/* --k 4 --metric manhattan --scale
 kmb fit data/words/* --k 4 --metric cosine --svd 3
 """
 
+import json
 import zipfile
 from pathlib import Path
 
@@ -43,6 +44,13 @@ def members(path):
 
 
 @pytest.mark.parametrize("name", ["tickets", "tickets-svd", "words", "words-svd"])
-def test_a_released_model_is_saved_again_to_the_byte(tmp_path, name):
+def test_a_released_model_is_saved_again_whole(tmp_path, name):
     kmb.io.save_model(kmb.io.load_model(RELEASED / f"{name}.kmb"), tmp_path / "again.kmb")
-    assert members(tmp_path / "again.kmb") == members(RELEASED / f"{name}.kmb")
+    (_, new_header), *new_arrays = members(tmp_path / "again.kmb")
+    (_, old_header), *old_arrays = members(RELEASED / f"{name}.kmb")
+    assert new_arrays == old_arrays
+    new = json.loads(new_header)
+    old = json.loads(old_header)
+    assert (old.pop("version"), new.pop("version")) == (1, 2)
+    assert old.pop("reading").items() <= new.pop("reading").items()
+    assert new == old

@@ -5,7 +5,7 @@ from kmbackend.evaluation import Contingency
 from kmbackend.plots import SCORES, variant_name
 from kmbackend.report import Findings
 from kmbackend.report.explanations import Cluster
-from kmbackend.report.wording import contrast, count, excerpt, number, percent, score
+from kmbackend.report.wording import contrast, count, excerpt, number, percent, prevalence, score
 from kmbackend.results import SweepResult
 
 MAX_CLUSTERS = 30
@@ -67,6 +67,8 @@ def _show_cluster(findings: Findings, cluster: Cluster) -> None:
     elif findings.dataset.columns is not None or not findings.dataset.has_ids:  # else the ids say more than numbers do
         gaps = ((findings.feature_name(f), *contrast(f)) for f in cluster.features[:MAX_COLUMNS])
         field("columns", ", ".join(f"{name} = {mean} (others {rest})" for name, mean, rest in gaps))
+    for place, trait in enumerate(cluster.traits[:MAX_COLUMNS]):
+        field("" if place else "also", f"{excerpt(trait.name, 40)}: {prevalence(trait)}")
     if findings.dataset.kind == "text":
         for place, member in enumerate(findings.examples(cluster)):
             name = findings.row_name(member.row, 24)

@@ -1,6 +1,7 @@
 """`kmb predict`."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -16,6 +17,13 @@ from kmbackend.report import spreadsheets
 from kmbackend.report.folder import LABELS, MODEL, PARQUET, check_targets, guarded_note, write_assignment
 from kmbackend.report.wording import count, printable
 
+_FILE_SUFFIX = re.compile(
+    r"\.(xls[xmb]?|ods|tsv|tab|txt|dat|jsonl?|ndjson|html?|xml|pdf|np[yz]|feather|arrow|pq|h5|hdf5|pkl|pickle|kmb"
+    r"|db|sqlite|gz|bz2|xz|zst|zip)",
+    re.IGNORECASE,
+)
+"""A name that ends so is meant as a file. Others, such as ``run.v2``, are folders."""
+
 
 def predict(path: Path, files: list[Path], output: Output, reading: Reading, running: Running) -> None:
     path = path / MODEL if os.path.isdir(path) else path
@@ -27,9 +35,10 @@ def predict(path: Path, files: list[Path], output: Output, reading: Reading, run
         with progress("Assigning"), about(dataset):
             prepared = model.preprocessing.apply(dataset)
             assignment = apply_model(model, spread(prepared.rows), prepared=True, **running.resources)
+            assignment = prepared.with_gaps_placed(assignment, model.centers, model.metric, model.normalize)
     notes = [*prepared.notes, *assignment.notes]
     labels = assignment.labels
-    if unclustered := int((labels < 0).sum()):
+    if prepared.gaps is None and (unclustered := int((labels < 0).sum())):
         notes.append(f"{unclustered} of {len(labels)} rows are empty or hold only unknown terms, and got the label -1")
     scores = {} if dataset.classes is None else external_scores(dataset.classes, labels)
     if targets:
@@ -60,6 +69,11 @@ def _targets(output: Output) -> list[Path]:
         return []
     if out.suffix.lower() in (".csv", ".parquet") and not os.path.isdir(out):
         return list(dict.fromkeys([out, out.with_suffix(".parquet")])) if output.parquet else [out]
+    if _FILE_SUFFIX.fullmatch(out.suffix) and not os.path.isdir(out):
+        raise InputError(
+            f"--out cannot write {out.suffix} files; give a folder, or a .csv or .parquet file such as "
+            f"{out.with_suffix('.csv')}"
+        )
     if os.path.exists(out / MODEL) and os.path.exists(out / LABELS):
         raise InputError(
             f"{out / LABELS} holds the labels of a model's training rows; "

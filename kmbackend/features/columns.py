@@ -35,7 +35,7 @@ class Columns(FirstStep):
         by_name = dataset.kind == "table"
         if not sparse and not is_sparse(dataset.rows):
             return cls(width, dataset.columns, by_name), dataset.rows
-        rows = _to_sparse(dataset.rows)
+        rows = _to_sparse(dataset.rows, dataset)
         if not rows.nnz:
             raise InputError(f"{dataset.name} holds only zeros")
         # A table keeps all its columns, since a new one is matched to them by name.
@@ -61,7 +61,7 @@ class Columns(FirstStep):
             if by_id and self.first_id is not None:
                 used = used + self.first_id - dataset.first_column
         else:
-            given = _to_sparse(self._matched(dataset, notes))
+            given = _to_sparse(self._matched(dataset, notes), dataset)
         unseen = sum(np.count_nonzero(np.isin(block.indices, used, invert=True)) for block in blocks(given))
         if unseen:
             notes.append(f"Left out {unseen:,} of {given.nnz:,} entries, whose terms the model has not seen.")
@@ -94,10 +94,14 @@ class Columns(FirstStep):
         return dataset.rows
 
 
-def _to_sparse(rows: Any) -> Any:
+def _to_sparse(rows: Any, dataset: Dataset) -> Any:
+    """In a table of counts, an empty cell is a count of 0."""
     from scipy.sparse import csr_array
 
-    return rows if is_sparse(rows) else csr_array(in_memory(rows, "IDF on dense rows").astype(np.float64, copy=False))
+    if is_sparse(rows):
+        return rows
+    rows = in_memory(rows, "IDF on dense rows").astype(np.float64, copy=False)
+    return csr_array(np.nan_to_num(rows) if dataset.kind == "table" else rows)
 
 
 def _selected(rows: Any, columns: np.ndarray) -> Any:

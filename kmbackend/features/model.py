@@ -20,7 +20,7 @@ from kmbackend.features.terms import Terms, TextOptions
 from kmbackend.numerics.metrics import METRICS
 
 FORMAT = "kmbackend-model"
-VERSION = 1
+VERSION = 2
 
 _HEADER = "model.json"
 _ARRAYS = ("used", "idf", "mean", "scale", "components")

@@ -1,7 +1,7 @@
 """From a data set to the rows that are clustered, in a way that can be repeated on new rows.
 
 The steps, in order: `Terms` or `Columns`, then any of `Idf`, `Scale` and `Project`. A new one subclasses `Step`, is
-learnt in `prepare`, and is read back in `model.py`.
+learnt in `prepare`, and is read back in `model.py`. A table's gaps are filled before the projection.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 
 from kmbackend.dataset import Dataset
-from kmbackend.features.blocks import in_memory
+from kmbackend.errors import InputError, listed
+from kmbackend.features.blocks import blocks, in_memory
 from kmbackend.features.columns import Columns
+from kmbackend.features.gaps import Gaps
 from kmbackend.features.idf import Idf
 from kmbackend.features.projection import Project
 from kmbackend.features.scale import Scale
 from kmbackend.features.step import FirstStep, Step
 from kmbackend.features.terms import Terms, TextOptions
+from kmbackend.features.units import in_different_units
 from kmbackend.numerics.sparsity import is_sparse
 
 
@@ -48,6 +51,11 @@ class Preprocessing:
         return next((step.weights for step in self.later if isinstance(step, Idf)), None)
 
     @property
+    def scaled(self) -> bool:
+        """Whether columns are scaled to unit variance."""
+        return any(isinstance(step, Scale) for step in self.later)
+
+    @property
     def components(self) -> np.ndarray | None:
         """The projection, if there is one."""
         return next((step.components for step in self.later if isinstance(step, Project)), None)
@@ -60,12 +68,15 @@ class Preprocessing:
     def apply(self, dataset: Dataset) -> "Prepared":
         """Prepare new rows. For the training data set this gives the same bytes as `prepare` did."""
         notes: list[str] = []
-        unprojected = None
         for step in self.steps:
-            dataset = replace(dataset, rows=step.apply(dataset, notes))
             if not isinstance(step, Project):
-                unprojected = dataset.rows
-        return Prepared(dataset.rows, unprojected, self, tuple(notes))
+                dataset = replace(dataset, rows=step.apply(dataset, notes))
+        if gaps := _find_gaps(dataset):
+            gaps = replace(gaps, components=self.components)
+            dataset = replace(dataset, rows=gaps.filled())
+            notes.append(gaps.note)
+        rows = dataset.rows if self.components is None else Project(self.components).apply(dataset, notes)
+        return Prepared(rows, dataset.rows, self, tuple(notes), gaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +89,23 @@ class Prepared:
     preprocessing: Preprocessing
     notes: tuple[str, ...] = ()
     """Lines that tell the user what was done."""
+    gaps: Gaps | None = None
+    """The table's gaps, if it has any. In `rows` they are filled."""
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """The `sample_weight` that keeps rows with no numbers from moving the centers, if there are such rows."""
+        if self.gaps is None or not self.gaps.empty.any():
+            return None
+        return np.where(self.gaps.empty, 0.0, 1.0)
+
+    @property
+    def n_rows_with_gaps(self) -> int:
+        return 0 if self.gaps is None else int(np.count_nonzero(self.gaps.counts))
+
+    def with_gaps_placed(self, assignment: Any, centers: np.ndarray, metric: str, normalize: bool) -> Any:
+        """An `Assignment` of `rows`, with each row that has gaps placed by its other cells alone."""
+        return assignment if self.gaps is None else self.gaps.placed(assignment, centers, metric, normalize)
 
     @property
     def names(self) -> Sequence[str] | None:
@@ -89,15 +117,16 @@ def prepare(
     dataset: Dataset,
     *,
     idf: bool | None = None,
-    scale: bool = False,
+    scale: bool | None = None,
     text: TextOptions | None = None,
     svd: Callable[[Any], np.ndarray] | None = None,
 ) -> Prepared:
     """Learn the preprocessing from a data set and apply it. Dense rows that need none are not copied.
 
     `idf` weights each term by ln(rows / document frequency) and then scales rows to unit length; by default it is on
-    for term counts and text. `scale` gives each column unit variance. `svd` takes the matrix and returns the
-    components, of shape (dimensions, columns), to project it on.
+    for term counts and text. `scale` gives each column unit variance; by default it is on for a table whose columns
+    are in different units. `svd` takes the matrix and returns the components, of shape (dimensions, columns), to
+    project it on.
     """
     if idf is None:
         idf = dataset.kind in ("counts", "text")
@@ -122,14 +151,48 @@ def prepare(
     del rows  # so that the counts are freed once they are weighted
     if idf:
         dataset = run(Idf.learn(dataset), "IDF and unit rows")
+    gaps = _find_gaps(dataset)
+    if gaps:
+        _require_numbers(dataset)
+    why = ""
+    if scale is None and _has_units(dataset):
+        scale = in_different_units(dataset.rows, dataset.columns)
+        why = ", as their units differ (--no-scale overrides)"
+        if not scale:
+            done.append("columns not scaled, as no difference of units stands out (--scale overrides)")
+    elif not scale and _has_units(dataset):
+        done.append("columns not scaled")
     if scale:
-        dataset = run(Scale.learn(dataset), "columns scaled to unit variance")
+        dataset = run(Scale.learn(dataset, complete=not gaps), f"columns scaled to unit variance{why}")
+    if gaps:
+        gaps = replace(gaps, rows=dataset.rows)
+        dataset = replace(dataset, rows=gaps.filled())
     unprojected = dataset.rows
     if svd:
         unprojected = in_memory(unprojected, "--svd")
         dataset = replace(dataset, rows=unprojected)
         components = np.asarray(svd(unprojected))
         dataset = run(Project(components), f"projected to {len(components):,} dimensions")
+        gaps = gaps and replace(gaps, components=components)
     if done:
         notes.append(f"Prepared: {'; '.join(done)}")
-    return Prepared(dataset.rows, unprojected, Preprocessing(first, tuple(later)), tuple(notes))
+    if gaps:
+        notes.append(gaps.note)
+    return Prepared(dataset.rows, unprojected, Preprocessing(first, tuple(later)), tuple(notes), gaps)
+
+
+def _has_units(dataset: Dataset) -> bool:
+    """Whether the rows are a table of several columns, which may be as bare as lines of numbers."""
+    tabular = dataset.kind == "table" or dataset.reading.format == "numbers"
+    return tabular and not is_sparse(dataset.rows) and dataset.rows.shape[1] > 1
+
+
+def _find_gaps(dataset: Dataset) -> Gaps | None:
+    return Gaps.find(dataset.rows) if dataset.kind == "table" and not is_sparse(dataset.rows) else None
+
+
+def _require_numbers(dataset: Dataset) -> None:
+    (empty,) = np.nonzero(np.all([np.isnan(block).all(axis=0) for block in blocks(dataset.rows)], axis=0))
+    if len(empty):
+        names = [dataset.columns[i] if dataset.columns else f"column {i + 1}" for i in empty.tolist()]
+        raise InputError(f"{dataset.name} has no numbers in {listed(names)}; see --exclude")

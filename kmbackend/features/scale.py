@@ -24,12 +24,14 @@ class Scale(Step):
     deviation: np.ndarray
 
     @classmethod
-    def learn(cls, dataset: Dataset) -> "Scale":
+    def learn(cls, dataset: Dataset, complete: bool = True) -> "Scale":
         if is_sparse(dataset.rows):
             mean = None
             deviation = _sparse_deviations(dataset.rows)
         else:
-            mean, deviation = _dense_moments(dataset.rows, dataset.name)
+            mean, deviation = (
+                _dense_moments(dataset.rows, dataset.name) if complete else _moments_with_gaps(dataset.rows)
+            )
         deviation[deviation == 0] = 1
         return cls(mean, deviation)
 
@@ -66,6 +68,15 @@ def _dense_moments(rows: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     origin = np.asarray(rows[:1][0], np.float64)
     mean = origin + sum((block - origin).sum(axis=0) for block in _finite_blocks(rows, name)) / n
     squares = sum(((block - mean) ** 2).sum(axis=0) for block in blocks(rows))
+    return mean, np.sqrt(squares / n)
+
+
+def _moments_with_gaps(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The same of the cells that are filled, of which each column has some."""
+    n = sum(np.count_nonzero(block == block, axis=0) for block in blocks(rows))
+    origin = np.fmin.reduce([np.fmin.reduce(block) for block in blocks(rows)]).astype(np.float64)
+    mean = origin + sum(np.nansum(block - origin, axis=0) for block in blocks(rows)) / n
+    squares = sum(np.nansum((block - mean) ** 2, axis=0) for block in blocks(rows))
     return mean, np.sqrt(squares / n)
 
 

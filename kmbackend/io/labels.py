@@ -11,10 +11,11 @@ from kmbackend.io.arrays import load_npy
 from kmbackend.io.file import File, PathLike
 from kmbackend.io.formats import SAMPLE_LINES, marked_format
 from kmbackend.io.tables.cells import cell_text
+from kmbackend.io.tables.contents import describe
 from kmbackend.io.tables.delimited import looks_delimited
 from kmbackend.io.tables.names import CLASS_NAMES
 from kmbackend.io.tables.opening import OPENERS
-from kmbackend.io.tables.roles import describe, find_id, find_named, keys
+from kmbackend.io.tables.roles import find_id, find_named, keys
 from kmbackend.io.tables.table import Table
 
 _LIST_HEADERS = ("id", "ids", "label", "labels", "class", "classes", "cluster")

@@ -21,7 +21,7 @@ from kmbackend.pipeline.flags import Clustering, Output, Preparing, Reading, Run
 from kmbackend.pipeline.observer import Observer
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.plots import variant_name
-from kmbackend.report import Findings, write_results
+from kmbackend.report import Findings, settle, write_results
 from kmbackend.report.folder import PARQUET, RESULTS, check_targets
 from kmbackend.results import SweepResult
 from kmbackend.sweeping import sweep
@@ -197,7 +197,10 @@ def _sweeps(
                 continue
             with observer.progress(variant_name(metric, normalize)) as advance, about(dataset):
                 settings = request.settings(metric, normalize)
-                result = sweep(rows, ks, dataset.classes, init=init, progress=advance, **settings)
+                result = sweep(
+                    rows, ks, dataset.classes, init=init, sample_weight=prepared.weights, progress=advance, **settings
+                )
+                result = settle(result, dataset, prepared, request.clustering.select)
             sweeps.append(result.choose(request.rule) if request.rule else result)
     return sweeps
 
@@ -212,6 +215,7 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
         "init": request.clustering.init if drawn else request.starts,
         "restarts": request.clustering.restarts if drawn else 1,
         "refine": drawn if request.clustering.refine is None else request.clustering.refine,
+        "scale": prepared.preprocessing.scaled,
         "idf": prepared.preprocessing.idf is not None,
         "text_column": list(dataset.reading.text_columns) or None,
     }

@@ -113,7 +113,9 @@ class Reading:
 @dataclass(frozen=True)
 class Preparing:
     idf: Annotated[bool | None, preparing(None, "IDF and unit rows. Default: on for term counts and text.")] = None
-    scale: Annotated[bool, preparing(None, "Standardise columns that have different units.", "--scale")] = False
+    scale: Annotated[
+        bool | None, preparing(None, "Give each column unit variance. Default: on for a table with mixed units.")
+    ] = None
     svd: Annotated[int | None, preparing("N", "Reduce to N dimensions first; try 100 for text.", min=1)] = None
     stop_words: Annotated[Path | None, preparing("FILE", "More words to leave out of text.")] = None
     english_stop_words: Annotated[bool, preparing(None, "Leave out common English words.")] = True

@@ -2,5 +2,6 @@
 
 from kmbackend.report.findings import Findings
 from kmbackend.report.folder import write_results
+from kmbackend.report.settling import settle
 
-__all__ = ["Findings", "write_results"]
+__all__ = ["Findings", "settle", "write_results"]

@@ -62,6 +62,8 @@ class Findings:
             ids=dataset.ids,
             features=rows if features is prepared.rows else features,
             names=prepared.names,
+            attributes=dataset.described,
+            gaps=prepared.gaps,
             n_features=n_features,
             n_members=n_members,
             **resources,
@@ -151,6 +153,8 @@ class Findings:
 
     def feature_name(self, feature: Feature) -> str:
         if feature.name.isdigit() and self.dataset.columns is None and self.dataset.kind != "text":
+            if self.dataset.reading.format == "numbers":  # a table, whose columns the options count from 1
+                return f"column {feature.column + 1}"
             return f"{'term' if self.dataset.kind == 'counts' else 'column'} {feature.name}"
         return excerpt(feature.name, 40)
 
@@ -180,6 +184,9 @@ class Findings:
             "sweeps": [self._outline(sweep) for sweep in self.sweeps] if self.swept else [],
             "clusters": [asdict(cluster) for cluster in self.explanation.clusters],
             "n_unclustered": len(self.dataset) - sum(cluster.size for cluster in self.explanation.clusters),
+            "n_rows_with_gaps": self.prepared.n_rows_with_gaps,
+            "scaled": self.prepared.preprocessing.scaled,
+            "left_out": list(self.dataset.left_out),
             "contingency": None if run.cells is None else contingency_record(run.cells, run.k),
             "options": dict(self.options),
             "notes": [*self.prepared.notes, *self.notes],

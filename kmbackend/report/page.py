@@ -36,6 +36,7 @@ def render_page(findings: Findings, figure: bytes) -> str:
     environment.filters |= {"number": wording.number, "percent": wording.percent, "excerpt": wording.excerpt}
     environment.filters |= {"counted": wording.count, "contrast": wording.contrast, "grouped": "{:,}".format}
     environment.filters["sentence"] = wording.sentence
+    environment.filters["prevalence"] = wording.prevalence
     environment.globals |= {"score": wording.score, "variant_name": variant_name, "colour": _colour}
     rows = findings.rows()
     largest = sorted(findings.explanation.clusters, key=lambda cluster: -cluster.size)

@@ -95,7 +95,7 @@ def per_row(assignment: Assignment, metric: str) -> dict[str, np.ndarray]:
         "similarity" if METRICS[metric].similarity else "distance": assignment.distance,
         "runner_up": assignment.runner_up,
         "margin": assignment.margin,
-    }
+    } | ({} if assignment.gaps is None else {"gaps": assignment.gaps})
 
 
 def _batches(dataset: Dataset, assignment: Assignment, metric: str) -> Iterator[dict[str, Any]]:

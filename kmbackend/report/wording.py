@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from kmbackend.plots import UNBOUNDED
-from kmbackend.report.explanations import Feature
+from kmbackend.report.explanations import Feature, Trait
 
 # Control characters, line separators, marks that reorder the text after them, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -57,6 +57,10 @@ def percent(share: float) -> str:
     if 0 < share < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def prevalence(trait: Trait) -> str:
+    return f"{percent(trait.share)} {excerpt(trait.value, 44)}, against {percent(trait.overall)} overall"
 
 
 def contrast(feature: Feature) -> tuple[str, str]:

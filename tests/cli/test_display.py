@@ -14,7 +14,7 @@ def narrow(monkeypatch, columns):
 
 def test_piped_output_is_plain_and_whole(kmb, blobs):
     result = kmb.run(*SWEEP, "--k", "1:4")
-    assert re.search(r"^k +Objective +Precision +Recall +F1 .* Stability$", result.stdout, re.MULTILINE)
+    assert re.search(r"^k +Objective +Precision +Recall +F1 .* Stability +Imbalance$", result.stdout, re.MULTILINE)
     assert re.search(r"^3\* +[\d.]+ +1\.000 +1\.000 +1\.000 ", result.stdout, re.MULTILINE)
     assert re.search(r"^a +(0 +)*20\b", result.stdout, re.MULTILINE)
     assert "Best k: 3" in result.stdout

@@ -77,7 +77,7 @@ def test_any_damage_is_refused_or_harmless(write):
 @pytest.mark.parametrize(
     ("header", "centers", "message"),
     [
-        ({"version": 2}, None, "version 2, newer"),
+        ({"version": 3}, None, "version 3, newer"),
         ({"format": "other"}, None, "not a kmbackend model"),
         ({"metric": "hamming"}, None, "hamming"),
         ({}, np.ones((2, 3)), "centers should be"),

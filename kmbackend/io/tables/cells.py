@@ -7,7 +7,17 @@ from typing import Any
 
 from kmbackend.io.numbers import is_number
 
-MISSING = frozenset(["", "na", "n/a", "nan", "null", "none", "-", "?", "#n/a"])
+MISSING = frozenset(
+    [
+        *("", "na", "n/a", "n.a.", "nan", "null", "none", "<na>", "nat", "\\n", "missing"),
+        *("-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ".", ".."),
+        *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+    ]
+)
+"""How a gap is written, in lower case."""
+TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+ANSWERS = {"yes": 1.0, "no": 0.0}
+"""These are numbers only in a column that is asked for. Otherwise they are categories."""
 
 SWAP_MARKS = str.maketrans(",.", ".,")
 """Turns decimal commas into points, and points, which would part thousands, into something that does not parse."""
@@ -18,6 +28,8 @@ _GROUPED = {
     for mark, group in (".,", ",.")
 }
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:e[-+][0-9]++)?+\0)++")
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[\xa2-\xa5\u20a0-\u20bf]|USD|EUR|GBP|CHF)"
+_AMOUNT = re.compile(rf"([+-]?){_CURRENCY} *(.+)|([+-]?)(.+?) ?(?:%|{_CURRENCY})")
 _UNGROUP = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 
 
@@ -31,8 +43,20 @@ def cell_text(cell: Any) -> str:
 
 
 def cell_number(text: str, decimal: str) -> float | None:
-    """The number that a person would read in `text`, given the decimal mark, or None."""
+    """The number that a person would read in `text`, given the decimal mark, or None.
+
+    An amount of money or a percentage is the number as written, and True and False are 1 and 0.
+    """
     text = (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")).strip()
+    if (value := _bare_number(text, decimal)) is not None:
+        return value
+    owed = text.startswith("(") and text.endswith(")")  # as accountants write a negative amount
+    if len(text) < 64 and (amount := _AMOUNT.fullmatch(text[1:-1] if owed else text)):
+        return _bare_number("-" * owed + "".join(filter(None, amount.groups())), decimal)
+    return TRUTH_VALUES.get(text.lower(), ANSWERS.get(text.lower()))
+
+
+def _bare_number(text: str, decimal: str) -> float | None:
     if decimal == "." and is_number(text):
         return float(text)
     if _GROUPED[decimal].fullmatch(text):
@@ -46,6 +70,8 @@ def cell_number(text: str, decimal: str) -> float | None:
 
 def looks_numeric(text: str) -> bool:
     """Whether `text` is a number under either decimal mark."""
+    if text.strip().lower() in ANSWERS:
+        return False
     return cell_number(text, ".") is not None or cell_number(text, ",") is not None
 
 

@@ -11,12 +11,38 @@ BODY_NAMES = ("text", "body", "content", "message", "document", "sentence", "rev
 """A column with such a name is what its table is about."""
 TEXT_NAMES = (*BODY_NAMES, "description", "subject", "title")
 
-_ID_SUFFIX = re.compile(r"(?:[ _.-](?i:id|uuid|no\.?|#)|[a-z]I[dD])$")
+DATE_NAMES = ("year", "yr", "date", "datetime", "timestamp", "created_at", "updated_at")
+"""Whole numbers under such a name say when a row was recorded."""
+
+_ID_NAME = re.compile(
+    r"(?:[ _.-](?i:id|uuid|no\.?|#)|[a-z]I[dD]|(?i:(?<![a-z])id[ _.-]?(?:#|nr|num|number)))$|^(?i:id[ _.-])"
+)
+_CODE_NAME = re.compile(
+    r"(?:.* )?(?:(?:zip|post|postal|pin|bar)?code|zip5?|plz|cep|fips|sku|isbn|ean|upc|ssn|(?:tele)?phone|tel|fax)"
+)
+_SERIAL_NAME = re.compile(r"(?:.* )?(?:number|num|nr|no|key|ref|serial|account|mobile)|s ?no|sl ?no|rownumber")
+_COUNT_NAME = re.compile(r"(?:n|num|number|count|has|is|lines) .*|.* of .*")
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
 def is_id_name(name: str) -> bool:
     """Whether a name is like ``id``, ``ticket_id`` or ``customerId``."""
-    return name_key(name) in ID_NAMES or _ID_SUFFIX.search(name) is not None
+    return name_key(name) in ID_NAMES or _ID_NAME.search(name) is not None
+
+
+def is_code_name(name: str) -> bool:
+    """Whether a name is like ``zip``, ``PostalCode`` or ``store_code``, and not like ``lines_of_code``."""
+    words = _words(name)
+    return _CODE_NAME.fullmatch(words) is not None and not _COUNT_NAME.fullmatch(words)
+
+
+def is_serial_name(name: str) -> bool:
+    """Whether a name is like ``invoice number``, which means ids if no two rows share a value."""
+    return _SERIAL_NAME.fullmatch(_words(name)) is not None
+
+
+def _words(name: str) -> str:
+    return name_key(_WORD_BREAK.sub(" ", name))
 
 
 def id_rank(name: str) -> int:

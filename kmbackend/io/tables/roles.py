@@ -2,73 +2,26 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from kmbackend.dataset import Dataset, Kind, Numbered, Reading, class_array, name_key
+from kmbackend.dataset import Attribute, Dataset, Kind, Numbered, Reading, class_array, name_key
 from kmbackend.errors import listed, quoted
-from kmbackend.features.terms import count_words
 from kmbackend.io.numbers import is_count
-from kmbackend.io.tables.cells import MISSING, are_plain_numbers, cell_text, is_numeric_column
-from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, TEXT_NAMES, id_rank, is_id_name
+from kmbackend.io.tables.cells import cell_text, is_numeric_column
+from kmbackend.io.tables.contents import Column, describe
+from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, id_rank, is_id_name
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
-from kmbackend.numerics.lazy import cached_property
 
-PROSE_WORDS = 4
-"""A column is prose when its cells hold this many words on average."""
 MANY_NUMBERS = 10
 """With this many columns of numbers, a table is about them even if it also holds prose."""
 MAX_DOUBTS = 4
-VOTERS = 50
-"""A column holds numbers when half of this many filled cells do."""
+MOST_ATTRIBUTES = 50
 
-_CODE = re.compile(r"0\d+|\d{16,}")
+_NAMING = ("words", "codes", "dates")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Column:
-    """What a column's name and first cells suggest."""
-
-    index: int
-    name: str
-    """As the file gives it: empty if it does not."""
-    holds: Literal["numbers", "vectors", "prose", "words", "nothing"]
-    sample: Sequence[Any]
-
-    @cached_property
-    def cells(self) -> list[str]:
-        return [cell_text(cell).strip() for cell in self.sample]
-
-    @property
-    def unique(self) -> bool:
-        return all(self.cells) and len(set(self.cells)) == len(self.cells) > 0
-
-    @property
-    def repetitive(self) -> bool:
-        return len(set(self.cells)) < 0.7 * len(self.cells)
-
-
-def describe(table: Table, index: int) -> Column:
-    name = table.given_names[index]
-    if table.holds_vectors(index):
-        return Column(index, name, "vectors", sample=())
-    sample = table.sample(index)
-    first = next((cell for cell in sample if cell is not None), None)
-    column = Column(index, name, "words", sample)
-    if not are_plain_numbers(sample[: VOTERS // 2]):
-        filled = [cell for cell in column.cells if cell.lower() not in MISSING]
-        if not filled:
-            return replace(column, holds="nothing")
-        if not is_numeric_column(filled[:VOTERS]):
-            is_prose = name_key(name) in TEXT_NAMES or count_words(" ".join(filled)) >= PROSE_WORDS * len(filled)
-            return replace(column, holds="prose") if is_prose and not isinstance(first, list) else column
-    # 007 and 9007199254740993 are codes: as numbers they would lose digits.
-    whole = not isinstance(first, float) and not any("." in cell or "," in cell for cell in map(cell_text, sample))
-    is_code = whole and column.unique and any(map(_CODE.fullmatch, column.cells))
-    return column if is_code else replace(column, holds="numbers")
 
 
 def find_id(table: Table, columns: list[Column], asked: Reading, like: Reading) -> int | None:
@@ -95,15 +48,21 @@ def keys(table: Table, column: int) -> list[str]:
 
 def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     """Give each column its part, and say so in the remarks."""
-    free = [describe(table, i) for i in range(len(table.names))]
+    columns = [describe(table, i) for i in range(len(table.names))]
+    free = list(columns)
 
     def take(*indices: int | None) -> None:
         taken = set(indices)
         free[:] = [column for column in free if column.index not in taken]
 
-    kind, features = _requested_features(table, free, asked, like)
+    kind, features = _requested_features(table, columns, asked, like)
+    excluded = _named(table, asked.exclude, "--exclude")
+    if asked.columns or asked.text_columns or not features:
+        features = _without(table, features, excluded)
+    elif needed := [table.names[i] for i in features if i in excluded]:
+        raise table.file.error(f"--exclude cannot leave out {listed(needed)}, which the earlier rows were clustered by")
     label = table.require(asked.label_column, "--label-column") if asked.label_column else None
-    take(label, *features)
+    take(label, *features, *excluded)
     id_ = find_id(table, free, asked, like)
     take(id_)
     if label is None:
@@ -117,7 +76,7 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
         take(label)
     if id_ is None:
         serial = [c for c in free[:1] if c.index == 0 and c.holds == "numbers" and kind != "table"]
-        id_ = next((c.index for c in [*serial, *(c for c in free if c.holds == "words")] if c.unique), None)
+        id_ = next((c.index for c in [*serial, *(c for c in free if c.holds in _NAMING)] if c.unique), None)
         take(id_)
 
     names = tuple(table.names[i] for i in features)
@@ -127,8 +86,14 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     if id_ is not None:
         remarks.append(f"ids from {quoted(table.names[id_])}")
     classes = None if label is None else _classes(table, label, bool(asked.label_column), remarks)
-    if left_out := [table.names[c.index] for c in free if not _is_padding(table, c)]:
+    unused = [c for c in free if not _is_padding(table, c)]
+    if left_out := [table.names[i] for i in sorted({c.index for c in unused} | set(excluded) - {id_, label})]:
         remarks.append(f"left out {listed(left_out)}")
+    if label is not None and classes is None:
+        unused.append(columns[label])
+        left_out.append(table.names[label])
+    if id_ is not None and columns[id_].holds == "dates":
+        unused.append(columns[id_])
     if kind == "table" and isinstance(rows, np.ndarray):
         _refuse_totals(table, rows, features)
 
@@ -147,6 +112,9 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
         names if kind == "table" else None,
         reading=reading,
         remarks=tuple(remarks),
+        guessed_classes=classes is not None and not asked.label_column,
+        left_out=tuple(left_out),
+        described=_attributes(table, unused),
     )
 
 
@@ -154,7 +122,8 @@ def doubts(rows: np.ndarray, names: Sequence[str] | None) -> list[str]:
     """Point out digits that do not fit, and columns that are clustered but look like ids or, at either end, classes."""
     n, width = rows.shape
     names = names or [f"column {i + 1}" for i in range(width)]
-    found = ["numbers beyond 2**53 keep only 16 digits"] if max(rows.max(), -rows.min()) >= 2**53 else []
+    largest = max(np.fmax.reduce(rows, axis=None), -np.fmin.reduce(rows, axis=None))
+    found = ["numbers beyond 2**53 keep only 16 digits"] if largest >= 2**53 else []
     head = rows[:SAMPLE_ROWS]
     whole = ~(head % 1).any(axis=0)
     counts_up = (np.diff(head, axis=0) == 1).all(axis=0) & (n > 5)
@@ -194,13 +163,35 @@ def _requested_features(table: Table, columns: list[Column], asked: Reading, lik
     origin = "" if chosen is asked else "used for the earlier rows; see "
     if chosen.text_columns:
         return "text", [table.require(name, origin + "--text-column") for name in chosen.text_columns]
-    names = chosen.columns
     if chosen is asked:
-        names = tuple(
-            part.strip() for name in names for part in ([name] if table.find(name) is not None else name.split(","))
-        )
-    features = list(dict.fromkeys(table.require(name, origin + "--columns") for name in names))
+        features = _named(table, asked.columns, "--columns")
+    else:
+        features = list(dict.fromkeys(table.require(name, origin + "--columns") for name in like.columns))
     return "vectors" if len(features) == 1 and columns[features[0]].holds == "vectors" else "table", features
+
+
+def _named(table: Table, names: Sequence[str], option: str) -> list[int]:
+    """The columns of an option that lists them with commas, which may also be part of a name."""
+    parts = [part.strip() for name in names for part in ([name] if table.find(name) is not None else name.split(","))]
+    return list(dict.fromkeys(table.require(part, option) for part in parts))
+
+
+def _without(table: Table, features: list[int], excluded: list[int]) -> list[int]:
+    kept = [index for index in features if index not in excluded]
+    if features and not kept:
+        raise table.file.error("--exclude leaves none of the columns that were asked for")
+    return kept
+
+
+def _attributes(table: Table, columns: list[Column]) -> tuple[Attribute, ...]:
+    """Those that hold dates, or a few values many times over."""
+    attributes: list[Attribute] = []
+    for column in columns:
+        categorical = column.holds in ("words", "codes", "numbers") and column.repetitive
+        if (categorical or column.holds == "dates") and len(attributes) < MOST_ATTRIBUTES:
+            holds: Literal["dates", "categories"] = "dates" if column.holds == "dates" else "categories"
+            attributes.append(Attribute(table.names[column.index], holds, *table.coded(column.index)))
+    return tuple(attributes)
 
 
 def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]:
@@ -219,8 +210,9 @@ def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]
         raise table.file.error(f"{names(vectors)} all hold vectors; choose one with --columns")
     if vectors:
         return "vectors", vectors
-    if prose and len(numbers) < MANY_NUMBERS:
-        if len(numbers) < 2 or len(prose) >= len(numbers) or find_named(free, BODY_NAMES) in prose:
+    measures = [c for c in candidates if c.holds == "numbers" and not c.is_flag] if prose else []
+    if prose and len(measures) < MANY_NUMBERS:
+        if len(measures) < 2 or len(prose) >= len(measures) or find_named(free, BODY_NAMES) in prose:
             return "text", prose
         raise table.file.error(
             f"there is text in {names(prose)} and numbers in {names(numbers)}; choose with --text-column or --columns"
@@ -229,6 +221,8 @@ def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]
         return "table", numbers
     if len(table.names) == 1 and holding("words"):
         return "text", holding("words")
+    if len(table.names) == 1 and free and is_numeric_column(free[0].filled):
+        return "table", [0]
     raise table.file.error(
         f"no column holds numbers or prose; the columns are {listed(table.names)}; see --text-column and --delimiter"
     )

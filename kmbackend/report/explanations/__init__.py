@@ -2,5 +2,6 @@
 
 from kmbackend.report.explanations.clusters import Cluster, Explanation, Member, explain
 from kmbackend.report.explanations.features import Feature
+from kmbackend.report.explanations.traits import Trait
 
-__all__ = ["Cluster", "Explanation", "Feature", "Member", "explain"]
+__all__ = ["Cluster", "Explanation", "Feature", "Member", "Trait", "explain"]

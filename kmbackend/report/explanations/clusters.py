@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kmbackend.dataset import Attribute
+from kmbackend.display import html_of
 from kmbackend.errors import InputError
 from kmbackend.evaluation.labels import encode
+from kmbackend.features.gaps import Gaps
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import Options, check_count
 from kmbackend.prediction import Assignment, assign
 from kmbackend.report.explanations.features import Feature, distinctive
 from kmbackend.report.explanations.tallies import lowest, most_common, sizes_and_sums
+from kmbackend.report.explanations.traits import Trait, traits
 from kmbackend.results import Run
 from kmbackend.sources import open_source
 
@@ -44,6 +48,7 @@ class Cluster:
     main_class: Any = None
     n_misplaced: int = 0  # members of any other class
     misplaced: tuple[Member, ...] = ()  # those of them nearest the center
+    traits: tuple[Trait, ...] = ()  # from the categories and dates that were not clustered
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +64,9 @@ class Explanation:
     def __len__(self) -> int:
         return len(self.clusters)
 
+    def _repr_html_(self) -> str:
+        return html_of(self.table())
+
     def table(self) -> "pandas.DataFrame":
         """A row for each cluster, with features by name and members by id."""
         import pandas
@@ -69,11 +77,14 @@ class Explanation:
                 "features": [feature.name for feature in cluster.features],
                 "members": [member.id for member in cluster.members],
                 "misplaced": [member.id for member in cluster.misplaced],
+                "traits": [f"{trait.name}: {trait.value}" for trait in cluster.traits],
             }
             for cluster in self.clusters
         ]
         classless = all(cluster.main_class is None for cluster in self.clusters)
         table = pandas.DataFrame(records).set_index("cluster")
+        if not any(cluster.traits for cluster in self.clusters):
+            table = table.drop(columns="traits")
         return table.drop(columns=["main_class", "n_misplaced", "misplaced"] if classless else [])
 
 
@@ -85,6 +96,8 @@ def explain(
     ids: Sequence[Any] | None = None,
     features: Any = None,
     names: Sequence[str] | None = None,
+    attributes: Sequence[Attribute] = (),
+    gaps: Gaps | None = None,
     n_features: int = 10,
     n_members: int = 5,
     n_misplaced: int = 25,
@@ -93,19 +106,21 @@ def explain(
     """Describe the clusters of `run` on the rows `X`. Sparse input stays sparse, and streamed input streams.
 
     `features` is the matrix in whose terms to describe them, if not X: the rows before an SVD or before scaling.
-    `names` names its columns, `ids` the rows, and `y` gives their classes. `options` are `device`, `n_threads` and
-    `memory`.
+    `names` names its columns, `ids` the rows (by default a frame's index), and `y` gives their classes. `attributes`
+    and `gaps` are a table's `Dataset.described` and `Prepared.gaps`. `options` are `device`, `n_threads` and `memory`.
     """
     for name, count in {"n_features": n_features, "n_members": n_members, "n_misplaced": n_misplaced}.items():
         check_count(name, count, least=0)
     assignment = assign(X, run.stored_centers, Options(run.metric, run.center, run.normalize, **options))
+    if gaps is not None:
+        assignment = gaps.placed(assignment, run.stored_centers, run.metric, run.normalize)
     labels = assignment.labels
     n = len(assignment.labels)
     features = X if features is None else features
     if names is None and hasattr(features, "iloc"):
         names = list(features.columns)
     if ids is None:
-        ids = range(n)
+        ids = next((frame.index for frame in (X, features) if _has_index(frame)), range(n))
     elif hasattr(ids, "iloc"):
         ids = list(ids)
     classes = None if y is None else encode(y, "y")
@@ -122,7 +137,9 @@ def explain(
         telling = distinctive(source, labels, sizes, names, n_features)
 
     def remoteness(rows: np.ndarray) -> np.ndarray:
-        return assignment.distance[rows] * (-1 if METRICS[run.metric].similarity else 1)
+        remote = assignment.distance[rows] * (-1 if METRICS[run.metric].similarity else 1)
+        # A row with few cells is easily near the center, so it comes last.
+        return remote if gaps is None else np.where(gaps.counts[rows], np.finfo(float).max, remote)
 
     def member(row: int) -> Member:
         label = None if classes is None else classes.names.item(classes.codes[row])
@@ -130,8 +147,9 @@ def explain(
 
     neighbours = most_common(labels, run.k, assignment.runner_up, run.k)[0].tolist() if run.k > 1 else [None]
     typical = [tuple(map(member, rows)) for rows in lowest(labels, run.k, remoteness, n_members)]
+    common = traits(attributes, labels, run.k, n_features)
     clusters = [
-        Cluster(c, size, size / n, float(distances[c] / size), neighbours[c], telling[c], typical[c])
+        Cluster(c, size, size / n, float(distances[c] / size), neighbours[c], telling[c], typical[c], traits=common[c])
         if size
         else Cluster(c, 0, 0.0, None, None, (), ())
         for c, size in enumerate(sizes.tolist())
@@ -149,3 +167,8 @@ def explain(
             found = {"main_class": classes.names.item(main[c]), "misplaced": tuple(map(member, strays[c]))}
             clusters[c] = replace(clusters[c], n_misplaced=int(sizes[c] - held[c]), **found)
     return Explanation(tuple(clusters), assignment)
+
+
+def _has_index(frame: Any) -> bool:
+    """Whether it is a pandas frame. A Dask frame's index is not in memory."""
+    return hasattr(frame, "iat")

@@ -17,6 +17,8 @@ PIECE_VALUES = 1 << 20
 ROWS_A_CLUSTER = 128
 MOST_PIECES = 256
 
+Moments = tuple[Any, Any, Any]
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -37,13 +39,15 @@ def distinctive(
     by that gap in standard deviations, either way, so that their units do not matter.
     """
     origin = source.stored(np.array([np.argmax(labels)]))
-    origin = None if is_sparse(origin) else origin[0].astype(np.float64)
+    origin = None if is_sparse(origin) else np.nan_to_num(origin[0].astype(np.float64))
     most = max(1, int(source.working_bytes // (32 * TILE)))
-    sums, squares = reduce(_add, source.map(_moments, ByRow(labels), len(sizes), origin, most))
+    sums, squares, gaps = reduce(_add, source.map(_moments, ByRow(labels), len(sizes), origin, most))
     total = np.asarray(sums.sum(axis=0)).ravel()
     n = int(sizes.sum())
     if origin is not None:
-        spread = np.sqrt(np.maximum(squares / n - (total / n) ** 2, 0))
+        filled = sizes[:, None] - gaps
+        in_all = np.maximum(filled.sum(axis=0), 1)
+        spread = np.sqrt(np.maximum(squares / in_all - (total / in_all) ** 2, 0))
         spread[spread == 0] = np.inf
 
     def features(cluster: int, size: int) -> tuple[Feature, ...]:
@@ -51,15 +55,17 @@ def distinctive(
             stored = slice(*sums.indptr[cluster : cluster + 2])
             columns = sums.indices[stored]
             inside = sums.data[stored]
+            here, others = size, n - size
         else:
             columns = np.arange(source.d)
             inside = sums[cluster]
-        mean = inside / size
-        elsewhere = (total[columns] - inside) / max(n - size, 1)
+            here, others = filled[cluster], in_all - filled[cluster]
+        mean = inside / np.maximum(here, 1)
+        elsewhere = (total[columns] - inside) / np.maximum(others, 1)
         if origin is None:
             contrast = mean - elsewhere
         else:  # a single cluster has nothing to differ from
-            contrast = np.abs(mean - elsewhere) / spread * (size < n)
+            contrast = np.abs(mean - elsewhere) / spread * (np.minimum(here, others) > 0)
             mean = mean + origin
             elsewhere = elsewhere + origin
         if source.columns is not None:
@@ -81,34 +87,45 @@ def _smallest(values: np.ndarray, count: int) -> np.ndarray:
     return places[np.argsort(values[places], kind="stable")[:count]]
 
 
-def _add(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
-    return first[0] + second[0], first[1] + second[1]
+def _add(first: Moments, second: Moments) -> Moments:
+    return first[0] + second[0], first[1] + second[1], first[2] + second[2]
 
 
-def _moments(rows: Rows, labels: np.ndarray, k: int, origin: np.ndarray | None, most: int) -> tuple[Any, Any]:
-    """Each cluster's column sums; for dense rows also each column's sum of squares, both about `origin`."""
+def _moments(rows: Rows, labels: np.ndarray, k: int, origin: np.ndarray | None, most: int) -> Moments:
+    """Each cluster's column sums, each column's sum of squares, and each cluster's gaps in each column.
+
+    Dense rows are summed about `origin`. Sparse rows have only the first.
+    """
     if origin is None:
         from scipy.sparse import csr_array
 
         (clustered,) = np.nonzero(labels >= 0)
         members = csr_array((np.ones(len(clustered)), (labels[clustered], clustered)), shape=(k, rows.n))
-        return (members @ rows.matrix).sorted_indices(), 0.0
+        return (members @ rows.matrix).sorted_indices(), 0.0, 0
     # The pieces do not depend on the threads, and their sums take little memory beside their rows.
     size = max(PIECE_VALUES // rows.d, ROWS_A_CLUSTER * k, -(-rows.n // MOST_PIECES))
     pieces = [(rows.matrix[part], labels[part], k, origin) for part in spans(rows.n, 1, size)]
     return reduce(_add, rows.backend.executor.map(lambda piece: _dense_moments(*piece), pieces, most))
 
 
-def _dense_moments(matrix: np.ndarray, labels: np.ndarray, k: int, origin: np.ndarray) -> tuple[Any, Any]:
+def _dense_moments(matrix: np.ndarray, labels: np.ndarray, k: int, origin: np.ndarray) -> Moments:
     sums = np.zeros((k, len(origin)))
     squares = np.zeros(len(origin))
+    gaps: Any = 0
     # The narrowest type sorts in linear time.
     order = np.argsort(labels.astype(np.min_scalar_type(-k)), kind="stable")[np.count_nonzero(labels < 0) :]
     for part in spans(len(order), len(origin), TILE):
         tile = matrix.take(order[part], axis=0) - origin
         owners = labels[order[part]]
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        tile_squares = np.einsum("ij,ij->j", tile, tile)
+        if np.isnan(tile_squares).any():
+            missing = np.isnan(tile)
+            gaps = gaps + np.zeros(sums.shape, np.int64)
+            gaps[owners[starts]] += np.add.reduceat(missing, starts, dtype=np.int64)
+            tile[missing] = 0
+            tile_squares = np.einsum("ij,ij->j", tile, tile)
         for cluster, group in zip(owners[starts], np.split(tile, starts[1:]), strict=False):
             sums[cluster] += np.einsum("ij->j", group)
-        squares += np.einsum("ij,ij->j", tile, tile)
-    return sums, squares
+        squares += tile_squares
+    return sums, squares, gaps

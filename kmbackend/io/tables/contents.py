@@ -1,0 +1,106 @@
+"""What one column of a table holds, judged from its name and its first cells."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from kmbackend.dataset import name_key
+from kmbackend.features.terms import count_words
+from kmbackend.io.numbers import is_count
+from kmbackend.io.tables.cells import MISSING, TRUTH_VALUES, are_plain_numbers, cell_text, is_numeric_column
+from kmbackend.io.tables.dates import is_date
+from kmbackend.io.tables.names import DATE_NAMES, TEXT_NAMES, is_code_name, is_serial_name
+from kmbackend.io.tables.table import Table
+from kmbackend.numerics.lazy import cached_property
+
+PROSE_WORDS = 4
+"""A column is prose when its cells hold this many words on average."""
+VOTERS = 50
+"""A column holds numbers when half of this many filled cells do."""
+SHORTEST_COUNTER = 10
+
+_CODE = re.compile(r"0\d+|\d{16,}")
+_PADDED = re.compile(r"0\d{3,}")
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a column's name and first cells suggest."""
+
+    index: int
+    name: str
+    """As the file gives it: empty if it does not."""
+    holds: Literal["numbers", "vectors", "prose", "words", "codes", "dates", "nothing"]
+    """Codes are digits that name a thing and measure nothing."""
+    sample: Sequence[Any]
+
+    @cached_property
+    def cells(self) -> list[str]:
+        return [cell_text(cell).strip() for cell in self.sample]
+
+    @cached_property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.lower() not in MISSING]
+
+    @property
+    def unique(self) -> bool:
+        return all(self.cells) and len(set(self.cells)) == len(self.cells) > 0
+
+    @property
+    def repetitive(self) -> bool:
+        return len(set(self.cells)) < 0.7 * len(self.cells)
+
+    @property
+    def is_flag(self) -> bool:
+        return all(cell.lower() in TRUTH_VALUES for cell in self.filled)
+
+
+def describe(table: Table, index: int) -> Column:
+    name = table.given_names[index]
+    if table.holds_vectors(index):
+        return Column(index, name, "vectors", sample=())
+    column = Column(index, name, "words", table.sample(index))
+    if not are_plain_numbers(column.sample[: VOTERS // 2]):
+        filled = column.filled
+        if not filled:
+            return replace(column, holds="nothing")
+        if not is_numeric_column(filled[:VOTERS]):
+            if all(map(is_date, filled[:VOTERS])):
+                return replace(column, holds="dates")
+            is_prose = name_key(name) in TEXT_NAMES or count_words(" ".join(filled)) >= PROSE_WORDS * len(filled)
+            is_list = any(isinstance(cell, list) for cell in column.sample)
+            return replace(column, holds="prose") if is_prose and not is_list else column
+    if index in table.categorical:
+        return column
+    if any("." in cell or "," in cell for cell in map(cell_text, column.sample)):
+        return replace(column, holds="numbers")
+    if name_key(name) in DATE_NAMES and min(map(len, column.filled)) >= 4:
+        return replace(column, holds="dates")
+    return replace(column, holds="codes" if _are_codes(column) else "numbers")
+
+
+def _are_codes(column: Column) -> bool:
+    """Of a column of whole numbers."""
+    if is_code_name(column.name) and not set(column.filled) <= {"0", "1"} and not column.is_flag:
+        return True
+    if not column.unique:
+        return any(map(_PADDED.fullmatch, column.filled))
+    if is_serial_name(column.name) and len(column.cells) >= SHORTEST_COUNTER:
+        return True
+    # As numbers, 007 and 9007199254740993 would lose digits.
+    loses_digits = not isinstance(column.sample[0], float) and any(map(_CODE.fullmatch, column.cells))
+    return loses_digits or (column.index == 0 and _counts_rows(column))
+
+
+def _counts_rows(column: Column) -> bool:
+    """Whether it counts up from 0 or 1. Without a name it may start anywhere, and skip rows that were deleted."""
+    if len(column.cells) < SHORTEST_COUNTER or not all(map(is_count, column.cells)):
+        return False
+    numbers = np.array(column.cells, np.int64)
+    steps = np.diff(numbers)
+    if column.name:
+        return bool(numbers[0] <= 1 and (steps == 1).all())
+    return bool((steps > 0).all() and np.median(steps) == 1)
