@@ -11,7 +11,8 @@ from kmbackend.results import SweepResult
 MAX_CLUSTERS = 30
 MAX_CLASSES = 40
 MAX_COLUMNS = 3  # telling columns of a cluster; the report has more
-FIRST_TO_GO = ("stability", "ari", "davies_bouldin", "calinski_harabasz", "nmi")  # when the terminal is narrow
+# When the terminal is narrow:
+FIRST_TO_GO = ("imbalance", "stability", "ari", "davies_bouldin", "calinski_harabasz", "nmi")
 
 
 def show_findings(findings: Findings) -> None:

@@ -143,7 +143,7 @@ class Running:
 class Output:
     out: Annotated[
         Path | None,
-        output("DIR", "Write scores.csv, labels.csv, sweep.png, report.html and model.kmb here.", "--out", "-o"),
+        output("DIR", "Write the report, scores, labels, centres and model here.", "--out", "-o"),
     ] = None
     parquet: Parquet = False
     json: Json = False

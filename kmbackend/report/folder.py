@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+
 from kmbackend.errors import InputError
 from kmbackend.io import Dataset, atomic, save_model
 from kmbackend.io.atomic import IN_USE
 from kmbackend.models import make_model
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.plots import sweep_figure
 from kmbackend.prediction import Assignment
 from kmbackend.report import spreadsheets
@@ -19,7 +22,7 @@ from kmbackend.report.wording import count
 LABELS = "labels.csv"
 PARQUET = "labels.parquet"
 MODEL = "model.kmb"
-RESULTS = ("scores.csv", LABELS, "sweep.png", "report.html", MODEL)
+RESULTS = ("scores.csv", LABELS, "centers.npy", "sweep.png", "report.html", MODEL)
 DPI = 150
 
 
@@ -30,11 +33,12 @@ def write_results(findings: Findings, folder: str | os.PathLike[str], *, parquet
     dataset = findings.dataset
     run = findings.run
     with atomic(folder) as stage:
-        scores, labels, picture, page, model = (stage / name for name in RESULTS)
+        scores, labels, centers, picture, page, model = (stage / name for name in RESULTS)
         with _open(scores) as file:
             spreadsheets.write_scores(findings.rows(), file)
         label_files = [labels, stage / PARQUET] if parquet else [labels]
         notes = _write_labels(dataset, findings.explanation.assignment, run.metric, label_files)
+        np.save(centers, run.stored_centers.toarray() if is_sparse(run.stored_centers) else run.stored_centers)
         _draw(findings, picture)
         page.write_text(render_page(findings, picture.read_bytes()), encoding="utf-8")
         save_model(make_model(run, dataset, findings.prepared, findings.options), model)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import kmbackend as kmb
 from kmbackend.io import Dataset, Numbered, prepare
@@ -33,7 +34,7 @@ def test_degenerate_input_still_gives_every_file(X, ks, metric, tmp_path):
     found = findings(X, ks, metric=metric)
     write_results(found, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {
-        *("scores.csv", "labels.csv", "sweep.png", "report.html", "model.kmb")
+        *("scores.csv", "labels.csv", "centers.npy", "sweep.png", "report.html", "model.kmb")
     }
     assert '"nan"' not in (tmp_path / "report.html").read_text("utf-8")
     np.testing.assert_array_equal(apply_model(tmp_path / "model.kmb", found.dataset).labels, found.run.labels)
@@ -54,3 +55,12 @@ def test_a_parquet_file_from_an_earlier_run_is_pointed_out(tmp_path):
     (tmp_path / "labels.parquet").write_text("earlier")
     (note,) = write_results(findings(np.eye(3), 2), tmp_path)
     assert "labels.parquet is from an earlier run" in note
+
+
+def test_sparse_centers_are_written_dense_on_the_columns_in_use(tmp_path):
+    X = sp.csr_array(([1.0, 3, 8, 8], [0, 0, 5, 5], range(5)), shape=(4, 10**9))
+    dataset = Dataset(X, "vectors", Numbered(range(4)), name="x.npz")
+    prepared = prepare(dataset, idf=False)
+    found = Findings.of(dataset, prepared, kmb.sweep(prepared.rows, 2))
+    write_results(found, tmp_path)
+    assert np.load(tmp_path / "centers.npy")[found.run.labels].tolist() == [[2, 0], [2, 0], [0, 8], [0, 8]]
