@@ -7,6 +7,7 @@ from kmbackend.backends.cpu.kernels.loop import ROW_NS, SPARE_PAIRS
 from kmbackend.backends.cpu.kernels.plan import FRESH, Plan
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
+from kmbackend.backends.cpu.runtime.tiles import LANES
 from kmbackend.backends.cpu.screening import ScreenedRows, Screening
 from kmbackend.backends.protocol import Shortlists
 
@@ -44,7 +45,7 @@ class Assigner:
     def _tile(self, count: int, k: float) -> int:
         """So many rows fit the cache, are over quickly, and leave several tiles for each thread."""
         in_cache = TILE_BYTES / self.screening.row_bytes
-        in_time = TILE_NS / self.row_ns(k)
+        in_time = max(TILE_NS / self.row_ns(k), assign.BUNDLE * LANES)
         for_balance = max(count / (6 * self.rows.backend.threads.count), 256)
         return max(64, int(min(in_cache, in_time, for_balance, 16384)) // 64 * 64)
 
@@ -81,7 +82,7 @@ class Assigner:
         items = state.tiles * -(-plan.runs // plan.together)
         args = (
             self.rows.struct,
-            screening.screen if state.exclude is None else screening.unranked(),
+            screening.screen,
             screening.centers,
             screening.packed,
             plan,

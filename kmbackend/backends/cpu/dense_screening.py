@@ -23,7 +23,8 @@ LONG_WORDS = 64  # shorter rows are quicker transposed
 LONG_CENTERS = 160  # and so are rows that meet more centers than this
 INT8_CENTERS = 64  # int8 pays if the centers past the first so many
 INT8_VALUES = 12000  # have so many values
-INT8_COLUMNS = 1 << 15  # with more, its sums could overflow
+SHORT_INT8_CENTERS = 1024  # or, for rows that are not long, if there are so many centers
+INT8_COLUMNS = range(48, 1 << 15)  # fewer gain nothing, and with more its sums could overflow
 RECHECK_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 
 
@@ -126,10 +127,11 @@ class DenseScreening(Screening):
         width = self.screen.width
         stride = self.screen.stride
         k = clusters / (len(offsets) - 1)
-        least = INT8_CENTERS + INT8_VALUES // rows.d
+        least = INT8_CENTERS + INT8_VALUES // rows.d if self.screen.long else SHORT_INT8_CENTERS
+        padded = self.screen.row_stride == stride or not self.screen.stored
         as_bytes = None
         byte_terms = None
-        if self.screen.long and HAS_VNNI and k >= least and rows.d <= INT8_COLUMNS:
+        if self.screen.mode == INT16_DOT and HAS_VNNI and padded and k >= least and rows.d in INT8_COLUMNS:
             panel = self.screen.panel
             self.screen = self.screen.replace(int8_work=panel, panel=panel + int8_screen.working_floats(stride))
             as_bytes = aligned((clusters, stride // 2), np.float32)

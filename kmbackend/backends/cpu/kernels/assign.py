@@ -4,6 +4,8 @@
 2. `_scan` of only the centers that moved most, and `_renew_bounds`, show the same.
 3. `_scan` of all centers, in narrow arithmetic with an error bound, leaves one that is clearly nearest.
 4. `_recheck` compares the centers that are left in float64.
+
+Many centers are met a block at a time, and each row carries its winner so far into the next block.
 """
 
 from typing import Any
@@ -14,10 +16,12 @@ from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_pane
 from kmbackend.backends.cpu.kernels.plan import DOWN, FRESH, IDLE, MOVES, RECHECKS, SCANNED, SLOW, UP, Plan
 from kmbackend.backends.cpu.kernels.screen import (
     BASE,
+    EXCLUDED,
     MARGIN,
     PAD,
     ROW_ERROR,
     ROW_FACTOR,
+    RULED_OUT,
     SIZE,
     SLAB,
     SLACK,
@@ -50,10 +54,13 @@ from kmbackend.backends.cpu.runtime.tiles import LANES, list_bits
 BOTH = 2 * LANES  # this panel and the next
 SHRINK = np.float32(1 - MARGIN)
 FAR = 2.0**100  # stands for "no other center"
-# What a scan leaves after the panel's terms, lane by lane: an upper bound on the distance to the best center, a lower
-# bound on the others, the score past which a center cannot win, the best center, a lower bound on the distance to it,
-# and the center that the row may not take.
-NEAR, OTHERS, THRESHOLD, WINNER, BEST_LOWER, EXCLUDED = range(4 * LANES, 10 * LANES, LANES)
+BLOCK = 8 * SLAB  # centers whose scores are kept at once, and which stay in the cache
+BUNDLE = 16  # panels that meet one block before any goes on to the next
+# What a scan leaves after the panel's terms, lane by lane. Of all blocks so far: the best center, an upper and a lower
+# bound on the distance to it, the same as scores, and a lower bound on the distance to the others.
+WINNER, NEAR, BEST_LOWER, HIGH, LOW, OTHERS = range(6 * LANES, 12 * LANES, LANES)
+# Of the latest block: the winner before it, or -1, and a lower bound on the distance to those that lost in it.
+CARRIED, LOSERS, LANE_FLOATS = range(12 * LANES, 15 * LANES, LANES)
 
 
 class State(Struct):
@@ -82,56 +89,59 @@ def _row(state: State, place: int) -> Any:
 
 
 @inner
-def _scan(
-    rows: AnyRows,
-    screen: AnyScreen,
-    packed: Packed,
-    plan: Plan,
-    state: State,
-    run: int,
-    chosen: Ints,
-    count: int,
-    work: Any,
-) -> None:
-    """Screen the panel's rows against `chosen[:count]`, leaving each center's `low` in `scores`."""
-    ids, buffer, panel, lanes, scores = work
-    open_panel(rows, screen, ids, buffer, panel, lanes)
+def _screen_block(
+    rows: AnyRows, screen: AnyScreen, packed: Packed, run: int, k: int, chosen: Ints, start: int, stop: int, work: Any
+) -> int:
+    """Screen a panel against `chosen[start:stop]`. Return how many `met` lists, with their `low` in `scores`."""
+    ids, _, panel, lanes, scores, met = work
+    ints = view(lanes, np.int32)
     factors = load(lanes, ROW_FACTOR, LANES)
     errors = load(lanes, ROW_ERROR, LANES)
-    exclude = load(view(lanes, np.int32), EXCLUDED, LANES)
-    best = full(FAR, np.float32, LANES)
+    exclude = load(ints, EXCLUDED, LANES)
+    excluding = bits(exclude < 0) != (1 << LANES) - 1
+    best = load(lanes, LOW, LANES)
     second = full(FAR, np.float32, LANES)
-    winner = full(chosen[0], np.int32, LANES)
-    k = plan.offsets[run + 1] - plan.offsets[run]
-    for first in range(0, count, SLAB):
-        size = min(SLAB, count - first)
-        slab = at(scores, first * LANES)
-        score_slab(rows, screen, ids, panel, packed, run, k, first, at(chosen, first), size, lanes, slab)
-        for place in range(size):
+    carried = load(ints, WINNER, LANES)
+    winner = where(carried < 0, chosen[0], carried)
+    store(ints, CARRIED, carried)
+    store(lanes, RULED_OUT, second)
+    count = 0
+    for first in range(start, stop, SLAB):
+        size = min(SLAB, stop - first)
+        slab = at(scores, count * LANES)
+        places = score_slab(rows, screen, ids, panel, packed, run, k, first, at(chosen, first), size, lanes, slab)
+        places &= (2 << (size - 1)) - 1
+        while places:
+            place = lowest_bit(places)
+            places &= places - 1
             j = chosen[first + place]
             low = low_scores(load(slab, place * LANES, LANES), factors, errors, at(packed.terms, 4 * j))
-            if given(state.exclude):
+            if excluding:
                 low = where(exclude == j, FAR, low)
-            store(slab, place * LANES, low)
+            store(scores, count * LANES, low)
+            met[count] = j
+            count += 1
             winner = where(low < best, j, winner)
             second = minimum(maximum(low, best), second)
             best = minimum(low, best)
-    store(view(lanes, np.int32), WINNER, winner)
-    own = fields(packed.terms, at(view(lanes, np.int32), WINNER), LANES)
-    high = best + own[PAD] + errors * own[SIZE] * 2
+    store(ints, WINNER, winner)
+    own = fields(packed.terms, at(ints, WINNER), LANES)
+    high = where(winner == carried, load(lanes, HIGH, LANES), best + own[PAD] + errors * own[SIZE] * 2)
     base = load(lanes, BASE, LANES)
     slack = load(lanes, SLACK, LANES)
-    store(lanes, THRESHOLD, high + slack * 2)
+    store(lanes, HIGH, high)
+    store(lanes, LOW, best)
     near = high + base + slack
-    others = second + base - slack
-    best_lower = best + base - slack
+    losers = maximum(minimum(load(lanes, RULED_OUT, LANES), second) + base - slack, 0)
+    best_lower = maximum(best + base - slack, 0)
     if rows.metric != MANHATTAN:
         near = root(near)
-        others = root(maximum(others, 0))
-        best_lower = root(maximum(best_lower, 0))
+        losers = root(losers)
+        best_lower = root(best_lower)
     store(lanes, NEAR, near * (1 + MARGIN))
-    store(lanes, OTHERS, others * (1 - MARGIN))
+    store(lanes, LOSERS, losers * (1 - MARGIN))
     store(lanes, BEST_LOWER, best_lower * (1 - MARGIN))
+    return count
 
 
 @inline
@@ -144,23 +154,23 @@ def _distance(rows: AnyRows, screen: AnyScreen, cost: float, side: int) -> Any:
 
 
 @inner
-def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, chosen: Ints, k: int, unsure: int, work: Any) -> int:
+def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, listed: int, unsure: int, work: Any) -> int:
     """Decide the first close call in float64, among the centers that the screen left; return their number."""
-    ids, buffer, _, lanes, scores = work
+    ids, buffer, _, lanes, scores, met = work
     lane = lowest_bit(unsure)
     later = unsure & (unsure - 1)
     coming = np.int64(ids[lowest_bit(later) if later else lane])
     ints = view(lanes, np.int32)
-    threshold = lanes[THRESHOLD + lane]
+    threshold = lanes[HIGH + lane] + lanes[SLACK + lane] * np.float32(2)
     i = np.int64(ids[lane])
     read_row(rows, i, buffer, coming)
     best = np.inf
     second = np.inf
-    rest = np.float32(FAR)
+    rest = lanes[RULED_OUT + lane]
     count = 0
-    for place in range(k):
-        j = np.int64(chosen[place])
-        low = scores[place * LANES + lane]
+    for place in range(-1 if ints[CARRIED + lane] >= 0 else 0, listed):
+        j = np.int64(ints[CARRIED + lane] if place < 0 else met[place])
+        low = threshold if place < 0 else scores[place * LANES + lane]
         if low > threshold and low < np.inf:
             rest = min(rest, low)
         elif j != ints[EXCLUDED + lane]:
@@ -173,7 +183,7 @@ def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, chosen: Ints, k: 
     screened = max(0.0, rest + np.float64(lanes[BASE + lane]) - lanes[SLACK + lane])
     screened = (screened if rows.metric == MANHATTAN else np.sqrt(screened)) * (1 - MARGIN)
     lanes[NEAR + lane] = _distance(rows, screen, best, np.int64(1)) if best < np.inf else np.inf
-    lanes[OTHERS + lane] = min(screened, _distance(rows, screen, second, np.int64(-1)))
+    lanes[LOSERS + lane] = min(screened, _distance(rows, screen, second, np.int64(-1)))
     return count
 
 
@@ -219,15 +229,17 @@ def _rows_to_scan(rows: AnyRows, plan: Plan, state: State, run: int, first: int,
 
 
 @inline
-def _select_panel(state: State, todo: Ints, work: Any) -> None:
-    """Make the first rows of `todo` the panel, and those after them the next."""
-    ids = work[0]
-    exclude = at(view(work[3], np.int32), EXCLUDED)
+def _select_panel(state: State, todo: Ints, ids: Ints, lanes: Floats) -> None:
+    """Make the first rows of `todo` the panel, and those after them the next. They have met no center yet."""
+    ints = view(lanes, np.int32)
     store(ids, 0, load(todo, 0, BOTH))
-    store(exclude, 0, full(-1, np.int32, LANES))
+    store(ints, EXCLUDED, full(-1, np.int32, LANES))
+    store(ints, WINNER, full(-1, np.int32, LANES))
+    store(lanes, LOW, full(FAR, np.float32, LANES))
+    store(lanes, OTHERS, full(np.inf, np.float32, LANES))
     if given(state.exclude):
         for lane in range(LANES):
-            exclude[lane] = state.exclude[ids[lane]]
+            ints[EXCLUDED + lane] = state.exclude[ids[lane]]
     if given(state.ids):
         for lane in range(BOTH):
             ids[lane] = state.ids[ids[lane]]
@@ -278,18 +290,77 @@ def _store_labels(plan: Plan, state: State, base: int, places: Ints, size: int, 
     return moves
 
 
+@inner
+def _scan(
+    rows: AnyRows,
+    screen: AnyScreen,
+    centers: Stack,
+    packed: Packed,
+    plan: Plan,
+    state: State,
+    run: int,
+    todo: Ints,
+    count: int,
+    chosen: Ints,
+    k: int,
+    final: bool,
+    memory: Any,
+) -> int:
+    """Have the rows `todo[:count]` meet the centers `chosen[:k]`.
+
+    If that is `final`, they get their labels. If not, those whose bounds fail stay in `todo`; returns how many.
+    """
+    ids, buffer, panels, all_lanes, scores, met = memory
+    base = run * state.stride
+    clusters = plan.offsets[run + 1] - plan.offsets[run]
+    together = BUNDLE * LANES if k > BLOCK else LANES
+    kept = np.int64(0)
+    moves = 0
+    rechecks = 0
+    store(todo, count, full(todo[count - 1], np.int32, BOTH))
+    for bundle in range(0, count, together):
+        for start in range(0, k, BLOCK):
+            for done in range(bundle, min(bundle + together, count), LANES):
+                size = min(LANES, count - done)
+                slot = (done - bundle) // LANES
+                lanes = at(all_lanes, slot * LANE_FLOATS)
+                work = (at(ids, slot * BOTH), buffer, at(panels, slot * screen.panel), lanes, scores, met)
+                if start == 0:
+                    _select_panel(state, at(todo, done), work[0], lanes)
+                    open_panel(rows, screen, work[0], buffer, work[2], lanes)
+                listed = _screen_block(rows, screen, packed, run, clusters, chosen, start, min(start + BLOCK, k), work)
+                unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, LOSERS, LANES)) & ((1 << size) - 1)
+                while final and unsure:
+                    rechecks += 4 + _recheck(rows, screen, centers, listed, unsure, work)
+                    unsure &= unsure - 1
+                store(lanes, OTHERS, minimum(load(lanes, OTHERS, LANES), load(lanes, LOSERS, LANES)))
+                if start + BLOCK < k:
+                    continue
+                if final:
+                    moves += _store_labels(plan, state, base, at(todo, done), size, lanes)
+                else:
+                    kept += _renew_bounds(plan, state, base, at(todo, done), size, at(todo, kept), lanes)
+    if final:
+        fetch_add(plan.counters, 8 * run + MOVES, moves)
+        fetch_add(plan.counters, 8 * run + SCANNED, count)
+        fetch_add(plan.counters, 8 * run + RECHECKS, rechecks)
+    return kept
+
+
 @kernel
 def assign(
     queue: Queue, rows: AnyRows, screen: AnyScreen, centers: Stack, packed: Packed, plan: Plan, state: State
 ) -> None:
     """An item is a tile of rows, which stays in the cache while several runs visit it."""
-    ids = allocate(BOTH, np.int32)
+    slots = BUNDLE if plan.largest > BLOCK else 1
+    ids = allocate(slots * BOTH, np.int32)
     buffer = zeros(rows.buffer)
-    panel = allocate(screen.panel, np.float32)
-    lanes = allocate(EXCLUDED + LANES, np.float32)
-    scores = allocate((plan.largest + 8) * LANES, np.float32)
+    panels = allocate(slots * screen.panel, np.float32)
+    lanes = allocate(slots * LANE_FLOATS, np.float32)
+    scores = allocate((min(plan.largest, BLOCK) + 8) * LANES, np.float32)
+    met = allocate(BLOCK, np.int32)
     todo = allocate(state.tile + BOTH, np.int32)
-    work = (ids, buffer, panel, lanes, scores)
+    memory = (ids, buffer, panels, lanes, scores, met)
     for item in claimed(queue.span):
         start = item % state.tiles * state.tile
         some = item // state.tiles * plan.together
@@ -306,37 +377,18 @@ def assign(
                 stop = listed[1]
                 chosen = at(state.members, listed[2])
                 k = listed[3]
-            base = run * state.stride
             count = _rows_to_scan(rows, plan, state, run, start, stop, todo)
-            if plan.fast_count[run] and count:
-                kept = np.int64(0)
-                fast = np.int64(plan.fast_count[run])
-                store(todo, count, full(todo[count - 1], np.int32, BOTH))
-                for done in range(0, count, LANES):
-                    size = min(LANES, count - done)
-                    _select_panel(state, at(todo, done), work)
-                    _scan(rows, screen, packed, plan, state, run, at(plan.fast, first), fast, work)
-                    kept += _renew_bounds(plan, state, base, at(todo, done), size, at(todo, kept), lanes)
-                count = kept
-            moves = 0
-            rechecks = 0
-            store(todo, count, full(todo[max(count - 1, 0)], np.int32, BOTH))
-            for done in range(0, count, LANES):
-                size = min(LANES, count - done)
-                _select_panel(state, at(todo, done), work)
-                _scan(rows, screen, packed, plan, state, run, chosen, k, work)
-                unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, OTHERS, LANES)) & ((1 << size) - 1)
-                while unsure:
-                    rechecks += 4 + _recheck(rows, screen, centers, chosen, k, unsure, work)
-                    unsure &= unsure - 1
-                moves += _store_labels(plan, state, base, at(todo, done), size, lanes)
-            if count:
-                fetch_add(plan.counters, 8 * run + MOVES, moves)
-                fetch_add(plan.counters, 8 * run + SCANNED, count)
-                fetch_add(plan.counters, 8 * run + RECHECKS, rechecks)
+            fast = np.int64(plan.fast_count[run])
+            while count:
+                among = at(plan.fast, first) if fast else chosen
+                size = fast if fast else k
+                final = fast == 0
+                count = _scan(rows, screen, centers, packed, plan, state, run, todo, count, among, size, final, memory)
+                fast = 0
     release(ids)
     release(buffer)
-    release(panel)
+    release(panels)
     release(lanes)
     release(scores)
+    release(met)
     release(todo)

@@ -5,6 +5,7 @@ import numpy as np
 from kmbackend.backends.cpu.kernels.dense import AHEAD_BYTES, Dense, read_row
 from kmbackend.backends.cpu.kernels.int8_screen import IN_USE, OFFSET, encode_int8, open_int8_panel, score_int8_slab
 from kmbackend.backends.cpu.kernels.screen import (
+    ALL_PLACES,
     BASE,
     EPSILON,
     MARGIN,
@@ -287,8 +288,11 @@ def score_slab(
     count: int,
     lanes: Floats,
     sums: Floats,
-) -> None:
-    """The panel's sums with the centers `chosen[:count]`, which come after `first` others."""
+) -> int:
+    """The panel's sums with the centers `chosen[:count]`, which come after `first` others.
+
+    Returns a bit for each place whose center the int8 stage has not ruled out for all rows.
+    """
     starts = _starts(screen, panel)
     work = at(panel, screen.int8_work)
     if screen.int8_work and first == 0:
@@ -298,8 +302,8 @@ def score_slab(
             for lane in range(LANES):
                 starts[LANES + lane] = ids[LANES + lane] * screen.row_stride if screen.stored else starts[lane]
     if screen.int8_work and work[IN_USE]:
-        score_int8_slab(screen.words, starts, screen.stride, packed, chosen, count, first == 0, lanes, work, sums)
-        return
+        words = screen.words
+        return score_int8_slab(words, starts, screen.stride, packed, chosen, count, first == 0, lanes, work, sums)
     most = LONG_GROUP if screen.long else GROUP
     groups = (count + most - 1) // most
     done = 0
@@ -318,3 +322,4 @@ def score_slab(
             long_tile(screen.words, starts, packed.words, screen.stride, some, size, out)
         else:
             tile(screen.mode, panel, screen.width, packed.words, screen.stride, some, size, out)
+    return ALL_PLACES

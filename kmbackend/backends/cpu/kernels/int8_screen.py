@@ -3,16 +3,29 @@
 It works in int16's units. A vector q is `step * bytes + residue`, so the sum q.p lies within
 `|residue_q| |p| + (|q| + |residue_q|) |residue_p|` of what the bytes give. Pairs that could still be a row's best get
 their int16 sum. The others get the top of that range, which is as good for ruling them out, and only loosens bounds.
+A center that no row of the panel could take goes no further: all that is kept of it is in `RULED_OUT`.
 """
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.screen import FACTOR, PAD, ROW_ERROR, ROW_FACTOR, SLAB, Packed, low_scores
+from kmbackend.backends.cpu.kernels.screen import (
+    EXCLUDED,
+    FACTOR,
+    PAD,
+    ROW_ERROR,
+    ROW_FACTOR,
+    RULED_OUT,
+    SIZE,
+    SLAB,
+    SLACK,
+    Packed,
+    low_scores,
+)
 from kmbackend.backends.cpu.runtime.int8_tiles import four_sums, int8_tile, to_int8
 from kmbackend.backends.cpu.runtime.jit import inner
 from kmbackend.backends.cpu.runtime.pointers import at, view
 from kmbackend.backends.cpu.runtime.queue import fetch_add
-from kmbackend.backends.cpu.runtime.simd import bits, full, fused, load, minimum, store
+from kmbackend.backends.cpu.runtime.simd import bits, full, fused, load, lowest_bit, minimum, store, where
 from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs
 from kmbackend.backends.cpu.runtime.tiles import GROUP, LANES, list_bits, transpose
 
@@ -24,6 +37,7 @@ IN_USE = 6 * LANES
 LOWS = 7 * LANES
 PAIRS = LOWS + SLAB * LANES
 PANEL = PAIRS + (SLAB + 1) * LANES
+EVERY_LANE = (1 << LANES) - 1
 WASTEFUL = 1 / 8  # of the pairs; if more are looked at again, int16 alone is quicker
 
 
@@ -76,7 +90,7 @@ def score_int8_slab(
     lanes: Floats,
     work: Floats,
     sums: Floats,
-) -> None:
+) -> int:
     """As `score_slab`. If `fetching`, it prefetches the rows at `starts[LANES:]`."""
     half = stride // 2
     groups = (count + GROUP - 1) // GROUP
@@ -92,19 +106,37 @@ def score_int8_slab(
     threshold = load(work, OFFSET * LANES, LANES)
     factors = load(lanes, ROW_FACTOR, LANES)
     errors = load(lanes, ROW_ERROR, LANES)
+    ruled_out = load(lanes, RULED_OUT, LANES)
+    open_places = 0
     for place in range(count):
+        own = at(packed.byte_terms, 4 * chosen[place])
+        error = fused(residues, own[LENGTH], lengths * own[RESIDUE])
+        most = fused(load(sums, place * LANES, LANES) - own[OFFSET], steps * own[STEP], error)
+        low = low_scores(most, factors, errors, at(packed.terms, 4 * chosen[place]))
+        ruled_out = where(threshold < low, minimum(low, ruled_out), ruled_out)
+        open_places |= np.int64(bits(threshold < low) != EVERY_LANE) << place
+        store(sums, place * LANES, most)
+        store(work, LOWS + place * LANES, low)
+    exclude = load(view(lanes, np.int32), EXCLUDED, LANES)
+    slack = load(lanes, SLACK, LANES) * 2
+    left = open_places
+    while left:
+        place = lowest_bit(left)
+        left &= left - 1
         own = at(packed.byte_terms, 4 * chosen[place])
         terms = at(packed.terms, 4 * chosen[place])
         error = fused(residues, own[LENGTH], lengths * own[RESIDUE])
-        most = fused(load(sums, place * LANES, LANES) - own[OFFSET], steps * own[STEP], error)
-        low = low_scores(most, factors, errors, terms)
-        threshold = minimum(fused(error * factors, -2 * terms[FACTOR], low) + terms[PAD], threshold)
-        store(sums, place * LANES, most)
-        store(work, LOWS + place * LANES, low)
+        high = fused(error * factors, -2 * terms[FACTOR], load(work, LOWS + place * LANES, LANES))
+        high += fused(errors, 2 * terms[SIZE], slack + terms[PAD])
+        threshold = where(exclude == chosen[place], threshold, minimum(high, threshold))
     store(work, OFFSET * LANES, threshold)
+    store(lanes, RULED_OUT, ruled_out)
     pairs = view(at(work, PAIRS), np.int32)
     found = 0
-    for place in range(count):
+    left = open_places
+    while left:
+        place = lowest_bit(left)
+        left &= left - 1
         possible = ~bits(threshold < load(work, LOWS + place * LANES, LANES))
         for first in range(0, LANES, 16):
             found += list_bits(possible >> first & 0xFFFF, place * LANES + first, at(pairs, found))
@@ -113,3 +145,4 @@ def score_int8_slab(
     store(pairs, found, full(pairs[max(found - 1, 0)], np.int32, 4))
     for first in range(0, found, 4):
         four_sums(words, starts, packed.words, chosen, stride, at(pairs, first), sums)
+    return open_places

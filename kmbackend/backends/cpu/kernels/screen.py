@@ -22,6 +22,9 @@ from kmbackend.backends.cpu.runtime.tiles import LANES
 
 FACTOR, BIAS, SIZE, PAD = range(4)  # a center's terms
 ROW_FACTOR, ROW_ERROR, BASE, SLACK = range(0, 4 * LANES, LANES)  # a panel's, lane by lane
+# Beside them, for a screen that rules centers out by itself: the one that a row may not take, and their least `low`.
+EXCLUDED, RULED_OUT = range(4 * LANES, 6 * LANES, LANES)
+ALL_PLACES = -1  # as a mask of a slab
 SLAB = 64  # centers scored before their scores are folded into the best two
 EPSILON = 2.0**-24  # float32 rounding
 MARGIN = 2.0**-20  # covers the few roundings outside the sum itself

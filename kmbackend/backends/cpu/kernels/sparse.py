@@ -6,6 +6,7 @@ import numpy as np
 
 from kmbackend.backends.array_api.sparse import CANCELLED
 from kmbackend.backends.cpu.kernels.screen import (
+    ALL_PLACES,
     BASE,
     EPSILON,
     MARGIN,
@@ -331,8 +332,8 @@ def score_slab(
     count: int,
     lanes: Floats,
     sums: Floats,
-) -> None:
-    """The panel's sums with a run's centers from its `first` on."""
+) -> int:
+    """The panel's sums with a run's centers from its `first` on. It rules none out."""
     table = at(packed.words, packed.starts[run] + first)
     width = table_width(k)
     starts = view(at(panel, SLAB * LANES), np.int64)
@@ -353,6 +354,7 @@ def score_slab(
                 last = _walk(rows, screen, ids[lane], at(table, done), width, full(0, np.float32, 16))
                 store(panel, lane * SLAB + done, last)
     transpose(panel, starts, count, sums)
+    return ALL_PLACES
 
 
 class Pairs(Struct):
