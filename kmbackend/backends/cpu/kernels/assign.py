@@ -314,7 +314,7 @@ def _scan(
     base = run * state.stride
     clusters = plan.offsets[run + 1] - plan.offsets[run]
     together = BUNDLE * LANES if k > BLOCK else LANES
-    kept = np.int64(0)
+    kept: Any = np.int64(0)
     moves = 0
     rechecks = 0
     store(todo, count, full(todo[count - 1], np.int32, BOTH))
@@ -378,7 +378,7 @@ def assign(
                 chosen = at(state.members, listed[2])
                 k = listed[3]
             count = _rows_to_scan(rows, plan, state, run, start, stop, todo)
-            fast = np.int64(plan.fast_count[run])
+            fast: Any = np.int64(plan.fast_count[run])
             while count:
                 among = at(plan.fast, first) if fast else chosen
                 size = fast if fast else k

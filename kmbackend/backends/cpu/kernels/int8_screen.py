@@ -114,7 +114,7 @@ def score_int8_slab(
         most = fused(load(sums, place * LANES, LANES) - own[OFFSET], steps * own[STEP], error)
         low = low_scores(most, factors, errors, at(packed.terms, 4 * chosen[place]))
         ruled_out = where(threshold < low, minimum(low, ruled_out), ruled_out)
-        open_places |= np.int64(bits(threshold < low) != EVERY_LANE) << place
+        open_places |= int(bits(threshold < low) != EVERY_LANE) << place
         store(sums, place * LANES, most)
         store(work, LOWS + place * LANES, low)
     exclude = load(view(lanes, np.int32), EXCLUDED, LANES)
