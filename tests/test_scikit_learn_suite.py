@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 import sklearn
 
 RUN = """
-import sys
+import os, sys
+os.environ["SCIPY_ARRAY_API"] = "1"  # the test helpers of scikit-learn 1.6 need it
 import pytest
 import sklearn.cluster
 import kmbackend
