@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kmbackend.errors import InputError
+from kmbackend.features.columns import Columns
 from kmbackend.features.terms import Terms
 from kmbackend.io import Dataset, Model, Prepared, is_frame, load_model
 from kmbackend.io.in_memory import as_dataset, column_like, paths_in
 from kmbackend.options import Options
 from kmbackend.prediction import Assignment, assign
 from kmbackend.results import Run
-from kmbackend.sources.arrays import as_table, unlabelled
+from kmbackend.sources.arrays import as_matrix, as_table, unlabelled
 
 
 def make_model(run: Run, dataset: Dataset, prepared: Prepared, options: Mapping[str, Any] | None = None) -> Model:
@@ -37,7 +39,7 @@ def apply_model(
     settings = Options(model.metric, model.center, model.normalize, **options)
     if _is_prepared(rows, model) if prepared is None else prepared:
         return assign(unlabelled(rows), model.centers, settings)
-    dataset = as_dataset(rows, model.reading, settings.memory)
+    dataset = as_dataset(_without_roles(rows, model), model.reading, settings.memory)
     ready = model.preprocessing.apply(dataset)
     assignment = assign(ready.rows, model.centers, settings)
     assignment = ready.with_gaps_placed(assignment, model.centers, model.metric, model.normalize)
@@ -47,6 +49,15 @@ def apply_model(
         if isinstance(values, np.ndarray)
     }
     return replace(assignment, notes=(*ready.notes, *assignment.notes), **columns)
+
+
+def _without_roles(rows: Any, model: Model) -> Any:
+    """For a model whose columns have no names, a frame of just as many numbers is a matrix: none of them is an id."""
+    nameless = isinstance(model.preprocessing.first, Columns) and not model.reading.columns
+    if nameless and is_frame(rows) and getattr(rows, "shape", ())[1:] == (model.preprocessing.width,):
+        with suppress(InputError):
+            return as_matrix(rows)
+    return rows
 
 
 def _is_prepared(rows: Any, model: Model) -> bool:

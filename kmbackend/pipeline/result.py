@@ -16,7 +16,7 @@ from kmbackend.report import Findings, write_results
 from kmbackend.report.cluster_map import cluster_map
 from kmbackend.report.explanations import Cluster, Feature
 from kmbackend.report.spreadsheets import per_row
-from kmbackend.report.wording import contrast, count, printable, sentence
+from kmbackend.report.wording import contrast, count, excerpt, prevalence, printable, sentence
 from kmbackend.results import SweepResult, scores_table
 
 TEXT_LENGTH = 100  # of a typical row
@@ -56,7 +56,7 @@ class ClusterResult:
 
     @cached_property
     def rows(self) -> Any:
-        """A pandas DataFrame with each row's cluster, distance, runner-up and margin."""
+        """A pandas DataFrame with each row's cluster, distance, runner-up, margin and any gaps."""
         import pandas
 
         dataset = self.findings.dataset
@@ -127,6 +127,8 @@ class ClusterResult:
             "terms" if findings.has_terms else "columns": ", ".join(map(self._feature, cluster.features)),
             "typical": (" | " if findings.dataset.kind == "text" else ", ").join(typical),
         }
+        if findings.dataset.described:
+            record["also"] = "; ".join(f"{excerpt(trait.name, 40)}: {prevalence(trait)}" for trait in cluster.traits)
         return record if findings.dataset.classes is None else record | {"class": cluster.main_class}
 
     def _feature(self, feature: Feature) -> str:

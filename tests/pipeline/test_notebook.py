@@ -119,6 +119,27 @@ def test_a_frame_without_column_names_meets_a_model_by_position(tmp_path):
         np.testing.assert_array_equal(kmb.apply_model(result.model, frame).labels, result.labels)
 
 
+def test_a_model_of_a_matrix_takes_no_column_of_a_frame_for_ids():
+    rows = np.column_stack([np.arange(90), 100 * VECTORS]).round().astype(int)
+    result = kmb.cluster(rows, 3, **QUICK)
+    for frame in (pd.DataFrame(rows), pl.DataFrame(rows)):
+        np.testing.assert_array_equal(result.predict(frame), result.labels)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pd.DataFrame.convert_dtypes, pl.from_pandas])
+def test_units_gaps_and_categories_need_no_option(form):
+    frame = PEOPLE.assign(income=1000 * PEOPLE["income"], city=np.where(GROUPS == 2, "Oslo", "Lima"))
+    frame.iloc[4, 0] = np.nan
+    frame.iloc[7, :3] = np.nan
+    result = kmb.cluster(form(frame), **QUICK)
+    labels = np.asarray(result.labels)
+    assert labels[7] == -1
+    assert adjusted_rand_score(np.delete(GROUPS, 7), np.delete(labels, 7)) == 1
+    assert result.rows["gaps"].iloc[[0, 4, 7]].tolist() == [0, 1, 3]
+    assert "Oslo" in result.clusters["also"][labels[2]]
+    np.testing.assert_array_equal(result.predict(form(frame[4:8])), labels[4:8])
+
+
 def test_the_labels_of_a_transposed_frame_go_by_its_column_names():
     frame = pd.DataFrame(VECTORS.T).add_prefix("sample ")
     result = kmb.cluster(frame, 3, transpose=True, labels=pd.Series(GROUPS), **QUICK)
