@@ -76,11 +76,11 @@ def read_matrix_market(file: File) -> Dataset:
             raise file.error(f"the header gives {entries:,} entries, but the file has only {len(data):,} bytes")
         size_line = re.search(rb"^[ \t]*\d.*\n", data, re.MULTILINE)
         assert size_line, "mminfo has read it"
-        body = data[size_line.end() :]
-        if stray := body.translate(None, b"0123456789+-eE. \t\n"):
+        fractions = data[size_line.end() :].translate(None, b"0123456789+- \t\n")
+        if stray := fractions.translate(None, b".eE"):
             line = data.count(b"\n", 0, data.index(stray[:1], size_line.end())) + 1
             raise file.error(f"expected only finite numbers, but found {chr(stray[0])!r}", line)
-        if field == "integer" and any(mark in body for mark in b"eE."):  # SciPy would cut R's 1e+05 to 1
+        if field == "integer" and fractions:  # SciPy would cut R's 1e+05 to 1
             data = re.sub(rb"(?i)integer", b"real", data, count=1)
         matrix = mmread(io.BytesIO(data))
     return sparse_dataset(file, matrix, first_column=1) if layout == "coordinate" else dense_dataset(file, matrix)

@@ -141,13 +141,26 @@ def read_columns(
             unfilled[at : at + len(block)] = np.isnan(block).all(axis=1)
         matrix[at : at + len(block)] = block
         at += len(block)
-    cells = {column: table.column(column).to_pylist() for column in others}
-    if len(quotes) and len(places(data, "\r")):
-        cells = {at: [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells[at]] for at in cells}
+    cells = {column: _texts(table.column(column)) for column in others}
     blank = np.flatnonzero(unfilled).tolist()  # rows of nothing but delimiters, which the plain reader skips
     for column in cells.values():
         blank = [row for row in blank if not column[row].strip()]
     return (matrix, cells) if len(table) and not blank else None
+
+
+def _texts(column: Any) -> list[str]:
+    """Cells as the csv module gives them: without spaces in front, and with line feeds as their only line ends."""
+    texts: list[str] = []
+    for chunk in filter(len, column.chunks):
+        cells = chunk.to_pylist()
+        _, offsets, characters = chunk.buffers()
+        codes = np.frombuffer(characters or b"\0", np.uint8)
+        if (codes.take(np.frombuffer(offsets, np.int32, len(chunk)), mode="clip") == ord(" ")).any():
+            cells = [cell.lstrip(" ") for cell in cells]
+        if ord("\r") in codes:
+            cells = [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells]
+        texts += cells
+    return texts
 
 
 def _enclose_fields(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> bool:

@@ -58,9 +58,8 @@ def _data_among(names: list[PurePath]) -> list[PurePath]:
     # Spark, Dask and pyarrow start the name of whatever is not data with an underscore.
     visible = [name for name in data if not _lies_under(name, ("_",))]
     formats = set(map(format_by_suffix, visible))
-    if visible and (
-        formats <= set(_ARROW_FORMATS) or all(name.name.startswith(("part-", "part.")) for name in visible)
-    ):
+    are_parts = all(name.name.startswith(("part-", "part.")) for name in visible)
+    if visible and (are_parts or formats <= set(_ARROW_FORMATS)):
         names = visible
     elif data and all(map(format_by_suffix, data)):
         names = data

@@ -61,9 +61,10 @@ _SIGNATURE = re.compile(b"|".join(b"(?P<%s>%s)" % (k.encode(), v) for k, v in _S
 _ARFF = re.compile(r"(\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
 _MARKUP = re.compile(r"\s*<(\?xml|!doctype|html)", re.IGNORECASE)
 _NOT_PROSE = {".xml": "XML", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".sql": "SQL"}
-_NOT_PROSE |= {".pkl": "a pickle", ".pickle": "a pickle"}
+_NOT_PROSE |= {".html": "HTML", ".htm": "HTML", ".pkl": "a pickle", ".pickle": "a pickle"}
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*(\{|\[|$|-?[\d.e+-]+\s*,))')
 _SVMLIGHT_PAIR = re.compile(r"(\d+|qid):[-+.\deE]+")
+_GAPS = ("NA", "?")
 _SELF_EVIDENT = ("arff", "jsonl", "svmlight", "cluto")
 _CONFUSABLE = ("counts", "numbers", "word-vectors", "lines")
 """Formats with no mark of their own, which a few rows may not tell apart."""
@@ -129,6 +130,7 @@ def _judge(lines: list[str], suffix: str, asked: Reading, like: Reading) -> str 
         return "svmlight"
     if asked.delimiter or asked.header or asked.names_columns:
         return "csv"
+    rows = [["nan" if field in _GAPS else field for field in fields] for fields in rows]
     if not _most(rows[1:] or rows, _ends_in_numbers):
         return "csv" if looks_delimited(lines, like) else "lines"
     if not any(map(is_number, rows[0][-2:])):

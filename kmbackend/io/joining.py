@@ -33,6 +33,8 @@ def joined(read_files: Iterable[tuple[File, Dataset]], memory: int | str | None)
         parts.append(_left_on_disk(file, part, _fits(size, memory)) if parts else part)
 
     first = parts[0]
+    if any(part.kind == "table" for part in parts):  # bare numbers are one only if they have gaps
+        first = replace(first, kind="table")
     if len(parts) > 1:
         parts[0] = _left_on_disk(files[0], first, _fits(size, memory))
         classes, remarks = _classes(files, parts)

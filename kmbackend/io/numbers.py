@@ -13,13 +13,6 @@ _MOST_PLACES = 60  # beyond float32's range, either way
 _POWERS_OF_TEN = 10.0 ** np.arange(-_MOST_PLACES, _MOST_PLACES)
 
 
-GAPS = frozenset(["na", "n/a", "nan", "null", "none", "?"])
-
-
-class GapError(InputError):
-    """A value is missing, which only a table can hold."""
-
-
 def is_number(field: str) -> bool:
     """Whether a field is a number as programs write them, NaN and infinity included."""
     return _NUMBER.fullmatch(field) is not None
@@ -45,8 +38,7 @@ def check_fields(file: File, line: int, fields: list[str], first_column: int = 1
     """Raise an error for the first field that is not a finite number."""
     for column, field in enumerate(fields, first_column):
         if not is_number(field) or not math.isfinite(float(field)):
-            error = GapError if field.lower() in GAPS else InputError
-            raise error(f"{file.name}, line {line}, column {column}: {quoted(field)} is not a finite number")
+            raise InputError(f"{file.name}, line {line}, column {column}: {quoted(field)} is not a finite number")
 
 
 def narrowed(values: np.ndarray) -> np.ndarray:

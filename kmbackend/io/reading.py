@@ -17,7 +17,6 @@ from kmbackend.io.folders import files_of
 from kmbackend.io.formats import ALIASES, FORMATS, check_prose, detect, format_by_suffix
 from kmbackend.io.joining import joined
 from kmbackend.io.labels import ids_in, labels_in
-from kmbackend.io.numbers import GapError
 from kmbackend.io.tables.opening import OPENERS
 from kmbackend.io.tables.roles import doubts, to_dataset
 from kmbackend.io.transposing import transposed
@@ -241,12 +240,7 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
     _refuse_column_options(file, asked)
     if format in _ARCHIVES:
         return replace(_ARCHIVES[format](file, asked.sheet), reading=asked)
-    try:
-        dataset = replace(_READERS[format](file), reading=asked)
-    except GapError:
-        if format != "numbers":
-            raise
-        return _read_file(file, replace(asked, format="csv", delimiter=" "), like)
+    dataset = replace(_READERS[format](file), reading=asked)
     beside = Path(f"{file.path}.clabel")
     if format == "cluto" and beside.is_file():
         return _with_terms(dataset, File(beside, asked.encoding))

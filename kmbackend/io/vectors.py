@@ -5,18 +5,23 @@ from itertools import takewhile
 
 import numpy as np
 
-from kmbackend.dataset import Dataset, numbered
+from kmbackend.dataset import Dataset, Kind, numbered
 from kmbackend.io import arrow, foreign
 from kmbackend.io.file import File
 from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, parse_rows
+from kmbackend.io.tables.cells import MISSING
 
 
 def read_numbers(file: File, skip: int = 0) -> Dataset:
-    """Rows of numbers parted by white space, as `numpy.savetxt` writes them. ``#`` starts a comment."""
+    """Rows of numbers parted by white space, as `numpy.savetxt` writes them. ``#`` starts a comment.
+
+    With gaps, which become NaN, the rows are a table.
+    """
     if found := _by_arrow(file, skip, words=False):
         return numbered(found[1], "vectors")
     parts: list[np.ndarray] = []
     width = 0
+    kind: Kind = "vectors"
     for first, block in file.blocks(skip):
         rows = parse_rows(block, width)
         if rows is None:
@@ -27,12 +32,13 @@ def read_numbers(file: File, skip: int = 0) -> Dataset:
             width = width or len(next(iter(lines.values())).split())
             rows = parse_rows(list(lines.values()), width)
             if rows is None:
-                rows = np.array([_checked(file, n, line.split(), width) for n, line in lines.items()])
+                rows = np.array([_with_gaps(file, n, line.split(), width) for n, line in lines.items()])
+                kind = "table" if np.isnan(rows).any() else kind
         width = rows.shape[1]
         parts.append(rows)
     if not parts:
         raise file.error("there are no rows")
-    return numbered(np.concatenate(parts), "vectors")
+    return numbered(np.concatenate(parts), kind)
 
 
 def read_word_vectors(file: File) -> Dataset:
@@ -136,6 +142,12 @@ def _parse_words(file: File, lines: dict[int, str], width: int) -> tuple[list[st
         words.append(word)
         values.append(_checked(file, n, fields, width, first_column=2))
     return words, np.array(values)
+
+
+def _with_gaps(file: File, line: int, fields: list[str], width: int) -> np.ndarray:
+    gaps = [field.lower() in MISSING for field in fields]
+    filled = ["0" if gap else field for gap, field in zip(gaps, fields, strict=True)]
+    return np.where(gaps, np.nan, _checked(file, line, filled, width))
 
 
 def _checked(file: File, line: int, fields: list[str], width: int, first_column: int = 1) -> list[float]:

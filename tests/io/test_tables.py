@@ -146,6 +146,7 @@ def test_whatever_the_csv_module_writes_is_read_back(write, seed):
         ("x,y\n1,2,\n3,4,\n", [[1, 2], [3, 4]]),
         ("name,.5,.25\ncat,.1,.2\n", [[0.5, 0.25], [0.1, 0.2]]),
         ("word,x\n1999,5\nnan,6\n", [[5], [6]]),
+        ("note,x\n[1],5\n[2],6\n", [[5], [6]]),
         ("x,x\n1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("x,y,note\n1,2,\n3,4,\n", [[1, 2], [3, 4]]),
         ("# made by hand\nx,y\n1,2\n3,4\n", [[1, 2], [3, 4]]),
@@ -263,8 +264,9 @@ def test_gaps_keep_their_rows(write, gap):
 
 @pytest.mark.parametrize("gap", ["NA", "?", "nan"])
 def test_gaps_among_bare_numbers(write, gap):
-    data = read(write("t.txt", f"1.5  2.5\n3.5  {gap}\n5.5  6.5\n7.5  0.5\n"))
-    np.testing.assert_array_equal(data.rows, [[1.5, 2.5], [3.5, np.nan], [5.5, 6.5], [7.5, 0.5]])
+    data = read(write("t.txt", f"# x and y\n1.5  2.5\n3.5  {gap}\n{gap}  6.5\n7.5  0.5\n"))
+    assert data.kind == "table"
+    np.testing.assert_array_equal(data.rows, [[1.5, 2.5], [3.5, np.nan], [np.nan, 6.5], [7.5, 0.5]])
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,11 @@ def test_images_are_not_prose_and_infinity_is_no_gap(tmp_path, name):
         read(save(pa.table({"x": [1.5, None, np.inf]}), tmp_path / name))
 
 
+def test_matrices_in_a_column_are_not_prose(tmp_path):
+    with pytest.raises(InputError, match="not a flat list"):
+        read(save(pa.table({"m": [[[1.5, 2], [3, 4]]] * 3}), tmp_path / "t.parquet"))
+
+
 def test_spark_vectors_may_be_dense_or_sparse_in_any_row(tmp_path):
     def part(name, *vectors):
         return save(pa.table({"features": pa.array(vectors, SPARK)}), tmp_path / f"{name}.parquet")
@@ -79,7 +84,14 @@ def test_arff(write, name):
 
 @pytest.mark.parametrize(
     "text",
-    [ARFF + "{0 1.5}\n", ARFF + "1,2\n", ARFF.replace("integer", "string"), ARFF[:40], ARFF[: ARFF.index("1.5")]],
+    [
+        ARFF + "{0 1.5}\n",
+        ARFF + "1,2\n",
+        '@relation r\n@attribute bag relational\n@attribute x real\n@end bag\n@data\n"1"\n',
+        ARFF.replace("integer", "string"),
+        ARFF[:40],
+        ARFF[: ARFF.index("1.5")],
+    ],
 )
 def test_arff_that_cannot_be_read_is_named(write, text):
     with pytest.raises(InputError, match=r"ARFF|no rows"):

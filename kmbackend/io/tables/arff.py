@@ -18,6 +18,8 @@ def open_arff(file: File, asked: Reading, like: Reading) -> Table:
     text = file.text().replace("&", "&amp;").encode("ascii", "xmlcharrefreplace").decode()
     with damage_named(file, "a dense ARFF file of numbers, categories and dates"):
         records, header = loadarff(io.StringIO(text))
+    if "relational" in header.types():
+        raise file.error("ARFF files with relational attributes are not read")
     if not len(records):
         raise file.error("there are no rows")
     columns = [_cells(records[name]) for name in header.names()]

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -21,6 +22,7 @@ NO_DELIMITER = "\x1f"
 """Stands for the delimiter of a file with one column."""
 
 _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.IGNORECASE)
+_JUDGED_NAMES = 50
 _GAPS = {spell(gap) for gap in MISSING for spell in (str.lower, str.upper, str.title)}
 
 
@@ -36,7 +38,7 @@ class DelimitedTable(Table):
         self._hinted = bool(stated)
         self._delimiter = asked.delimiter or (stated[1] if stated else find_delimiter(lines, file.suffix))
         self._quoted = self._delimiter != "\t" or (b'"' in file.bytes() and _tabs_are_quoted(list(self._lines())))
-        self._keeps_empty_rows = False
+        self._first_line = sys.maxsize
         head = list(islice(self._records(), SAMPLE_ROWS))
         layout = find_layout(file, head, asked, like, self._delimiter)
         super().__init__(file, layout.names)
@@ -44,23 +46,18 @@ class DelimitedTable(Table):
         self.remarks = layout.remarks
         self._start = layout.start
         self._first_line = head[layout.start][0]
-        self._sample = [fitted(file, record, len(self.names)) for record in head[layout.start :]]
+        rows = [fitted(file, record, len(self.names)) for record in head[layout.start :]]
+        self._sample = list(zip(*rows, strict=True))
         self._loaded: dict[int, list[str]] = {}
-        # Among bare numbers, a row of empty cells is a row of gaps. Beside ids or words it is only a spacer.
-        has_ids = any(map(is_id_name, self.given_names)) or (any(self.given_names) and not self.given_names[0])
-        self._keeps_empty_rows = not has_ids and all(
-            is_numeric_column(self.sample(column)[:20]) for column in range(min(len(self.names), SAMPLE_COLUMNS))
-        )
 
-    def sample(self, column: int) -> list[str]:
-        return [cells[column] for cells in self._sample]
+    def sample(self, column: int) -> Sequence[str]:
+        return self._sample[column]
 
     def cells(self, column: int) -> Sequence[str]:
         return self._loaded[column] if column in self._loaded else self._all_columns[column]
 
     def texts(self, column: int) -> list[str]:
-        """A text starts after its spaces, whichever parser read it."""
-        return [cell.lstrip(" ") for cell in self.cells(column)]
+        return list(self.cells(column))
 
     def place(self, row: int) -> int:
         return next(islice(self._records(), self._start + row, None))[0]
@@ -71,6 +68,12 @@ class DelimitedTable(Table):
             return super().numbers(columns)
         matrix, self._loaded = found
         return matrix
+
+    @cached_property
+    def _keeps_empty_rows(self) -> bool:
+        """Among bare numbers, a row of empty cells is a row of gaps. Beside ids or words it is only a spacer."""
+        has_ids = any(map(is_id_name, self.given_names)) or (any(self.given_names) and not self.given_names[0])
+        return not has_ids and all(map(is_numeric_column, self._sample[:SAMPLE_COLUMNS]))
 
     def _lines(self) -> Iterator[str]:
         with self.file.open_text() as stream:
@@ -99,7 +102,7 @@ class DelimitedTable(Table):
                         yield from empty
                         empty.clear()
                     yield line, cells
-                elif self._keeps_empty_rows and len(cells) == len(self.names) > 1 and line > self._first_line:
+                elif line > self._first_line and len(cells) == len(self.names) > 1 and self._keeps_empty_rows:
                     empty.append((line, cells))
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -113,6 +116,8 @@ class DelimitedTable(Table):
         flat: list[str] = []
         for record in islice(self._records(), self._start, None):
             flat += record[1] if len(record[1]) == width else fitted(self.file, record, width)
+        if self._quoted:  # spaces in front go within quotes too
+            flat = [cell.lstrip(" ") for cell in flat]
         return [flat[column::width] for column in range(width)]
 
     def _by_arrow(self, numeric: list[int]) -> tuple[np.ndarray, dict[int, list[str]]] | None:
@@ -197,7 +202,7 @@ def _regularity(rows: list[list[str]]) -> float:
 
 
 def _is_names(cells: list[str]) -> bool:
-    return all(len(cell.split()) <= 2 and not looks_numeric(cell) for cell in cells)
+    return all(len(cell.split()) <= 2 and not looks_numeric(cell) for cell in cells[:_JUDGED_NAMES])
 
 
 def _tabs_are_quoted(lines: list[str]) -> bool:

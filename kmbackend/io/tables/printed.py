@@ -28,4 +28,5 @@ def is_printed_vector(cell: str) -> bool:
         return bracketed and _NESTED.fullmatch(cell) is not None and any(map(str.isdigit, cell))
     if not is_number(items[0]) or not all(is_number(item) or item == "..." for item in items):
         return False
-    return bracketed or sum("." in item for item in items) >= 3
+    decimals = sum("." in item for item in items)
+    return decimals >= 3 or (bracketed and (len(items) > 1 or decimals > 0))  # [1] is a footnote

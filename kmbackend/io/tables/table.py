@@ -11,7 +11,7 @@ import numpy as np
 from kmbackend.dataset import name_key
 from kmbackend.errors import InputError, listed, quoted
 from kmbackend.io.file import Origin
-from kmbackend.io.numbers import narrowed
+from kmbackend.io.numbers import is_number, narrowed
 from kmbackend.io.tables.cells import MISSING, SWAP_MARKS, cell_number, cell_text, is_numeric_column, looks_numeric
 from kmbackend.io.tables.printed import is_printed_vector, list_items
 from kmbackend.numerics.lazy import cached_property
@@ -61,9 +61,10 @@ class Table:
         """Whether the first filled cell is a list of numbers, or the printed form of one."""
         for cell in self.sample(column):
             if isinstance(cell, list | np.ndarray):
-                return is_numeric_column(map(cell_text, cell[:8]))
+                nested = len(self.names) == 1 and len(cell) > 0 and isinstance(cell[0], list)  # an error, not prose
+                return nested or is_numeric_column(map(cell_text, cell[:8]))
             if cell_text(cell).strip().lower() not in MISSING:
-                return isinstance(cell, str) and is_printed_vector(cell.strip())
+                return isinstance(cell, str) and not is_number(cell) and is_printed_vector(cell.strip())
         return False
 
     def numbers(self, columns: list[int]) -> Any:
@@ -101,7 +102,7 @@ class Table:
                 cut = "; '...' stands for values that were not saved" if "..." in text else ""
                 raise self.error(row, column, f"{quoted(text)} is not a list of numbers{cut}") from error
             if vector.ndim != 1 or not len(vector) or not np.isfinite(vector).all():
-                raise self.error(row, column, "the vector is missing, or holds something other than finite numbers")
+                raise self.error(row, column, "the vector is missing, or is not a flat list of finite numbers")
             if rows and len(vector) != len(rows[0]):
                 raise self.error(
                     row, column, f"the vector has {len(vector):,} values, but the first has {len(rows[0]):,}"

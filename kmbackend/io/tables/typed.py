@@ -40,6 +40,11 @@ class TypedTable(Table):
     def cells(self, column: int) -> list[Any]:
         return _cells(self._array(column))
 
+    def texts(self, column: int) -> list[str]:
+        if str(self._types[column]) in ("string", "large_string"):
+            return [cell or "" for cell in self.cells(column)]
+        return super().texts(column)
+
     def coded(self, column: int) -> tuple[np.ndarray, list[str]]:
         from pyarrow import ArrowException, types
 
@@ -136,8 +141,9 @@ def number_type(type_: Any) -> str | None:
     """NumPy's code for an Arrow type of numbers, such as ``f4``."""
     from pyarrow import types
 
-    kinds = {"f": types.is_floating, "i": types.is_signed_integer, "u": types.is_unsigned_integer}
-    return next((f"{kind}{type_.bit_width // 8}" for kind, test in kinds.items() if test(type_)), None)
+    if types.is_floating(type_):
+        return f"f{type_.bit_width // 8}"
+    return f"{str(type_)[0]}{type_.bit_width // 8}" if types.is_integer(type_) else None
 
 
 def item_type(type_: Any) -> str | None:
