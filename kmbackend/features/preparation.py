@@ -20,7 +20,7 @@ from kmbackend.features.projection import Project
 from kmbackend.features.scale import Scale
 from kmbackend.features.step import FirstStep, Step
 from kmbackend.features.terms import Terms, TextOptions
-from kmbackend.features.units import in_different_units
+from kmbackend.features.units import judge_units
 from kmbackend.numerics.sparsity import is_sparse
 
 
@@ -52,7 +52,7 @@ class Preprocessing:
 
     @property
     def scaled(self) -> bool:
-        """Whether columns are scaled to unit variance."""
+        """Whether columns are scaled."""
         return any(isinstance(step, Scale) for step in self.later)
 
     @property
@@ -154,16 +154,16 @@ def prepare(
     gaps = _find_gaps(dataset)
     if gaps:
         _require_numbers(dataset)
-    why = ""
-    if scale is None and _has_units(dataset):
-        scale = in_different_units(dataset.rows, dataset.columns)
-        why = ", as their units differ (--no-scale overrides)"
-        if not scale:
-            done.append("columns not scaled, as no difference of units stands out (--scale overrides)")
-    elif not scale and _has_units(dataset):
+    judged = scale is None and _has_units(dataset)
+    targets = judge_units(dataset.rows, dataset.columns) if judged else None
+    if targets is not None:
+        dataset = run(Scale.learn(dataset, complete=not gaps).to(targets), _scaling_note(targets, dataset))
+    elif scale:
+        dataset = run(Scale.learn(dataset, complete=not gaps), "columns scaled to unit variance")
+    elif judged:
+        done.append("columns not scaled, as no difference of units stands out (--scale overrides)")
+    elif _has_units(dataset):
         done.append("columns not scaled")
-    if scale:
-        dataset = run(Scale.learn(dataset, complete=not gaps), f"columns scaled to unit variance{why}")
     if gaps:
         gaps = replace(gaps, rows=dataset.rows)
         dataset = replace(dataset, rows=gaps.filled())
@@ -194,5 +194,14 @@ def _find_gaps(dataset: Dataset) -> Gaps | None:
 def _require_numbers(dataset: Dataset) -> None:
     (empty,) = np.nonzero(np.all([np.isnan(block).all(axis=0) for block in blocks(dataset.rows)], axis=0))
     if len(empty):
-        names = [dataset.columns[i] if dataset.columns else f"column {i + 1}" for i in empty.tolist()]
-        raise InputError(f"{dataset.name} has no numbers in {listed(names)}; see --exclude")
+        raise InputError(f"{dataset.name} has no numbers in {_named(empty, dataset)}; see --exclude")
+
+
+def _scaling_note(targets: np.ndarray, dataset: Dataset) -> str:
+    note = "columns scaled to unit variance, as their units differ (--no-scale overrides)"
+    (grouped,) = np.nonzero(targets > 1)
+    return f"{note}; then doubled for showing clear groups: {_named(grouped, dataset)}" if len(grouped) else note
+
+
+def _named(columns: np.ndarray, dataset: Dataset) -> str:
+    return listed([dataset.columns[i] if dataset.columns else f"column {i + 1}" for i in columns.tolist()])

@@ -35,6 +35,10 @@ class Scale(Step):
         deviation[deviation == 0] = 1
         return cls(mean, deviation)
 
+    def to(self, deviations: np.ndarray) -> "Scale":
+        """The step that gives the columns these deviations instead of 1."""
+        return Scale(self.mean, self.deviation / deviations)
+
     def apply(self, dataset: Dataset, notes: list[str]) -> Any:
         """A large memory map stays on disk, and is scaled as it is read."""
         rows = dataset.rows

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.dataset import name_key
+from kmbackend.features.groups import Groups, find_groups
 
 SAMPLE_ROWS = 4096
 SAMPLE_VALUES = 1 << 19
@@ -14,9 +15,12 @@ PLAIN_RATIO = 5.5
 """A column that varies this many times as much as another has 30 times its say in the distances."""
 MIXED_RATIO = 3
 """The same, where the columns are also unlike in another way."""
+AXIS_RATIO = 20
+"""The same for what may be points of a plane or a space, which a long shape can stretch."""
 EXTREME_RATIO = 100
 WIDE = 100
 """More columns than this are nearly always one kind of measurement: pixels, genes, words, wavelengths."""
+GROUPED_DEVIATION = 2
 
 _ONE_SPACE = re.compile(
     r"(pc|pca|comp|component|dim|dimension|emb|embed|embedding|vec|umap|t-?sne|svd|pixel|pix|px)[ _.-]*\d+([ _x]\d+)?"
@@ -26,19 +30,32 @@ _AXIS = re.compile(r"(.*[ _.])?[xyz]")
 _UNIT = re.compile(r"[(\[]([^()\[\]]+)[)\]]$|[ _.](mm|cm|m|km|ft|mg|g|kg|lbs?|ms|ml|usd|eur|gbp|pct|percent|ppm)$")
 
 
-def in_different_units(rows: Any, names: Sequence[str] | None) -> bool:
-    """Whether a few columns would decide the clusters only because their numbers are larger."""
+def judge_units(rows: Any, names: Sequence[str] | None) -> np.ndarray | None:
+    """The deviation that each column should be scaled to, if a few would decide the clusters by their units alone.
+
+    It is 1, or `GROUPED_DEVIATION` for a column that falls into clear groups, which another column confirms. Its
+    deviation is mostly the distance between them, so dividing by all of it would let mere noise outvote the groups.
+    """
     n, width = rows.shape
     size = min(n, SAMPLE_ROWS, max(SAMPLE_VALUES // width, 64))
     # Rows at a fixed step could all come from one group.
     chosen = np.sort(np.random.default_rng(0).choice(n, size, replace=False))
-    sample = np.sort(np.asarray(rows[chosen], np.float64), axis=0)
+    sample = np.asarray(rows[chosen], np.float64)
     with np.errstate(all="ignore"):
-        columns = _Spreads(sample)
+        columns = _Spreads(np.sort(sample, axis=0))
         keys = [name_key(names[i]) if names else "" for i in columns.varying.tolist()]
-        if len(keys) < 2 or not _are_unlike(columns, keys):
-            return False
-        return not (_are_shares(rows[chosen[:200]]) or _spread_by_groups(columns))
+        if len(keys) < 2 or not _are_unlike(columns, keys) or _are_shares(sample):
+            return None
+        groups = [find_groups(values) for values in columns.values.T] if len(keys) <= WIDE else []
+        if _wide_only_by_groups(columns, groups):
+            return None
+        targets = np.ones(width)
+        for own, column in zip(groups, columns.varying.tolist(), strict=False):
+            if own is not None and own.show_in(
+                sample[:, column], sample[:, columns.varying[columns.varying != column]]
+            ):
+                targets[column] = GROUPED_DEVIATION
+    return targets
 
 
 class _Spreads:
@@ -64,18 +81,17 @@ def _are_unlike(columns: _Spreads, keys: list[str]) -> bool:
     if (len(units) == 1 and None not in units) or all(map(_ONE_SPACE.fullmatch, keys)):
         return False
     extreme = bool(extent.max() >= EXTREME_RATIO * extent.min())
-    if all(map(_AXIS.fullmatch, keys)) and not extreme:
-        return False
     numbered = len({re.sub(r"\d+", "", key) for key in keys}) == 1
     if len(keys) > WIDE:
         return not numbered and bool(np.sort(deviation**2)[-3:].sum() > 0.9 * (deviation**2).sum())
-    if numbered and _are_embeddings(columns):
+    if numbered and (_are_embeddings(columns) or _are_pixels(columns)):
         return False
     if extreme and not numbered:
         return True
     mixed = len(units - {None}) > 1 or len(set(columns.whole)) > 1 or len(set(columns.flag)) > 1
     # The extents spare pixels near a border, which seldom change but have the range of the others.
-    ratio = MIXED_RATIO if mixed else PLAIN_RATIO
+    axes = all(map(_AXIS.fullmatch, keys)) or (numbered and len(keys) == 2)
+    ratio = MIXED_RATIO if mixed else AXIS_RATIO if axes else PLAIN_RATIO
     return _top_to_bottom(deviation) >= ratio and _top_to_bottom(extent) >= 0.7 * ratio
 
 
@@ -89,7 +105,14 @@ def _are_embeddings(columns: _Spreads) -> bool:
     if len(deviation) < 5 or np.mean((columns.low < 0) & (columns.high > 0)) < 0.8:
         return False
     low, high = np.quantile(deviation, [0.1, 0.85])
-    return bool((len(deviation) >= 16 and high < 3 * low) or (deviation[1:] < 1.1 * deviation[:-1]).all())
+    return bool((len(deviation) >= 16 and high < 3 * low) or np.mean(deviation[1:] < 1.1 * deviation[:-1]) >= 0.9)
+
+
+def _are_pixels(columns: _Spreads) -> bool:
+    """Many bytes or fractions of 1, of which a good part take most of the range."""
+    brightest = columns.high.max()
+    fit = columns.low.min() >= 0 and brightest <= (255 if columns.whole.all() else 1)
+    return bool(fit and len(columns.high) >= 16 and np.mean(columns.high > brightest / 2) >= 0.2)
 
 
 def _are_shares(rows: np.ndarray) -> bool:
@@ -99,18 +122,9 @@ def _are_shares(rows: np.ndarray) -> bool:
     return bool(len(totals)) and any(np.allclose(totals, whole, rtol=0.03, atol=0) for whole in (1, 100))
 
 
-def _spread_by_groups(columns: _Spreads) -> bool:
-    """Whether the wide columns are wide only because groups lie far apart in them. Scaling would blur those groups.
-
-    Within a group, such a column varies about as much as the narrow ones do.
-    """
-    narrow = float(np.quantile(columns.deviation, 0.25, method="lower"))
-    for values in columns.values.T[columns.deviation >= MIXED_RATIO * narrow]:
-        values = values[values == values]
-        pieces = np.split(values, np.flatnonzero(np.diff(values) > 1.5 * narrow) + 1)
-        groups = [piece for piece in pieces if len(piece) >= max(5, len(values) / 50)]
-        if len(groups) < 2 or sum(map(len, groups)) < 0.9 * len(values):
-            return False
-        if not narrow / 2 < np.median([group.std() for group in groups]) < 2 * narrow:
-            return False
-    return not columns.flag.any()
+def _wide_only_by_groups(columns: _Spreads, groups: list[Groups | None]) -> bool:
+    """Whether one of the widest columns, within its groups, varies about as much as the narrow ones do."""
+    narrow = np.quantile(columns.deviation, 0.25, method="lower")
+    widest = [own for own, wide in zip(groups, columns.deviation > columns.deviation.max() / 2, strict=False) if wide]
+    alike = any(own is not None and narrow / 2 < own.deviation < 2 * narrow for own in widest)
+    return alike and not columns.flag.any()
