@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.dataset import Dataset
-from kmbackend.errors import InputError
+from kmbackend.errors import InputError, quoted
 from kmbackend.features.blocks import blocks, float_type, in_memory, mapped
 from kmbackend.features.step import Step
 from kmbackend.numerics.sparsity import is_sparse
@@ -25,13 +25,17 @@ class Scale(Step):
 
     @classmethod
     def learn(cls, dataset: Dataset, complete: bool = True) -> "Scale":
-        if is_sparse(dataset.rows):
-            mean = None
-            deviation = _sparse_deviations(dataset.rows)
-        else:
-            mean, deviation = (
-                _dense_moments(dataset.rows, dataset.name) if complete else _moments_with_gaps(dataset.rows)
-            )
+        rows = dataset.rows
+        mean = None
+        with np.errstate(over="ignore", invalid="ignore"):
+            if is_sparse(rows):
+                deviation = _sparse_deviations(rows)
+            else:
+                mean, deviation = _dense_moments(rows, dataset.name) if complete else _moments_with_gaps(rows)
+        if not np.isfinite(deviation).all():
+            column = int(np.argmin(np.isfinite(deviation)))
+            name = quoted(dataset.columns[column]) if dataset.columns else f"column {column + 1}"
+            raise InputError(f"{dataset.name}: {name} holds numbers that are too large to scale")
         deviation[deviation == 0] = 1
         return cls(mean, deviation)
 

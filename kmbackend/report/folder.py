@@ -67,8 +67,6 @@ def check_targets(targets: list[Path], inputs: Iterable[Path]) -> None:
         for target in filter(os.path.exists, targets):
             if target.samefile(source) or source.resolve() in target.resolve().parents:
                 raise InputError(f"writing {target} would replace input from {source}; give --out another place")
-    if any(target.suffix.lower() == ".parquet" for target in targets):
-        spreadsheets.require_parquet()
 
 
 def _check_not_in_use(target: Path) -> None:

@@ -8,7 +8,6 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from kmbackend.errors import InputError
 from kmbackend.io import Dataset, Numbered
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.prediction import Assignment
@@ -63,16 +62,8 @@ def write_labels(
     return guarded
 
 
-def require_parquet() -> None:
-    try:
-        import pyarrow.parquet  # noqa: F401
-    except ImportError:
-        raise InputError("writing Parquet needs pyarrow: pip install pyarrow") from None
-
-
 def write_labels_parquet(dataset: Dataset, assignment: Assignment, metric: str, path: Path) -> None:
     """The columns of `write_labels`, with every id and class exactly as it was read."""
-    require_parquet()
     import pyarrow as pa
     import pyarrow.parquet as pq
 

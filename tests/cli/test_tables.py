@@ -101,6 +101,9 @@ def test_guessed_classes_that_match_do(kmb, frame):
         ("PostalCode", 10001 + GROUP, False),
         ("place", [f"0213{group}" for group in GROUP], False),
         ("year", 2007 + GROUP, False),
+        ("day", 20240301 + GROUP, False),
+        ("seen", 1700000000000 + GROUP * 10**9, False),
+        ("revenue", 10**9 * (1 + GROUP), True),
         ("birth_year", 1970 + GROUP, True),
         ("lines_of_code", np.arange(60) * 37 % 61, True),
         ("cylinder number", 4 + GROUP, True),
@@ -166,6 +169,17 @@ def test_categories_and_dates_describe_each_cluster(kmb, frame, form):
     assert "80% &lt;b&gt;PhD, against 27% overall" in page
     assert "Left out of the clustering: degree, joined, secret." in page
     assert kmb.json("predict", "out", saved(frame))["labels"] == labels(kmb).tolist()
+
+
+def test_unix_times_are_told_as_days(kmb, frame):
+    (cluster,) = kmb.json("fit", saved(frame.assign(seen=1704067200 + 86400 * np.arange(60))), "-k", 1)["clusters"]
+    assert cluster["traits"][0]["value"] == "2024-01-07 to 2024-02-23"
+
+
+def test_a_value_too_large_to_scale_is_refused(kmb, frame):
+    assert "'huge' holds numbers that are too large" in kmb.error(
+        "sweep", saved(frame.assign(huge=1e300 * GROUP)), "--scale"
+    )
 
 
 def test_exclude_names_what_it_cannot_do(kmb, frame):

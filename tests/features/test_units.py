@@ -61,7 +61,7 @@ def test_columns_in_different_units_are_scaled(X, names):
 
 def test_only_groups_that_another_column_confirms_count_double():
     unrelated = np.arange(300) % 2
-    X = noise(1, 1, 1, 5000) + np.c_[20 * GROUP, 20 * (GROUP == 1), 20 * unrelated, 0 * GROUP]
+    X = noise(1, 1, 1, 5000) + np.c_[20 * GROUP, 20 * (GROUP == 2), 20 * unrelated, 0 * GROUP]
     assert judge_units(X, list("abcd")).tolist() == [2, 2, 1, 1]
 
 

@@ -20,7 +20,8 @@ PROSE_WORDS = 4
 """A column is prose when its cells hold this many words on average."""
 VOTERS = 50
 """A column holds numbers when half of this many filled cells do."""
-SHORTEST_COUNTER = 10
+FEWEST_ROWS = 10
+"""With fewer, numbers could look like a counter or like dates by chance."""
 
 _CODE = re.compile(r"0\d+|\d{16,}")
 _PADDED = re.compile(r"0\d{3,}")
@@ -79,6 +80,8 @@ def describe(table: Table, index: int) -> Column:
         return replace(column, holds="numbers")
     if name_key(name) in DATE_NAMES and min(map(len, column.filled)) >= 4:
         return replace(column, holds="dates")
+    if is_date(column.filled[0]) and len(column.filled) >= FEWEST_ROWS and all(map(is_date, column.filled)):
+        return replace(column, holds="dates")
     return replace(column, holds="codes" if _are_codes(column) else "numbers")
 
 
@@ -88,7 +91,7 @@ def _are_codes(column: Column) -> bool:
         return True
     if not column.unique:
         return any(map(_PADDED.fullmatch, column.filled))
-    if is_serial_name(column.name) and len(column.cells) >= SHORTEST_COUNTER:
+    if is_serial_name(column.name) and len(column.cells) >= FEWEST_ROWS:
         return True
     # As numbers, 007 and 9007199254740993 would lose digits.
     loses_digits = not isinstance(column.sample[0], float) and any(map(_CODE.fullmatch, column.cells))
@@ -97,7 +100,7 @@ def _are_codes(column: Column) -> bool:
 
 def _counts_rows(column: Column) -> bool:
     """Whether it counts up from 0 or 1. Without a name it may start anywhere, and skip rows that were deleted."""
-    if len(column.cells) < SHORTEST_COUNTER or not all(map(is_count, column.cells)):
+    if len(column.cells) < FEWEST_ROWS or not all(map(is_count, column.cells)):
         return False
     numbers = np.array(column.cells, np.int64)
     steps = np.diff(numbers)

@@ -16,16 +16,26 @@ _FORMS = [
         r"(?P<day>[0-3]?\d)[-/.](?P<month>[0-3]?\d)[-/.](?P<year>\d{4}|\d\d)",
         rf"(?P<day>[0-3]?\d)[- ](?P<month>{_NAME})[- ](?P<year>\d{{4}}|\d\d)",
         rf"(?P<month>{_NAME})\.? (?:(?P<day>[0-3]?\d),? )?(?P<year>\d{{4}})",
+        r"(?P<year>(?:19|20)\d\d)(?P<month>0[1-9]|1[0-2])(?P<day>0[1-9]|[12]\d|3[01])",
     )
 ]
+_UNIX_TIME = re.compile(r"(1\d{9})(?:\d{3}){0,3}")  # from 2001 to 2033, in seconds or their thousandths
+_CLOCK = re.compile(r"[T ]\d\d?:\d\d.*")
 
 
 def is_date(text: str) -> bool:
-    return any(form.fullmatch(text) for form in _FORMS)
+    return any(form.fullmatch(text) for form in (*_FORMS, _UNIX_TIME))
+
+
+def day_of(text: str) -> str:
+    """A date as it was written, less the time of day. A Unix time is spelt out."""
+    if match := _UNIX_TIME.fullmatch(text):
+        return str(np.datetime64(int(match[1]), "s").astype("datetime64[D]"))
+    return _CLOCK.sub("", text)
 
 
 def date_order(texts: Sequence[str]) -> np.ndarray:
-    """Numbers that sort as the dates do, with NaN for what is no date. Years and Unix times stand for themselves.
+    """Numbers that sort as the dates do, with NaN for what is no date. Bare years stand for themselves.
 
     03/04/2020 has its day first, unless another of the dates shows otherwise.
     """

@@ -92,8 +92,9 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     if label is not None and classes is None:
         unused.append(columns[label])
         left_out.append(table.names[label])
+    described = _attributes(table, unused)
     if id_ is not None and columns[id_].holds == "dates":
-        unused.append(columns[id_])
+        described += (Attribute(table.names[id_], "dates", np.arange(len(ids)), ids),)
     if kind == "table" and isinstance(rows, np.ndarray):
         _refuse_totals(table, rows, features)
 
@@ -114,7 +115,7 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
         remarks=tuple(remarks),
         guessed_classes=classes is not None and not asked.label_column,
         left_out=tuple(left_out),
-        described=_attributes(table, unused),
+        described=described,
     )
 
 

@@ -1,6 +1,5 @@
 """The categories and dates that are common in each cluster."""
 
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,12 +9,11 @@ import numpy as np
 from kmbackend.dataset import Attribute
 from kmbackend.evaluation.contingency import tally
 from kmbackend.io.tables.cells import MISSING
-from kmbackend.io.tables.dates import date_order
+from kmbackend.io.tables.dates import date_order, day_of
 
 FEW_DATES = 12  # so few are told as categories
 MOST_DATES = 50_000  # rows whose dates are read
 _UNKNOWN = MISSING - {"none"}  # which may be a category
-_TIME = re.compile(r"[T ]\d\d?:\d\d.*")
 
 
 @dataclass(frozen=True)
@@ -59,12 +57,13 @@ def _spans(attribute: Attribute, rows: np.ndarray, labels: np.ndarray, k: int) -
     if len(rows) > MOST_DATES:
         rows = np.random.default_rng(0).choice(rows, MOST_DATES, replace=False)
     used, codes = np.unique(attribute.codes[rows], return_inverse=True)
-    written = [attribute.values[code].strip() for code in used.tolist()]
-    days = [_TIME.sub("", value) for value in written]
-    order = date_order(days)[codes]
+    days, places = np.unique([day_of(attribute.values[code].strip()) for code in used.tolist()], return_inverse=True)
+    codes = places[codes]
+    order = date_order(days.tolist())[codes]
+    labels = labels[rows]
     everyone = np.sort(order)
     for cluster in range(k):
-        (members,) = np.nonzero(labels[rows] == cluster)
+        (members,) = np.nonzero(labels == cluster)
         dated = members[np.argsort(order[members], kind="stable")][: np.count_nonzero(~np.isnan(order[members]))]
         if len(dated):
             first = dated[len(dated) // 10]
