@@ -19,7 +19,7 @@ from kmbackend.fitting import total_weight
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import Options
-from kmbackend.sources import Source, geometry_of, open_source
+from kmbackend.sources import ByRow, Source, geometry_of, open_source
 from kmbackend.sources.arrays import LARGEST, as_matrix
 from kmbackend.sources.columns import used_columns
 from kmbackend.sources.fallback import cpu_fallback, fallback_notes
@@ -111,10 +111,11 @@ def objective(X: Any, centers: Any, options: Options, sample_weight: Any = None)
 
 
 @cpu_fallback
-def assign(X: Any, centers: Any, options: Options) -> Assignment:
-    """Each row's nearest and second-nearest center, and how far they are."""
+def assign(X: Any, centers: Any, options: Options, known: np.ndarray | None = None) -> Assignment:
+    """Each row's nearest and second-nearest center, and how far they are. The nearest, if `known`, save a pass."""
     with _open(X, centers, options) as (source, narrow):
-        labels, near, runner_up, margin = joined(source.checked_map(_two_nearest, narrow, options.metric))
+        given = None if known is None else ByRow(known)
+        labels, near, runner_up, margin = joined(source.checked_map(_two_nearest, narrow, options.metric, given))
         return Assignment(labels, near, runner_up, margin, source.device, fallback_notes(options))
 
 
@@ -220,9 +221,9 @@ def _weighted_cost(rows: Rows, centers: np.ndarray) -> tuple[np.ndarray, ...]:
     return rows.backend.to_host(labels), np.array([float(rows.xp.sum(rows.costs(centers, labels) * rows.weights))])
 
 
-def _two_nearest(rows: Rows, centers: np.ndarray, metric: str) -> tuple[np.ndarray, ...]:
+def _two_nearest(rows: Rows, centers: np.ndarray, metric: str, known: np.ndarray | None) -> tuple[np.ndarray, ...]:
     host = rows.backend.to_host
-    first, second, first_costs, second_costs = map(host, rows.nearest(centers, runner_up=True))
+    first, second, first_costs, second_costs = map(host, rows.nearest(centers, None, known, runner_up=True))
     near = np.where(first < 0, np.nan, _as_distance(np, first_costs, metric))
     far = np.where(second < 0, np.nan, _as_distance(np, second_costs, metric))
     return first, near, second, np.abs(far - near)

@@ -1,7 +1,7 @@
 """One or more sweeps of a data set, the clustering chosen from them, and its explanation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
@@ -59,6 +59,7 @@ class Findings:
             rows,
             run,
             dataset.classes,
+            fitted=True,
             ids=dataset.ids,
             features=rows if features is prepared.rows else features,
             names=prepared.names,
@@ -182,7 +183,7 @@ class Findings:
             "chosen": {"k": run.k, "metric": run.metric, "normalize": run.normalize},
             "runs": self.rows(),
             "sweeps": [self._outline(sweep) for sweep in self.sweeps] if self.swept else [],
-            "clusters": [asdict(cluster) for cluster in self.explanation.clusters],
+            "clusters": [_record(cluster) for cluster in self.explanation.clusters],
             "n_unclustered": len(self.dataset) - sum(cluster.size for cluster in self.explanation.clusters),
             "n_rows_with_gaps": self.prepared.n_rows_with_gaps,
             "scaled": self.prepared.preprocessing.scaled,
@@ -201,6 +202,14 @@ class Findings:
             "candidates": list(sweep.choice.candidates),
             "best_k_by": self.favourites(sweep),
         }
+
+
+def _record(cluster: Cluster) -> dict[str, Any]:
+    """As `dataclasses.asdict` gives it, without the deep copies, which take long for many clusters."""
+    return {
+        name: tuple(dict(vars(item)) for item in value) if isinstance(value, tuple) else value
+        for name, value in vars(cluster).items()
+    }
 
 
 def contingency_record(cells: Contingency, k: int | None = None) -> dict[str, Any] | None:

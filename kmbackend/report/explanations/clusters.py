@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kmbackend.backends.transfer import to_host
 from kmbackend.dataset import Attribute
 from kmbackend.display import html_of
 from kmbackend.errors import InputError
@@ -93,6 +94,7 @@ def explain(
     run: Run,
     y: Any = None,
     *,
+    fitted: bool = False,
     ids: Sequence[Any] | None = None,
     features: Any = None,
     names: Sequence[str] | None = None,
@@ -108,10 +110,12 @@ def explain(
     `features` is the matrix in whose terms to describe them, if not X: the rows before an SVD or before scaling.
     `names` names its columns, `ids` the rows (by default a frame's index), and `y` gives their classes. `attributes`
     and `gaps` are a table's `Dataset.described` and `Prepared.gaps`. `options` are `device`, `n_threads` and `memory`.
+    `fitted` says that X holds the run's own rows, whose labels need not be found again.
     """
     for name, count in {"n_features": n_features, "n_members": n_members, "n_misplaced": n_misplaced}.items():
         check_count(name, count, least=0)
-    assignment = assign(X, run.stored_centers, Options(run.metric, run.center, run.normalize, **options))
+    known = to_host(run.labels) if fitted else None
+    assignment = assign(X, run.stored_centers, Options(run.metric, run.center, run.normalize, **options), known)
     if gaps is not None:
         assignment = gaps.placed(assignment, run.stored_centers, run.metric, run.normalize)
     labels = assignment.labels

@@ -69,3 +69,13 @@ def test_lengths_that_do_not_match_are_refused(wrong):
     X, _ = blobs()
     with pytest.raises(kmb.InputError, match=f"{next(iter(wrong))} has 1 entries"):
         explain(X, kmb.fit(X, 1), **wrong)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("k", [1, 4])
+def test_a_runs_own_labels_give_the_same_explanation(metric, k):
+    X = np.random.default_rng(0).integers(-2, 3, (200, 2)).astype(float)  # with ties and zero rows
+    run = kmb.fit(X, k, metric=metric, n_init=1)
+    anew, known = (explain(X, run, fitted=fitted) for fitted in (False, True))
+    assert known.clusters == anew.clusters
+    np.testing.assert_equal(vars(known.assignment), vars(anew.assignment))
