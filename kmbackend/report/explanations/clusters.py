@@ -114,7 +114,7 @@ def explain(
     """
     for name, count in {"n_features": n_features, "n_members": n_members, "n_misplaced": n_misplaced}.items():
         check_count(name, count, least=0)
-    known = to_host(run.labels) if fitted else None
+    known = to_host(run.labels) if fitted and gaps is None else None
     assignment = assign(X, run.stored_centers, Options(run.metric, run.center, run.normalize, **options), known)
     if gaps is not None:
         assignment = gaps.placed(assignment, run.stored_centers, run.metric, run.normalize)
