@@ -113,8 +113,11 @@ def read_columns(
     import pyarrow as pa
     from pyarrow import csv
 
+    codes = np.frombuffer(data, np.uint8)
+    if not codes.min(initial=1):  # at a NUL, pyarrow 17 can lose a row without a word
+        return None
     quotes = places(data, '"') if quoted else np.empty(0, int)
-    if not _enclose_fields(np.frombuffer(data, np.uint8), quotes, delimiter):
+    if not _enclose_fields(codes, quotes, delimiter):
         return None
     names = list(map(str, range(width)))
     others = sorted(set(range(width)).difference(numeric))
