@@ -55,6 +55,9 @@ class Findings:
         rows = prepared.rows if rows is None else rows
         # Dense columns are described in the user's own units, even after scaling.
         features = prepared.unprojected if is_sparse(prepared.unprojected) else dataset.rows
+        names = prepared.names
+        if names is None and dataset.reading.format == "numbers":  # as a table without a header names them
+            names = [f"column {i + 1}" for i in range(features.shape[1])]
         explanation = explain(
             rows,
             run,
@@ -62,7 +65,7 @@ class Findings:
             fitted=True,
             ids=dataset.ids,
             features=rows if features is prepared.rows else features,
-            names=prepared.names,
+            names=names,
             attributes=dataset.described,
             gaps=prepared.gaps,
             n_features=n_features,
@@ -154,7 +157,7 @@ class Findings:
 
     def feature_name(self, feature: Feature) -> str:
         if feature.name.isdigit() and self.dataset.columns is None and self.dataset.kind != "text":
-            if self.dataset.reading.format == "numbers":  # a table, whose columns the options count from 1
+            if not is_sparse(self.prepared.unprojected):  # sparse columns go by the file's own ids
                 return f"column {feature.column + 1}"
             return f"{'term' if self.dataset.kind == 'counts' else 'column'} {feature.name}"
         return excerpt(feature.name, 40)

@@ -200,6 +200,8 @@ def test_lines_of_numbers_count_their_columns_from_1(kmb, frame):
     shown = kmb.run("fit", "t.txt", "-k", 3).stdout
     assert "column 3 =" in shown
     assert "column 0" not in shown
+    features = kmb.json("fit", "t.txt", "-k", 3)["clusters"][0]["features"]
+    assert {feature["name"] for feature in features} == {"column 1", "column 2", "column 3"}
 
 
 def test_predict_makes_no_folder_with_the_name_of_a_file(kmb, frame):
