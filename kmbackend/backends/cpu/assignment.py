@@ -4,15 +4,24 @@ import numpy as np
 
 from kmbackend.backends.cpu.kernels import assign, copying
 from kmbackend.backends.cpu.kernels.loop import ROW_NS, SPARE_PAIRS
-from kmbackend.backends.cpu.kernels.plan import FRESH, Plan
+from kmbackend.backends.cpu.kernels.plan import FRESH, PAIRS, SCANNED, Plan
+from kmbackend.backends.cpu.kernels.sifting import BOX_ROWS
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.runtime.tiles import LANES
-from kmbackend.backends.cpu.screening import ScreenedRows, Screening
+from kmbackend.backends.cpu.screening import Order, ScreenedRows, Screening
 from kmbackend.backends.protocol import Shortlists
 
 TILE_BYTES = 1 << 20
 TILE_NS = 20e6
+SIFTED_ROWS = 1024  # in a tile, or up to four times as many where the centers are as many
+TRIAL_ROWS = 64  # in each tile of the trial of an order
+TRIAL_TILES = 16
+
+
+def trial_passes(met: float, k: int) -> bool:
+    """Whether meeting so many of k centers, with the sifting and the rows fetched out of turn, is quicker than all."""
+    return 1.75 * met + 80 < k
 
 
 class Assigner:
@@ -64,12 +73,33 @@ class Assigner:
             tiles=-(-count // tile),
             listed=None,
             members=None,
+            boxes=None,
+            by_row=None,
             labels=labels,
             earlier=np.empty(shape, np.int32),
             moved=np.empty((runs, shape[1] // 64), np.int64),
             lower=np.empty(shape, np.float32),
             gap=aligned(shape, np.float32),
         )
+
+    def order(self, run: int, ids: np.ndarray | None = None) -> Order | None:
+        """An order for the rows, if a few of them show that it spares most of the run's centers, which are packed."""
+        order = self.screening.order(ids)
+        if order is None:
+            return None
+        k = int(self.ks[run])
+        tiles = min(1 + len(order.ids) // (32 * TRIAL_ROWS), TRIAL_TILES)
+        first = (2 * np.arange(tiles) + 1) * (len(order.ids) // TRIAL_ROWS) // (2 * tiles) * TRIAL_ROWS
+        places = (first[:, None] + np.arange(TRIAL_ROWS)).ravel()
+        boxes = order.boxes[places[::BOX_ROWS] // BOX_ROWS]
+        state = self.state(1, order.ids[places]).replace(boxes=boxes, tile=TRIAL_ROWS, tiles=tiles)
+        counters = self._afresh(run, state, k)
+        return order if trial_passes(counters[PAIRS] / max(counters[SCANNED], 1), k) else None
+
+    def in_order(self, state: assign.State, order: Order) -> assign.State:
+        """The state, with its rows in this order and their centers sifted."""
+        tile = min(state.tile, SIFTED_ROWS * min(1 + int(self.ks.max()) // (4 * SIFTED_ROWS), 4))
+        return state.replace(ids=order.ids, boxes=order.boxes, tile=tile, tiles=-(-state.count // tile))
 
     def copy_labels(self, labels: np.ndarray | None, first: int, out: np.ndarray) -> np.ndarray:
         task = copying.Labels(labels=labels, count=out.size, first=first, out=out)
@@ -91,10 +121,14 @@ class Assigner:
         return Job(assign.assign, *args), items
 
     def once(self, run: int, ids: np.ndarray | None, exclude: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """One run's nearest centers, by stacked index, with no bounds used; and each row's `gap`."""
+        """One run's nearest centers, by stacked index, with no bounds used; and the rows' gaps, in any order."""
         state = self.state(1, ids, None if exclude is None else np.ascontiguousarray(exclude, np.int32))
-        self._afresh(run, state, self.ks[run])
-        return state.labels[0, : state.count], state.gap[0, : state.count]
+        order = self.order(run, ids) if exclude is None else None
+        self._afresh(run, self.in_order(state, order) if order else state, self.ks[run])
+        labels = state.labels[0, : state.count]
+        if order:
+            labels[order.places] = labels.copy()
+        return labels, state.gap[0, : state.count]
 
     def among(self, ids: np.ndarray, shortlists: Shortlists, exclude: np.ndarray | None) -> np.ndarray:
         """See `Rows.nearest_among`. The screen must be `partial`, and have one run."""
@@ -114,8 +148,8 @@ class Assigner:
         labels = state.labels[0, : state.count]
         return labels if exclude is None else np.where(labels == exclude, -1, labels)
 
-    def _afresh(self, run: int, state: assign.State, k: float) -> None:
-        """A pass for one run, with no bounds used, in which a row meets about k centers."""
+    def _afresh(self, run: int, state: assign.State, k: float) -> np.ndarray:
+        """A pass for one run, with no bounds used, in which a row meets about k centers. Returns its counters."""
         action = np.zeros(len(self.ks), np.int32)
         action[run] = FRESH
         plan = self.plan.replace(
@@ -125,3 +159,4 @@ class Assigner:
         alone = state.replace(stride=0)
         job, items = self.job(plan, alone)
         self.rows.backend.threads.share(job, items, state.count * self.row_ns(k))
+        return plan.counters[run]

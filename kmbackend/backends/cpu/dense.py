@@ -10,7 +10,7 @@ from kmbackend.backends.cpu.kernels import dense, dense_screen, medians, nearer,
 from kmbackend.backends.cpu.kernels.medians import Members
 from kmbackend.backends.cpu.rows import CpuRows, as_ids, interleaved
 from kmbackend.backends.cpu.runtime.widening import DTYPES
-from kmbackend.backends.cpu.screening import Screening
+from kmbackend.backends.cpu.screening import Order, Screening
 from kmbackend.backends.cpu.state import CpuState
 from kmbackend.backends.plain import within
 from kmbackend.backends.protocol import Array, BlockState
@@ -28,6 +28,7 @@ STRIP_BYTES = 64 << 20
 class CpuDenseRows(CpuRows, DenseRows):
     struct: dense.Dense
     value_ns = 0.12
+    order: Order | None = None
 
     def describe(self, **common: Any) -> dense.Dense:
         matrix = np.ascontiguousarray(self.matrix)

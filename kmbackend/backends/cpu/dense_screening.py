@@ -8,12 +8,14 @@ import numpy as np
 from kmbackend.backends.cpu.kernels import dense_screen, int8_screen
 from kmbackend.backends.cpu.kernels.dense import Dense
 from kmbackend.backends.cpu.kernels.screen import EPSILON, Chosen, Packed
+from kmbackend.backends.cpu.kernels.sifting import BOX_COLUMNS, WIDTH
 from kmbackend.backends.cpu.kernels.vectors import Stack
+from kmbackend.backends.cpu.ordering import OrderedRows, order_words, spatial_order
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.target import HAS_INT16, HAS_VNNI, REGISTER
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.runtime.tiles import FLOAT_DOT, FLOAT_L1, INT16_DOT, LANES
-from kmbackend.backends.cpu.screening import ScreenedRows, Screening, screen_floor, screen_gain
+from kmbackend.backends.cpu.screening import Order, Screening, screen_floor, screen_gain
 
 INT16_COLUMNS = 24  # fewer gain nothing from int16
 INT16_CENTERS = 48  # for a single pass over float32, fewer do not pay for encoding the rows
@@ -25,10 +27,15 @@ INT8_CENTERS = 64  # int8 pays if the centers past the first so many
 INT8_VALUES = 12000  # have so many values
 SHORT_INT8_CENTERS = 1024  # or, for rows that are not long, if there are so many centers
 INT8_COLUMNS = range(48, 1 << 15)  # fewer gain nothing, and with more its sums could overflow
+SIFT_CENTERS = 48  # for each column; fewer do not pay for putting the rows in order
+SIFT_PAIRS = 4e6  # and neither do fewer pairs of a row and a center
+SIFT_ROWS = 2048
+SURE_COLUMNS = 4  # with more, sifting spares many centers only if the rows lie in clumps
+CACHED_ROWS = 1 << 19
 RECHECK_COST = 10  # what int16 saves on this many pairs, one exact cost spends
 
 
-class ScreenedDenseRows(ScreenedRows, Protocol):
+class ScreenedDenseRows(OrderedRows, Protocol):
     matrix: np.ndarray
 
     @property
@@ -40,9 +47,19 @@ class ScreenedDenseRows(ScreenedRows, Protocol):
     @property
     def screens(self) -> dict[int, dense_screen.DenseScreen]: ...
 
+    order: Order | None  # of all rows, once it is made
+
     def middle(self) -> np.ndarray: ...
 
     def stack(self, centers: np.ndarray) -> Stack: ...
+
+
+def sifting_pays(count: int, d: int, k: float, lasting: bool) -> bool:
+    """Whether an order is worth a trial. That takes more centers if rows are slow to fetch, or it is apt to fail."""
+    factor = 2 if count > CACHED_ROWS or d > SURE_COLUMNS else 1
+    if not lasting:
+        factor *= 8 if d > SURE_COLUMNS else 4
+    return count >= SIFT_ROWS and k >= factor * SIFT_CENTERS * d and count * k >= factor * SIFT_PAIRS
 
 
 def choose_screening(rows: ScreenedDenseRows, offsets: np.ndarray, lasting: bool, floats: bool) -> Screening:
@@ -140,10 +157,15 @@ class DenseScreening(Screening):
             self.screen = self.screen.replace(long=False)
         words = aligned((clusters, stride), np.float32)
         terms = np.empty((clusters, 4), np.float32)
+        self._lasting = lasting
+        self._k = k
+        sifts = rows.d <= BOX_COLUMNS and sifting_pays(rows.n, rows.d, k, lasting)
         self.packed = Packed(
             words=words,
             starts=None,
             terms=terms,
+            columns=np.zeros((rows.d, clusters + WIDTH), np.float32) if sifts else None,
+            pitch=clusters + WIDTH,
             bytes=as_bytes,
             byte_terms=byte_terms,
             int8_misses_left=np.zeros(1, np.int64),
@@ -159,6 +181,19 @@ class DenseScreening(Screening):
         self.centers = self.rows.stack(values)
         chosen = Chosen(items=stale)
         return None, Job(dense_screen.pack_centers, self.rows.struct, self.screen, self.centers, self.packed, chosen)
+
+    def order(self, ids: np.ndarray | None = None) -> Order | None:
+        rows = self.rows
+        count = rows.n if ids is None else len(ids)
+        if self.packed.columns is None or not sifting_pays(count, rows.d, self._k, self._lasting):
+            return None
+        if ids is None and rows.order:
+            return rows.order
+        if ids is not None or not self._lasting:
+            return spatial_order(rows, self.screen, ids, self._k, aligned((order_words(count),), np.float32))
+        memory = rows.backend.memory.reserve(order_words(count))
+        rows.order = None if memory is None else spatial_order(rows, self.screen, None, self._k, memory)
+        return rows.order
 
     def unranked(self) -> dense_screen.DenseScreen:
         return self.screen.replace(int8_work=0)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.sparse import table_width
+from kmbackend.backends.cpu.kernels.sparse_screen import table_width
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.memory import BlockBytes, MemoryModel
 from kmbackend.numerics.sparsity import is_sparse

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,6 +41,14 @@ class ScreenedRows(Protocol):
 
     @property
     def outline(self) -> Summary: ...
+
+
+class Order(NamedTuple):
+    """Rows in an order that keeps near ones together."""
+
+    places: np.ndarray  # among those that were asked for
+    ids: np.ndarray
+    boxes: np.ndarray  # see `kernels/sifting.py`
 
 
 def screen_gain(rows: ScreenedRows) -> float:
@@ -84,6 +92,10 @@ class Screening(ABC):
         if measure:
             threads.share(measure, k, k * self.pack_ns)
         threads.share(pack, k * self.pack_items, k * self.pack_ns)
+
+    def order(self, ids: np.ndarray | None = None) -> Order | None:
+        """An order for these rows, if sifting the centers is likely to pay."""
+        return None
 
     def unranked(self) -> AnyScreen:
         """The screen for uses that need good scores for more than each row's best center."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.array_api.sparse import CANCELLED, SparseRows
-from kmbackend.backends.cpu.kernels import sparse
+from kmbackend.backends.cpu.kernels import sparse, sparse_screen
 from kmbackend.backends.cpu.kernels.screen import SLAB, Chosen, Packed
 from kmbackend.backends.cpu.kernels.vectors import Stack
 from kmbackend.backends.cpu.rows import CpuRows, as_ids
@@ -79,14 +79,18 @@ class CpuSparseRows(CpuRows, SparseRows):
         return wanted.out
 
     @cached_property
-    def encoded(self) -> sparse.SparseScreen:
+    def encoded(self) -> sparse_screen.SparseScreen:
         values = np.empty(self.matrix.nnz, np.float32)
         measures = np.empty(self.n, np.float32)
-        screen = sparse.SparseScreen(
+        screen = sparse_screen.SparseScreen(
             values=values, measures=measures, gain=screen_gain(self), floor=screen_floor(self), panel=(SLAB + 2) * LANES
         )
         self.backend.threads.run(
-            sparse.encode_rows, -(-self.n // sparse.ENCODE_ROWS), self.n * self.row_ns, self.struct, screen
+            sparse_screen.encode_rows,
+            -(-self.n // sparse_screen.ENCODE_ROWS),
+            self.n * self.row_ns,
+            self.struct,
+            screen,
         )
         return screen
 
@@ -99,7 +103,7 @@ class CpuSparseRows(CpuRows, SparseRows):
 
 class SparseScreening(Screening):
     rows: CpuSparseRows
-    screen: sparse.SparseScreen
+    screen: sparse_screen.SparseScreen
     partial = False
     small_centers = False
 
@@ -110,20 +114,27 @@ class SparseScreening(Screening):
         # A state's cosine centers have unit length, so they need no measuring.
         self._measured = not (lasting and rows.geometry.metric == "cosine")
         self._run_of = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-        sizes = [-(-rows.d * sparse.table_width.py_func(k) // 16) * 16 for k in np.diff(offsets).tolist()]
+        sizes = [-(-rows.d * sparse_screen.table_width.py_func(k) // 16) * 16 for k in np.diff(offsets).tolist()]
         words = aligned((sum(sizes),), np.float32)
         terms = np.empty((int(offsets[-1]), 4), np.float32)
         self.packed = Packed(
-            words=words, starts=np.cumsum([0, *sizes]), terms=terms, bytes=None, byte_terms=None, int8_misses_left=None
+            words=words,
+            starts=np.cumsum([0, *sizes]),
+            terms=terms,
+            columns=None,
+            pitch=0,
+            bytes=None,
+            byte_terms=None,
+            int8_misses_left=None,
         )
         self.row_bytes = 8 * rows.width
         self.pair_ns = 0.05 + 0.05 * rows.width
-        self.pack_items = -(-rows.d // sparse.PACK_TERMS)
+        self.pack_items = -(-rows.d // sparse_screen.PACK_TERMS)
         self.pack_ns = 0.4 * rows.d
 
     def packing(self, values: np.ndarray, stale: np.ndarray) -> tuple[Job | None, Job]:
         rows = self.rows.struct
-        runs = sparse.Runs(offsets=self.offsets, run_of=self._run_of, stale=stale)
+        runs = sparse_screen.Runs(offsets=self.offsets, run_of=self._run_of, stale=stale)
         self.centers = self.rows.blank_stack(values)
         measure = Job(sparse.measure_centers, rows, self.centers, Chosen(items=stale)) if self._measured else None
-        return measure, Job(sparse.pack_centers, rows, self.screen, self.centers, self.packed, runs)
+        return measure, Job(sparse_screen.pack_centers, rows, self.screen, self.centers, self.packed, runs)

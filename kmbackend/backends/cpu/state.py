@@ -9,6 +9,7 @@ from kmbackend.backends.cpu.kernels import loop, moves, plan, update
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.rows import CpuRows
 from kmbackend.backends.cpu.runtime.thread_pool import Job
+from kmbackend.backends.cpu.screening import Order
 from kmbackend.backends.cpu.sums import MarkedTotals, describe
 from kmbackend.backends.protocol import Array, BlockState, Centers, TwoNearest
 from kmbackend.backends.update import UpdatingState
@@ -36,7 +37,10 @@ class CpuState(UpdatingState, BlockState):
         )
         self._assigner = Assigner(rows, rows.screening(offsets, lasting=True))
         self._state = self._assigner.state(runs)
-        self.labels = self._state.labels[:, : rows.n]
+        self._by_row = self._state.labels
+        self.labels = self._by_row[:, : rows.n]
+        self._order: Order | None = None
+        self._started = False
         self._run_of = np.arange(runs).repeat(self._assigner.ks)
         self._sums = describe(self.totals)
         self._centers = None
@@ -51,11 +55,25 @@ class CpuState(UpdatingState, BlockState):
             packed=np.full(clusters, np.nan),
             stale=np.empty(clusters, np.int32),
             share=np.ones(runs),
+            met=self._assigner.ks.astype(np.float64),
             count=rows.n,
             gain=screening.screen.gain,
             limit=DRIFT_LIMIT * spread * screening.screen.gain,
             partial=screening.partial,
         )
+
+    def _choose_order(self, centers: Centers) -> None:
+        """Where it pays, keep labels and bounds in an order that has near rows together, and the labels also by row."""
+        assigner = self._assigner
+        if assigner.screening.packed.columns is None:
+            return
+        assigner.screening.pack(centers.values)
+        self._order = assigner.order(int(assigner.ks.argmax()))
+        if self._order:
+            labels = np.full_like(self._by_row, -1)
+            if self.labels.max() >= 0:
+                labels[:, : self.rows.n] = self.labels[:, self._order.ids]
+            self._state = assigner.in_order(self._state, self._order).replace(labels=labels, by_row=self._by_row)
 
     def _prepare(self, centers: Centers) -> None:
         """Describe an iteration with these centers and the present screen."""
@@ -71,7 +89,7 @@ class CpuState(UpdatingState, BlockState):
         measure, pack = screening.packing(centers.values, history.stale)
         assign, items = assigner.job(assigner.plan, state)
         moved = moves.Moves(
-            ids=None,
+            ids=state.ids,
             count=rows.n,
             width=rows.width,
             runs=runs,
@@ -114,6 +132,9 @@ class CpuState(UpdatingState, BlockState):
 
     def _iterate(self, centers: Centers, live: Array, task: int, most: int = 1, least_shift: float = 0.0) -> None:
         expected = min(most, AHEAD)
+        if not self._started:
+            self._choose_order(centers)
+            self._started = True
         if centers is not self._centers:
             self._prepare(centers)
             expected = AHEAD
@@ -164,12 +185,12 @@ class CpuState(UpdatingState, BlockState):
         span = centers.span(run)
         medians = centers.of(run).copy()
         changed = np.flatnonzero(self.totals.dirty[span]).astype(np.int32)
-        self.rows.cluster_medians(self._state.labels[run], span.start, changed, medians)
+        self.rows.cluster_medians(self._by_row[run], span.start, changed, medians)
         return medians
 
     def _contested(self, run: int, ratio: float) -> Array:
         """The labelled rows whose bounds leave room for a runner-up within the ratio."""
-        labels = self.labels[run]
+        labels = self._state.labels[run, : self.rows.n]
         drifts = self._assigner.plan.drifts
         lower = self._state.lower[run, : self.rows.n]
         gap = self._state.gap[run, : self.rows.n]
@@ -180,7 +201,8 @@ class CpuState(UpdatingState, BlockState):
             clear = lower - down > near * (
                 (ratio if self.geometry.metric == "manhattan" else math.sqrt(ratio)) * 1.0001
             )
-        return np.flatnonzero(~clear & (labels >= 0))
+        places = np.flatnonzero(~clear & (labels >= 0))
+        return np.sort(self._order.ids[places]) if self._order else places
 
     def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, TwoNearest]:
         self.assign(centers, np.arange(len(self.offsets) - 1) == run)  # only packs the centers, if the screen is new

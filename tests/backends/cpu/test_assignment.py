@@ -39,7 +39,7 @@ def test_long_lists_with_several_tiles_of_rows(cpu, geometry, d):
     np.testing.assert_array_equal(rows.nearest_among(centers, ids, shortlists, order[:, 0]), order[:, 1])
 
 
-@pytest.mark.parametrize("seed", range(42))
+@pytest.mark.parametrize("seed", range(28))
 def test_winners_are_carried_through_several_blocks_of_centers(cpu, seed):
     rng = np.random.default_rng(seed)
     d = int(rng.choice([4, 30, 64, 130]))

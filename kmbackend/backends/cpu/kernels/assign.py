@@ -3,34 +3,36 @@
 1. `_rows_to_scan`: Hamerly's bounds show that its label stands.
 2. `_scan` of only the centers that moved most, and `_renew_bounds`, show the same.
 3. `_scan` of all centers, in narrow arithmetic with an error bound, leaves one that is clearly nearest.
-4. `_recheck` compares the centers that are left in float64.
+4. `recheck` compares the centers that are left in float64.
 
-Many centers are met a block at a time, and each row carries its winner so far into the next block.
+Rows of few columns may come in an order that keeps near ones together. Stage 3 then covers only the centers that `sift`
+leaves for the tile, and of those, for the panel. Many centers are met a block at a time.
 """
 
 from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_panel, read_row, row_cost, score_slab
-from kmbackend.backends.cpu.kernels.plan import DOWN, FRESH, IDLE, MOVES, RECHECKS, SCANNED, SLOW, UP, Plan
-from kmbackend.backends.cpu.kernels.screen import (
-    BASE,
-    EXCLUDED,
-    MARGIN,
-    PAD,
-    ROW_ERROR,
-    ROW_FACTOR,
-    RULED_OUT,
-    SIZE,
-    SLAB,
-    SLACK,
-    Packed,
-    low_scores,
+from kmbackend.backends.cpu.kernels.layouts import AnyRows, AnyScreen, open_panel
+from kmbackend.backends.cpu.kernels.panel import (
+    BEST_LOWER,
+    LANE_FLOATS,
+    LOSERS,
+    LOW,
+    NEAR,
+    OTHERS,
+    SHRINK,
+    WINNER,
+    bound_sifted,
+    recheck,
+    screen_block,
 )
-from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack, zeros
+from kmbackend.backends.cpu.kernels.plan import DOWN, FRESH, IDLE, MOVES, PAIRS, RECHECKS, SCANNED, SLOW, UP, Plan
+from kmbackend.backends.cpu.kernels.screen import EXCLUDED, FAR, MARGIN, SLAB, Packed
+from kmbackend.backends.cpu.kernels.sifting import SIFT_FLOATS, WIDTH, sift
+from kmbackend.backends.cpu.kernels.vectors import COSINE, Stack, zeros
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
-from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, release, view
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, given, nothing, release, view
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed, fetch_add
 from kmbackend.backends.cpu.runtime.simd import (
     absolute,
@@ -41,10 +43,8 @@ from kmbackend.backends.cpu.runtime.simd import (
     load,
     look_up,
     lowest_bit,
-    maximum,
     minimum,
     prefetch,
-    root,
     store,
     where,
 )
@@ -52,15 +52,10 @@ from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs, Struct
 from kmbackend.backends.cpu.runtime.tiles import LANES, list_bits
 
 BOTH = 2 * LANES  # this panel and the next
-SHRINK = np.float32(1 - MARGIN)
-FAR = 2.0**100  # stands for "no other center"
+SIFT_SHARE = 6  # sifting so many centers takes as long as a panel's meeting one
+SIFT_CENTERS = 8  # and starting to, as long as its meeting so many
 BLOCK = 8 * SLAB  # centers whose scores are kept at once, and which stay in the cache
 BUNDLE = 16  # panels that meet one block before any goes on to the next
-# What a scan leaves after the panel's terms, lane by lane. Of all blocks so far: the best center, an upper and a lower
-# bound on the distance to it, the same as scores, and a lower bound on the distance to the others.
-WINNER, NEAR, BEST_LOWER, HIGH, LOW, OTHERS = range(6 * LANES, 12 * LANES, LANES)
-# Of the latest block: the winner before it, or -1, and a lower bound on the distance to those that lost in it.
-CARRIED, LOSERS, LANE_FLOATS = range(12 * LANES, 15 * LANES, LANES)
 
 
 class State(Struct):
@@ -76,6 +71,8 @@ class State(Struct):
     # centers start in `members` and how many they are. Such tiles may start anywhere, so `moved` is then of no use.
     listed: Longs
     members: Ints
+    boxes: Floats  # around the rows, if centers are sifted
+    by_row: Ints  # if given, labels are also written here, at their rows' `ids`
     labels: Ints
     earlier: Ints  # the label before this pass, where `moved` says so
     moved: Longs  # a bit for each row
@@ -86,105 +83,6 @@ class State(Struct):
 @inline
 def _row(state: State, place: int) -> Any:
     return state.ids[place] if given(state.ids) else place
-
-
-@inner
-def _screen_block(
-    rows: AnyRows, screen: AnyScreen, packed: Packed, run: int, k: int, chosen: Ints, start: int, stop: int, work: Any
-) -> int:
-    """Screen a panel against `chosen[start:stop]`. Return how many `met` lists, with their `low` in `scores`."""
-    ids, _, panel, lanes, scores, met = work
-    ints = view(lanes, np.int32)
-    factors = load(lanes, ROW_FACTOR, LANES)
-    errors = load(lanes, ROW_ERROR, LANES)
-    exclude = load(ints, EXCLUDED, LANES)
-    excluding = bits(exclude < 0) != (1 << LANES) - 1
-    best = load(lanes, LOW, LANES)
-    second = full(FAR, np.float32, LANES)
-    carried = load(ints, WINNER, LANES)
-    winner = where(carried < 0, chosen[0], carried)
-    store(ints, CARRIED, carried)
-    store(lanes, RULED_OUT, second)
-    count = 0
-    for first in range(start, stop, SLAB):
-        size = min(SLAB, stop - first)
-        slab = at(scores, count * LANES)
-        places = score_slab(rows, screen, ids, panel, packed, run, k, first, at(chosen, first), size, lanes, slab)
-        places &= (2 << (size - 1)) - 1
-        while places:
-            place = lowest_bit(places)
-            places &= places - 1
-            j = chosen[first + place]
-            low = low_scores(load(slab, place * LANES, LANES), factors, errors, at(packed.terms, 4 * j))
-            if excluding:
-                low = where(exclude == j, FAR, low)
-            store(scores, count * LANES, low)
-            met[count] = j
-            count += 1
-            winner = where(low < best, j, winner)
-            second = minimum(maximum(low, best), second)
-            best = minimum(low, best)
-    store(ints, WINNER, winner)
-    own = fields(packed.terms, at(ints, WINNER), LANES)
-    high = where(winner == carried, load(lanes, HIGH, LANES), best + own[PAD] + errors * own[SIZE] * 2)
-    base = load(lanes, BASE, LANES)
-    slack = load(lanes, SLACK, LANES)
-    store(lanes, HIGH, high)
-    store(lanes, LOW, best)
-    near = high + base + slack
-    losers = maximum(minimum(load(lanes, RULED_OUT, LANES), second) + base - slack, 0)
-    best_lower = maximum(best + base - slack, 0)
-    if rows.metric != MANHATTAN:
-        near = root(near)
-        losers = root(losers)
-        best_lower = root(best_lower)
-    store(lanes, NEAR, near * (1 + MARGIN))
-    store(lanes, LOSERS, losers * (1 - MARGIN))
-    store(lanes, BEST_LOWER, best_lower * (1 - MARGIN))
-    return count
-
-
-@inline
-def _distance(rows: AnyRows, screen: AnyScreen, cost: float, side: int) -> Any:
-    """An upper (side 1) or lower (side -1) bound on the screen's distance, from an exact cost."""
-    if rows.metric == MANHATTAN:
-        return (cost * screen.gain + side * screen.floor) * (1 + side * MARGIN)
-    square = cost * screen.gain * screen.gain * (2 if rows.metric == COSINE else 1)
-    return np.sqrt(max(square + side * screen.floor, 0.0)) * (1 + side * MARGIN)
-
-
-@inner
-def _recheck(rows: AnyRows, screen: AnyScreen, centers: Stack, listed: int, unsure: int, work: Any) -> int:
-    """Decide the first close call in float64, among the centers that the screen left; return their number."""
-    ids, buffer, _, lanes, scores, met = work
-    lane = lowest_bit(unsure)
-    later = unsure & (unsure - 1)
-    coming = np.int64(ids[lowest_bit(later) if later else lane])
-    ints = view(lanes, np.int32)
-    threshold = lanes[HIGH + lane] + lanes[SLACK + lane] * np.float32(2)
-    i = np.int64(ids[lane])
-    read_row(rows, i, buffer, coming)
-    best = np.inf
-    second = np.inf
-    rest = lanes[RULED_OUT + lane]
-    count = 0
-    for place in range(-1 if ints[CARRIED + lane] >= 0 else 0, listed):
-        j = np.int64(ints[CARRIED + lane] if place < 0 else met[place])
-        low = threshold if place < 0 else scores[place * LANES + lane]
-        if low > threshold and low < np.inf:
-            rest = min(rest, low)
-        elif j != ints[EXCLUDED + lane]:
-            cost = row_cost(rows, i, buffer, centers, j)
-            if cost < best or count == 0:
-                ints[WINNER + lane] = j
-            second = min(max(cost, best), second)
-            best = min(cost, best)
-            count += 1
-    screened = max(0.0, rest + np.float64(lanes[BASE + lane]) - lanes[SLACK + lane])
-    screened = (screened if rows.metric == MANHATTAN else np.sqrt(screened)) * (1 - MARGIN)
-    lanes[NEAR + lane] = _distance(rows, screen, best, np.int64(1)) if best < np.inf else np.inf
-    lanes[LOSERS + lane] = min(screened, _distance(rows, screen, second, np.int64(-1)))
-    return count
 
 
 @inline
@@ -286,6 +184,8 @@ def _store_labels(plan: Plan, state: State, base: int, places: Ints, size: int, 
         place = places[lane]
         state.earlier[base + place] = labels[place]
         labels[place] = winners[lane]
+        if given(state.by_row):
+            state.by_row[base + state.ids[place]] = winners[lane]
         state.moved[(base + place) >> 6] |= 1 << (place & 63)
     return moves
 
@@ -310,17 +210,38 @@ def _scan(
 
     If that is `final`, they get their labels. If not, those whose bounds fail stay in `todo`; returns how many.
     """
-    ids, buffer, panels, all_lanes, scores, met = memory
+    ids, buffer, panels, all_lanes, scores, met, sieve, near_tile, near_panel, columns = memory
     base = run * state.stride
     clusters = plan.offsets[run + 1] - plan.offsets[run]
-    together = BUNDLE * LANES if k > BLOCK else LANES
     kept: Any = np.int64(0)
     moves = 0
     rechecks = 0
     store(todo, count, full(todo[count - 1], np.int32, BOTH))
-    for bundle in range(0, count, together):
-        for start in range(0, k, BLOCK):
-            for done in range(bundle, min(bundle + together, count), LANES):
+    pairs = 0
+    table = (chosen, k, at(packed.columns, plan.offsets[run]), packed.pitch)
+    tile_excess = np.inf
+    sifting = final and given(state.boxes)
+    if sifting and count > LANES:
+        table, tile_excess = sift(rows.metric, rows.d, state.boxes, todo, count, table, sieve, near_tile, columns)
+        k = table[1]
+    spared = k if sifting and k > 2 * SIFT_CENTERS else -1  # sifting goes on for as long as it pays
+    end = 0
+    while end < count:
+        bundle = end
+        end = min(bundle + (BUNDLE * LANES if k > BLOCK and spared < 0 else LANES), count)
+        own = table
+        excess = tile_excess
+        if spared >= 0:
+            places = at(todo, bundle)
+            size = end - bundle
+            own, excess = sift(rows.metric, rows.d, state.boxes, places, size, table, sieve, near_panel, nothing(sieve))
+            excess = min(excess, tile_excess)
+            spared += k - own[1] - k // SIFT_SHARE - SIFT_CENTERS
+        among, left, _, _ = own
+        pairs += (end - bundle) * left
+        for start in range(0, left, BLOCK):
+            stop = min(start + BLOCK, left)
+            for done in range(bundle, end, LANES):
                 size = min(LANES, count - done)
                 slot = (done - bundle) // LANES
                 lanes = at(all_lanes, slot * LANE_FLOATS)
@@ -328,14 +249,16 @@ def _scan(
                 if start == 0:
                     _select_panel(state, at(todo, done), work[0], lanes)
                     open_panel(rows, screen, work[0], buffer, work[2], lanes)
-                listed = _screen_block(rows, screen, packed, run, clusters, chosen, start, min(start + BLOCK, k), work)
+                listed = screen_block(rows, screen, packed, run, clusters, among, start, stop, work)
                 unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, LOSERS, LANES)) & ((1 << size) - 1)
                 while final and unsure:
-                    rechecks += 4 + _recheck(rows, screen, centers, listed, unsure, work)
+                    rechecks += 4 + recheck(rows, screen, centers, listed, unsure, work)
                     unsure &= unsure - 1
                 store(lanes, OTHERS, minimum(load(lanes, OTHERS, LANES), load(lanes, LOSERS, LANES)))
-                if start + BLOCK < k:
+                if stop < left:
                     continue
+                if excess < np.inf:
+                    bound_sifted(rows, excess, lanes)
                 if final:
                     moves += _store_labels(plan, state, base, at(todo, done), size, lanes)
                 else:
@@ -344,6 +267,7 @@ def _scan(
         fetch_add(plan.counters, 8 * run + MOVES, moves)
         fetch_add(plan.counters, 8 * run + SCANNED, count)
         fetch_add(plan.counters, 8 * run + RECHECKS, rechecks)
+        fetch_add(plan.counters, 8 * run + PAIRS, pairs)
     return kept
 
 
@@ -360,7 +284,10 @@ def assign(
     scores = allocate((min(plan.largest, BLOCK) + 8) * LANES, np.float32)
     met = allocate(BLOCK, np.int32)
     todo = allocate(state.tile + BOTH, np.int32)
-    memory = (ids, buffer, panels, lanes, scores, met)
+    room = plan.largest + WIDTH if given(state.boxes) else 0
+    sieve = allocate(SIFT_FLOATS + room * (2 + rows.d), np.float32)
+    near = view(at(sieve, SIFT_FLOATS), np.int32)
+    memory = (ids, buffer, panels, lanes, scores, met, sieve, near, at(near, room), at(sieve, SIFT_FLOATS + 2 * room))
     for item in claimed(queue.span):
         start = item % state.tiles * state.tile
         some = item // state.tiles * plan.together
@@ -391,4 +318,5 @@ def assign(
     release(lanes)
     release(scores)
     release(met)
+    release(sieve)
     release(todo)

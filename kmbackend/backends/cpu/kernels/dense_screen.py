@@ -18,6 +18,7 @@ from kmbackend.backends.cpu.kernels.screen import (
     Packed,
     set_terms,
 )
+from kmbackend.backends.cpu.kernels.sifting import UNIT_ERROR
 from kmbackend.backends.cpu.kernels.vectors import COSINE, EUCLIDEAN, MANHATTAN, Stack, combine, zeros
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
 from kmbackend.backends.cpu.runtime.pointers import allocate, at, distance, given, release, view
@@ -183,6 +184,9 @@ def pack_centers(queue: Queue, rows: Dense, screen: DenseScreen, centers: Stack,
         if not size < MAX_CENTER_SIZE:
             for word in range(screen.width):
                 words[word] = 0
+        bounded = size < MAX_CENTER_SIZE and abs(short) <= UNIT_ERROR * gain * gain
+        for column in range(d if given(packed.columns) else 0):
+            packed.columns[column * packed.pitch + j] = words[column] if bounded else np.nan
         if screen.int8_work:
             small = at(packed.bytes, j * screen.stride // 2)
             own = at(packed.byte_terms, 4 * j)
@@ -240,6 +244,8 @@ def open_panel(rows: Dense, screen: DenseScreen, ids: Ints, buffer: Doubles, pan
     if not screen.long:
         transpose(screen.words, starts, screen.width, panel)
         further = max(0, AHEAD_BYTES // 8 - LANES * screen.row_stride)  # a panel of short rows is over too soon
+        if bits(load(ids, 1, LANES) < load(ids, 0, LANES)):  # but only rows that are in order show what comes later
+            further = 0
         for word in range(further, further + screen.width, 16):
             for lane in range(LANES, 2 * LANES):
                 prefetch(screen.words, ids[lane] * screen.row_stride + word)

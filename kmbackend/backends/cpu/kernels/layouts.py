@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kmbackend.backends.cpu.kernels import dense, dense_screen, sparse
+from kmbackend.backends.cpu.kernels import dense, dense_screen, sparse, sparse_screen
 from kmbackend.backends.cpu.runtime.jit import by_type
 
 AnyRows = dense.Dense | sparse.Sparse
-AnyScreen = dense_screen.DenseScreen | sparse.SparseScreen
+AnyScreen = dense_screen.DenseScreen | sparse_screen.SparseScreen
 
 
 def _either(name: str) -> Any:
@@ -21,5 +21,5 @@ row_cost = _either("row_cost")
 eight_costs = _either("eight_costs")
 move_row = _either("move_row")
 survey_rows = _either("survey_rows")
-open_panel = by_type({dense.Dense: dense_screen.open_panel, sparse.Sparse: sparse.open_panel})
-score_slab = by_type({dense.Dense: dense_screen.score_slab, sparse.Sparse: sparse.score_slab})
+open_panel = by_type({dense.Dense: dense_screen.open_panel, sparse.Sparse: sparse_screen.open_panel})
+score_slab = by_type({dense.Dense: dense_screen.score_slab, sparse.Sparse: sparse_screen.score_slab})

@@ -13,7 +13,7 @@ from kmbackend.backends.cpu.runtime.structs import Bytes, Doubles, Floats, Ints,
 
 IDLE, FRESH, BOUNDED = range(3)  # what a pass does for a run
 UP, DOWN, SLOW = range(3)  # a center's two drifts, and `down` as a scan of only the fast centers needs it
-MOVES, SCANNED, RECHECKS = range(3)  # the counters of a run
+MOVES, SCANNED, RECHECKS, PAIRS = range(4)  # the counters of a run
 GROW = 1 + MARGIN / 4  # rounds a drift up
 
 
@@ -40,6 +40,7 @@ class History(Struct):
     packed: Doubles  # and when it was last packed
     stale: Ints  # the centers to pack for this pass
     share: Doubles  # of the rows, that each run's next pass is expected to scan
+    met: Doubles  # the centers that each such row is expected to meet
     count: int
     gain: float
     limit: float  # drifts past this would swamp the bounds' digits
@@ -83,7 +84,7 @@ def _plan_run(plan: Plan, history: History, drift: Doubles, run: int) -> int:
             plan.drifts[4 * j + DOWN] = 0
             plan.min_gap[1 + j] = 0
         return FRESH
-    if history.partial and fast + 8 <= (0.65 if slow == 0 else 0.35) * (stop - first):
+    if history.partial and fast + 8 <= (0.65 if slow == 0 else 0.35) * history.met[run]:
         plan.fast_count[run] = fast
     return BOUNDED
 
@@ -100,6 +101,9 @@ def plan_pass(plan: Plan, history: History, live: Bytes, drift: Doubles) -> tupl
         stop = plan.offsets[run + 1]
         if plan.action[run] != IDLE:
             history.share[run] = max(counters[SCANNED] / history.count, history.share[run] / 2)
+        if counters[SCANNED]:
+            history.met[run] = counters[PAIRS] / counters[SCANNED]
+        counters[PAIRS] = 0
         counters[MOVES] = 0
         counters[SCANNED] = 0
         counters[RECHECKS] = 0
@@ -108,7 +112,7 @@ def plan_pass(plan: Plan, history: History, live: Bytes, drift: Doubles) -> tupl
         if plan.action[run] != IDLE:
             scanned = history.count * (history.share[run] + 0.02)
             rows += scanned
-            pairs = pairs + scanned * (stop - first) + history.count * plan.fast_count[run]
+            pairs = pairs + scanned * history.met[run] + history.count * plan.fast_count[run]
         for j in range(first, stop if live[run] else first):
             if drift[j] != history.packed[j]:
                 history.stale[stale] = j

@@ -29,6 +29,7 @@ SLAB = 64  # centers scored before their scores are folded into the best two
 EPSILON = 2.0**-24  # float32 rounding
 MARGIN = 2.0**-20  # covers the few roundings outside the sum itself
 FLOOR = 2.0**-80  # covers underflow
+FAR = 2.0**100  # stands for "no other center"
 MAX_CENTER_SIZE = 2.0**40  # a center this far out is not screened
 
 
@@ -38,6 +39,8 @@ class Packed(Struct):
     words: Floats
     starts: Longs  # where each run's table begins, for sparse rows
     terms: Floats  # (centers, 4)
+    columns: Floats  # for sifting: the centers by column
+    pitch: int  # between those columns
     # For the int8 stage:
     bytes: Floats
     byte_terms: Floats
