@@ -124,7 +124,7 @@ def ours(work: Work, X, target: None) -> dict:
         note += f"; warm from the host {timed(partial(solve, work, X.get(), 'gpu'))[0]:.3g} s"
     from kmbackend.backends.cuda import tensor_trial
 
-    if tensor_trial._faulty or not all(tensor_trial._passed.values()):
+    if tensor_trial._faulty or tensor_trial._barred_until.keys() - tensor_trial._passed:
         note += "; THE TENSOR SCREEN WAS REJECTED"
     return {"seconds": seconds, "objective": objective, "note": note}
 

@@ -11,7 +11,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from kmbackend.backends.cuda.card import CupyBackend, CupyMemory
+from kmbackend.backends.cuda.card import PIECE, CupyBackend, CupyMemory
 from kmbackend.backends.cuda.kernel_rows import KernelBackend
 from kmbackend.backends.cuda.layouts import CudaDenseRows, CudaSparseRows
 from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, Variant
@@ -47,8 +47,8 @@ class CudaMemory(CupyMemory):
         return 8 * PANEL * d + SMALL_ARRAYS  # centers are padded to whole panels, in each form that screens read
 
     def run(self, rows: Any, k: int, limbs: int) -> int:
-        # For each row: a label, a key, a verdict, a runner-up, and at the end a cost. For each coordinate: the center,
-        # its start, its successor, its float32 and float16 copies, and limbs of sums or of the weights beside a median.
+        # For each row: a label, a key, a verdict, a runner-up, and a place in two lists. For each coordinate: the
+        # center, its start, its successor, its float32 and float16 copies, and limbs of sums or of a median's weights.
         if rows.geometry.center == "median":
             limbs *= 2
         return int(24 * rows.n + k * rows.d * (30 + 8 * limbs))
@@ -106,16 +106,25 @@ class CudaBackend(CupyBackend, KernelBackend):
 
     def contiguous(self, array: Array | None, dtype: Any) -> Array | None:
         """An optional array as a kernel takes it."""
+        if isinstance(array, np.ndarray) and array.nbytes <= PIECE:
+            array = np.ascontiguousarray(array, dtype)  # on the card, each conversion is a kernel to compile
         return None if array is None else cupy.ascontiguousarray(self.asarray(array, dtype))
+
+    def unset(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        array = cupy.empty(shape, dtype)
+        array.data.memset_async(0xFF, array.nbytes)
+        return array
 
 
 def _float_type(dtype: Any) -> np.dtype:
-    """Integers and float16 are held as the narrowest float that keeps their values."""
+    """Integers are held as float32 if that keeps their values, and else as float64."""
+    if dtype == np.float16:
+        return np.dtype(np.float16)
     return np.dtype(np.float32 if np.promote_types(dtype, np.float32) == np.float32 else np.float64)
 
 
 def _variant(matrix: Matrix) -> Variant:
-    return Variant("float" if _float_type(matrix.dtype) == np.float32 else "double", is_sparse(matrix))
+    return Variant({2: "float16", 4: "float", 8: "double"}[_float_type(matrix.dtype).itemsize], is_sparse(matrix))
 
 
 @cache

@@ -21,6 +21,7 @@ from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.sparsity import is_sparse
 
 PIECE = 16 << 20  # bytes that go through pinned memory at a time
+SMALL_RESULT = 1 << 22  # bytes that come back through pinned memory, which holds up the host only once
 COPIERS = 4  # one thread cannot fill pinned memory as fast as the card drains it
 SMALLEST_TILE = 1 << 12
 LARGEST_TILE = 1 << 26
@@ -95,7 +96,9 @@ class CupyBackend(ArrayBackend):
             return self.csr(tuple(parts), shape=matrix.shape)
 
     def to_host(self, array: Array) -> np.ndarray:
-        return cupy.asnumpy(array)
+        if not (isinstance(array, cupy.ndarray) and 0 < array.nbytes <= SMALL_RESULT):
+            return cupy.asnumpy(array)
+        return np.array(array.get(out=cupyx.empty_pinned(array.shape, array.dtype)))
 
 
 def _csr_parts(matrix: Matrix) -> list[tuple[Array, Any]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.array_api.rows import ArrayRows
-from kmbackend.backends.cuda.module import COST_ROWS, Kernels
+from kmbackend.backends.cuda.module import C_TYPES, COST_ROWS, Kernels
 from kmbackend.backends.protocol import Array, Geometry, Matrix, Totals
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
@@ -31,6 +31,10 @@ class KernelBackend(ArrayBackend):
 
     @abstractmethod
     def contiguous(self, array: Array | None, dtype: Any) -> Array | None: ...
+
+    @abstractmethod
+    def unset(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """An array with every bit set: integers are -1, and floats are no number."""
 
 
 class KernelRows(ArrayRows):
@@ -70,19 +74,23 @@ class KernelRows(ArrayRows):
         return scale
 
     @cached_property
-    def columns(self) -> tuple[np.ndarray, Array]:
-        """Each column's peak, on the host, and its sum (dense rows) or its count of stored values (sparse rows)."""
+    def columns(self) -> np.ndarray:
+        """On the host: each column's peak, and its sum (dense rows) or its count of stored values (sparse rows)."""
         sparse = self.kernels.variant.sparse
         stripes = 1 if sparse else max(1, min(SCAN_THREADS // self.d, self.n // 8))
-        peaks = self.backend.zeros(self.d)
-        tallies = self.backend.zeros((stripes, self.d))
+        found = self.backend.zeros((2, self.d))
+        peaks, sums = found
+        tallies = sums if stripes == 1 else self.xp.empty((stripes, self.d))
         threads = 32 * self.n if sparse else stripes * self.d
         self.kernels.threads("scan_columns", threads, *self.arguments, self.n, stripes, peaks, tallies)
-        return self.backend.to_host(peaks), self.xp.sum(tallies, axis=0)
+        if stripes > 1:
+            self.kernels.blocks("add_lines", self.d, tallies, stripes, 1, self.d, sums)
+        return self.backend.to_host(found)
 
     @cached_property
-    def mean(self) -> Array:
-        return self.columns[1] / max(self.n, 1)
+    def mean(self) -> np.ndarray:
+        mean: np.ndarray = self.columns[1] / max(self.n, 1)
+        return mean
 
     @cached_property
     def frame(self) -> "Frame":
@@ -94,7 +102,9 @@ class KernelRows(ArrayRows):
 
     def summary(self) -> Summary:
         scatter, least_peak, zero_rows = self.backend.to_host(self.frame.facts).tolist()
-        return Summary(self.n, self.backend.to_host(self.mean), scatter, self.columns[0], least_peak, int(zero_rows))
+        if self.kernels.variant.sparse:
+            scatter += float(np.sum((self.n - self.columns[1]) * self.mean * self.mean))
+        return Summary(self.n, self.mean, scatter, self.columns[0], least_peak, int(zero_rows))
 
     def _chosen(self, ids: Array | None) -> tuple[Array | None, int]:
         return self.backend.contiguous(ids, np.int32), self.n if ids is None else len(ids)
@@ -121,17 +131,25 @@ class KernelRows(ArrayRows):
             self.kernels.blocks("origin_costs", len(centers), centers, self.d, self.metric, origins)
         return centers, origins
 
-    def pair_costs(self, exact: tuple, ids: Array | None, labels: Array | None, mutual: bool = False) -> Array:
+    def pair_costs(
+        self, exact: tuple, ids: Array | None, labels: Array | None, mutual: bool = False, strip: int = 0
+    ) -> Array:
         """Costs at the centers in (runs, rows) `labels`; or else at all centers, with a row for each if `mutual`."""
         ids, count = self._chosen(ids)
         runs = len(exact[0] if labels is None else labels)
-        by_row = labels is None and not mutual
-        costs = self.xp.empty((count, runs) if by_row else (runs, count))
-        strides = (1, runs) if by_row else (count, 1)
-        threads = -(-count // COST_ROWS) * 256 * runs
-        pairs = (ids, count, self._per_row(labels, count), runs, *strides)
-        self.kernels.threads("pair_costs", threads, *self.arguments, *exact, mutual, *pairs, costs)
+        by_row = labels is None and not mutual and not strip
+        length = -(-count // strip) if strip else count
+        costs = self.xp.empty((length, runs) if by_row else (runs, length))
+        strides = (1, runs) if by_row else (length, 1)
+        pairs = (mutual, ids, count, self._per_row(labels, count), runs)
+        results = (strip, self.uneven_weights if strip else None, *strides, costs)
+        self.kernels.tasks("pair_costs", count, runs, *self.arguments, *exact, *pairs, *results, chunk=COST_ROWS)
         return costs
+
+    def costs(self, centers: Array, labels: Array | None, ids: Array | None = None, *, strip: int = 0) -> Array:
+        if strip:
+            return self.pair_costs(self.exact(centers), None, labels, strip=strip)
+        return super().costs(centers, labels, ids)
 
     def _to_centers(self, centers: Array, ids: Array | None) -> Array:
         return self.pair_costs(self.exact(centers), ids, None)
@@ -157,7 +175,9 @@ class KernelRows(ArrayRows):
         sums = self.backend.zeros((clusters, stripes))
         terms = (contiguous(labels, np.int32), contiguous(values, np.float64), count)
         self.kernels.threads("sum_by_label", stripes, *terms, stripes, sums)
-        return self.backend.to_host(self.xp.sum(sums, axis=1))
+        totals = self.xp.empty(clusters)
+        self.kernels.blocks("add_lines", clusters, sums, stripes, stripes, 1, totals)
+        return self.backend.to_host(totals)
 
     def constants(self, exact_sum: ExactSum) -> Array:
         """The rounding constants as the kernels take them."""
@@ -169,7 +189,7 @@ class KernelRows(ArrayRows):
     def _move(self, totals: Totals, to: Array, out_of: Array | None, ids: Array | None, weights: Array | None) -> None:
         ids, count = self._chosen(ids)
         labels = (self._per_row(to, count), self._per_row(out_of, count), None)
-        slots = (None, None, None, count, ids)
+        slots = (None, None, None, None, None, count, ids)
         target = (
             self.constants(totals.exact_sum),
             totals.exact_sum.limbs,
@@ -183,24 +203,23 @@ class Frame:
     """How the screen sees the rows (see kernels/verdicts.cu). No copy is made: rows are framed as they are read."""
 
     def __init__(self, rows: KernelRows, peak: float):
-        xp = rows.xp
+        backend = rows.backend
         variant = rows.kernels.variant
         n = rows.n
-        self.scale = 2.0 ** min(PEAK_BITS - math.frexp(peak)[1], MOST_SCALE_BITS[variant.value])
+        self.scale = 2.0 ** min(PEAK_BITS - math.frexp(peak)[1], MOST_SCALE_BITS[variant.number])
         self.depth = -(-rows.d // 4) * 4
         self.shift = None
         if not variant.sparse:
-            self.shift = rows.backend.zeros(self.depth, rows.floats.dtype)
-            self.shift[: rows.d] = rows.mean * self.scale
-        self.sizes = xp.empty(n, dtype=np.float32)
-        self.row_errors = xp.empty(n, dtype=np.float32)
-        peaks = xp.empty(n)
-        scatters = xp.empty(n)
-        outputs = (peaks, scatters, self.sizes, self.row_errors)
-        rows.kernels.threads("gauge_rows", 8 * n, *rows.arguments, n, rows.mean, self.shift, self.scale, *outputs)
-        scatter = xp.sum(scatters)
-        if variant.sparse:
-            scatter = scatter + xp.sum((n - rows.columns[1]) * rows.mean * rows.mean)
-        # The summary's scatter, least row peak and zero rows.
-        least_peak = xp.min(xp.where(peaks > 0, peaks, xp.inf))
-        self.facts = xp.stack([scatter, least_peak, xp.sum(peaks == 0, dtype=np.float64)])
+            with np.errstate(all="ignore"):  # such rows are refused once they have been measured
+                shift = np.pad(rows.mean * self.scale, (0, self.depth - rows.d))
+                self.shift = backend.contiguous(shift, C_TYPES[variant.number])
+        self.sizes = rows.xp.empty(n, dtype=np.float32)
+        self.row_errors = rows.xp.empty(n, dtype=np.float32)
+        self.largest_size = backend.zeros(1, np.float32)
+        self.facts = backend.asarray(np.array([0, np.inf, 0]))  # the summary's scatter, least row peak and zero rows
+        threads = min(-(-8 * n // 256) * 256, SCAN_THREADS)
+        scatters = backend.zeros(threads // 32)
+        view = (backend.asarray(rows.mean), self.shift, self.scale)
+        outputs = (self.sizes, self.row_errors, self.largest_size, scatters, self.facts[1:], self.facts[2:])
+        rows.kernels.threads("gauge_rows", threads, *rows.arguments, n, *view, *outputs)
+        rows.kernels.blocks("add_lines", 1, scatters, len(scatters), 0, 1, self.facts)

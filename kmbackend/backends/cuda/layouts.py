@@ -29,15 +29,16 @@ class CudaSparseRows(CudaRows, SparseRows):
         return contiguous(self.matrix.indices, np.int32), contiguous(self.matrix.indptr, np.int64)
 
     @cached_property
-    def mean(self) -> Array:
+    def mean(self) -> np.ndarray:
         """Summed in limbs, because plain atomic additions would round differently from run to run."""
         peaks = self.columns[0]
         if not peaks.max() < 2.0**900:
-            return self.backend.zeros(self.d) + np.nan
+            return np.full(self.d, np.nan)
         exact_sum = ExactSum.covering(Summary(self.n, peaks, 0.0, peaks, np.inf, 0), None, wide=True)
         totals = Totals.zeros(self.backend, exact_sum, 1, self.d)
         self._move(totals, self.backend.zeros(self.n, np.int32), None, None, None)
-        return limb_sum(totals.sums)[0] / max(self.n, 1)
+        mean: np.ndarray = limb_sum(self.backend.to_host(totals.sums))[0] / max(self.n, 1)
+        return mean
 
     @cached_property
     def origin(self) -> Array:

@@ -21,7 +21,8 @@ class SortedColumns:
         rows = screen.rows
         limbs = totals.exact_sum.limbs
         sides = rows.backend.zeros((screen.clusters, 2, limbs, rows.d))
-        fresh = centers.copy()
+        fresh = rows.xp.empty_like(centers)
+        fresh[...] = centers  # unlike `copy`, it is no launch
         members = (*rows.arguments, rows.n, labels, screen.runs, live)
         weighing = (rows.sample_weight, constants, limbs, sides)
         rows.kernels.tasks("weigh_sides", rows.n, screen.runs, *members, centers, *weighing)
@@ -55,6 +56,5 @@ def _sort_sparse(rows: KernelRows) -> tuple[Array, Array]:
     by_value = xp.argsort(keys)
     del keys
     by_column = xp.argsort(xp.take(rows.structure[0], by_value), stable=True)
-    starts = rows.backend.zeros(rows.d + 1, np.int64)
-    starts[1:] = xp.cumulative_sum(xp.astype(rows.columns[1], np.int64))
+    starts = rows.backend.asarray(np.append(0, np.cumsum(rows.columns[1].astype(np.int64))))
     return xp.take(owners, xp.take(by_value, by_column)), starts

@@ -19,12 +19,12 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 TILE = 128  # rows that a block screens at a time
 PANEL = 64  # centers that it screens them against
 CHUNK = 1024  # rows whose moves a block sorts at a time
+SIFT_CHUNK = 2048  # rows whose leads in one run a block tests at a time
 DOUBT_CHUNK = 2048  # rows whose doubts in one run a block settles at a time
 COST_ROWS = 256  # rows whose costs in one run a block finds at a time
 MOST_BLOCKS = 1 << 15  # kernels with more work than this loop over it
-ACTIVE_ROWS = 2  # a place in the kernels' `counts`
-DOUBTFUL_ROWS = 3
-COUNTS = 5
+SHARED_RUNS = 2  # a place in the kernels' `counts`
+COUNTS = 6
 
 STEP_COLUMNS = 32  # of a row, in one step of the tensor screen
 MOST_STEPS = 12  # that a warp's registers hold
@@ -38,6 +38,7 @@ CONSTANTS = {
     "TILE": TILE,
     "PANEL": PANEL,
     "CHUNK": CHUNK,
+    "SIFT_CHUNK": SIFT_CHUNK,
     "DOUBT_CHUNK": DOUBT_CHUNK,
     "COST_ROWS": COST_ROWS,
     "SUM_COLUMNS": SUM_COLUMNS,
@@ -51,6 +52,7 @@ C_TYPES = {
     "int": np.int32,
     "unsigned": np.uint32,
     "int64": np.int64,
+    "float16": np.float16,
     "float": np.float32,
     "double": np.float64,
 }
@@ -63,10 +65,15 @@ class Variant:
     value: str  # the C type of stored values
     sparse: bool
 
-    files: ClassVar[str] = "common verdicts sums costs scan frame tiles nearest settle moves update medians"
+    files: ClassVar[str] = "common verdicts lineup sums costs scan frame plan tiles nearest settle moves update medians"
+
+    @property
+    def number(self) -> str:
+        """The C type in which a stored value is worked on."""
+        return "double" if self.value == "double" else "float"
 
     def macros(self) -> dict[str, Any]:
-        return {"T": self.value, "SPARSE": int(self.sparse), **CONSTANTS}
+        return {"STORED": self.value, "T": self.number, "SPARSE": int(self.sparse), **CONSTANTS}
 
     def source(self) -> str:
         return "".join(f"#define {name} {value}\n" for name, value in self.macros().items()) + _text(self.files)
@@ -79,7 +86,7 @@ class TensorVariant(Variant):
     steps: int  # in a chunk of a row
     wide: bool  # whether a row has several chunks
 
-    files: ClassVar[str] = "common verdicts mma halves tensor_screen"
+    files: ClassVar[str] = "common verdicts lineup mma halves tensor_screen"
 
     @classmethod
     def for_width(cls, value: str, d: int) -> "TensorVariant":
@@ -114,6 +121,7 @@ class TensorVariant(Variant):
 
 
 VARIANTS = [Variant(value, sparse) for value in ("float", "double") for sparse in (False, True)]
+VARIANTS.append(Variant("float16", False))
 
 
 @dataclass(frozen=True)
@@ -140,7 +148,7 @@ def signatures(variant: Variant) -> dict[str, Signature]:
     """Each kernel's block size and parameters, read from its declaration."""
     text = _text(variant.files).replace("\\\n", "")
     groups = dict(re.findall(r"^#define (\w+) (const .*)$", text, re.MULTILINE))
-    types = C_TYPES | {"T": C_TYPES[variant.value]}
+    types = C_TYPES | {"STORED": C_TYPES[variant.value], "T": C_TYPES[variant.number]}
     found = {}
     for threads, name, declared in re.findall(r"^KERNEL\((\d+), \w+\) (\w+)\((.*?)\)", text, re.MULTILINE | re.DOTALL):
         expanded = ",".join(groups.get(part.strip(), part) for part in declared.split(","))

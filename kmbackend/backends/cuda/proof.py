@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kmbackend.backends.array_api import ArrayBackend
-from kmbackend.backends.protocol import Centers, Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Centers, Geometry, Matrix, Rows, Shortlists
 from kmbackend.errors import CardError
 from kmbackend.numerics.exact_sums import ExactSum
 
@@ -14,9 +14,9 @@ Load: TypeAlias = Callable[[Matrix, None, Geometry], Rows]
 
 ROWS = 333  # several blocks of threads, the last of them ragged
 COLUMNS = 37
-KS = (2, 5)
+KS = (2, 5, 9, 3)  # they settle at different times, so that some share a pass while others are scored alone
 COPIES = (2, 3, 90)  # of three centers: ties that pairs of teams, a warp and a whole block settle
-UPDATES = 2
+UPDATES = 3  # after the first
 ROUNDING = 1e-12  # the values are of order 1
 
 
@@ -49,23 +49,29 @@ def _matrix(dtype: np.dtype, sparse: bool) -> Matrix:
 
 
 def _answers(rows: Rows) -> dict[str, np.ndarray]:
-    """What a few iterations of two runs come to, in the order in which one step feeds the next."""
+    """What a few iterations of some runs come to, in the order in which one step feeds the next."""
     backend = rows.backend
     summary = rows.summary()
     host = backend.to_host
-    answers = {"column means": summary.mean}
+    answers = {"column means": summary.mean, "column variances": np.array(summary.scatter / ROWS / COLUMNS)}
     centers = Centers.stack(backend, [rows.take(np.arange(k)) for k in KS])
     state = rows.track(centers.offsets, ExactSum.covering(summary, None, wide=True))
     live = backend.asarray(np.ones(len(KS), bool))
     state.assign(centers, live)
     answers["first labels"] = np.array(host(state.labels))
-    for _ in range(UPDATES):
-        state.update(centers, live)
-        state.assign(centers, live)
+    done, _ = state.fast_forward(centers, state.update(centers, live), UPDATES, 0.0)
+    for step in range(int(done.min()), UPDATES):
+        behind = backend.asarray(done <= step)
+        state.assign(centers, behind)
+        state.update(centers, behind)
+    state.assign(centers, live)
     answers["centers"] = host(centers.values)
     answers["labels"] = host(state.labels)
     answers["costs"] = host(rows.costs(centers.values, state.labels))
+    answers["summed costs"] = host(rows.costs(centers.values, state.labels, strip=16))
     answers["predictions"] = host(rows.nearest(centers.values))
+    lists = Shortlists(np.array([0, 1, 4, 2, 3, 5, 6, 7, 8], np.int32), np.array([0, 3, 9]), np.array([0, 30, 50]))
+    answers["labels among listed centers"] = host(rows.nearest_among(centers.of(2), np.arange(50), lists))
     for copies in COPIES:
         tied = rows.take(np.arange(3).repeat(copies))
         answers[f"labels among {copies} equal centers"] = host(rows.nearest(tied, np.arange(9)))

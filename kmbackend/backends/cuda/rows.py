@@ -7,8 +7,10 @@ from kmbackend.backends.cuda.medians import SortedColumns
 from kmbackend.backends.cuda.screen import Screen
 from kmbackend.backends.cuda.tensor import HalfRows, TensorScreen, worth_it
 from kmbackend.backends.cuda.tensor_trial import trusted
-from kmbackend.backends.protocol import Array
+from kmbackend.backends.protocol import Array, Shortlists
 from kmbackend.numerics.lazy import cached_property
+
+EXACT_COST = 8, 64  # of a float64 cost, by estimate: in scores of the float32 screen, and of the tensor screen
 
 
 class CudaRows(KernelRows):
@@ -25,11 +27,33 @@ class CudaRows(KernelRows):
         if worth_it(self, screen.count * screen.clusters, lasting=screen.keys is not None) and self.halves:
             screen.tensor = TensorScreen(self.halves, self, offsets, screen.count)
 
+    def _screen(self, k: int, count: int, excluding: bool) -> Screen:
+        offsets = np.array([0, k])
+        screen = Screen(self, offsets, count)
+        if not excluding:
+            self.use_tensor_cores(screen, offsets)
+        return screen
+
     def _labels(self, centers: Array, ids: Array | None, exclude: Array | None) -> Array:
         ids, count = self._chosen(ids)
-        offsets = np.array([0, centers.shape[0]])
-        screen = Screen(self, offsets, count)
-        if exclude is None:
-            self.use_tensor_cores(screen, offsets)
-        screen.nearest(centers, self.xp.ones(1, dtype=bool), ids, self._per_row(exclude, count))
+        screen = self._screen(centers.shape[0], count, exclude is not None)
+        screen.nearest(centers, ids, self._per_row(exclude, count))
+        return screen.found[0]
+
+    def nearest_among(self, centers: Array, ids: Array, shortlists: Shortlists, exclude: Array | None = None) -> Array:
+        """Unless the lists are very short, all centers are screened, which leaves only the rows whose list misses."""
+        ids, count = self._chosen(ids)
+        exclude = self._per_row(exclude, count)
+        exact = self.exact(centers)
+        k = len(exact[0])
+        screen = self._screen(k, count, exclude is not None)
+        listed_pairs = int(np.diff(shortlists.starts).astype(np.int64) @ np.diff(shortlists.row_starts))
+        guessed = k > 1 and count * k < EXACT_COST[screen.tensor is not None] * listed_pairs
+        if guessed:
+            screen.nearest(exact[0], ids, exclude)
+        lists = (*(self.backend.contiguous(part, np.int32) for part in shortlists), len(shortlists.starts) - 1)
+        slots = (ids, count, exclude)
+        self.kernels.threads(
+            "settle_listed", 32 * count, *self.arguments, *exact, *slots, *lists, guessed, screen.found
+        )
         return screen.found[0]

@@ -3,11 +3,15 @@
 import numpy as np
 
 from kmbackend.backends.cuda.rows import CudaRows
-from kmbackend.backends.cuda.screen import Screen
+from kmbackend.backends.cuda.screen import Live, Screen
 from kmbackend.backends.protocol import Array, BlockState, Centers, Totals, TwoNearest
 from kmbackend.numerics.exact_sums import ExactSum
 
-QUEUED = 3  # iterations after the engine's own, before the host waits; past a run's end they cost only their launches
+# Iterations that are queued after the engine's own, before the host waits. Past a run's end they cost only their
+# launches. The queue doubles for as long as some run outlasts it.
+FEWEST_QUEUED = 3
+MOST_QUEUED = 24
+HALTED = -1.0  # in place of the shift of a run that made no update
 
 
 class CudaState(BlockState):
@@ -27,19 +31,21 @@ class CudaState(BlockState):
         rows.use_tensor_cores(self.screen, offsets)
         d = rows.d if rows.geometry.center == "mean" else 0
         self.totals = Totals.zeros(rows.backend, exact_sum, self.screen.clusters, d)
-        self.labels = rows.xp.full((self.screen.runs, rows.n), -1, dtype=np.int32)
+        self.labels = rows.backend.unset((self.screen.runs, rows.n), np.int32)
+        self.queued = FEWEST_QUEUED
 
     def _flags(self, live: Array) -> Array:
         return self.rows.backend.contiguous(live, np.bool_)
 
     def assign(self, centers: Centers, live: Array) -> None:
+        self._assign(centers, Live(self._flags(live)))
+
+    def _assign(self, centers: Centers, live: Live) -> None:
         rows = self.rows
         screen = self.screen
         totals = self.totals
-        screen.follow(
-            centers.values, rows.backend.contiguous(centers.drift, np.float64), self._flags(live), self.labels
-        )
-        slots = (screen.live_runs, screen.counts, screen.active, rows.n, None)
+        screen.follow(centers.values, rows.backend.contiguous(centers.drift, np.float64), live, self.labels)
+        slots = (*screen.due, None)
         labels = (screen.found, self.labels, self.labels)
         target = (
             self.constants,
@@ -69,55 +75,54 @@ class CudaState(BlockState):
         (close,) = xp.nonzero(~(found.runner_up_costs > ratio * found.costs))
         return xp.take(ids, close), TwoNearest(*(xp.take(part, close) for part in found))
 
-    def _has_empty(self) -> Array:
-        screen = self.screen
-        totals = self.totals
-        has_empty = self.rows.xp.empty(screen.runs, dtype=bool)
-        self.kernels.blocks(
-            "runs_with_empty", screen.runs, screen.offsets, totals.cluster_weights, totals.exact_sum.limbs, has_empty
-        )
-        return has_empty
-
     def update(self, centers: Centers, live: Array) -> Array:
+        shifts = self.rows.xp.empty(self.screen.runs)
+        self._update(centers, self._flags(live), None, 0.0, shifts)
+        return shifts
+
+    def _update(self, centers: Centers, live: Array, has_empty: Array | None, idle_shift: float, shifts: Array) -> None:
+        """With `has_empty`, which starts as False, a run with an empty cluster is noted there and left alone."""
         rows = self.rows
         screen = self.screen
         totals = self.totals
-        live = self._flags(live)
-        runs = (rows.d, rows.metric, screen.run_of, live)
         if self.geometry.center == "median":
+            sums = None
             fresh = rows.sorted_columns.medians(screen, self.labels, totals, self.constants, centers.values, live)
         else:
+            sums = totals.sums
             fresh = rows.xp.empty(centers.values.shape)
-            sums = (totals.sums, totals.cluster_weights, totals.exact_sum.limbs)
-            self.kernels.blocks("mean_centers", screen.clusters, *sums, *runs, centers.values, fresh)
-        squares = rows.xp.empty(screen.clusters)
-        shifts = rows.xp.empty(screen.runs)
-        self.kernels.blocks("place_centers", screen.clusters, fresh, *runs, centers.values, centers.drift, squares)
-        self.kernels.blocks("run_shifts", screen.runs, screen.offsets, live, squares, shifts)
-        return shifts
+        steps = rows.xp.empty((screen.clusters, 2))
+        moves = (fresh, steps, has_empty)
+        clusters = (screen.run_of, live, sums, totals.cluster_weights, totals.exact_sum.limbs)
+        self.kernels.blocks("step_centers", screen.clusters, centers.values, rows.d, rows.metric, *clusters, *moves)
+        runs = (screen.offsets, screen.run_of, live)
+        results = (centers.drift, idle_shift, shifts)
+        self.kernels.blocks("place_centers", screen.clusters, centers.values, rows.d, *runs, *moves, *results)
 
     def fast_forward(
         self, centers: Centers, shift: Array, most: int, least_shift: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        xp = self.rows.xp
-        progress = self.backend.zeros((2, self.screen.runs))  # one array, so that the host waits once
-        done, latest = progress
-        latest[:] = shift
-        for _ in range(min(most, QUEUED)):
-            going = shift > least_shift
-            self.assign(centers, going)
-            going &= ~self._has_empty()
-            shift = self.update(centers, going)
-            done += going
-            xp.copyto(latest, shift, where=going)
-        done, latest = self.backend.to_host(progress)
-        return done.astype(np.int64), latest
+        runs = self.screen.runs
+        queued = max(min(most, self.queued), 0)
+        shifts = self.rows.xp.empty((queued + 1, runs))  # one array, so that the host waits once
+        shifts[0] = shift
+        has_empty = self.backend.zeros((queued, runs), np.bool_)
+        for step in range(queued):
+            self._assign(centers, Live(None, shifts[step], least_shift))
+            self._update(centers, self.screen.live, has_empty[step], HALTED, shifts[step + 1])
+        history = self.backend.to_host(shifts)
+        done = np.count_nonzero(history[1:] != HALTED, axis=0).astype(np.int64)
+        outlasted = np.any(history[-1] > least_shift)
+        self.queued = min(2 * self.queued, MOST_QUEUED) if outlasted else FEWEST_QUEUED
+        return done, history[done, np.arange(runs)]
 
     def place(self, centers: Centers, first: int, values: Array) -> Array:
         rows = self.rows
-        values = self.rows.backend.contiguous(values, np.float64)
-        span = slice(first, first + len(values))
-        squares = rows.xp.empty(len(values))
-        targets = (centers.values[span], centers.drift[span], squares)
-        self.kernels.blocks("place_centers", len(values), values, rows.d, rows.metric, None, None, *targets)
-        return rows.xp.sum(squares)
+        count = len(values)
+        placed = centers.values[first : first + count]
+        moves = (rows.backend.contiguous(values, np.float64), rows.xp.empty((count, 2)), None)
+        shift = self.backend.zeros(())
+        self.kernels.blocks("step_centers", count, placed, rows.d, rows.metric, None, None, None, None, 0, *moves)
+        results = (centers.drift[first : first + count], 0.0, shift)
+        self.kernels.blocks("place_centers", count, placed, rows.d, None, None, None, *moves, *results)
+        return shift

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 
 from kmbackend.backends.cuda.kernel_rows import KernelRows
-from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, RECHECK, Kernels, TensorVariant
+from kmbackend.backends.cuda.module import RECHECK, Kernels, TensorVariant
 from kmbackend.backends.cuda.screen import Screen
 from kmbackend.backends.protocol import Array, Backend
 
@@ -15,6 +15,7 @@ OLDEST_CARD = 75  # compute capability
 FEWEST_COLUMNS = 16  # shorter rows would be mostly padding, and their centers lie too close for float16
 FEWEST_PRODUCTS = 1 << 28  # in a pass; for less, the float32 screen is done in the time of the extra launches
 FEWEST_ONE_PASS_CENTERS = 128  # for fewer, a single pass does not repay the copy
+READ_COST = 8  # in scores, by estimate: of reading a row from the cache, beyond the strips that are summed at once
 
 
 def worth_it(rows: KernelRows, pairs: int, lasting: bool) -> bool:
@@ -35,11 +36,10 @@ class HalfRows:
         self.variant = variant
         self.kernels = Kernels(variant, rows.kernels.function, rows.kernels.array_type)
         self.chunks = variant.chunks(rows.d)
-        self.largest_size = xp.max(frame.sizes, keepdims=True)
         self.pairs = xp.empty((rows.n, self.chunks * variant.chunk_columns // 2), dtype=np.uint32)
         self.sizes = xp.empty(rows.n, dtype=np.float32)
         self.errors = xp.empty(rows.n, dtype=np.float32)
-        view = (frame.shift, frame.scale, self.largest_size, self.chunks)
+        view = (frame.shift, frame.scale, frame.largest_size, self.chunks)
         self.kernels.threads("halve_rows", 4 * rows.n, *rows.arguments, rows.n, *view, *self.arrays)
 
     @property
@@ -69,20 +69,20 @@ class TensorScreen:
     def __init__(self, halves: HalfRows, rows: KernelRows, offsets: np.ndarray, count: int):
         self.halves = halves
         variant = halves.variant
-        strips = int(np.sum(-(-np.diff(offsets) // 8)))
-        padded = 8 * variant.strips * -(-strips // variant.strips)
-        self.stages = rows.backend.zeros(padded * halves.pairs.shape[1], np.uint32)
-        self.bias = rows.backend.zeros(padded, np.float32)
-        self.doubtful = rows.xp.empty(count, dtype=np.int32)
+        self.read_cost = 8 * variant.strips_at_once + READ_COST
+        self.strips = int(np.sum(-(-np.diff(offsets) // 8))) + variant.strips  # a stage may begin at the last one
+        self.stages = rows.backend.zeros(8 * self.strips * halves.pairs.shape[1], np.uint32)
+        self.bias = rows.backend.zeros(8 * self.strips, np.float32)
+        self.centers = rows.xp.empty((int(offsets[-1]), 2), dtype=np.float32)
+        self.doubtful = rows.xp.empty((len(offsets) - 1, count), dtype=np.int32)
         self.passes = 0
 
-    def pack(self, screen: Screen, centers: Array, live: Array) -> None:
+    def pack(self, screen: Screen, packing: tuple) -> None:
         halves = self.halves
-        rows = screen.rows
-        source = (centers, screen.lifts, screen.clusters, rows.d)
-        view = (rows.frame.shift, rows.frame.scale, halves.largest_size, halves.chunks)
-        runs = (screen.offsets, screen.run_of, live, screen.run_bounds)
-        halves.kernels.threads("halve_centers", 32 * screen.clusters, *source, *view, *runs, self.stages, self.bias)
+        view = (screen.lifts, screen.rows.frame.largest_size, halves.chunks, self.strips)
+        runs = (screen.offsets, screen.run_of, screen.run_plans)
+        threads = max(32 * screen.clusters, len(screen.panels) // 4)
+        halves.kernels.threads("halve_centers", threads, *packing, *view, *runs, self.stages, self.bias, self.centers)
 
     def label(self, screen: Screen, ids: Array | None) -> None:
         halves = self.halves
@@ -91,19 +91,21 @@ class TensorScreen:
         self.passes += 1
         halves.kernels.threads(
             "tensor_screen",
-            screen.count,
-            *screen.slots(screen.active, ACTIVE_ROWS),
+            screen.threads,
+            *screen.due,
             ids,
             scale,
             rows.frame.row_errors,
-            halves.largest_size,
+            rows.frame.largest_size,
             halves.chunks,
             *halves.arrays,
+            self.strips,
             self.stages,
             self.bias,
-            screen.run_bounds,
+            self.centers,
+            screen.run_plans,
             *screen.verdicts,
             self.passes % RECHECK,
             self.doubtful,
-            screen.counts[DOUBTFUL_ROWS:],
+            screen.doubtful_rows,
         )

@@ -1,28 +1,35 @@
 """The trial that the tensor screen must pass on a card, once for each width of row, before a job relies on it."""
 
+import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import cupy
 import numpy as np
 
 from kmbackend.backends.cuda.kernel_rows import KernelRows
-from kmbackend.backends.cuda.module import ACTIVE_ROWS, DOUBTFUL_ROWS, TensorVariant
-from kmbackend.backends.cuda.screen import Screen
+from kmbackend.backends.cuda.module import TensorVariant
+from kmbackend.backends.cuda.screen import Live, Screen
 from kmbackend.backends.cuda.tensor import HalfRows, TensorScreen
-from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.protocol import Centers, Geometry
 
 DISTINCT_ROWS = 509  # repeated, so that each meets many lanes and blocks, and the host has little to work out
 MOST_ROWS = 100_003  # several times as many blocks as a card runs at once
 MOST_VALUES = 1 << 24
 CENTER_VALUES = 1 << 16  # enough work to time
 FEWEST_CENTERS = 131
+FEW_CENTERS = 5, 11  # of the other two runs
+FEW_ROWS = 0.03  # the share that the first needs
 VALUE_BYTES = 16  # the trial's rows, their copy and its results
 SLACK = 2.0**-6  # of a row's distance: a lead that is understated by more shows scores outside their bound
 TIMINGS = 3
+RETRY_SECONDS = 20  # after losing on time, which may only show that the card was busy
 
-_passed: dict[tuple[int, TensorVariant], bool] = {}
+Kind: TypeAlias = tuple[int, TensorVariant, int]  # a card, a compilation, and the chunks in a row
+
+_passed: set[Kind] = set()
+_barred_until: dict[Kind, float] = {}
 _faulty: set[int] = set()
 
 
@@ -30,15 +37,20 @@ def trusted(rows: KernelRows) -> bool:
     """Whether the tensor screen is right and quicker for such rows on their card. False if there is no room to try."""
     backend = rows.backend
     d = rows.d
-    kind = backend.device, TensorVariant.for_width(rows.kernels.variant.value, d)
-    if backend.device in _faulty:
+    variant = TensorVariant.for_width(rows.kernels.variant.value, d)
+    kind = backend.device, variant, variant.chunks(d)
+    if backend.device in _faulty or time.monotonic() < _barred_until.get(kind, -math.inf):
         return False
     if kind not in _passed:
         n = min(MOST_ROWS, max(MOST_VALUES // d, DISTINCT_ROWS))
         if VALUE_BYTES * n * d > backend.memory.allowance:
             return False
-        _passed[kind] = _trial(backend, kind[1], rows.floats.dtype, n, d)
-    return _passed[kind]
+        screen, tensor, right = _trial(backend, variant, rows.floats.dtype, n, d)
+        if right and _is_quicker(screen, tensor):
+            _passed.add(kind)
+        else:
+            _barred_until[kind] = time.monotonic() + (RETRY_SECONDS if right else math.inf)
+    return kind in _passed
 
 
 def distrust(card: int) -> None:
@@ -46,38 +58,47 @@ def distrust(card: int) -> None:
     _faulty.add(card)
 
 
-def _trial(backend: Any, variant: TensorVariant, dtype: np.dtype, n: int, d: int) -> bool:
+def _trial(backend: Any, variant: TensorVariant, dtype: np.dtype, n: int, d: int) -> tuple[Screen, TensorScreen, bool]:
+    """A pass of three runs, and whether it was right. The first run needs only a few rows, and so is scored alone."""
     rng = np.random.default_rng(0)
     distinct = _points(rng, DISTINCT_ROWS, d).astype(dtype)
-    centers = _points(rng, max(CENTER_VALUES // d + 3, FEWEST_CENTERS), d)
+    runs = [_points(rng, k, d) for k in (*FEW_CENTERS, max(CENTER_VALUES // d + 3, FEWEST_CENTERS))]
     copies = np.arange(n) % DISTINCT_ROWS
-    rows = backend.load(backend.asarray(distinct)[backend.asarray(copies)], None, Geometry())
-    offsets = np.array([0, len(centers)])
-    screen = Screen(rows, offsets, n)
+    rows = backend.load(backend.xp.take(backend.asarray(distinct), backend.asarray(copies), axis=0), None, Geometry())
+    centers = Centers.stack(backend, runs)
+    screen = Screen(rows, centers.offsets, n)
     screen.remember()
-    tensor = TensorScreen(HalfRows(rows, variant), rows, offsets, n)
+    needed = np.ones((len(runs), n), bool)
+    needed[0] = rng.random(n) < FEW_ROWS
+    screen.keys = backend.asarray(np.where(needed, -np.inf, np.inf).astype(np.float32))
+    tensor = TensorScreen(HalfRows(rows, variant), rows, centers.offsets, n)
     screen.tensor = tensor
-    unlabelled = backend.zeros((1, n), np.int32) - 1
-    screen.prepare(backend.asarray(centers), backend.zeros(len(centers)), backend.asarray([True]), unlabelled)
+    screen.prepare(centers.values, centers.drift, Live(), backend.unset(needed.shape, np.int32))
     tensor.label(screen, None)
-    labels = backend.to_host(screen.found[0])
-    leads = backend.to_host(screen.leads(0, screen.found[0]))
-    nearest, distances, true_leads = (each[copies] for each in _two_nearest(distinct, centers))
-    proved = labels >= 0
-    least_leads = true_leads - SLACK * distances
-    if np.any(labels[proved] != nearest[proved]) or np.any(leads > true_leads):
-        return False
-    if np.any(np.where(proved, leads, 0) < least_leads):
-        return False
+    found = backend.to_host(screen.found)
+    for run, ids in enumerate(map(np.flatnonzero, needed)):
+        labels = found[run, ids]
+        leads = backend.to_host(screen.leads(run, screen.found[run]))[ids]
+        nearest, distances, true_leads = (each[copies[ids]] for each in _two_nearest(distinct, runs[run]))
+        proved = labels >= 0
+        wrong = proved & ((labels != centers.offsets[run] + nearest) | ~(leads <= true_leads))
+        if np.any(wrong | (np.where(proved, leads, 0) < true_leads - SLACK * distances)):
+            return screen, tensor, False
+    return screen, tensor, True
+
+
+def _is_quicker(screen: Screen, tensor: TensorScreen) -> bool:
+    """The two take turns, so that other work on the card is likely to slow both."""
 
     def in_float16() -> None:
-        screen.counts[DOUBTFUL_ROWS] = 0
+        screen.doubtful_rows.fill(0)
         tensor.label(screen, None)
 
     def in_float32() -> None:
-        screen.label_in_float32(screen.slots(screen.active, ACTIVE_ROWS), None, None, None)
+        screen.label_in_float32(None, None)
 
-    return _seconds(in_float16) < _seconds(in_float32)
+    first, second = np.min([(_seconds(in_float16), _seconds(in_float32)) for _ in range(TIMINGS)], axis=0)
+    return bool(first < second)
 
 
 def _points(rng: np.random.Generator, count: int, d: int) -> np.ndarray:
@@ -98,11 +119,8 @@ def _two_nearest(rows: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, np.
 
 def _seconds(launch: Callable[[], None]) -> float:
     stream = cupy.cuda.get_current_stream()
-    times = []
-    for _ in range(TIMINGS):
-        stream.synchronize()
-        began = time.perf_counter()
-        launch()
-        stream.synchronize()
-        times.append(time.perf_counter() - began)
-    return min(times)
+    stream.synchronize()
+    began = time.perf_counter()
+    launch()
+    stream.synchronize()
+    return time.perf_counter() - began

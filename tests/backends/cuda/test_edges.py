@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda.module import Kernels
-from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.protocol import Geometry, Shortlists
 from tests.backends.cuda.test_state import Twins, blobs
 
 
 @pytest.mark.parametrize(
-    ("store", "dtype"), [(np.asarray, np.float32), (sp.csr_array, np.float64)], ids=["dense", "csr"]
+    ("store", "dtype"),
+    [(np.asarray, np.float32), (np.asarray, np.float16), (sp.csr_array, np.float64)],
+    ids=["dense", "float16", "csr"],
 )
 def test_every_kernel(kernels, store, dtype, monkeypatch):
     launched, launch = set(), Kernels.blocks
@@ -27,10 +28,16 @@ def test_every_kernel(kernels, store, dtype, monkeypatch):
         twins.step()
         twins.step()
         twins.state.fast_forward(twins.centers, kernels.zeros(2) + 1, 1, 0.0)
-        rows, reference, ids = twins.state.rows, ArrayBackend().load(X, None, geometry), np.array([n - 1, 0])
+        rows, reference, ids = twins.state.rows, twins.sides[1][0].rows, np.array([n - 1, 0])
         np.testing.assert_array_equal(kernels.to_host(rows.distances(None, ids)), reference.distances(None, ids))
         centers = reference.take(ids[[0, 1, 0, 0]])
         np.testing.assert_array_equal(kernels.to_host(rows.nearest(centers, ids)), reference.nearest(centers, ids))
+        lists = Shortlists(np.array([1, 2, 3, 0], np.int32), np.array([0, 3, 4]), np.array([0, 1, 2]))
+        found, expected = (side.nearest_among(centers, ids, lists) for side in (rows, reference))
+        np.testing.assert_array_equal(kernels.to_host(found), expected)
+        for strip in (8, 128):
+            found, expected = (side.costs(centers[:1], None, strip=strip) for side in (rows, reference))
+            np.testing.assert_array_equal(kernels.to_host(found), expected)
         labels, values = np.arange(n) % k, np.arange(n) / 4
         np.testing.assert_array_equal(rows.cluster_sums(labels, values, k), np.bincount(labels, values, k))
     assert set(rows.kernels.signatures) - launched <= ({"origin_costs"} if store is np.asarray else set())

@@ -32,9 +32,10 @@ def spoil(cupy, monkeypatch):
     def spoil_kernel(spoilt):
         def function(variant, name, index):
             def launch(grid, block, arguments):
-                if name not in ("place_centers", "move_rows"):  # these leave no memory unwritten that is then used
+                if name != "move_rows":  # which leaves no memory unwritten that is then used
                     compiled(variant, name, index)(grid, block, arguments)
-                    arguments[-1][...] *= 1 + 1e-9
+                    result = arguments[{"step_centers": -3, "place_centers": 0}.get(name, -1)]
+                    result += 1e-9 * result if result.dtype.kind == "f" else -(result == 1).astype(result.dtype)
 
             return launch if name == spoilt else compiled(variant, name, index)
 
@@ -106,7 +107,9 @@ def test_a_card_that_was_asked_for_fails_with_the_cause(cause, call, device):
 @pytest.mark.parametrize(
     ("metric", "kernel"),
     [
-        ("euclidean", "mean_centers"),
+        ("euclidean", "step_centers"),
+        ("euclidean", "add_lines"),
+        ("cosine", "settle_listed"),
         ("cosine", "place_centers"),
         ("manhattan", "median_centers"),
         ("euclidean", "move_rows"),
@@ -125,7 +128,7 @@ def test_the_check_runs_once_and_only_for_the_jobs_own_kind(cupy, monkeypatch):
     checked, prove = [], backend.prove
     monkeypatch.setattr(backend, "_proved", set())
     monkeypatch.setattr(backend, "prove", lambda *args: checked.append(args[2:4]) or prove(*args))
-    for rows in (X, X.astype(np.float16), X.astype(np.float64)):
+    for rows in (X, X.astype(np.int16), X.astype(np.float64)):
         prediction.predict(rows, CENTERS, Options(device="gpu"))
     assert checked == [(np.float32, False), (np.float64, False)]
 

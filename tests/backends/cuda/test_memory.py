@@ -99,12 +99,22 @@ def test_tiles_of_distances_and_of_an_svd_shrink_with_the_card(leave):
 
 
 def test_rows_on_the_card_with_no_room_to_widen_are_streamed(cupy, leave, many):
-    X, size = table("float16", 3000 * many)
+    X, size = table("int16", 3000 * many)
     given = cupy.asarray(X)
     leave(1.5 * size)
     found = kmb.KMeans(2, init=X[:2], max_iter=1, device="gpu").fit(given)
     assert "streamed" in found.run_.notes[0]
     np.testing.assert_array_equal(found.labels_.get(), fitted(X, "euclidean", "cpu").labels)
+
+
+def test_float16_rows_on_the_card_are_read_in_place(cupy, leave, many):
+    X, size = table("float16", 1000 * many, 400)
+    X[::7] *= 1e-6  # denormal
+    given = cupy.asarray(X)
+    leave(0.9 * size)
+    found = kmb.KMeans(2, init=X[:2], max_iter=1, device="gpu").fit(given)
+    assert not any("streamed" in note for note in found.run_.notes)
+    np.testing.assert_array_equal(found.cluster_centers_.get(), fitted(X, "euclidean", "cpu").centers)
 
 
 def test_rows_loaded_for_a_second_metric_are_widened_once(kernels):

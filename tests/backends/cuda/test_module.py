@@ -44,14 +44,12 @@ def as_cupy_does(architecture):
 
 @thorough
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_89", "sm_90"])
-@pytest.mark.parametrize("d", [16, 128, 300, 384, 768])
+@pytest.mark.parametrize("d", [16, 128, 300, 352, 384, 768])
 def test_the_tensor_screen_keeps_its_rows_in_registers(d, architecture):
     source = TensorVariant.for_width("float", d).source()
     ptx, log = compile_with_nvrtc(source, [*as_cupy_does(architecture), "--ptxas-options=-v"])
     assert "mma.sync" in ptx
-    spills = [int(size) for size in re.findall(r"(\d+) bytes spill stores", log)]
-    assert len(spills) == 3
-    assert max(spills) <= 32  # a few registers, of the 255 that the widest rows fill
+    assert re.findall(r"(\d+) bytes spill stores", log) == ["0"] * 3
 
 
 @thorough
@@ -72,11 +70,11 @@ def test_nvrtc_compiles_what_the_host_code_launches(variant, architecture):
 
 
 @pytest.mark.parametrize(
-    "cluster_weights",
+    "values",
     [np.zeros((2, 1), np.float32), np.zeros((2, 2))[:, :1], [[0.0], [0.0]]],
     ids=["type", "strides", "library"],
 )
-def test_a_launch_refuses_an_array_that_a_kernel_would_misread(cluster_weights):
+def test_a_launch_refuses_an_array_that_a_kernel_would_misread(values):
     kernels = Kernels(VARIANTS[0], None, np.ndarray)
-    with pytest.raises(TypeError, match="runs_with_empty: cluster_weights must be a C-ordered float64 array"):
-        kernels.blocks("runs_with_empty", 1, np.array([0, 2], np.int32), cluster_weights, 1, np.zeros(1, bool))
+    with pytest.raises(TypeError, match="add_lines: values must be a C-ordered float64 array"):
+        kernels.blocks("add_lines", 1, values, 2, 0, 1, np.zeros(1))

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda.module import Kernels
-from kmbackend.backends.protocol import Geometry
+from kmbackend.backends.protocol import Geometry, Shortlists
 from kmbackend.contract import oracle
 
 METRICS = [Geometry("euclidean"), Geometry("manhattan"), Geometry("cosine", unit=True)]
@@ -20,6 +20,7 @@ DISTORTIONS = {
     "largest floats": (np.float32, lambda X: np.tanh(X) * 3.3e38),
     "denormal": (np.float32, lambda X: X * 1e-41),
     "some denormal": (np.float32, lambda X: X * 1e-38),
+    "float16 of every size": (np.float16, lambda X: np.tanh(X) * np.logspace(-8, 4.8, len(X))[:, None]),
     "huge": (np.float64, lambda X: X * 1e135),
     "squares underflow": (np.float64, lambda X: X * 3e-162),
     "rows of every size": (np.float32, lambda X: X * np.logspace(-42, 36, len(X))[:, None]),
@@ -44,7 +45,7 @@ def test_awkward_magnitudes(kernels, layout, geometry, distortion, many):
     dtype, distort = DISTORTIONS[distortion]
     X = distort(np.random.default_rng(0).normal(size=(70 * many, 6))).astype(dtype)
     centers = ArrayBackend().load(X, None, geometry).take(np.linspace(0, len(X) - 1, 6).astype(int))
-    assert_same_two_nearest(kernels, layout(X), centers, geometry)
+    assert_same_two_nearest(kernels, X if dtype == np.float16 else layout(X), centers, geometry)
 
 
 @by_metric
@@ -88,8 +89,9 @@ def test_other_types_keep_their_values(kernels, dtype):
     assert_same_two_nearest(kernels, X, X[:5] + 0.25 * np.ones(4), Geometry())
 
 
-def test_rows_at_an_address_that_allows_no_vector_loads(kernels):
-    flat = np.random.default_rng(3).normal(size=1 + 40 * 8).astype(np.float32)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_rows_at_an_address_that_allows_no_vector_loads(kernels, dtype):
+    flat = np.random.default_rng(3).normal(size=1 + 40 * 8).astype(dtype)
     X, on_device = flat[1:].reshape(40, 8), kernels.asarray(flat)[1:].reshape(40, 8)
     labels = kernels.load(on_device, None, Geometry()).nearest(X[:5])
     np.testing.assert_array_equal(kernels.to_host(labels), oracle.nearest(X, X[:5].astype(float)))
@@ -112,3 +114,19 @@ def test_the_screen_proves_nearly_every_label(kernels, layout, geometry, scale, 
     centers = kernels.to_host(rows.take(np.arange(24))).reshape(2, 12, 40).mean(axis=0)
     monkeypatch.setattr(Kernels, "blocks", lambda self, name, *rest: name == "settle" or launch(self, name, *rest))
     assert np.count_nonzero(kernels.to_host(rows.nearest(centers)) < 0) <= 3
+
+
+@by_metric
+@pytest.mark.parametrize("length", [1, 3, 40])
+def test_lists_of_any_length(kernels, layout, geometry, length, many):
+    """The shortest are not worth a screen."""
+    rng = np.random.default_rng(length)
+    X = layout(np.round(rng.normal(size=(60 * many, 3))).astype(np.float32))
+    centers = oracle.seen(np.round(rng.normal(size=(50, 3))), geometry.metric)
+    members = np.concatenate([np.sort(rng.permutation(50)[:length]) for _ in range(3)]).astype(np.int32)
+    lists = Shortlists(members, np.array([0, 0, 1, 2, 3, 3]) * length, np.array([0, 0, 9, 9, 55, 55]) * many)
+    ids = rng.integers(X.shape[0], size=55 * many)
+    rows, reference = (side.load(X, None, geometry) for side in (kernels, ArrayBackend()))
+    for exclude in (None, reference.nearest_among(centers, ids, lists)):
+        found, expected = (side.nearest_among(centers, ids, lists, exclude) for side in (rows, reference))
+        np.testing.assert_array_equal(kernels.to_host(found), expected)

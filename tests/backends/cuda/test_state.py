@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.backends.cuda.module import SHARED_RUNS
 from kmbackend.backends.protocol import Centers, Geometry, Totals
 from kmbackend.numerics.exact_sums import ExactSum
 
@@ -43,7 +44,7 @@ class Twins:
 
     @property
     def screened(self):
-        return int(self.host(self.state.screen.counts)[2])
+        return int(self.host(self.state.screen.stale_rows).sum())
 
 
 @by_metric
@@ -66,6 +67,27 @@ def test_many_runs_across_panels_stop_and_resume(kernels, layout, geometry, monk
     rng = np.random.default_rng(0)
     for share in (1, 0.1, 0, 0.3):
         twins.step(rng.random(len(twins.all)) < share)
+
+
+def assert_scored_alone_and_shared(backend, X, geometry):
+    """Some runs have a few rows to look at again, and others all. The first kind begin anywhere in a panel."""
+    twins = Twins(backend, X, geometry, [3, 20, 9, 2, 33, 70])
+    twins.step(update=False)
+    screen, rng = twins.state.screen, np.random.default_rng(0)
+    for shares in ([0.02, 1, 0.03, 0, 1, 0.1], [0.02, 0.05, 1, 1, 0.05, 0]):
+        expected = twins.host(twins.state.labels)
+        again = rng.random(expected.shape) < np.array(shares)[:, None]
+        screen.keys[...] = backend.asarray(np.where(again, -np.inf, np.inf).astype(np.float32))
+        screen.found.fill(-1)
+        twins.step(update=False)
+        counts = twins.host(screen.counts)
+        assert (counts[0], counts[SHARED_RUNS]) == (5, 2)
+        np.testing.assert_array_equal(twins.host(screen.found)[again], expected[again])
+
+
+@by_metric
+def test_runs_that_are_scored_alone_behind_shared_ones(kernels, layout, geometry, many):
+    assert_scored_alone_and_shared(kernels, layout(blobs(300 * many, 5)), geometry)
 
 
 def test_more_clusters_than_buckets_and_more_rows_than_a_chunk(kernels, layout, many):
@@ -131,6 +153,34 @@ def test_an_iteration_does_not_wait_for_the_device(kernels, stand_in, layout, ge
     assert stand_in.counters.waits == before
     twins.host(live)
     one_download = stand_in.counters.waits - before
-    assert one_download > 0
+    assert one_download == 1
     twins.state.fast_forward(twins.centers, kernels.zeros(2) + 1, 100, 0.0)
     assert stand_in.counters.waits == before + 2 * one_download
+
+
+def launches_an_iteration(twins, stand_in):
+    """Over an iteration of the engine's own and those that are queued after it."""
+    twins.step(update=False)
+    live = twins.state.backend.asarray(twins.all)
+    twins.state.update(twins.centers, live)  # medians sort their columns first
+    before = stand_in.counters.launches
+    twins.state.assign(twins.centers, live)
+    twins.state.fast_forward(twins.centers, twins.state.update(twins.centers, live), 3, 0.0)
+    return (stand_in.counters.launches - before) / 4
+
+
+@by_metric
+def test_the_launches_of_an_iteration(kernels, stand_in, layout, geometry):
+    most = 10 if geometry.center == "mean" else 12
+    assert launches_an_iteration(Twins(kernels, layout(blobs(50, 3)), geometry, [2, 3]), stand_in) <= most
+
+
+def test_a_queued_run_halts_before_the_update_of_an_empty_cluster(kernels):
+    twins = Twins(kernels, blobs(60, 3, count=1), Geometry(), [4, 4, 4])
+    twins.state.place(twins.centers, 5, np.full((1, 3), 1e3))
+    before = twins.host(twins.centers.values)
+    done, shifts = twins.state.fast_forward(twins.centers, kernels.asarray(np.array([7.0, 8.0, 0.0])), 1, 0.0)
+    after = twins.host(twins.centers.values)
+    np.testing.assert_array_equal(done, [1, 0, 0])
+    np.testing.assert_allclose(shifts, [np.sum((after - before) ** 2), 8, 0])
+    np.testing.assert_array_equal(after[4:], before[4:])

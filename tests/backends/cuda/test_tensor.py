@@ -1,16 +1,20 @@
 """With the float16 screen ahead, labels are still those of float64, and that screen proves most of them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import kmbackend as kmb
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda import tensor
-from kmbackend.backends.cuda.module import DOUBTFUL_ROWS, Kernels
+from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry
 from kmbackend.contract import oracle
 from tests.backends.cuda.test_screen import DISTORTIONS
-from tests.backends.cuda.test_state import Twins, blobs
+from tests.backends.cuda.test_state import Twins, assert_scored_alone_and_shared, blobs, launches_an_iteration
 
+WORDS = Path(__file__).parents[3] / "data/words"
 EUCLIDEAN, COSINE = Geometry("euclidean"), Geometry("cosine", unit=True)
 by_metric = pytest.mark.parametrize("geometry", [EUCLIDEAN, COSINE], ids=lambda geometry: geometry.metric)
 
@@ -113,6 +117,21 @@ def test_rounding_that_all_points_one_way(kernels, rounded):
     assert_exact(kernels, X, centers, EUCLIDEAN)
 
 
+def test_a_far_center_leaves_the_rows_of_the_others_proved(kernels, many):
+    """As in a language model's table of tokens, where most centers are near the mean and a few are far from it."""
+    rng = np.random.default_rng(4)
+    X = (rng.normal(size=(160 * many, 200)) + 1).astype(np.float32)
+    centers = np.vstack([1 + rng.normal(size=(2, 200)) / 12, -X[:1]])
+    assert assert_exact(kernels, X, centers, EUCLIDEAN) >= 0.97
+
+
+@by_metric
+def test_word_embeddings_leave_few_rows_in_doubt(kernels, geometry):
+    X = np.vstack([np.loadtxt(path, np.float32, usecols=range(1, 301)) for path in sorted(WORDS.iterdir())])
+    centers = kmb.KMeans(8, geometry.metric, random_state=0, device="cpu").fit(X[::2]).cluster_centers_
+    assert assert_exact(kernels, X, centers, geometry) >= 0.97
+
+
 def test_equal_centers_go_to_the_lowest_index(kernels, many):
     rng = np.random.default_rng(2)
     X = rng.integers(-2, 3, (40 * many, 16)).astype(np.float32)
@@ -137,6 +156,17 @@ def test_stacked_runs_stop_and_resume(kernels, geometry, d, monkeypatch, many):
         twins.step(rng.random(len(twins.all)) < share)
 
 
+@pytest.mark.parametrize("d", [18, 390])
+def test_ragged_runs_that_are_scored_alone_behind_shared_ones(kernels, d, many):
+    assert_scored_alone_and_shared(kernels, blobs(300 * many, d), EUCLIDEAN)
+
+
+def test_an_iteration_is_at_most_ten_launches(kernels, stand_in):
+    twins = Twins(kernels, blobs(50, 16), EUCLIDEAN, [2, 3])
+    assert twins.state.screen.tensor
+    assert launches_an_iteration(twins, stand_in) <= 10
+
+
 def test_leads_from_float16_let_rows_be_skipped(kernels, many):
     twins = Twins(kernels, blobs(300 * many, 16), EUCLIDEAN, [40, 5])
     for _ in range(6):
@@ -150,7 +180,7 @@ def test_rows_that_defeat_float16_go_to_float32(kernels, many):
     twins = Twins(kernels, X, EUCLIDEAN, [len(X) // many])
     twins.state.place(twins.centers, 0, X[:1])
     twins.state.assign(twins.centers, kernels.asarray(twins.all))
-    assert twins.host(twins.state.screen.counts)[DOUBTFUL_ROWS] > len(X) / 2
+    assert twins.host(twins.state.screen.doubtful_rows)[0] > len(X) / 2
     np.testing.assert_array_equal(
         twins.host(twins.state.labels)[0], oracle.nearest(X, twins.host(twins.centers.values))
     )

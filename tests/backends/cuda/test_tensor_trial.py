@@ -1,5 +1,8 @@
 """A faulty tensor screen is caught: at its first use on a card, or else by the job that it lets down."""
 
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -21,7 +24,8 @@ def trial(cupy, monkeypatch):
     """The module, with nothing tried yet, and with jobs of any size asking for tensor cores."""
     from kmbackend.backends.cuda import tensor_trial
 
-    monkeypatch.setattr(tensor_trial, "_passed", {})
+    monkeypatch.setattr(tensor_trial, "_passed", set())
+    monkeypatch.setattr(tensor_trial, "_barred_until", {})
     monkeypatch.setattr(tensor_trial, "_faulty", set())
     monkeypatch.setattr(tensor, "FEWEST_PRODUCTS", 0)
     # Timings mean nothing on the stand-in, or on a card that other tests share.
@@ -66,9 +70,20 @@ def test_a_missing_barrier_fails_the_trial(trial, kernels, plant, stand_in):
     assert not passes(trial, kernels)
 
 
-def test_a_slower_screen_is_not_used(trial, kernels, monkeypatch):
-    monkeypatch.setattr(trial, "_seconds", lambda launch: "16" in launch.__name__)
+def test_a_slower_screen_is_not_used_until_it_wins_a_later_trial(trial, kernels, monkeypatch):
+    with monkeypatch.context() as busy:
+        busy.setattr(trial, "_seconds", lambda launch: "16" in launch.__name__)
+        assert not passes(trial, kernels)
     assert not passes(trial, kernels)
+    later = time.monotonic() + trial.RETRY_SECONDS
+    monkeypatch.setattr(trial, "time", SimpleNamespace(monotonic=lambda: later))
+    assert passes(trial, kernels)
+
+
+def test_a_verdict_on_wide_rows_holds_only_for_their_width(trial, kernels, monkeypatch):
+    monkeypatch.setattr(trial, "_trial", lambda backend, variant, dtype, n, d: (None, None, d < 500))
+    monkeypatch.setattr(trial, "_is_quicker", lambda screen, tensor: True)
+    assert [passes(trial, kernels, d) for d in (400, 800, 410, 450)] == [True, False, True, True]
 
 
 def test_a_trial_that_finds_no_room_is_held_later(trial, kernels):

@@ -1,8 +1,10 @@
-// What every kernel shares. The files of this folder are joined into one module, compiled with T (float or double:
-// the stored values), SPARSE (0 or 1) and the constants in module.py, and with fused multiply-adds only where written.
+// What every kernel shares. The files of this folder are joined into one module, compiled with STORED (the type of the
+// stored values), T (float or double: the narrowest that holds them), SPARSE (0 or 1) and the constants in module.py,
+// and with fused multiply-adds only where written.
 
 typedef long long int64;
 typedef unsigned long long uint64;
+typedef unsigned short float16;  // its bits
 
 #define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
 #define INLINE __device__ __forceinline__
@@ -28,12 +30,25 @@ INLINE double widen(float value) {
 #endif
 }
 
+// A stored value as a T.
+INLINE double decoded(double value) { return value; }
+INLINE float decoded(float value) { return value; }
+INLINE float decoded(float16 bits) {
+#ifdef __CUDACC__
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+#else
+  return __builtin_bit_cast(_Float16, bits);
+#endif
+}
+
 // A block of rows. Dense rows have no `indices` or `indptr`, and rows that count as they are have no `scale`.
-#define ROWS const T* values, const int* indices, const int64* indptr, const double* scale, int d, int metric
+#define ROWS const STORED* values, const int* indices, const int64* indptr, const double* scale, int d, int metric
 #define THESE_ROWS {values, indices, indptr, scale, d, metric}
 
 struct Rows {
-  const T* values;
+  const STORED* values;
   const int* indices;
   const int64* indptr;
   const double* scale;
@@ -43,7 +58,7 @@ struct Rows {
   INLINE int length(int64 row) const { return SPARSE ? (int)(indptr[row + 1] - indptr[row]) : d; }
   INLINE int column(int64 begin, int entry) const { return SPARSE ? indices[begin + entry] : entry; }
   INLINE double factor(int64 row) const { return scale ? scale[row] : 1.0; }
-  INLINE double stored(int64 at) const { return widen(__ldg(values + at)); }
+  INLINE double stored(int64 at) const { return widen(decoded(__ldg(values + at))); }
   INLINE bool unlabelled(int64 row) const { return metric == COSINE && scale[row] == 0; }
 
   // One coordinate, as the metric sees it.
@@ -96,7 +111,7 @@ INLINE double limb_sum(const double* first, int limbs, int64 stride) {
   return total;
 }
 
-// Takes the limb that belongs to a constants constant out of `rest`.
+// Takes the limb that belongs to a rounding constant out of `rest`.
 INLINE double take_limb(double& rest, double constant) {
   const double limb = (rest + constant) - constant;
   rest -= limb;

@@ -3,6 +3,8 @@
 #define TEAM (SPARSE ? 1 : 8)
 #define TEAMS (32 / TEAM)
 
+static_assert(COST_ROWS == 256, "a block has eight lanes for each of the shortest strips");
+
 // Centers, and for sparse rows each center's cost from the origin.
 #define CENTERS const double* centers, const double* origins
 
@@ -71,8 +73,10 @@ KERNEL(256, 1) origin_costs(const double* centers, int d, int metric, double* or
 
 // For each of `count` rows (those in `ids`, if given), `runs` costs: at the centers that labels[run][row] names, or
 // without labels at every center. Each goes to out[run * run_stride + row * row_stride].
+// With a `strip`, the costs are multiplied by any `weights` and summed over strips of so many, which count as the rows.
 KERNEL(256, 4) pair_costs(ROWS, CENTERS, bool mutual, const int* ids, int64 count, const int* labels, int runs,
-                          int64 run_stride, int64 row_stride, double* out) {
+                          int strip, const double* weights, int64 run_stride, int64 row_stride, double* out) {
+  __shared__ double terms[COST_ROWS];
   const Rows rows = THESE_ROWS;
   const int64 chunks = (count + COST_ROWS - 1) / COST_ROWS;
   // A block keeps to one run for many rows, so that the run's centers stay in its cache.
@@ -83,11 +87,18 @@ KERNEL(256, 4) pair_costs(ROWS, CENTERS, bool mutual, const int* ids, int64 coun
       const int64 wanted = first + lane_index() / TEAM;
       const int64 slot = lesser(wanted, count - 1);
       const int label = labels ? labels[task.run * count + slot] : task.run;
-      const double found = cost(rows, ids ? ids[slot] : slot, centers, origins, label < 0 ? 0 : label, mutual);
-      if (wanted < count && threadIdx.x % TEAM == 0) {
-        out[task.run * run_stride + slot * row_stride] = label < 0 ? 0.0 : found;
-      }
+      const double any = cost(rows, ids ? ids[slot] : slot, centers, origins, label < 0 ? 0 : label, mutual);
+      const double found = label < 0 ? 0.0 : any;
+      if (wanted >= count || threadIdx.x % TEAM) continue;
+      if (strip) terms[slot % COST_ROWS] = weights ? found * weights[slot] : found;
+      else out[task.run * run_stride + slot * row_stride] = found;
     }
+    if (!strip) continue;
+    __syncthreads();
+    const int64 first = task.chunk * COST_ROWS + threadIdx.x / 8 * strip;
+    const double sum = team_sum([&](int j) { return first + j < end ? terms[(first + j) % COST_ROWS] : 0.0; }, strip);
+    if (first < end && threadIdx.x % 8 == 0) out[task.run * run_stride + first / strip * row_stride] = sum;
+    __syncthreads();
   }
 }
 
@@ -97,4 +108,16 @@ KERNEL(256, 1) sum_by_label(const int* labels, const double* values, int64 count
   for (int64 stripe = thread_index(); stripe < stripes; stripe += thread_count()) {
     for (int64 at = stripe; at < count; at += stripes) sums[labels[at] * stripes + stripe] += values[at];
   }
+}
+
+// A block for each line, whose terms are values[line * line_stride + i * stride]. The order of addition is fixed.
+KERNEL(256, 1) add_lines(const double* values, int64 length, int64 line_stride, int64 stride, double* sums) {
+  __shared__ double by_warp[8];
+  double sum = 0;
+  for (int64 i = threadIdx.x; i < length; i += 256) sum += values[blockIdx.x * line_stride + i * stride];
+  sum = lanes_sum<32>(sum);
+  if (lane_index() == 0) by_warp[threadIdx.x / 32] = sum;
+  __syncthreads();
+  sum = lanes_sum<8>(by_warp[threadIdx.x % 8]);
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
 }

@@ -1,7 +1,7 @@
 // Float16 copies of dense rows and centers, with the length by which rounding moved each one.
 //
-// A row is `chunks` chunks of STEPS steps of 32 columns, filled up with zeros. Centers go by *stages*: one chunk of
-// STRIPS strips, as [strip][step][lane], which is how lanes read them.
+// A row is `chunks` chunks of STEPS steps of 32 columns, filled up with zeros. Centers lie as
+// [chunk][strip][step][lane], with room for `all_strips`, and go to the lanes by *stages*: one chunk of STRIPS strips.
 
 #define STAGE (STRIPS * STEPS * 32)  // its Halves
 
@@ -46,6 +46,11 @@ INLINE Halves round_eight(const Value (&values)[8], double& size, double& error)
 // Never too low, even after float32 has flushed the smallest errors.
 INLINE float error_length(double squared) { return (float)(sqrt(squared) * 1.001 + 0x1p-60); }
 
+// Bounds on a center, or on all of a run's: its length with or without rounding, and how far rounding moved it.
+struct alignas(8) HalfCenter {
+  float radius, error;
+};
+
 // Four lanes for each row. The errors are those on top of the frame's own.
 KERNEL(256, 4) halve_rows(ROWS, int64 n, const T* shift, double frame_scale, const float* largest_size, int chunks,
                           unsigned* halves, float* sizes, float* errors) {
@@ -63,7 +68,7 @@ KERNEL(256, 4) halve_rows(ROWS, int64 n, const T* shift, double frame_scale, con
 #pragma unroll
       for (int i = 0; i < 8; i++) {
         const int column = half_column(eight, i);
-        x[i] = column < d ? framed(values[row * d + column], framing, shift[column]) * gain : 0.0f;
+        x[i] = column < d ? framed(decoded(values[row * d + column]), framing, shift[column]) * gain : 0.0f;
       }
       const Halves rounded = round_eight(x, size, error);
       if (wanted < n) ((Halves*)halves)[row * eights + eight] = rounded;
@@ -77,19 +82,19 @@ KERNEL(256, 4) halve_rows(ROWS, int64 n, const T* shift, double frame_scale, con
   }
 }
 
-// A warp for each center of a live run. Sums start from the `bias`, which is minus half the center's squared length
-// with its lift, and minus infinity for padding. The padding's values are left as they are, so `stages` must start
-// out finite.
-KERNEL(256, 4) halve_centers(const double* centers, const float* lifts, int clusters, int d, const T* shift,
-                             double frame_scale, const float* largest_size, int chunks, const int* offsets,
-                             const int* run_of, const bool* live, float* run_bounds, unsigned* stages, float* bias) {
+// Packs the lined-up centers for both screens; for this one, with a warp for each. Sums start from the `half_bias`,
+// which is minus half the center's squared length with its lift, and minus infinity for padding. The padding's values
+// are left as they are, so `stages` must start out finite.
+KERNEL(256, 4) halve_centers(PACKING, const float* lifts, const float* largest_size, int chunks, int all_strips,
+                             const int* offsets, const int* run_of, float* run_plans, unsigned* stages,
+                             float* half_bias, float* half_centers) {
+  pack_panels(THIS_PACKING);
   const double gain = half_gain(*largest_size);
-  for (int64 cluster = thread_index() / 32; cluster < clusters; cluster += thread_count() / 32) {
+  for (int64 entry = thread_index() / 32; entry < counts[LIVE_CENTERS]; entry += thread_count() / 32) {
+    const int64 cluster = lineup[entry];
     const int run = run_of[cluster];
-    if (!live[run]) continue;
-    RunBounds& bounds = ((RunBounds*)run_bounds)[run];
-    const int place = 8 * bounds.first_strip + (int)cluster - offsets[run];
-    const int strip = place / 8;
+    RunPlan& plan = ((RunPlan*)run_plans)[run];
+    const int place = 8 * plan.first_strip + (int)cluster - offsets[run];
     double size = 0;
     double error = 0;
     for (int eight = lane_index(); eight < chunks * STEPS * 4; eight += 32) {
@@ -100,17 +105,19 @@ KERNEL(256, 4) halve_centers(const double* centers, const float* lifts, int clus
         c[i] = column < d ? framed_center(centers + cluster * d, shift, frame_scale, column) * gain : 0.0;
       }
       const int step = eight / 4;
-      const int64 stage = (int64)(strip / STRIPS) * chunks + step / STEPS;
-      const int within = (strip % STRIPS * STEPS + step % STEPS) * 32 + place % 8 * 4 + eight % 4;
-      ((Halves*)stages)[stage * STAGE + within] = round_eight(c, size, error);
+      const int64 strip = (int64)(step / STEPS) * all_strips + place / 8;
+      ((Halves*)stages)[(strip * STEPS + step % STEPS) * 32 + place % 8 * 4 + eight % 4] = round_eight(c, size, error);
     }
     size = lanes_sum<32>(size);
     error = lanes_sum<32>(error);
     if (lane_index() == 0) {
-      bias[place] = (float)(-(size + lifts[cluster] * gain * gain) / 2);
-      atomicMax((int*)&bounds.half_error, __float_as_int(error_length(error)) & 0x7fffffff);
+      const double lifted = size + lifts[cluster] * gain * gain;
+      const float moved = error_length(error);
+      half_bias[place] = (float)(-lifted / 2);
+      ((HalfCenter*)half_centers)[cluster] = {(float)(sqrt(lifted) * 1.001) + moved, moved};
+      atomicMax((int*)&plan.half_error, __float_as_int(moved) & 0x7fffffff);
     } else if (cluster + 1 == offsets[run + 1] && place % 8 + lane_index() < 8) {
-      bias[place + lane_index()] = -INF;
+      half_bias[place + lane_index()] = -INF;
     }
   }
 }

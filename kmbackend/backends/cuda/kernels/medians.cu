@@ -25,12 +25,13 @@ KERNEL(256, 3) weigh_sides(ROWS, int64 n, const int* labels, int runs, const boo
                            const double* weights, const double* constants, int limbs, double* sides) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
-  const int64 chunks = (n + CHUNK - 1) / CHUNK;
+  const int64 chunks = parts_of(n, CHUNK);
   const int64 side = (int64)limbs * d;
   for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
     const Task task(block, chunks, runs);
     if (!live[task.run]) continue;
-    const int total = sort_chunk(moves, task.chunk, n, nullptr, nullptr, labels + task.run * n, nullptr, nullptr);
+    const Slots slots = Slots::piece(nullptr, n, task.chunk, CHUNK);
+    const int total = sort_chunk(moves, slots, nullptr, labels + task.run * n, nullptr, nullptr);
     moves.share(total, [&](int cluster, int begin, int end) {
       double* own = sides + cluster * 2 * side;
 #if SPARSE

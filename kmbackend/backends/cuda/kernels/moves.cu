@@ -108,10 +108,10 @@ INLINE void add_rows(const Rows& rows, const Moves& moves, int begin, int end, c
       const double factor = rows.factor(row);
       const double w = weights ? weights[row] : 1.0;
       const double sign = moves.sign(move);
-      const T* from = rows.values + (int64)row * rows.d + first;
+      const STORED* from = rows.values + (int64)row * rows.d + first;
       T x[4];
 #pragma unroll
-      for (int i = 0; i < 4; i++) x[i] = first + 32 * i < rows.d ? __ldg(from + 32 * i) : (T)0;
+      for (int i = 0; i < 4; i++) x[i] = first + 32 * i < rows.d ? decoded(__ldg(from + 32 * i)) : (T)0;
 #pragma unroll
       for (int i = 0; i < 4; i++) {
         double term = widen(x[i]) * factor * w;
@@ -135,16 +135,15 @@ INLINE void add_rows(const Rows& rows, const Moves& moves, int begin, int end, c
 }
 
 // A thread's four slots of a task: their rows, and the clusters that they go to and come from (-1: none).
-INLINE int sort_chunk(Moves& moves, int64 chunk, int64 listed, const int* active, const int* ids, const int* to,
-                      const int* from, int* record) {
+INLINE int sort_chunk(Moves& moves, const Slots& slots, const int* ids, const int* to, const int* from, int* record) {
   int row[4], joins[4], leaves[4];
 #pragma unroll
   for (int i = 0; i < 4; i++) {
-    const int64 entry = chunk * CHUNK + 256 * i + threadIdx.x;
+    const int entry = 256 * i + threadIdx.x;
     row[i] = 0;
     joins[i] = leaves[i] = -1;
-    if (entry >= listed) continue;
-    const int slot = active ? active[entry] : (int)entry;
+    if (entry >= slots.count) continue;
+    const int slot = slots[entry];
     row[i] = ids ? ids[slot] : slot;
     joins[i] = to[slot];
     leaves[i] = from ? from[slot] : -1;
@@ -156,19 +155,20 @@ INLINE int sort_chunk(Moves& moves, int64 chunk, int64 listed, const int* active
 // Adds rows to the clusters to[run][slot], and takes them from those in `from`, if given; with `record`, it then
 // copies `to` into that. Without `counts` there is one run. Without `sums`, only weights are kept.
 // `constants` has the constants for values, then those for weights.
-KERNEL(256, 3) move_rows(ROWS, const int* live_runs, const int* counts, const int* active, int64 count, const int* ids,
-                         const int* to, const int* from, int* record, const double* weights, const double* constants,
-                         int limbs, double* sums, double* cluster_weights) {
+KERNEL(256, 3) move_rows(ROWS, PASS, const int* ids, const int* to, const int* from, int* record, const double* weights,
+                         const double* constants, int limbs, double* sums, double* cluster_weights) {
   __shared__ Moves moves;
   const Rows rows = THESE_ROWS;
+  const Pass pass = THIS_PASS;
   const int runs = counts ? counts[LIVE_RUNS] : 1;
-  const int64 listed = active ? counts[ACTIVE_ROWS] : count;
-  const int64 chunks = (listed + CHUNK - 1) / CHUNK;
+  const int64 chunks = parts_of(count, CHUNK);
   for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
     const Task task(block, chunks, runs);
-    const int64 at = (counts ? live_runs[task.run] : 0) * count;
-    const int total = sort_chunk(moves, task.chunk, listed, active, ids, to + at, from ? from + at : from,
-                                 record ? record + at : record);
+    const int run = counts ? live_runs[task.run] : 0;
+    const Slots slots = pass.part(run, task.chunk, chunks, CHUNK);
+    if (!slots.count) continue;
+    const int64 at = run * count;
+    const int total = sort_chunk(moves, slots, ids, to + at, from ? from + at : from, record ? record + at : record);
     moves.share(total, [&](int cluster, int begin, int end) {
       add_weight(moves, begin, end, weights, constants + limbs, limbs, cluster_weights + (int64)cluster * limbs);
       if (!sums) return;

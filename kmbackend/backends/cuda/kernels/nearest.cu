@@ -1,29 +1,4 @@
-// Nearest centers for all live runs in one pass: skip the rows that cannot have changed, and screen the rest in
-// float32. What that cannot prove is left to settle.cu.
-
-// Lists the rows whose lead may be used up in any live run (Hamerly's test).
-KERNEL(256, 1) sift_rows(const int* live_runs, int* counts, int64 count, const int* labels, const float* keys,
-                         const float* drifts, int* active) {
-  __shared__ int listed, start;
-  const int runs = counts[LIVE_RUNS];
-  for (int64 first = (int64)blockIdx.x * 256; runs && first < count; first += thread_count()) {
-    const int64 row = first + threadIdx.x;
-    bool stale = false;
-    for (int place = 0; row < count && place < runs && !stale; place++) {
-      const int64 at = live_runs[place] * count + row;
-      const int label = labels[at];
-      stale = !(keys[at] > (label < 0 ? 0.0f : drifts[label]));
-    }
-    if (threadIdx.x == 0) listed = 0;
-    __syncthreads();
-    const unsigned votes = __ballot_sync(ALL, stale);
-    const int before = __shfl_sync(ALL, lane_index() == 0 ? atomicAdd(&listed, __popc(votes)) : 0, 0);
-    __syncthreads();
-    if (threadIdx.x == 0) start = atomicAdd(counts + ACTIVE_ROWS, listed);
-    __syncthreads();
-    if (stale) active[start + before + __popc(votes & ((1u << lane_index()) - 1))] = (int)row;
-  }
-}
+// The float32 screen. What it cannot prove is left to settle.cu.
 
 // What a score proves about a length D, for a row of size X with m terms, where g = 1.125 (m + 32) 2^-24.
 //
@@ -50,11 +25,11 @@ struct Bounds {
 };
 
 // Scores never leave shared memory: after each panel, a thread reads its row's scores run by run.
-// `exclude` is optional: a center that each slot passes over, when there is one run. So is `misproved`, which is set
-// if `found` already names a center that this screen can rule out.
+// `exclude` is optional: a center that each slot passes over, when there is one run. `misproved` is given when the
+// lists are those of the tensor screen's doubts, and is set if `found` names a center that this screen can rule out.
 KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* shift, double frame_scale,
                       const float* sizes, const float* row_errors, int depth, const float* panels, const float* bias,
-                      const float* run_bounds, VERDICTS, bool* misproved) {
+                      const float* run_plans, VERDICTS, bool* misproved) {
   __shared__ float4 memory[PANEL * TILE / 4];
   __shared__ Tile tile;
   float* scores = (float*)memory;
@@ -62,29 +37,33 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
   const Verdicts verdicts = THESE_VERDICTS;
   const bool l1 = metric == MANHATTAN;
   const int me = threadIdx.x;
-  const int centers = counts[LIVE_CENTERS];
-  const int64 listed = active ? *actives : count;
-  for (int64 top = (int64)blockIdx.x * TILE; centers && top < listed; top += thread_count()) {
-    const int64 entry = lesser(top + me, listed - 1);
-    const int slot = active ? active[entry] : (int)entry;
+  const Pass pass = THIS_PASS;
+  const RunPlan* plans = (const RunPlan*)run_plans;
+  for (int64 index = blockIdx.x, groups = pass.groups(TILE); index < groups; index += gridDim.x) {
+    const Group group = pass.group(index, TILE, !misproved, plans);
+    if (!group.slots.count) continue;
+    const bool present = me < group.slots.count;
+    const int slot = group.slots[me];
     const int row = ids ? ids[slot] : slot;
     tile.begins[me] = rows.begin(row);
-    tile.lengths[me] = top + me < listed ? rows.length(row) : 0;
+    tile.lengths[me] = present ? rows.length(row) : 0;
     tile.gains[me] = (T)(rows.factor(row) * frame_scale);
     Top3 top3;
     top3.clear();
-    int place = 0;  // of the run in hand
-    int taken = 0;  // its centers seen so far
-    for (int first = 0; first < centers; first += PANEL) {
-      const float* panel = panels + (int64)first * depth;
-      const int width = (int)lesser(PANEL, centers - first);
+    int place = group.place;  // of the run in hand
+    int taken = 0;            // its centers seen so far
+    // A run that is scored alone may begin anywhere in a panel. What is read beyond the panel's edge is never used.
+    for (int next = group.first_center, last = next + group.centers; next < last; next += PANEL - next % PANEL) {
+      const int first = next & ~7;
+      const int width = (int)lesser(PANEL - first % PANEL, last - first);
+      const float* panel = panels + (int64)(first - first % PANEL) * depth + first % PANEL;
       __syncthreads();
       if (l1 && width > 32) score_tile<true, 2>(rows, tile, shift, depth, panel, bias + first, scores);
       else if (l1) score_tile<true, 1>(rows, tile, shift, depth, panel, bias + first, scores);
       else if (width > 32) score_tile<false, 2>(rows, tile, shift, depth, panel, bias + first, scores);
       else score_tile<false, 1>(rows, tile, shift, depth, panel, bias + first, scores);
       __syncthreads();
-      if (top + me >= listed) continue;
+      if (!present) continue;
       if (exclude && exclude[slot] >= first && exclude[slot] < first + width) {
         scores[(exclude[slot] - first) * TILE + me] = INF;
       }
@@ -93,7 +72,7 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
       const float size = sizes[row];
       const float row_error = row_errors[row];
       const bool unlabelled = rows.unlabelled(row);
-      for (int j = 0; j < width;) {
+      for (int j = next - first; j < width;) {
         const int run = live_runs[place];
         const int start = offsets[run];
         const int k = offsets[run + 1] - start;
@@ -101,9 +80,8 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
 #pragma unroll 4
         for (; j < end; j++) top3.offer(scores[j * TILE + me], taken++);
         if (taken < k) break;
-        const RunBounds centers = ((const RunBounds*)run_bounds)[run];
-        const Bounds bounds(l1, size, row_error, terms, centers.radius);
-        const float farthest = bounds.upper(top3.first) + 2 * centers.center_error;
+        const Bounds bounds(l1, size, row_error, terms, plans[run].radius);
+        const float farthest = bounds.upper(top3.first) + 2 * plans[run].center_error;
         const float lead = bounds.lower(top3.second) - farthest;
         const float third_lead = bounds.lower(top3.third) - farthest;
         if (misproved && !unlabelled) {

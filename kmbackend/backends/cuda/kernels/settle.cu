@@ -34,11 +34,13 @@ KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, c
   const int runs = counts[LIVE_RUNS];
   const int warp = threadIdx.x / 32;
   const int team = lane_index() / TEAM;
-  const int64 listed = active ? *actives : count;
-  const int64 chunks = (listed + DOUBT_CHUNK - 1) / DOUBT_CHUNK;
+  const Pass pass = THIS_PASS;
+  const int64 chunks = parts_of(count, DOUBT_CHUNK);
   for (int64 block = blockIdx.x; block < chunks * runs; block += gridDim.x) {
     const Task task(block, chunks, runs);
     const int run = live_runs[task.run];
+    const Slots listed = pass.part(run, task.chunk, chunks, DOUBT_CHUNK);
+    if (!listed.count) continue;
     const int start = offsets[run];
     const int k = offsets[run + 1] - start;
     int* verdicts = found + run * count;
@@ -53,8 +55,8 @@ KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, c
     int seen[DOUBT_CHUNK / 256];
 #pragma unroll
     for (int i = 0; i < DOUBT_CHUNK / 256; i++) {
-      const int64 entry = task.chunk * DOUBT_CHUNK + 256 * i + threadIdx.x;
-      slots[i] = entry >= listed ? -1 : active ? active[entry] : (int)entry;
+      const int entry = 256 * i + threadIdx.x;
+      slots[i] = entry < listed.count ? listed[entry] : -1;
     }
 #pragma unroll
     for (int i = 0; i < DOUBT_CHUNK / 256; i++) seen[i] = slots[i] < 0 ? 0 : verdicts[slots[i]];
@@ -92,5 +94,41 @@ KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, c
       if (lane_index() == 0 && (!together || warp == 0)) verdicts[slot] = cheapest.center;
     }
     __syncthreads();
+  }
+}
+
+// The first place in an ascending array whose value exceeds `wanted`.
+INLINE int place_after(const int* values, int count, int wanted) {
+  int low = 0;
+  for (int high = count; low < high;) {
+    const int middle = low + (high - low) / 2;
+    if (values[middle] <= wanted) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+// A warp for each slot finds the nearest center on its list (see `Shortlists`). If `guessed`, `found` holds the nearest
+// of all centers, which stands if it is on the list.
+KERNEL(256, 4) settle_listed(ROWS, CENTERS, const int* ids, int64 count, const int* exclude, const int* members,
+                             const int* starts, const int* row_starts, int lists, bool guessed, int* found) {
+  const Rows rows = THESE_ROWS;
+  for (int64 slot = thread_index() / 32; slot < count; slot += thread_count() / 32) {
+    const int list = place_after(row_starts, lists, (int)slot) - 1;
+    const int* own = members + starts[list];
+    const int length = starts[list + 1] - starts[list];
+    const int guess = guessed ? found[slot] : -1;
+    const int after = place_after(own, length, guess);
+    __syncwarp();  // every lane has read the guess
+    if (after && own[after - 1] == guess) continue;
+    const int none = 0x7fffffff;
+    Cheapest cheapest = {INF, none};
+    for (int first = 0; first < length; first += TEAMS) {
+      const int center = own[lesser(first + lane_index() / TEAM, length - 1)];
+      const double exact = cost(rows, ids[slot], centers, origins, center);
+      if (!exclude || exclude[slot] != center) cheapest.offer(exact, center);
+    }
+    cheapest.agree<32>();
+    if (lane_index() == 0) found[slot] = cheapest.center == none || rows.unlabelled(ids[slot]) ? -1 : cheapest.center;
   }
 }

@@ -49,40 +49,39 @@ INLINE float quick_root(float square) {
   return kept * rsqrtf(kept);
 }
 
-// What two scores prove about a row x and centers of length up to C, in the units of the float16 copies.
+// What scores prove about a row x, in the units of the float16 copies.
 //
-// A score is the squared length between the rounded points. With m terms, its sum is off by at most g C (C + 2 |x|) in
-// any order and even if truncated, where g = 1.125 (m + 32) 2^-22; the row's size and the key lose a little more.
-// Rounding a center changes a length by at most its error. Rounding the row by e changes each length by at most e, and
-// the difference of two squared lengths by at most 4 e C; the better of the two counts.
+// A score is the squared length between the rounded points. With m terms and a center of length up to C, its sum is off
+// by at most g C (C + 2 |x|) in any order and even if truncated, where g = 1.125 (m + 32) 2^-22; the row's size and the
+// key lose a little more. Rounding a center changes a length by at most its error. Rounding the row by e changes each
+// length by at most e, and the difference of two squared lengths by at most 2 e (C + C'); the better of the two counts.
 struct HalfBounds {
-  float spread, row_error, center_error, radius;
+  float size, row_error, g;
 
-  INLINE HalfBounds(float size, float row_error, float center_error, float exact_radius, int terms)
-      : row_error(row_error), center_error(center_error), radius(exact_radius + center_error) {
-    const float g = (terms + 32) * (1.125f * 0x1p-22f);
-    spread = g < 0.1f ? g * radius * (radius + 2 * quick_root(size)) + 0x1p-22f * size : INF;
+  INLINE HalfBounds(float size, float row_error, int terms)
+      : size(size), row_error(row_error), g((terms + 32) * (1.125f * 0x1p-22f)) {}
+
+  INLINE float spread(const HalfCenter& center) const {
+    return g < 0.1f ? g * center.radius * (center.radius + 2 * quick_root(size)) + 0x1p-22f * size : INF;
   }
-  INLINE float upper(float score) const {
-    return (quick_root(score * (1 + PLACES * 0x1p-23f) + spread) + center_error) * (1 + SLACK);
-  }
-  // How much farther a center with this score is than one within `near`. It is not above zero if either is no number.
-  INLINE float lead(float score, float near) const {
-    const float far = quick_root(fminf(score, 0x1p100f) - spread) * (1 - SLACK) - center_error;
+  // How much farther a center with this score is than the winner. It is not above zero if anything is no number.
+  INLINE float lead(float best, const HalfCenter& winner, float score, const HalfCenter& other) const {
+    const float near = (quick_root(best * (1 + PLACES * 0x1p-23f) + spread(winner)) + winner.error) * (1 + SLACK);
+    const float far = quick_root(fminf(score, 0x1p100f) - spread(other)) * (1 - SLACK) - other.error;
     if (!(far > near)) return 0;
-    const float squares_apart = (far - near) * (far + near) - 4 * row_error * radius;
+    const float squares_apart = (far - near) * (far + near) - 2 * row_error * (winner.radius + other.radius);
     return fmaxf(far - near - 2 * row_error, __fdividef(squares_apart, far + near + 2 * row_error));
   }
 };
 
 // Starts to copy a stage of centers, and the biases of its strips.
-INLINE void fetch_stage(Halves* to, const unsigned* stages, const float* bias, int panel, int chunk, int chunks) {
-  const Halves* from = (const Halves*)stages + ((int64)panel * chunks + chunk) * STAGE;
+INLINE void fetch_stage(Halves* to, const unsigned* stages, const float* bias, int strip, int chunk, int all_strips) {
+  const Halves* from = (const Halves*)stages + ((int64)chunk * all_strips + strip) * (STEPS * 32);
 #pragma unroll
   for (int first = 0; first < STAGE; first += HALF_TILE) {
     if (first + threadIdx.x < STAGE) start_copy(to + first + threadIdx.x, from + first + threadIdx.x);
   }
-  if (threadIdx.x < 2 * STRIPS) start_copy(to + STAGE + threadIdx.x, bias + 8 * STRIPS * panel + 4 * threadIdx.x);
+  if (threadIdx.x < 2 * STRIPS) start_copy(to + STAGE + threadIdx.x, bias + 8 * strip + 4 * threadIdx.x);
 }
 
 // A lane's share of one chunk of four rows, as it lies in memory.
@@ -132,35 +131,51 @@ struct RowFragments {
   }
 };
 
-// What the verdicts need to know of a row. It waits in shared memory, as the registers are full.
-struct alignas(16) RowBounds {
+// What a thread keeps for the verdicts on its row. It waits in shared memory, as the registers are full.
+struct RowState {
   float size, half_error, frame_error;
   int unlabelled;
+  int slot;
+  int owed;  // exact costs that are left to do
+  Top3 top3;
 };
 
 // Each thread gives the verdicts on one row, and four neighbours share the scoring of theirs. A row whose doubts would
-// cost more in float64 than all its scores in float32 is listed in `doubtful`. So is every RECHECK-th row
-// from `rechecked` on, to have its proofs checked. `scale` is given only under cosine.
+// cost more in float64 than all its scores in float32 is listed in `doubtful`, under the first run of its group. So is
+// every RECHECK-th row from `rechecked` on, to have its proofs checked. `scale` is given only under cosine.
 KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* scale, const float* row_errors,
                                            const float* largest_size, int row_chunks, const unsigned* halves,
-                                           const float* sizes, const float* errors, const unsigned* stages,
-                                           const float* bias, const float* run_bounds, VERDICTS, int rechecked,
-                                           int* doubtful, int* doubtful_count) {
+                                           const float* sizes, const float* errors, int all_strips,
+                                           const unsigned* stages, const float* bias, const float* half_centers,
+                                           const float* run_plans, VERDICTS, int rechecked, int* doubtful,
+                                           int* doubtful_rows) {
   __shared__ Halves memory[2][STAGE + 2 * STRIPS];
-  __shared__ RowBounds row_bounds[HALF_TILE];
+  __shared__ RowState row_states[HALF_TILE];
+  __shared__ Group group;
+  __shared__ int64 next_index;
+  const Pass pass = THIS_PASS;
   const Verdicts verdicts = THESE_VERDICTS;
+  const RunPlan* plans = (const RunPlan*)run_plans;
   const int chunks = WIDE ? row_chunks : 1;
-  const int strips = counts[LIVE_STRIPS];
   const int t = threadIdx.x % 4;
-  const int64 listed = active ? *actives : count;
-  for (int64 top = (int64)blockIdx.x * HALF_TILE; strips && top < listed; top += thread_count()) {
+  RowState& x = row_states[threadIdx.x];
+  if (threadIdx.x == 0) next_index = blockIdx.x;
+  while (true) {
+    if (threadIdx.x == 0) {
+      group.slots.count = 0;
+      for (; !group.slots.count && next_index < pass.groups(HALF_TILE); next_index += gridDim.x) {
+        group = pass.group(next_index, HALF_TILE, true, plans);
+      }
+    }
+    __syncthreads();
+    if (!group.slots.count) return;
+    const int end = group.first_strip + group.strips;
     int turn = 0;
-    fetch_stage(memory[turn], stages, bias, 0, 0, chunks);
-    const bool present = top + threadIdx.x < listed;
-    const int entry = (int)lesser(top + threadIdx.x, listed - 1);
-    const int slot = active ? active[entry] : entry;
+    fetch_stage(memory[turn], stages, bias, group.first_strip, 0, all_strips);
+    const int slot = group.slots[threadIdx.x];
     const int row = ids ? ids[slot] : slot;
-    row_bounds[threadIdx.x] = {sizes[row], errors[row], row_errors[row], scale && scale[row] == 0};
+    x = {sizes[row], errors[row], row_errors[row], scale && scale[row] == 0, slot, 0};
+    x.top3.clear();
     RowChunk coming;
     coming.load(halves, row, 0, chunks);
     RowFragments held;
@@ -172,12 +187,9 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
       shared_sizes[i] = __shfl_sync(ALL, sizes[row], (lane_index() & ~3) + i);
       lowest[i].clear();
     }
-    Top3 top3;
-    top3.clear();
-    int place = 0;  // of the run in hand
-    int taken = 0;  // its centers seen so far
-    int owed = 0;   // exact costs that are left to do
-    int run = live_runs[0];
+    int place = group.place;  // of the run in hand
+    int taken = 0;            // its centers seen so far
+    int run = live_runs[place];
     int k = offsets[run + 1] - offsets[run];
 
     // The lanes' keys go to the rows' own threads at the end of a section, and make a verdict at the end of a run.
@@ -187,30 +199,42 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
 #pragma unroll
       for (int i = 0; i < 4; i++) lowest[i].clear();
       const int before = (taken - 1) & -PLACES;
+      Top3 top3 = x.top3;
       top3.offer(squared_of(own.first), before + (own.first & (PLACES - 1)));
       top3.offer(squared_of(own.second), before + (own.second & (PLACES - 1)));
       top3.third = fminf(top3.third, squared_of(own.third));
-      if (taken < k) return;
+      if (taken < k) {
+        x.top3 = top3;
+        return;
+      }
       const int next_run = live_runs[least(place + 1, counts[LIVE_RUNS] - 1)];
       const int next_k = offsets[next_run + 1] - offsets[next_run];
-      const RowBounds x = row_bounds[threadIdx.x];
-      const RunBounds centers = ((const RunBounds*)run_bounds)[run];
       const float gain = half_gain(*largest_size);
-      const float frame_error = 2 * (centers.center_error + x.frame_error);
-      const HalfBounds bounds(x.size, x.half_error, centers.half_error, centers.radius * gain, chunks * STEPS * 32);
-      const float near = bounds.upper(top3.first);
-      const float to_frame = __fdividef(1 - SLACK, gain);
-      const float lead = bounds.lead(top3.second, near) * to_frame - frame_error;
-      const float third_lead = lead > 0 ? lead : bounds.lead(top3.third, near) * to_frame - frame_error;
-      if (present) owed += verdicts.record(run * count + slot, offsets[run], k, top3, lead, third_lead, x.unlabelled);
-      top3.clear();
+      const HalfBounds bounds(x.size, x.half_error, chunks * STEPS * 32);
+      const HalfCenter any = {plans[run].radius * gain + plans[run].half_error, plans[run].half_error};
+      const auto lead_over = [&](const HalfCenter& winner, float score, const HalfCenter& other) {
+        const float frame_error = 2 * (plans[run].center_error + x.frame_error);
+        return bounds.lead(top3.first, winner, score, other) * __fdividef(1 - SLACK, gain) - frame_error;
+      };
+      float lead = lead_over(any, top3.second, any);
+      float third_lead = lead;
+      if (!(lead > 0)) {  // a few far centers should not put the rows of the others in doubt
+        const HalfCenter* each = (const HalfCenter*)half_centers + offsets[run];
+        third_lead = lead_over(each[top3.winner], top3.third, any);
+        lead = lead_over(each[top3.winner], top3.second, each[top3.runner_up]);
+        lead = lead > 0 && third_lead > 0 ? fminf(lead, third_lead) : 0.0f;
+      }
+      if (threadIdx.x < group.slots.count) {
+        x.owed += verdicts.record(run * count + x.slot, offsets[run], k, top3, lead, third_lead, x.unlabelled);
+      }
+      x.top3.clear();
       taken = 0;
       place++;
       run = next_run;
       k = next_k;
     };
 
-    for (int panel = 0; panel * STRIPS < strips; panel++) {
+    for (int strip = group.first_strip; strip < end; strip += STRIPS) {
       const Halves* stage;
       // Waits for the stage that is due, and sends for the one after it.
       const auto next_stage = [&](int chunk) {
@@ -218,12 +242,12 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
         __syncthreads();
         stage = memory[turn];
         turn ^= 1;
-        if (chunk + 1 < chunks) fetch_stage(memory[turn], stages, bias, panel, chunk + 1, chunks);
-        else if ((panel + 1) * STRIPS < strips) fetch_stage(memory[turn], stages, bias, panel + 1, 0, chunks);
+        if (chunk + 1 < chunks) fetch_stage(memory[turn], stages, bias, strip, chunk + 1, all_strips);
+        else if (strip + STRIPS < end) fetch_stage(memory[turn], stages, bias, strip + STRIPS, 0, all_strips);
       };
       next_stage(0);
 #pragma unroll 1
-      for (int first = 0; first < STRIPS && panel * STRIPS + first < strips; first += AT_ONCE) {
+      for (int first = 0; first < STRIPS && strip + first < end; first += AT_ONCE) {
         const float* biases = (const float*)(stage + STAGE) + 8 * first + 2 * t;
         float sums[AT_ONCE][2][4];
 #pragma unroll
@@ -247,12 +271,15 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
             lowest[i].merge(least(a, b), most(a, b));
           }
           taken += 8;
-          if ((taken >= k || taken % PLACES == 0) && panel * STRIPS + first + j < strips) close_section();
+          if ((taken >= k || taken % PLACES == 0) && strip + first + j < end) close_section();
         }
       }
     }
-    const bool sampled = present && entry % RECHECK == rechecked;
-    if (sampled || (int64)owed * EXACT_COST > counts[LIVE_CENTERS]) doubtful[atomicAdd(doubtful_count, 1)] = slot;
+    const bool sampled = threadIdx.x < group.slots.count && (group.slots.first + threadIdx.x) % RECHECK == rechecked;
+    if (sampled || (int64)x.owed * EXACT_COST > most(group.centers, PANEL / 2)) {
+      const int lister = live_runs[group.place];
+      doubtful[lister * count + atomicAdd(doubtful_rows + lister, 1)] = x.slot;
+    }
     __syncthreads();
   }
 }

@@ -28,7 +28,7 @@ INLINE void score_tile(const Rows& rows, const Tile& tile, const T*, int, const 
   const int lanes = 8 * HALVES;
   const int first = threadIdx.x % lanes * 4;
   for (int row = threadIdx.x / lanes; row < TILE; row += TILE / lanes) {
-    const T* values = rows.values + tile.begins[row];
+    const STORED* values = rows.values + tile.begins[row];
     const int* indices = rows.indices + tile.begins[row];
     const T gain = tile.gains[row];
     float sums[4] = {};
@@ -50,29 +50,31 @@ INLINE void score_tile(const Rows& rows, const Tile& tile, const T*, int, const 
 #define STEP 16                         // columns in a stage
 #define STAGE (STEP * (TILE + PANEL))   // its floats: rows[STEP][TILE], then centers[STEP][PANEL]
 
-struct alignas(16) Quad {
-  T at[4];
+template <class V>
+struct alignas(sizeof(V) < 4 ? 8 : 16) Quad {
+  V at[4];
 };
 
 // A thread's share of the next stage, on its way from global memory: four columns of four rows, and eight
 // coordinates of centers.
 struct Fetched {
-  Quad values[4], shift;
+  Quad<STORED> values[4];
+  Quad<T> shift;
   float4 centers[2];
 
   INLINE void fetch(const Rows& rows, const Tile& tile, const T* shifts, int depth, const float* panel, int first) {
     const int column = first + threadIdx.x % 4 * 4;
-    const bool aligned = rows.d % 4 == 0 && (uint64)rows.values % 16 == 0;
+    const bool aligned = rows.d % 4 == 0 && (uint64)rows.values % alignof(Quad<STORED>) == 0;
     if (column < depth) {
-      shift = *(const Quad*)(shifts + column);
+      shift = *(const Quad<T>*)(shifts + column);
 #pragma unroll
       for (int i = 0; i < 4; i++) {
-        const T* from = rows.values + tile.begins[threadIdx.x / 4 + 32 * i] + column;
+        const STORED* from = rows.values + tile.begins[threadIdx.x / 4 + 32 * i] + column;
         if (aligned) {
-          values[i] = *(const Quad*)from;
+          values[i] = *(const Quad<STORED>*)from;
         } else {
 #pragma unroll
-          for (int j = 0; j < 4; j++) values[i].at[j] = column + j < rows.d ? from[j] : (T)0;
+          for (int j = 0; j < 4; j++) values[i].at[j] = column + j < rows.d ? from[j] : (STORED)0;
         }
       }
     }
@@ -92,7 +94,7 @@ struct Fetched {
       const T gain = tile.gains[row];
 #pragma unroll
       for (int j = 0; j < 4; j++) {
-        stage[(4 * quad + j) * TILE + (row ^ (8 * quad))] = framed(values[i].at[j], gain, shift.at[j]);
+        stage[(4 * quad + j) * TILE + (row ^ (8 * quad))] = framed(decoded(values[i].at[j]), gain, shift.at[j]);
       }
     }
 #pragma unroll

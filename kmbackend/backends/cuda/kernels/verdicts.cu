@@ -1,4 +1,4 @@
-// What the screens share: the frame in which they see rows and centers, the plan of a pass, and their verdicts.
+// What the screens share: the frame in which they see rows and centers, and their verdicts.
 //
 // In the *frame*, points are moved by `shift` and multiplied by `frame_scale`, a power of two that keeps squares far
 // from overflow and underflow. A *length* is a distance in this frame that obeys the triangle inequality: the L1
@@ -11,22 +11,6 @@ INLINE float framed(double value, double gain, double shift) { return (float)(va
 INLINE double framed_center(const double* center, const T* shift, double frame_scale, int j) {
   return center[j] * frame_scale - (SPARSE ? 0.0 : widen(shift[j]));
 }
-
-// A pass covers `count` slots, or if `active` is given, the first `*actives` of those that it lists. Slot s stands
-// for row ids[s] if `ids` is given. Its results are found[run][slot].
-#define PASS const int* offsets, const int* live_runs, const int* counts, const int* active, \
-             const int* actives, int64 count
-
-// The `counts` of a pass, which stay on the device. A *strip* is 8 centers of one run, the last filled up with padding.
-enum { LIVE_RUNS, LIVE_CENTERS, ACTIVE_ROWS, DOUBTFUL_ROWS, LIVE_STRIPS };
-
-// Bounds on all the centers of a run, as lengths.
-struct alignas(16) RunBounds {
-  float center_error;        // see gauge_centers
-  float radius;      // from the frame's origin
-  float half_error;  // of rounding to float16, in the tensor screen's own units
-  int first_strip;   // among those of the live runs
-};
 
 // In `found`: the row needs exact costs at every center. Below it, CONTEST - j: only at center j and at the runner-up.
 enum { OPEN = -2, CONTEST = -3 };
