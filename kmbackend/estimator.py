@@ -12,11 +12,14 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from kmbackend import prediction
 from kmbackend.backends.transfer import home_of, send_back, to_host
+from kmbackend.engine.search.online import OnlineSearch
 from kmbackend.errors import InputError
 from kmbackend.fitting import open_job
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import METRICS
+from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.options import Options, check_count
+from kmbackend.partial_fitting import first_batch, next_batch, resumed
 from kmbackend.results import Run
 from kmbackend.sources.arrays import as_matrix, as_table
 from kmbackend.sources.fallback import cpu_fallback
@@ -43,7 +46,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     tol : float
         Stop when the centers' squared shift is at most this times the mean column variance. 0 waits for no change.
     refine : bool or "auto"
-        Improve on Lloyd's result by moving centers and single rows. "auto" does, unless `init` gives the centers.
+        Search for better centers than Lloyd's loop finds. "auto" does, unless `init` gives the centers.
     random_state : int, RandomState, Generator or None
         None draws from NumPy's global state, which `np.random.seed` fixes.
     device : {"auto", "cpu", "gpu", "cuda", "cuda:N"}
@@ -55,6 +58,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         A budget such as "2GB" for input that is read from disk.
     sample : int or None
         Fit on this many rows, then label them all.
+    passes : float or "auto"
+        The search's budget, in passes over the rows. "auto" suits the input, and lets a small one converge.
     algorithm : {"lloyd", "elkan"}
         Has no effect: the two give the same clustering, and the back end picks its own bounds.
     copy_x : bool
@@ -88,6 +93,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         memory: int | str | None = None,
         sample: int | None = None,
         *,
+        passes: float | str = "auto",
         algorithm: str = "lloyd",
         copy_x: bool = True,
         verbose: int = 0,
@@ -106,6 +112,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.normalize = normalize
         self.memory = memory
         self.sample = sample
+        self.passes = passes
         self.algorithm = algorithm
         self.copy_x = copy_x
         self.verbose = verbose
@@ -117,18 +124,59 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         X = as_table(X)
         sign = -1 if METRICS[options.metric].similarity else 1
         runs = (_fit(X, self.n_clusters, start, sample_weight) for start in _starts(X, self.n_clusters, options))
-        run = min(runs, key=lambda run: sign * run.objective)
+        run, sizes = min(runs, key=lambda found: sign * found[0].objective)
+        self._note_columns(X, frame, run)
+        self._keep(run)
+        self._sizes = sizes
+        self._n_rows = int(run.labels.shape[0])
+        self._search: OnlineSearch | None = None
+        self._announce(options)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Move the centers by one more batch of rows. `labels_` and `inertia_` are then the batch's.
+
+        The first batch needs a row for each cluster, unless `fit` came before it. `y` is ignored.
+        """
+        options = self._options()
+        frame = _frame(X)
+        if "run_" in vars(self):
+            X = self._matching(X)
+            run = self.run_
+            options = replace(options, metric=run.metric, center=run.center, normalize=run.normalize)
+            run, self._search = next_batch(X, self._resumed(options), options, sample_weight, run.n_iter + 1)
+        else:
+            X = as_table(X)
+            start = next(_starts(X, self.n_clusters, options))
+            run, self._search = first_batch(X, self.n_clusters, start, sample_weight)
+            self._note_columns(X, frame, run)
+        self._keep(run)
+        return self
+
+    def _resumed(self, options: Options) -> OnlineSearch:
+        """The search so far, at the centers that the caller sees, who may have changed them."""
+        run = self.run_
+        search = vars(self).get("_search")
+        centers = run.unrounded(vars(self).get("cluster_centers_", run.stored_centers))
+        if search is None:
+            return resumed(centers, vars(self).get("_sizes", np.ones(run.k)), vars(self).get("_n_rows", run.k), options)
+        seen = centers if search.columns is None or is_sparse(centers) else centers[:, search.columns]
+        if is_sparse(centers) or np.array_equal(seen, search.centers):
+            return search
+        return resumed(centers, search.sizes, search.seen, options)
+
+    def _note_columns(self, X: Any, frame: Any, run: Run) -> None:
         if frame is not None or hasattr(self, "feature_names_in_"):
             validate_data(self, X if frame is None else frame, skip_check_array=True)
         self.n_features_in_ = run.stored_centers.shape[1]
+
+    def _keep(self, run: Run) -> None:
         self.__dict__.pop("cluster_centers_", None)
         self.run_ = run
         self.labels_ = run.labels
         self.inertia_ = run.objective
         self.n_iter_ = max(run.n_iter, 1)  # scikit-learn counts the pass that finds nothing to move
         self._n_features_out = run.k
-        self._announce(options)
-        return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Cluster the rows of X, and return their labels."""
@@ -192,14 +240,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if "run_" not in vars(self):
             check_is_fitted(self, "run_")
         run = self.run_
-        frame = _frame(X)
-        X = as_table(X)
-        if frame is not None or hasattr(self, "feature_names_in_") or X.shape[1] != self.n_features_in_:
-            validate_data(self, X if frame is None else frame, skip_check_array=True, reset=False)
+        X = self._matching(X)
         options = Options(
             run.metric, normalize=run.normalize, device=self.device, n_threads=self.n_threads, memory=self.memory
         )
         return X, run.unrounded(vars(self).get("cluster_centers_", run.stored_centers)), options
+
+    def _matching(self, X: Any) -> Any:
+        """X as a table, if it has the fitted columns."""
+        frame = _frame(X)
+        X = as_table(X)
+        if frame is not None or hasattr(self, "feature_names_in_") or X.shape[1] != self.n_features_in_:
+            validate_data(self, X if frame is None else frame, skip_check_array=True, reset=False)
+        return X
 
     def __getstate__(self) -> dict[str, Any]:
         """Once `labels_` is deleted or replaced, the run's labels are left out too."""
@@ -235,10 +288,11 @@ def _starts(X: Any, k: int, options: Options) -> Iterator[Options]:
 
 
 @cpu_fallback
-def _fit(X: Any, k: int, options: Options, sample_weight: Any) -> Run:
+def _fit(X: Any, k: int, options: Options, sample_weight: Any) -> tuple[Run, np.ndarray]:
+    """The run, and its clusters' weights."""
     with open_job(X, [k], options, sample_weight) as job:
         (restarts,) = job.solve().values()
-        return job.record(restarts.best)
+        return job.record(restarts.best), restarts.best.weights
 
 
 def _frame(X: Any) -> Any:

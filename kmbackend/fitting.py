@@ -12,7 +12,7 @@ from kmbackend.backends.transfer import gpu_index, to_host
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.restarts import Progress, Restarts, batches, search
 from kmbackend.engine.runs import RunBatch, Solution, Stop
-from kmbackend.engine.search.refine import refining_bytes
+from kmbackend.engine.search.refine import search_bytes
 from kmbackend.errors import InputError
 from kmbackend.numerics.costs import unit_rows
 from kmbackend.numerics.metrics import METRICS
@@ -47,7 +47,7 @@ class Job:
         ids = self.sample
         if ids is not None:
             source = source.subset(ids, None if source.sample_weight is None else source.sample_weight[ids])
-            _check_weight(source, "of the sample ")
+            check_weight(source, "of the sample ")
 
         def advance(finished: int, total: int) -> None:
             self.changes.check_if_due()
@@ -90,6 +90,8 @@ class Job:
             notes.append(_few_distinct_note(k, source.geometry, fitted))
         if solution.stop == Stop.MAX_ITER:
             notes.append(f"k={k}: stopped at the limit of {options.max_iter} iterations before converging")
+        if options.passes != "auto" and not options.refines:
+            notes.append("passes had no effect, as plain Lloyd has no search; max_iter limits its iterations")
         centers = solution.centers
         if len(self.ks) == 1 and source.columns is None:  # a single run is for predicting, which reads dense centers
             centers = source.narrow(centers)
@@ -147,7 +149,7 @@ def open_job(
             raise InputError(f"k={max(ks)} is more clusters than there are rows (n_samples={source.n})")
         if given is not None and given.shape[1] != source.n_features:
             raise InputError(f"the starting centres have {given.shape[1]} columns, but X has {source.n_features}")
-        _check_weight(source)
+        check_weight(source)
         _check_memory(source, max(ks), options)
         seed = options.draw_seed()
         sample = _draw_sample(source, options.sample, seed)
@@ -168,7 +170,7 @@ def _draw_sample(source: Source, size: int | None, seed: int) -> np.ndarray | No
 
 def _check_memory(source: Source, k: int, options: Options) -> None:
     """Refuse a k whose centers cannot be held. A run's centers are dense, on the columns in use."""
-    working = refining_bytes(source, k) if options.refines and k > 1 else source.center_bytes(k)
+    working = search_bytes(source, k) if options.refines and k > 1 else source.center_bytes(k)
     size = working + 8 * k * source.d  # the starts, or the best centers so far
     if size <= SMALL:
         return
@@ -185,7 +187,7 @@ def _check_memory(source: Source, k: int, options: Options) -> None:
     require(size, what, advice)
 
 
-def _check_weight(source: Source, which: str = "") -> None:
+def check_weight(source: Source, which: str = "") -> None:
     summary = source.summary
     weights = source.sample_weight
     if weights is not None:

@@ -15,6 +15,8 @@ from kmbackend.numerics.metrics import METRICS
 CENTERS = ("auto", "mean", "median")
 INITS = ("k-means++", "random")
 SELECTIONS = ("objective", "f1")
+RESTARTS = 10
+MOST_PASSES = 10_000
 MOST_RESTARTS = 100_000  # for each k
 MOST_KS = 10_000  # values of k in one sweep
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?))?b?")
@@ -28,7 +30,7 @@ class Options:
     center: str = "auto"
     normalize: bool = False
     init: Any = "k-means++"
-    n_init: int | str = "auto"
+    n_init: int | str | None = "auto"
     max_iter: int = 300
     tol: float = 1e-4
     refine: bool | str = "auto"
@@ -38,6 +40,7 @@ class Options:
     n_threads: int | None = None
     memory: int | str | None = None
     sample: int | None = None
+    passes: float | str = "auto"
 
     def __post_init__(self) -> None:
         _check_choice("metric", self.metric, tuple(METRICS))
@@ -50,7 +53,7 @@ class Options:
         if self.center == "median" and "median" not in METRICS[self.metric].centers:
             raise InputError(f"center='median' belongs to metric='manhattan'; the centre for {self.metric} is a mean")
         check_count("max_iter", self.max_iter)
-        if self.n_init != "auto":
+        if self.n_init not in ("auto", None):
             check_count("n_init", self.n_init)
             if self.restarts > MOST_RESTARTS:
                 raise InputError(f"{self.restarts:,} restarts (n_init) are past the limit of {MOST_RESTARTS:,}")
@@ -60,6 +63,8 @@ class Options:
             parse_size(self.memory)
         if self.sample is not None:
             check_count("sample", self.sample)
+        if self.passes != "auto" and not _is_budget(self.passes):
+            raise InputError(f"passes must be auto, or a number above 0 and up to {MOST_PASSES:,}, not {self.passes!r}")
         if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < math.inf:
             raise InputError(f"tol must be a finite number of 0 or more, not {self.tol!r}")
 
@@ -69,10 +74,13 @@ class Options:
 
     @property
     def restarts(self) -> int:
+        """The most that any k gets."""
         if self.centers_given:
             return 1
+        if self.n_init is None:
+            return RESTARTS
         if self.n_init == "auto":
-            return 10 if self.init == "random" else 1
+            return RESTARTS if self.init == "random" else 1
         return int(self.n_init)
 
     @property
@@ -109,6 +117,10 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
 def check_number_of_ks(count: int) -> None:
     if count > MOST_KS:
         raise InputError(f"a sweep has a limit of {MOST_KS:,} values of k; try a narrower range, or a wider step")
+
+
+def _is_budget(passes: Any) -> bool:
+    return isinstance(passes, Real) and not isinstance(passes, bool) and 0 < float(passes) <= MOST_PASSES
 
 
 def _check_choice(name: str, value: Any, choices: tuple[Any, ...], other: str = "") -> None:

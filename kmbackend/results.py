@@ -27,7 +27,7 @@ class Run:
     stored_centers: Any = field(repr=False)  # float64 on the host; for sparse input, usually CSR
     objective: float
     n_iter: int
-    stop: str  # "stable", "tol", "max_iter" or "few_distinct_rows"
+    stop: str  # "stable", "tol", "max_iter", "passes" or "few_distinct_rows"
     device: str
     gpu: int | None = field(default=None, repr=False)  # the card that the input came on
     notes: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Run:
 
     @property
     def converged(self) -> bool:
-        return self.stop != "max_iter"
+        return self.stop not in ("max_iter", "passes")
 
     @cached_property
     def centers(self) -> Any:

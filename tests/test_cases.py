@@ -102,7 +102,7 @@ def test_fewer_distinct_rows_than_clusters(fit, layout, metric):
     rows = np.repeat([[0.1, 0.7], [0.9, 0.3], [-0.4, 0.2]], 5, axis=0)
     with pytest.warns(UserWarning, match=f"fewer than 5 distinct {distinct}"):
         model, labels, objective = fit(rows, 5, metric=metric)
-    assert (model.n_iter_, len(set(labels))) == (0, 3)
+    assert (model.run_.n_iter, len(set(labels))) == (0, 3)
     assert objective <= (1e-14 if metric == "cosine" else 0)
     assert [run.k for run in kmb.sweep(layout(rows), range(1, 7), metric=metric, n_init=2)] == [1, 2, 3, 4, 5, 6]
 

@@ -77,11 +77,3 @@ def test_a_job_is_refused_at_once_or_stays_within_its_budget(monkeypatch, metric
     run, _, peak = traced(kmb.fit, X, 60, memory=budget, **options)
     assert budget / 2 < peak < budget * 1.1
     assert_same_run(run, kmb.fit(X, 60, **options))
-
-
-def test_giving_up_memory_during_a_breath_changes_nothing(monkeypatch):
-    X = documents(d=2000)
-    plain = kmb.fit(X, 12, metric="cosine", n_init=1)
-    monkeypatch.setattr("kmbackend.engine.search.breathing.RELEASED_VALUES", 0)
-    assert_same_run(kmb.fit(X, 12, metric="cosine", n_init=1), plain)
-    assert plain.objective < kmb.fit(X, 12, metric="cosine", n_init=1, refine=False).objective

@@ -188,9 +188,9 @@ def test_a_job_at_the_limits_starts_without_listing_its_runs(monkeypatch):
     class Started(Exception):
         pass
 
-    def start(seeder, runs):
+    def start(restarter, runs):
         raise Started(len(runs))
 
-    monkeypatch.setattr("kmbackend.engine.restarts._starts", start)
+    monkeypatch.setattr("kmbackend.engine.restarts._Restarter.starts", start)
     with pytest.raises(Started):
         kmb.sweep(np.zeros((20_000, 1)), range(1, 10_001), n_init=100_000)

@@ -82,6 +82,16 @@ class Backend(ABC):
     def zeros(self, shape: int | tuple[int, ...], dtype: Any = None) -> Array:
         return self.xp.zeros(shape, dtype=dtype or self.xp.float64, device=self.device)
 
+    def read_rows(self, array: Array, ids: np.ndarray) -> np.ndarray:
+        """`array[ids]`, as a new array on the host."""
+        return self.to_host(self.xp.take(array, self.asarray(ids), axis=0))
+
+    def write_rows(self, array: Array, ids: np.ndarray, values: np.ndarray) -> None:
+        """`array[ids] = values`, for distinct ids. The array API has no such assignment."""
+        whole = np.array(self.to_host(array))
+        whole[ids] = values
+        array[...] = self.asarray(whole)
+
     def __enter__(self) -> Self:
         return self
 
@@ -236,6 +246,10 @@ class Rows(ABC):
         """
         return None
 
+    def blend(self, averages: "Averages", labels: Array, ids: np.ndarray, exact_sum: ExactSum) -> bool:
+        """See `engine.search.averages.take_in`. False means that nothing was done."""
+        return False
+
     def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray | None:
         """`np.bincount(labels, values, clusters)`, for a device from which the arguments would be slow to fetch."""
         return None
@@ -252,6 +266,24 @@ class Totals:
     @classmethod
     def zeros(cls, backend: Backend, exact_sum: ExactSum, clusters: int, d: int) -> "Totals":
         return cls(exact_sum, backend.zeros((clusters, exact_sum.limbs, d)), backend.zeros((clusters, exact_sum.limbs)))
+
+    def __iadd__(self, other: "Totals") -> Self:
+        self.sums += other.sums
+        self.cluster_weights += other.cluster_weights
+        return self
+
+
+@dataclass
+class Averages:
+    """Moving averages of clusters' rows. The arrays are on the device, and a batch changes them in place."""
+
+    centers: Array
+    sizes: Array  # the weight behind each center; under cosine, the length of its sum
+    spans: Array  # how much input each size has built up over
+    axes: Array = None  # if given: each cluster's way from its center to the mean of one half
+    boost: float = 1.0  # a center goes this many times the way to its new average
+    means: Array = None  # if given: second averages, which are neither boosted nor forgotten
+    mean_sizes: Array = None
 
 
 @dataclass

@@ -41,7 +41,7 @@ def _refill(runs: RunBatch, run: int, empty: np.ndarray, served: set[int]) -> bo
     ids, costs = joined(runs.state.map(_worst_served, runs.centers.of(run), run, len(empty)))
     if len(ids) == 0:
         return False
-    ids = ids[_largest(costs, len(empty))]
+    ids = ids[largest(costs, len(empty))]
     if served.issuperset(ids.tolist()):
         if source.geometry.metric == "cosine" and costs.max() <= COSINE_NOISE * source.d:
             return False  # the rounding of a long row's cosine with itself
@@ -73,11 +73,11 @@ def _worst_served(block: BlockState, centers: Array, run: int, count: int) -> tu
     # A row far lighter than the rest adds nothing to a cluster's weight.
     counted = sum(split(rows.weights, block.totals.exact_sum.weights)) > 0
     costs = rows.backend.to_host(rows.xp.where(counted & (costs > noise), costs, 0.0))
-    ids = _largest(costs, count)
+    ids = largest(costs, count)
     return rows.start + ids, costs[ids]
 
 
-def _largest(values: np.ndarray, count: int) -> np.ndarray:
+def largest(values: np.ndarray, count: int) -> np.ndarray:
     """The indices of the largest positive values, in falling order; the lowest index among ties."""
     floor = np.partition(values, -count)[-count] if count < len(values) else 0.0
     ids = np.flatnonzero((values >= floor) & (values > 0))

@@ -1,7 +1,8 @@
 """The runs of a job: every restart of every k, in batches that fit in memory, keeping the best of each k."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
@@ -11,12 +12,17 @@ from kmbackend.backends.protocol import Array
 from kmbackend.engine.lloyd import converge
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.runs import RunBatch, Solution
-from kmbackend.engine.search.refine import refine
+from kmbackend.engine.search import budget
+from kmbackend.engine.search.refine import refine, search_within_budget
+from kmbackend.engine.seeding.sample import sample_size, sample_source
 from kmbackend.engine.seeding.seeder import TIE, Seeder
 from kmbackend.options import Options
 from kmbackend.sources import Source
 
 Progress = Callable[[int, int], None]  # runs finished, runs in all
+SAMPLE_ROWS = 2048  # for restarts that only choose where the search begins
+ROWS_PER_CLUSTER = 32
+SAMPLE_ITERATIONS = 10
 STABILITY_ROWS = 5000
 STABILITY_RUNS = 10  # only the first restarts are compared, as the pairs grow with the square
 
@@ -39,56 +45,114 @@ def search(
     selection_score: Callable[[np.ndarray], float] | None = None,
     progress: Progress | None = None,
 ) -> dict[int, Restarts]:
-    """Run every restart of every k, from `given` centers if there are any.
+    """Run every restart of every k, from `given` centers if there are any, and search on from the lowest of each k.
 
-    The lowest objective wins, and the earliest among equals; but first the labels with the highest `selection_score`.
-    Refinement starts from the lowest objective of each k whatever that score, and its result is one more candidate.
+    Where Lloyd's loop converges, the lowest objective wins, and the earliest among equals; but first the labels with
+    the highest `selection_score`. The search's result is then one more candidate. Elsewhere the restarts only choose
+    where the search begins, and run briefly on a sample.
     """
-    # One cluster has one answer, whatever the start.
-    plans = {k: range(options.restarts if k > 1 else 1) for k in ks}
-    best = {k: _BestOfK(selection_score) for k in ks}
-    seeder = None if given is not None else Seeder(source, options.init, seed)
-    stability_ids = _stability_rows(source.n, seed) if options.restarts > 1 else None
-    total = sum(map(len, plans.values()))
-    finished: dict[object, int] = {}
+    plans = {k: range(budget.restarts(source, k, options)) for k in ks}
+    converging = [k for k in ks if budget.converges(source, k, options)]
+    tally = _Tally(progress, sum(map(len, plans.values())), len(ks) * options.refines)
+    main = _Restarter(source, plans, options, seed, given, selection_score, tally)
+    restarters = dict.fromkeys(converging, main)
+    sampled = [k for k in ks if k not in converging and len(plans[k]) > 1]
+    brief = replace(options, max_iter=min(options.max_iter, SAMPLE_ITERATIONS))
+    for size, group in groupby(sampled, key=lambda k: sample_size(source, max(SAMPLE_ROWS, ROWS_PER_CLUSTER * k))):
+        on_sample = _Restarter(sample_source(source, seed, size), plans, brief, seed, None, None, tally)
+        restarters |= dict.fromkeys(group, on_sample)
 
-    def report(part: object, count: int) -> None:
-        finished[part] = count
-        if progress:  # refining counts as the end of one run of each k
-            progress(max(sum(finished.copy().values()) - len(ks) * options.refines, 0), total)
+    def finish(k: int) -> Restarts:
+        if k not in restarters:
+            found = search_within_budget(source, k, lambda: main.starts([(k, 0)], rough=True)[0], options, seed)
+            tally.report(("search", k), 2)
+            return Restarts(found.kept(source), [found.objective], [])
+        best = restarters[k].result(k)
+        if k not in converging:
+            best.chosen = search_within_budget(source, k, partial(best.lowest.start, source), options, seed)
+        elif options.refines:
+            best.offer(refine(source, best.lowest, options, seed))
+        tally.report(("search", k), options.refines)
+        best.lowest = best.chosen  # the other has served its purpose
+        best.put_away(source)
+        return Restarts(best.chosen, best.objectives, best.stability_labels)
 
-    def run_all(some: list[int]) -> None:
-        for runs in batches(source, ((k, restart) for k in some for restart in plans[k])):
-            batch = RunBatch(source, _starts(seeder, runs) if seeder else [given])
-            converge(batch, options.max_iter, options.tol, partial(report, runs[0]))
+    tally.report(None, 0)
+    for restarter, group in groupby(restarters, key=restarters.__getitem__):
+        if restarter.source.shares_passes:
+            restarter.run(list(group))
+    threaded = options.refines or not source.shares_passes
+    largest_first = sorted(ks, reverse=True)
+    found = source.backend.executor.map(finish, largest_first, source.runs_at_once(max(ks)) if threaded else 1)
+    return dict(sorted(zip(largest_first, found, strict=True)))
+
+
+class _Tally:
+    """Counts the finished runs for `progress`. A search counts as the end of one run of its k."""
+
+    def __init__(self, progress: Progress | None, total: int, searches: int):
+        self.progress = progress
+        self.total = total
+        self.searches = searches
+        self._finished: dict[object, int] = {}
+
+    def report(self, part: object, count: int) -> None:
+        self._finished[part] = count
+        if self.progress:
+            self.progress(max(sum(self._finished.copy().values()) - self.searches, 0), self.total)
+
+
+class _Restarter:
+    """Takes the planned restarts through Lloyd's loop, on one source."""
+
+    def __init__(
+        self,
+        source: Source,
+        plans: dict[int, range],
+        options: Options,
+        seed: int,
+        given: np.ndarray | None,
+        selection_score: Callable[[np.ndarray], float] | None,
+        tally: _Tally,
+    ):
+        self.source = source
+        self.plans = plans
+        self.options = options
+        self.given = given
+        self.tally = tally
+        self._seeder = None if given is not None else Seeder(source, options.init, seed)
+        self._best: dict[int, _BestOfK] = defaultdict(partial(_BestOfK, selection_score))
+        self._stability_ids = _stability_rows(source.n, seed) if options.restarts > 1 else None
+
+    def starts(self, runs: list[tuple[int, int]], rough: bool = False) -> list[Array]:
+        if self._seeder is None:
+            return [np.array(self.given)]
+        by_k = groupby(runs, key=lambda run: run[0])
+        return [start for k, group in by_k for start in self._seeder.starts(k, [run[1] for run in group], rough)]
+
+    def result(self, k: int) -> "_BestOfK":
+        if k not in self._best:
+            self.run([k])
+        return self._best[k]
+
+    def run(self, ks: list[int]) -> None:
+        source = self.source
+        best = self._best
+        for runs in batches(source, ((k, restart) for k in ks for restart in self.plans[k])):
+            batch = RunBatch(source, self.starts(runs))
+            converge(batch, self.options.max_iter, self.options.tol, partial(self.tally.report, runs[0]))
             objectives = batch.objectives().tolist()
             for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):
                 best[k].enter(batch, {run: objectives[run] for run in group})
-            if stability_ids is not None:
-                for (k, restart), labels in zip(runs, batch.labels_at(stability_ids), strict=True):
+            if self._stability_ids is not None:
+                for (k, restart), labels in zip(runs, batch.labels_at(self._stability_ids), strict=True):
                     if restart < STABILITY_RUNS:
                         best[k].stability_labels.append(labels.copy())
-            report(runs[0], len(runs))
+            self.tally.report(runs[0], len(runs))
             del batch  # before the next one takes its memory
             for k, restart in runs:
-                if source.shares_passes and restart == plans[k][-1]:
+                if source.shares_passes and restart == self.plans[k][-1]:
                     best[k].put_away(source)
-
-    def finish(k: int) -> None:
-        if not source.shares_passes:
-            run_all([k])
-        if options.refines:
-            best[k].offer(refine(source, best[k].lowest, options, seed))
-            report(k, 1)
-        best[k].lowest = best[k].chosen  # the other has served its purpose
-        best[k].put_away(source)
-
-    report(None, 0)
-    if source.shares_passes:
-        run_all(ks)
-    threaded = options.refines or not source.shares_passes
-    source.backend.executor.map(finish, sorted(ks, reverse=True), source.runs_at_once(max(ks)) if threaded else 1)
-    return {k: Restarts(each.chosen, each.objectives, each.stability_labels) for k, each in best.items()}
 
 
 class _BestOfK:
@@ -157,11 +221,6 @@ def batches(source: Source, plan: Iterable[tuple[int, int]]) -> Iterator[list[tu
         batch.append((k, restart))
         filled += share
     yield batch
-
-
-def _starts(seeder: Seeder, runs: list[tuple[int, int]]) -> list[Array]:
-    by_k = groupby(runs, key=lambda run: run[0])
-    return [start for k, group in by_k for start in seeder.starts(k, [restart for _, restart in group])]
 
 
 def _stability_rows(n: int, seed: int) -> np.ndarray:

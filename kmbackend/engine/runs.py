@@ -22,6 +22,7 @@ class Stop(IntEnum):
     TOL = 2
     MAX_ITER = 3
     FEW_DISTINCT_ROWS = 4  # every row sits on a center, and some centers are left over
+    PASSES = 5  # the search's budget is spent
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Solution:
     @property
     def k(self) -> int:
         return len(self.weights)
+
+    def start(self, source: Source) -> np.ndarray:
+        """A copy of the centers, on the source's columns."""
+        centers = source.narrow(self.centers)
+        return centers.copy() if centers is self.centers else centers
 
     def kept(self, source: Source) -> "Solution":
         """The same, to be held until the job ends."""

@@ -1,20 +1,13 @@
-"""Importance sampling of rows by their weighted costs, with the same draws however the rows are cut into blocks.
-
-Seeding needs about so many rows and has one center to go by, so its draws are stratified. The search has a label for
-each row, and draws each row on its own.
-"""
+"""Importance sampling of rows by their weighted costs, with the same draws however the rows are cut into blocks."""
 
 import numpy as np
 
 from kmbackend.backends.protocol import Rows
 from kmbackend.engine.runs import joined
-from kmbackend.numerics.chunking import spans
-from kmbackend.sources import ByRow, Source
-
-TILE_ROWS = 1 << 17
+from kmbackend.sources import Source
 
 
-def stratified_marks(total: float, count: int, rng: np.random.Generator) -> np.ndarray:
+def _marks(total: float, count: int, rng: np.random.Generator) -> np.ndarray:
     """One random number in each of `count` equal steps from 0 to just below `total`."""
     marks = (np.arange(count) + rng.random(count)) * (total / count)
     return np.minimum(marks, np.nextafter(total, 0))
@@ -33,7 +26,7 @@ def stratified_sample(
     rate = costs.sum() / weights.sum() or 1.0
     totals = costs + rate * weights
     ends = np.cumsum(totals)
-    marks = stratified_marks(ends[-1], size, rng)
+    marks = _marks(ends[-1], size, rng)
     hit = np.searchsorted(ends, marks, side="right")
 
     strips = np.unique(hit)
@@ -46,33 +39,6 @@ def stratified_sample(
     drawn = np.searchsorted(np.cumsum(importance), marks, side="right")
     drawn, times = np.unique(np.minimum(drawn, len(ids) - 1), return_counts=True)
     return ids[drawn], weights[drawn], times * (ends[-1] / size) / importance[drawn]
-
-
-def poisson_sample(
-    source: Source,
-    centers: np.ndarray,
-    labels: np.ndarray,
-    by_cost: float,
-    by_cluster: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, ...]:
-    """The ids of rows, and the weights that they stand for.
-
-    A row's chance is its weight times the sum of `by_cost` times its cost, and its cluster's entry in `by_cluster`.
-    """
-    key = int(rng.integers(1 << 62))
-    return joined(source.map(_drawn, centers, ByRow(labels), by_cost, by_cluster, key))
-
-
-def _weights_and_costs(
-    rows: Rows, centers: np.ndarray, labels: np.ndarray, ids: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Those of some rows of a block, on the host. The costs are unweighted."""
-    host = rows.backend.to_host
-    uneven = rows.uneven_weights
-    chosen = rows.backend.asarray(ids)
-    weights = np.ones(len(ids)) if uneven is None else host(rows.xp.take(uneven, chosen))
-    return weights, host(rows.costs(centers, labels, chosen))
 
 
 def _strips(rows: Rows, center: np.ndarray, length: int) -> tuple[np.ndarray, ...]:
@@ -89,20 +55,8 @@ def _chosen(rows: Rows, center: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray
     ids = ids[slice(*np.searchsorted(ids, [rows.start, rows.start + rows.n]))] - rows.start
     if len(ids) == 0:
         return np.zeros(0), np.zeros(0)
-    weights, costs = _weights_and_costs(rows, center, rows.backend.zeros(len(ids), rows.xp.int32), ids)
-    return weights, weights * costs
-
-
-def _drawn(
-    rows: Rows, centers: np.ndarray, labels: np.ndarray, by_cost: float, by_cluster: np.ndarray, key: int
-) -> tuple[np.ndarray, ...]:
-    """The ids and weights of a block's drawn rows. Row i takes the i-th random number, wherever blocks begin."""
-    rng = np.random.Generator(np.random.PCG64(key).advance(rows.start))
-    found = []
-    for part in spans(rows.n, 1, TILE_ROWS):
-        ids = np.arange(part.start, part.stop)
-        weights, costs = _weights_and_costs(rows, centers, labels[part], ids)
-        chances = weights * (by_cost * costs + by_cluster[labels[part]])
-        drawn = np.flatnonzero(rng.random(len(ids)) < chances)
-        found.append((rows.start + ids[drawn], weights[drawn] / np.minimum(chances[drawn], 1)))
-    return joined(found)
+    host = rows.backend.to_host
+    uneven = rows.uneven_weights
+    chosen = rows.backend.asarray(ids)
+    weights = np.ones(len(ids)) if uneven is None else host(rows.xp.take(uneven, chosen))
+    return weights, weights * host(rows.costs(center, rows.backend.zeros(len(ids), rows.xp.int32), chosen))

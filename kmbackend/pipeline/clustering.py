@@ -73,6 +73,7 @@ class Request:
             "normalize": normalize,
             "center": "auto" if mixed else given.center,
             "n_init": given.restarts,
+            "passes": "auto" if given.passes is None else given.passes,
             "max_iter": given.max_iter,
             "tol": given.tol,
             "refine": "auto" if given.refine is None else given.refine,
@@ -213,7 +214,8 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
     options |= {
         "metric": request.metrics(dataset),
         "init": request.clustering.init if drawn else request.starts,
-        "restarts": request.clustering.restarts if drawn else 1,
+        "restarts": (request.clustering.restarts or "auto") if drawn else 1,
+        "passes": request.clustering.passes or "auto",
         "refine": drawn if request.clustering.refine is None else request.clustering.refine,
         "scale": prepared.preprocessing.scaled,
         "idf": prepared.preprocessing.idf is not None,

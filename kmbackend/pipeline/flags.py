@@ -59,9 +59,15 @@ class Clustering:
         ),
     ] = "auto"
     init: Annotated[str, clustering("NAME|FILE", "k-means++, random, or a file of starting rows.")] = "k-means++"
-    restarts: Annotated[int, clustering("N", "Starts for each k; the best is kept.", min=1)] = 10
+    restarts: Annotated[
+        int | None, clustering("N", "Starts for each k. Default: 10, or fewer for many clusters of many rows.", min=1)
+    ] = None
+    passes: Annotated[
+        float | None, clustering("N", "The search's budget, in passes over the rows. Default: to suit the input.")
+    ] = None
     refine: Annotated[
-        bool | None, clustering(None, "Improve on where Lloyd's loop stops. Default: on, unless --init is a file.")
+        bool | None,
+        clustering(None, "Search for better centres than Lloyd's loop finds. Default: on, unless --init is a file."),
     ] = None
     select: Annotated[
         str,

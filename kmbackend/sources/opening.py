@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.options import Options
+from kmbackend.sources.arrays import unlabelled
 from kmbackend.sources.fallback import fallback_notes
 from kmbackend.sources.local import open_local
 from kmbackend.sources.request import Request, geometry_of
@@ -39,7 +40,7 @@ def open_source(
     """
     work = centers * (MANHATTAN_WORK if options.metric == "manhattan" else 1)
     request = Request(options, geometry_of(options), sample_weight, work, keep, fitting)
-    with _open(X, request) as source:
+    with _open(unlabelled(X), request) as source:
         source.notes += fallback_notes(options)
         yield source
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import reduce
-from operator import add
+from operator import add, iadd
 from typing import Any, TypeVar
 
 import numpy as np
 
-from kmbackend.backends.protocol import Backend, Geometry, LloydState, Matrix, Rows
+from kmbackend.backends.protocol import Backend, Geometry, LloydState, Matrix, Rows, Totals
 from kmbackend.backends.transfer import Home, send_back, to_host
 from kmbackend.errors import InputError
 from kmbackend.numerics.chunking import spans
@@ -20,7 +20,8 @@ from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.numerics.summary import Summary
-from kmbackend.sources.arrays import LARGEST
+from kmbackend.sources.arrays import LARGEST, stored_values
+from kmbackend.sources.batch import Batch
 from kmbackend.sources.columns import narrow, widen
 from kmbackend.sources.means import block_scatter, block_sum
 from kmbackend.sources.memory import CENTERS_SHARE, PIECE_SHARE, RESULT_SHARE, TOTALS_COPIES, totals_bytes
@@ -34,6 +35,7 @@ T = TypeVar("T")
 THREAD_WORK = 4e6  # values times centers; smaller runs spend their time in Python, where threads only take turns
 KEPT_CENTERS = 128 << 20  # the most bytes of finished centers that stay in memory, even with no budget
 TIGHT = 2.0**-20  # a spread under this share of the largest value is measured exactly
+WIDTH_ROWS = 64
 SPARSE_COPIES = 16  # bytes for each stored value: its screening copy, and the rows by column
 
 
@@ -130,6 +132,14 @@ class Source(ABC):
         weights = None if self.sample_weight is None else self.sample_weight[ids]
         return self.backend.load(self.stored(ids), weights, self.geometry)
 
+    def batch_totals(self, batch: Batch, function: Callable[..., Totals], *args: Any) -> Totals:
+        """The sum of `function(rows, ids, *args)` over a batch's rows, on `backend`. It is as for `map`."""
+        ids = batch.ids(0, self.n)
+        row_bytes = self.width * (self.dtype.itemsize + 4 * self.sparse)
+        most = min(self.most_gathered, self.spare * PIECE_SHARE / row_bytes)
+        pieces = (self.gather(ids[part]) for part in spans(len(ids), 1, int(most)))
+        return reduce(iadd, (function(rows, np.arange(rows.n), *args) for rows in pieces))
+
     def sample(self, ids: np.ndarray | None = None) -> Rows:
         """`gather`, for work that involves no other rows. If `backend` has no room, the block has another."""
         return self.gather(ids)
@@ -209,6 +219,14 @@ class Source(ABC):
                     raise InputError(f"{place} is {value:g}; beyond {LARGEST:g}, squared distances overflow")
                 raise InputError(f"{place} is {'NaN' if np.isnan(value) else 'infinity'}; fill or drop such values")
         return results
+
+    @cached_property
+    def width(self) -> int:
+        """The values stored for a typical row, judged by the same few rows wherever they lie."""
+        if not self.sparse:
+            return self.d
+        ids = np.unique(np.linspace(0, self.n - 1, WIDTH_ROWS, dtype=np.int64))
+        return 1 + stored_values(self.stored(ids)) // len(ids)
 
     @cached_property
     def exact_sum(self) -> ExactSum:

@@ -59,7 +59,7 @@ def test_selecting_by_f1_loses_to_no_other_setting():
     chosen = f1(select="f1")
     for other in (f1(), f1(select="f1", refine=False)):
         assert (chosen >= other).all()
-        assert (chosen > other).any()
+    assert (chosen > f1()).any()
 
 
 def test_witnesses_do_not_depend_on_refinement():

@@ -9,7 +9,6 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import kmbackend as kmb
-from kmbackend.engine.search.merging import merged
 from kmbackend.numerics import blas
 from kmbackend.numerics.blas import one_blas_thread
 
@@ -62,7 +61,7 @@ def test_it_nests_and_is_restored_after_an_error():
 
 
 def test_jobs_in_several_threads_leave_blas_as_it_was():
-    jobs = [lambda: kmb.svd(X, 5), lambda: merged(X, np.ones(200), 9, "euclidean", np.random.default_rng(0))] * 40
+    jobs = [lambda: kmb.svd(X, 5), lambda: kmb.svd(X, 2)] * 40
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda job: job(), jobs))
         assert blas_threads() == {3}
@@ -70,25 +69,22 @@ def test_jobs_in_several_threads_leave_blas_as_it_was():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_child_forked_while_another_thread_merges_can_merge_and_has_its_threads_back():
+def test_a_child_forked_while_another_thread_limits_blas_can_limit_it_and_has_its_threads_back():
     inside, done = threading.Event(), threading.Event()
 
-    class Slow(np.ndarray):
-        def __matmul__(self, other):
+    def hold():
+        with one_blas_thread():
             inside.set()
             done.wait()
-            return np.asarray(self) @ np.asarray(other)
-
-    def merge(centers):
-        return merged(centers, np.ones(200), 9, "cosine", np.random.default_rng(0))
 
     def in_child():
         assert blas_threads() == {3}
-        assert len(merge(X)) == 191
+        with one_blas_thread():
+            assert blas_threads() == {1}
 
     child = multiprocessing.get_context("fork").Process(target=in_child)
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(merge, X.view(Slow))
+        pool.submit(hold)
         inside.wait()
         child.start()
         child.join(60)

@@ -47,5 +47,5 @@ def test_large_input_is_streamed_by_default(monkeypatch):
 
 def test_centers_beyond_memory_are_refused(monkeypatch):
     monkeypatch.setattr("kmbackend.sources.budget.free_memory", lambda: 10**8)
-    with pytest.raises(kmb.InputError, match="k=500 on 10000 columns needs about 221 MB of memory, and 100 MB is free"):
+    with pytest.raises(kmb.InputError, match="k=500 on 10000 columns needs about 160 MB of memory, and 100 MB is free"):
         kmb.KMeans(500).fit(np.ones((500, 10_000), np.uint8))

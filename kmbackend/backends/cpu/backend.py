@@ -55,5 +55,8 @@ class CpuBackend(ThreadedBackend):
             return np.zeros(shape, dtype)
         return aligned(shape, dtype or np.float64, np.zeros)
 
+    def write_rows(self, array: np.ndarray, ids: np.ndarray, values: np.ndarray) -> None:
+        array[ids] = values
+
     def close(self) -> None:
         self.threads.close()

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.array_api.rows import ArrayRows
 from kmbackend.backends.cpu.assignment import Assigner
+from kmbackend.backends.cpu.blending import blend_rows
 from kmbackend.backends.cpu.kernels import draws, exact, lengths, medians, moves
 from kmbackend.backends.cpu.kernels.layouts import AnyRows
 from kmbackend.backends.cpu.kernels.medians import Members
@@ -20,7 +21,8 @@ from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.screening import Screening
 from kmbackend.backends.cpu.sums import describe
 from kmbackend.backends.cpu.threads import Threads
-from kmbackend.backends.protocol import Array, Shortlists, Totals
+from kmbackend.backends.protocol import Array, Averages, Shortlists, Totals
+from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import COSTS
 from kmbackend.numerics.summary import Summary
@@ -67,9 +69,13 @@ class CpuRows(ArrayRows):
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         """A screen for runs of these sizes; `lasting` if it will serve many passes, and `floats` to rule out int16."""
 
-    def stack(self, centers: Array) -> Stack:
+    def blank_stack(self, centers: Array) -> Stack:
+        """A stack with room for whatever else costs need to know of its centers."""
         values = np.ascontiguousarray(centers, np.float64)
         return Stack(values=values, count=len(values), origin=None, filled=None)
+
+    def stack(self, centers: Array) -> Stack:
+        return self.blank_stack(centers)
 
     def _described(self, scale: np.ndarray | None) -> AnyRows:
         metric = COSTS.index(self.geometry.metric)
@@ -254,6 +260,10 @@ class CpuRows(ArrayRows):
             moved=None,
         )
         threads.run(moves.accumulate, threads.worth(time), time, self.struct, task, describe(totals))
+
+    def blend(self, averages: Averages, labels: Array, ids: np.ndarray, exact_sum: ExactSum) -> bool:
+        blend_rows(self, averages, labels, ids, exact_sum)
+        return True
 
     def cluster_medians(self, labels: np.ndarray, first: int, clusters: np.ndarray, out: np.ndarray) -> None:
         """Overwrite `out[j]` with the median of the rows labelled `first + j`, for the listed j that have any."""

@@ -1,87 +1,129 @@
-"""Refinement: a local search that starts where Lloyd's loop stopped. Whole centers move first, then single rows.
+"""The search as a whole: batches that move whole centers, exact labels, and then moves of single rows."""
 
-Its budget is a count of passes over the rows, so its result depends on the seed and never on the machine.
-"""
-
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from kmbackend.backends.protocol import Array
 from kmbackend.engine.lloyd import converge
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.runs import RunBatch, Solution, Stop
-from kmbackend.engine.search.breathing import SMALL_GAIN, added_centers, breathe
-from kmbackend.engine.search.coreset import coreset, coreset_size
+from kmbackend.engine.search import budget
+from kmbackend.engine.search.batches import search_by_batches
+from kmbackend.engine.search.candidates import Candidates, NearbyCandidates, cell_count
+from kmbackend.engine.search.far_rows import serve_far_rows
 from kmbackend.engine.search.row_moves import anneal, settle
 from kmbackend.engine.seeding.seeder import TIE
 from kmbackend.options import Options
 from kmbackend.sources import Source
 from kmbackend.sources.memory import totals_bytes
 
-PASSES = 110  # for breathing after a single run; restarts have already searched, so it is divided by their number
-SETTLED = 2e-5  # rows move until a step offers this share of an average cluster's cost, times the restarts
+Start = Callable[[], Array]  # makes new centers when they are needed, so that no caller keeps them in memory
+
+CELL_ROWS = 256  # that the search for each cell's point sees
+SETTLED = 2e-5  # rows move until a step offers this share of an average cluster's cost
+FAR_ROUNDS = 8
 MOST_ROUNDS = 8
-ROUND_GAIN = 1e-3  # another round follows if rows' moves gained this share of the objective
-ROUND_PASSES = 50
+ROUND_GAIN = 1e-3  # another round follows one that gained this share of the objective
 ROUND_PAIRS = 1 << 23  # rows times centers, over all the further rounds
+AVERAGES = 3  # arrays the size of the centers
+
+
+def search_within_budget(source: Source, k: int, start: Start, options: Options, seed: int) -> Solution:
+    """Search for as long as the budget allows, and label every row."""
+    rng = stream(seed, "search", k)
+    batch, candidates = _searched(source, start, options, rng)
+    objective = _settle(batch, candidates, 0, options.tol)
+    found = batch.solution(0, objective)
+    stop = Stop.PASSES if found.stop == Stop.MAX_ITER else found.stop
+    found = replace(found, n_iter=math.ceil(budget.passes(source, k, options)), stop=stop)
+    if source.sparse and options.passes == "auto":
+        return _rows_moved(found, batch, options, rng)
+    return found
 
 
 def refine(source: Source, start: Solution, options: Options, seed: int) -> Solution:
-    """A solution with a lower objective than `start`, or `start` itself. A run that was cut short is left as it is."""
+    """A converged solution with a lower objective than `start`, or `start` itself. One that was cut short is left."""
     k = start.k
     if k == 1 or start.objective == 0 or start.stop not in (Stop.STABLE, Stop.TOL):
         return start
-    rng = stream(seed, "refine", k)
-    passes = PASSES / options.restarts
-    sample = coreset(source, start, rng)
-    if sample is not None:
-        batch = RunBatch(sample, [source.narrow(start.centers)])
-        if breathe(batch, passes, options.tol, rng) * k < SMALL_GAIN:
-            return start
-        batch = RunBatch(source, [batch.centers.values])
-        return _rows_moved(_lower(start, batch, options), batch, options, rng)
-    batch = RunBatch(source.nearby(), [source.narrow(start.centers)])
+    rng = stream(seed, "search", k)
+    source = source.nearby()
     best = start
     for _ in range(min(1 + ROUND_PAIRS // (source.n * k), MOST_ROUNDS)):
-        if breathe(batch, passes, options.tol, rng) > 0:
-            best = _lower(best, batch, options)
         before = best.objective
+        batch, candidates = _searched(source, partial(best.start, source), options, rng)
+        objective = _settle(batch, candidates, options.max_iter, options.tol)
+        best = _lower(best, batch, objective)
         best = _rows_moved(best, batch, options, rng)
-        passes = ROUND_PASSES
+        del batch  # before the next one takes its memory
         if best.objective >= before * (1 - ROUND_GAIN):
             break
     return best
 
 
-def refining_bytes(source: Source, k: int) -> int:
-    """The most that the centers and sums of `refine` take."""
-    held = k + added_centers(k, source.d)
-    limbs = source.exact_sum.limbs
-    in_memory = totals_bytes(held, source.d, limbs + 1)
-    breath = in_memory if source.in_memory or coreset_size(source, k) else source.center_bytes(held)
-    return max(breath, source.center_bytes(k))
+def search_bytes(source: Source, k: int) -> int:
+    """The most that the search's averages and sums take."""
+    averages = 8 * AVERAGES * k * source.d
+    sums = 0 if source.in_memory else 2 * totals_bytes(2 * k, source.d, source.exact_sum.limbs)
+    return max(averages + sums, source.center_bytes(k))
+
+
+def _searched(source: Source, start: Start, options: Options, rng: np.random.Generator) -> tuple[RunBatch, Candidates]:
+    """A run, not yet assigned, at the centers that the batches lead to."""
+    centers = start()
+    candidates = _candidates(source, centers, rng)
+    centers = search_by_batches(source, centers, budget.passes(source, centers.shape[0], options), candidates, rng)
+    return RunBatch(source, [centers]), candidates
+
+
+def _candidates(source: Source, start: Array, rng: np.random.Generator) -> Candidates:
+    count = cell_count(start.shape[0])
+    if not count or source.sparse:  # a sparse row meets all centers in the time that it takes to fetch a few
+        return Candidates()
+    points = source.backend.read_rows(source.backend.asarray(start), rng.choice(start.shape[0], count, replace=False))
+    cells = search_by_batches(source, points, min(CELL_ROWS * count / source.n, 1), Candidates(), rng)
+    return NearbyCandidates(source.backend.to_host(cells))
+
+
+def _settle(batch: RunBatch, candidates: Candidates, max_iter: int, tol: float) -> float:
+    """Run Lloyd's loop, and again while far rows win centers. Return the objective."""
+    converge(batch, max_iter, tol)
+    objective = float(batch.objectives()[0])
+    for _ in range(FAR_ROUNDS):
+        if not objective > 0 or not serve_far_rows(batch, objective, candidates):
+            break
+        converge(batch, max(max_iter, 1), tol)
+        objective = float(batch.objectives()[0])
+    return objective
 
 
 def _rows_moved(best: Solution, batch: RunBatch, options: Options, rng: np.random.Generator) -> Solution:
-    """Anneal; if that gains nothing, make just the moves that do."""
+    """Anneal the batch's run; if that does not beat the best, make just those moves from the best that gain."""
     if batch.source.geometry.metric == "manhattan":  # no formula gives the gain of a row's move
         return best
     enough = SETTLED * options.restarts * best.objective / best.k
     converge(batch, 0, 0)
     if anneal(batch, rng):
         settle(batch, rng, enough)
-        annealed = _lower(best, batch, options)
+        annealed = _converged(best, batch, options)
         if annealed is not best:
             return annealed
-        batch.state.place(batch.centers, 0, batch.source.narrow(best.centers))
-        converge(batch, 0, 0)
-    return _lower(best, batch, options) if settle(batch, rng, enough) else best
+    batch.state.place(batch.centers, 0, batch.source.narrow(best.centers))
+    converge(batch, 0, 0)
+    return _converged(best, batch, options) if settle(batch, rng, enough) else best
 
 
-def _lower(best: Solution, batch: RunBatch, options: Options) -> Solution:
-    """Finish the batch's run as any other, and take it if it beats the best. `n_iter` is that of the longer run."""
+def _converged(best: Solution, batch: RunBatch, options: Options) -> Solution:
     converge(batch, options.max_iter, options.tol)
-    objective = batch.objectives()[0]
+    return _lower(best, batch, batch.objectives()[0])
+
+
+def _lower(best: Solution, batch: RunBatch, objective: float) -> Solution:
+    """The batch's run if it beats the best. `n_iter` is that of the longer run."""
     if objective >= best.objective * (1 - TIE) or batch.stop[0] == Stop.FEW_DISTINCT_ROWS:
         return best
     found = batch.solution(0, objective)

@@ -6,15 +6,17 @@ center, and the wider choice gives lower objectives.
 """
 
 import heapq
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
+from kmbackend.backends.protocol import Rows
 from kmbackend.engine.seeding.operations import draw, nearer
 from kmbackend.engine.seeding.sample import SeedSample
 
 GROWTH = 4  # a round adds at most one center for this many that are already there
-MOST_PICKS = 32
-MOST_PAIRS = 1 << 25  # candidates times rows, in a round
+MOST_PICKS = 32  # or, if that is more, one for this many that are already there
 STALE = 0.5  # once only this share of the cost is left, the candidates no longer stand for it
 
 
@@ -33,12 +35,30 @@ def further_rows(
         total = chances.sum()
         if total == 0:  # there are no more distinct rows, and Lloyd's loop will say so
             break
-        picks = max(1, min(len(chosen) // GROWTH, (k - len(chosen)) // 2, MOST_PICKS, MOST_PAIRS // (tries * rows.n)))
+        most = max(MOST_PICKS, len(chosen) // MOST_PICKS)
+        picks = max(1, min(len(chosen) // GROWTH, (k - len(chosen)) // 2, most))
         drawn = host(draw(rows, chances[None, :], rng.random((1, picks * tries)) * (1 - 2.0**-52)))
         candidates = np.unique(np.where(drawn < rows.n, drawn, chosen[0]))  # a denormal total can round a mark up
         offers = _Offers(candidates, *nearer(rows, candidates, closest), closest, weights, borrowed)
-        chosen += offers.take_best(picks, (1 - STALE) * total)
+        enough = (1 - STALE) * total
+        for row, saving in islice(offers.best_first(), picks):
+            chosen.append(row)
+            enough -= saving
+            if enough <= 0:
+                break
     return np.resize(chosen, k)
+
+
+def best_additions(rows: Rows, costs: np.ndarray, weights: np.ndarray, prices: np.ndarray) -> np.ndarray:
+    """The rows that save most as further centers, for as long as each saves more than the next of the `prices`."""
+    every = np.arange(rows.n)
+    offers = _Offers(every, *nearer(rows, every, costs), costs.copy(), weights, np.zeros(rows.n))
+    chosen = []
+    for price, (row, saving) in zip(prices.tolist(), offers.best_first(), strict=False):
+        if saving <= price:
+            break
+        chosen.append(row)
+    return np.array(chosen, np.int64)
 
 
 class _Offers:
@@ -67,13 +87,13 @@ class _Offers:
         )
         heapq.heapify(self.queue)
 
-    def take_best(self, count: int, enough: float) -> list[int]:
-        """One candidate or more, best first, until there are `count` or they have saved enough.
+    def best_first(self) -> Iterator[tuple[int, float]]:
+        """Take one candidate or more, and give each one's row and saving.
 
         Savings only fall as centers are added, so a candidate that still leads when it is looked at again is the best.
         """
-        taken: list[int] = []
-        while self.queue and len(taken) < count and (enough > 0 or not taken):
+        taken = False
+        while self.queue:
             _, best = heapq.heappop(self.queue)
             span = slice(self.starts[best], self.starts[best + 1])
             row = int(self.candidates[best])
@@ -88,6 +108,5 @@ class _Offers:
                 heapq.heappush(self.queue, rank)
                 continue
             self.closest[ids] = after
-            enough = enough - saving
-            taken.append(row)
-        return taken
+            taken = True
+            yield row, saving

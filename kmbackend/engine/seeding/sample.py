@@ -19,22 +19,39 @@ class SeedSample:
     borrowed: Array | None  # the share of that which is other rows' weight
 
 
-def draw_sample(source: Source, seed: int, size: int) -> SeedSample:
-    """About `size` rows that stand for all.
+def sample_size(source: Source, wanted: int) -> int:
+    """All rows, unless a sample would spare half of them."""
+    return wanted if 2 * wanted <= source.n else source.n
 
-    Half of the draws go by weight, and half by cost from the mean, so that a small, far cluster is not missed
-    (the lightweight coreset of Bachem, Lucic and Krause).
-    """
+
+def draw_sample(source: Source, seed: int, size: int) -> SeedSample:
+    """About `size` rows that stand for all."""
     if size == source.n:
         rows = source.sample()
         return SeedSample(rows, rows.weights, None)
-    mean = _rounded_mean(source.moments)[None, :]
-    mean = unit_rows(np, mean) if source.geometry.metric == "cosine" else mean
-    rng = stream(seed, "pool", size)  # the word is part of the key, so it fixes what a seed gives
-    ids, weights, copies = stratified_sample(source, mean, size, rng)
+    ids, weights, copies = _drawn(source, seed, size)
     rows = source.sample(ids)
     asarray = rows.backend.asarray
     return SeedSample(rows, asarray(weights * copies), asarray(np.maximum(1 - 1 / copies, 0)))
+
+
+def sample_source(source: Source, seed: int, size: int) -> Source:
+    """The same, as a source that Lloyd's loop can run on."""
+    if size == source.n:
+        return source
+    ids, weights, copies = _drawn(source, seed, size)
+    return source.subset(ids, weights * copies)
+
+
+def _drawn(source: Source, seed: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Half of the draws go by weight, and half by cost from the mean, so that a small, far cluster is not missed.
+
+    This is the lightweight coreset of Bachem, Lucic and Krause.
+    """
+    mean = _rounded_mean(source.moments)[None, :]
+    mean = unit_rows(np, mean) if source.geometry.metric == "cosine" else mean
+    rng = stream(seed, "pool", size)  # the word is part of the key, so it fixes what a seed gives
+    return stratified_sample(source, mean, size, rng)
 
 
 def _rounded_mean(summary: Summary) -> np.ndarray:

@@ -9,12 +9,13 @@ from kmbackend.backends.protocol import Array
 from kmbackend.engine.randomness import stream
 from kmbackend.engine.seeding.operations import draw, trials
 from kmbackend.engine.seeding.rounds import further_rows
-from kmbackend.engine.seeding.sample import SeedSample, draw_sample
+from kmbackend.engine.seeding.sample import SeedSample, draw_sample, sample_size
 from kmbackend.numerics.chunking import spans
 from kmbackend.sources import Source
 
 LEAST_SAMPLE = 4096
 ROWS_PER_CLUSTER = 8, 32  # the more for long rows, which say less about their neighbours
+RANDOM_ROWS = 2  # for each cluster, where they are only drawn from
 ONE_BY_ONE = 16  # centers; any more are chosen in rounds
 TIE = 1e-10  # totals this close count as equal, so that rounding never picks the winner
 TRIAL_COSTS = 1 << 22  # held at once
@@ -29,11 +30,13 @@ class Seeder:
         self.seed = seed
         self._sample = lru_cache(maxsize=2)(partial(draw_sample, source, seed))
 
-    def starts(self, k: int, restarts: list[int]) -> list[Array]:
+    def starts(self, k: int, restarts: list[int], rough: bool = False) -> list[Array]:
+        """`rough` starts are for a search that will move them. Many of those are just random rows."""
+        at_random = self.method == "random" or (rough and k > ONE_BY_ONE)
         fewest, most = ROWS_PER_CLUSTER
-        size = max(LEAST_SAMPLE, min(max(self.source.d // 16, fewest), most) * k)
-        sample = self._sample(size if 2 * size <= self.source.n else self.source.n)
-        choose = random_rows if self.method == "random" else greedy_rows
+        each = RANDOM_ROWS if at_random else min(max(self.source.d // 16, fewest), most)
+        sample = self._sample(sample_size(self.source, max(LEAST_SAMPLE, each * k)))
+        choose = random_rows if at_random else greedy_rows
         starts = []
         for part in spans(len(restarts), sample.rows.n * trial_count(k), TRIAL_COSTS):
             ids = choose(sample, k, [stream(self.seed, "start", k, restart) for restart in restarts[part]])

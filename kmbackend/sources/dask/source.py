@@ -4,15 +4,16 @@ import uuid
 import weakref
 from collections.abc import Callable
 from functools import reduce
-from operator import add, itemgetter
+from operator import add, iadd, itemgetter
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from distributed import futures_of
 
 from kmbackend.backends import devices
-from kmbackend.backends.protocol import Array, Centers, LloydState, Matrix
+from kmbackend.backends.protocol import Array, Centers, LloydState, Matrix, Totals
 from kmbackend.sources.arrays import as_weights, check_table, stored_values
+from kmbackend.sources.batch import Batch
 from kmbackend.sources.budget import budget_for
 from kmbackend.sources.columns import kept_columns
 from kmbackend.sources.dask.group import Share, WorkerGroup
@@ -120,6 +121,11 @@ class DaskSource(Source):
             return "stored", np.concatenate(list(own))
 
         return stack(_in_order(self.call(request)))
+
+    def batch_totals(self, batch: Batch, function: Callable[..., Totals], *args: Any) -> Totals:
+        found = self.call(lambda share, in_full: ("batch_totals", batch, function, *args))
+        totals: Totals = reduce(iadd, filter(None, found))
+        return totals
 
     def nearby(self) -> Source:
         if self._copy is None and self._size <= min(SENT_BYTES, self.spare):

@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from dask.sizeof import sizeof
 from distributed import get_worker
 
 from kmbackend.backends import devices
-from kmbackend.backends.protocol import Centers, Geometry, Matrix
+from kmbackend.backends.protocol import Centers, Geometry, Matrix, Totals
 from kmbackend.backends.transfer import gpu_index
 from kmbackend.errors import DeviceError, InputError
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.arrays import stored_bytes, stored_values
+from kmbackend.sources.batch import Batch
 from kmbackend.sources.columns import columns_in_use
 from kmbackend.sources.dask.chunks import as_shard, outline
 from kmbackend.sources.memory import Footprint, plan_worker_memory
@@ -189,6 +191,18 @@ class WorkerState:
 
     def stored(self, ids: np.ndarray) -> list[tuple[int, Matrix]]:
         return self.cache.stored(ids)
+
+    def batch_totals(self, batch: Batch, function: Callable[..., Totals], *args: Any) -> Totals | None:
+        """This worker's part of `Source.batch_totals`, on the host; None if it has none of the rows."""
+        cache = self.cache
+        chosen = (batch.ids(block.start, block.n) for block in cache.blocks)
+        parts = (function(cache.rows(index), ids, *args) for index, ids in enumerate(chosen) if len(ids))
+        totals = next(parts, None)
+        if totals is None:
+            return None
+        totals = reduce(iadd, parts, totals)
+        host = cache.backend.to_host
+        return Totals(totals.exact_sum, np.array(host(totals.sums)), np.array(host(totals.cluster_weights)))
 
     def assign(self, version: StateVersion, latest: RunCenters) -> tuple[np.ndarray, np.ndarray]:
         """The sums and cluster weights of these runs over this worker's rows."""

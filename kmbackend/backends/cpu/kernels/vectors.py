@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.cpu.runtime.jit import inline, inner
-from kmbackend.backends.cpu.runtime.pointers import allocate, given
+from kmbackend.backends.cpu.runtime.pointers import allocate, at, given
 from kmbackend.backends.cpu.runtime.simd import absolute, full, load, store, total
 from kmbackend.backends.cpu.runtime.structs import Doubles, Longs, Struct
 from kmbackend.numerics.costs import SUM_COLUMNS
@@ -84,6 +84,18 @@ def move_terms(
             return
         values -= part
         place += stride
+
+
+@inner
+def measure_center(metric: int, centers: Stack, j: int, origin: Doubles, d: int) -> None:
+    """Fill in `centers.origin` (for cosine, the squared length) and `centers.filled`. `origin` is all zeros."""
+    center = at(centers.values, j * d)
+    filled = 0
+    centers.origin[j] = combine(metric, center, center if metric == COSINE else origin, d)
+    if metric != COSINE:
+        for column in range(d):
+            filled += center[column] != 0
+    centers.filled[j] = filled
 
 
 @inline

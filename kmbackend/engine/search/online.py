@@ -1,0 +1,83 @@
+"""The search with no end in view: it is given one batch after another, and keeps nothing of them but averages."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kmbackend.backends.protocol import Array, Averages
+from kmbackend.engine.randomness import stream
+from kmbackend.engine.search.batches import Steps, first_axes
+from kmbackend.engine.search.candidates import Candidates
+from kmbackend.engine.search.schedule import FIRST_MEMORY
+from kmbackend.sources import Source
+from kmbackend.sources.batch import Batch
+
+MEMORY = 0.4  # of the rows so far
+STEP_ROWS = 4096  # a much larger batch is taken in several steps
+MOVE_GROWTH = 1.1  # centers are moved each time that the rows so far have grown by this factor
+MOVE_ROWS = 4  # and by so many for each cluster
+
+
+@dataclass(frozen=True)
+class OnlineSearch:
+    """Where the search stands, on the host. Without axes it neither forgets nor moves: each center is a plain mean."""
+
+    seed: int
+    columns: np.ndarray | None  # those that sparse rows have used so far; None for all
+    centers: np.ndarray
+    sizes: np.ndarray
+    spans: np.ndarray  # the rows that have passed while each size built up
+    axes: np.ndarray | None
+    seen: int  # rows
+    next_move: float = 0
+
+    @classmethod
+    def start(
+        cls, seed: int, columns: np.ndarray | None, centers: np.ndarray, sizes: np.ndarray, seen: int, moves: bool
+    ) -> "OnlineSearch":
+        """`sizes` are the clusters' weights among the `seen` rows that the centers come from, if they come from any."""
+        axes = first_axes(np, centers) if moves and len(centers) > 1 else None
+        spans = np.full(len(centers), float(seen))
+        return cls(seed, columns, centers, sizes, spans, axes, seen, _next_move(seen, len(centers)))
+
+    def after(self, source: Source) -> "OnlineSearch":
+        """The search once it has taken in these rows, whose columns include its own."""
+        backend = source.backend
+        k = len(self.centers)
+        axes = None if self.axes is None else self._spread(self.axes, source)
+        sizes = backend.asarray(self.sizes.copy())
+        averages = Averages(self._spread(self.centers, source), sizes, backend.asarray(self.spans), axes)
+        stride = 1 if axes is None else max(1, source.n // max(STEP_ROWS, MOVE_ROWS * k))
+        steps = Steps(source, averages, Candidates(), Batch.first(stride, stream(self.seed, "online", self.seen)))
+        rows = source.n / stride
+        next_move = self.next_move
+        for step in range(stride):
+            seen = self.seen + step * rows
+            if axes is not None and seen >= next_move:
+                steps.move_centers()
+                next_move = _next_move(seen, k)
+            memory = max(FIRST_MEMORY * k, MEMORY * seen)
+            steps.advance(1.0 if axes is None else memory / (memory + rows), span=rows)
+        host = backend.to_host
+        return replace(
+            self,
+            columns=source.columns,
+            centers=host(averages.centers),
+            sizes=host(averages.sizes),
+            spans=host(averages.spans),
+            axes=None if axes is None else host(axes),
+            seen=self.seen + source.n,
+            next_move=next_move,
+        )
+
+    def _spread(self, values: np.ndarray, source: Source) -> Array:
+        """A copy on the source's columns and device."""
+        if self.columns is None or len(self.columns) == source.d:
+            return source.backend.asarray(values.copy())
+        spread = np.zeros((len(values), source.d))
+        spread[:, self.columns if source.columns is None else np.searchsorted(source.columns, self.columns)] = values
+        return source.backend.asarray(spread)
+
+
+def _next_move(seen: float, k: int) -> float:
+    return max(seen * MOVE_GROWTH, seen + MOVE_ROWS * k)

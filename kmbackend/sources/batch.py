@@ -1,0 +1,33 @@
+"""Batches of rows that are spread over the whole input, and are the same however it is cut into blocks."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+OFFSETS = 4099  # a prime, so that their repetition falls in with no period of the rows
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One row from every `stride` consecutive ones. So many batches in a row take each row once.
+
+    Sorted input, or shards of one topic each, thus give every batch its due share of each part.
+    """
+
+    stride: int
+    offsets: np.ndarray  # the random place of the first batch's row in each group
+    number: int = 0
+
+    @classmethod
+    def first(cls, stride: int, rng: np.random.Generator) -> "Batch":
+        return cls(stride, rng.integers(stride, size=OFFSETS))
+
+    def following(self) -> "Batch":
+        return replace(self, number=self.number + 1)
+
+    def ids(self, start: int, n: int) -> np.ndarray:
+        """The batch's rows among the `n` from `start` on, counted from there, in ascending order."""
+        groups = np.arange(start // self.stride, -(-(start + n) // self.stride))
+        places = (self.offsets + self.number) % self.stride
+        ids = groups * self.stride + places.take(groups % OFFSETS) - start
+        return ids[np.searchsorted(ids, 0) : np.searchsorted(ids, n)]
