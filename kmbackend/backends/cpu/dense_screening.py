@@ -56,7 +56,7 @@ class ScreenedDenseRows(OrderedRows, Protocol):
 
 def sifting_pays(count: int, d: int, k: float, lasting: bool) -> bool:
     """Whether an order is worth a trial. That takes more centers if rows are slow to fetch, or it is apt to fail."""
-    factor = 2 if count > CACHED_ROWS or d > SURE_COLUMNS else 1
+    factor = 3 if count > CACHED_ROWS else 2 if d > SURE_COLUMNS else 1
     if not lasting:
         factor *= 8 if d > SURE_COLUMNS else 4
     return count >= SIFT_ROWS and k >= factor * SIFT_CENTERS * d and count * k >= factor * SIFT_PAIRS

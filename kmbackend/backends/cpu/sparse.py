@@ -85,13 +85,8 @@ class CpuSparseRows(CpuRows, SparseRows):
         screen = sparse_screen.SparseScreen(
             values=values, measures=measures, gain=screen_gain(self), floor=screen_floor(self), panel=(SLAB + 2) * LANES
         )
-        self.backend.threads.run(
-            sparse_screen.encode_rows,
-            -(-self.n // sparse_screen.ENCODE_ROWS),
-            self.n * self.row_ns,
-            self.struct,
-            screen,
-        )
+        items = -(-self.n // sparse_screen.ENCODE_ROWS)
+        self.backend.threads.run(sparse_screen.encode_rows, items, self.n * self.row_ns, self.struct, screen)
         return screen
 
     def track(self, offsets: np.ndarray, exact_sum: ExactSum) -> BlockState:

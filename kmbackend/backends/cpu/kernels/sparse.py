@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from kmbackend.backends.array_api.sparse import CANCELLED
-from kmbackend.backends.cpu.kernels.screen import (
-    Chosen,
-)
+from kmbackend.backends.cpu.kernels.screen import Chosen
 from kmbackend.backends.cpu.kernels.vectors import (
     COSINE,
     EUCLIDEAN,
@@ -131,9 +129,8 @@ def eight_costs(
     scale = row_scale(rows, i)
     corrections = full(0, np.float64, 8)
     for place in range(rows.starts[i], rows.starts[i + 1]):
-        corrections += _correction(
-            rows.metric, stored_value(rows, place) * scale, load(table, 8 * rows.columns[place], 8)
-        )
+        x = stored_value(rows, place) * scale
+        corrections += _correction(rows.metric, x, load(table, 8 * rows.columns[place], 8))
     store(out, 0, corrections)
     for lane in range(min(8, centers.count - first)):
         out[lane] = _corrected(rows, i, buffer, centers, first + lane, out[lane])

@@ -17,11 +17,7 @@ from kmbackend.backends.cpu.kernels.screen import (
     set_terms,
 )
 from kmbackend.backends.cpu.kernels.sparse import Sparse, row_scale, stored_value
-from kmbackend.backends.cpu.kernels.vectors import (
-    COSINE,
-    MANHATTAN,
-    Stack,
-)
+from kmbackend.backends.cpu.kernels.vectors import COSINE, MANHATTAN, Stack
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
 from kmbackend.backends.cpu.runtime.pointers import allocate, at, release, view
 from kmbackend.backends.cpu.runtime.queue import Queue, claimed
