@@ -94,6 +94,11 @@ class SweepResult:
         return self.choice.k
 
     @property
+    def levels(self) -> list[int]:
+        """The values of k worth reading, from broad to fine: `best_k`, and at most one other. Empty with no clear k."""
+        return self.choice.levels
+
+    @property
     def ks(self) -> list[int]:
         return [run.k for run in self]
 
@@ -127,7 +132,8 @@ class SweepResult:
 
     def choose(self, by: str) -> "SweepResult":
         """The same runs, with k chosen by one score, or by "auto", the rule that needs no classes."""
-        return replace(self, choice=self.automatic if by == "auto" else choose(self.rows(), by))
+        choice = self.automatic if by == "auto" else choose(self.rows(), by).beside(self.automatic)
+        return replace(self, choice=choice)
 
     def rows(self) -> list[dict[str, Any]]:
         """`Run.row` for each k."""

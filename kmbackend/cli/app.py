@@ -68,7 +68,7 @@ def sweep(
     running: Running,
 ) -> None:
     """Cluster for many values of k, and suggest one."""
-    ks = None if k is None else parse_ks(k)
+    ks = None if k is None or k == "auto" else parse_ks(k)
     from kmbackend.cli.clustering import cluster
     from kmbackend.pipeline.clustering import Request
 

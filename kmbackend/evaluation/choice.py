@@ -1,6 +1,6 @@
 """Choosing k from a sweep's scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kmbackend.errors import InputError
@@ -10,6 +10,7 @@ from kmbackend.evaluation.internal import INTERNAL_SCORES
 CHOOSABLE = (*(name for name in EXTERNAL_SCORES if name not in PAIR_COUNTS), *INTERNAL_SCORES, "stability")
 LOWER_IS_BETTER = ("davies_bouldin",)
 OTHER_CANDIDATES = 3
+LEVELS_APART = 2  # a fine level has at least this many times the clusters of a broad one
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,19 @@ class Choice:
     by: str  # a score's name, or "auto" for the rule that needs no classes
     reason: str  # one line
     candidates: tuple[int, ...] = ()  # other values worth a look, best first
+    other_level: int | None = None  # a much broader or finer k that is worth reading too
+
+    @property
+    def levels(self) -> list[int]:
+        return sorted(k for k in (self.k, self.other_level) if k is not None)
+
+    def beside(self, automatic: "Choice") -> "Choice":
+        """This choice, with whichever of the automatic levels is farthest from it, if that is a level apart."""
+        if (k := self.k) is None:
+            return self
+        ratios = {level: max(level / k, k / level) for level in automatic.levels}
+        apart = [level for level in ratios if ratios[level] >= LEVELS_APART]
+        return replace(self, other_level=max(apart, key=ratios.__getitem__, default=None))
 
 
 def choose(rows: list[dict[str, Any]], by: str) -> Choice:

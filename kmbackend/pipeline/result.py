@@ -44,6 +44,11 @@ class ClusterResult:
         return self.findings.best_k
 
     @property
+    def levels(self) -> list[int]:
+        """The values of k worth reading, from broad to fine. `best_k` is one of them."""
+        return self.findings.levels
+
+    @property
     def sweep(self) -> SweepResult:
         """The run of each k, for the metric that was chosen."""
         return self.findings.chosen

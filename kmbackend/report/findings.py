@@ -95,6 +95,10 @@ class Findings:
         return self.chosen.best_k if self.swept else self.run.k
 
     @property
+    def levels(self) -> list[int]:
+        return self.chosen.levels if self.swept else [self.run.k]
+
+    @property
     def measure(self) -> str:
         return "similarity" if METRICS[self.run.metric].similarity else "distance"
 
@@ -181,6 +185,7 @@ class Findings:
             "n_samples": len(self.dataset),
             "n_features": self.n_input_features,
             "best_k": self.best_k,
+            "levels": self.levels,
             "reason": self.reason,
             "candidates": list(self.chosen.choice.candidates),
             "chosen": {"k": run.k, "metric": run.metric, "normalize": run.normalize},
@@ -201,6 +206,7 @@ class Findings:
             "metric": sweep.runs[0].metric,
             "normalize": sweep.runs[0].normalize,
             "best_k": sweep.best_k,
+            "levels": sweep.levels,
             "reason": sweep.choice.reason,
             "candidates": list(sweep.choice.candidates),
             "best_k_by": self.favourites(sweep),

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from kmbackend.errors import InputError
-from kmbackend.evaluation.choice import choose
+from kmbackend.evaluation.choice import Choice, choose
 
 ROWS = [
     {"k": k, "calinski_harabasz": higher, "davies_bouldin": lower, "stability": None}
@@ -28,3 +28,12 @@ def test_an_undefined_score_gives_no_clear_k():
 def test_a_score_that_cannot_choose_is_refused(by, message):
     with pytest.raises(InputError, match=message):
         choose(ROWS, by)
+
+
+@pytest.mark.parametrize(("k", "levels"), [(4, [4, 60]), (80, [5, 80]), (12, [12, 60]), (None, [])])
+def test_a_choice_by_a_score_keeps_the_automatic_level_that_is_farthest_from_it(k, levels):
+    assert Choice(k, "f1", "").beside(Choice(60, "auto", "", other_level=5)).levels == levels
+
+
+def test_a_near_automatic_choice_is_no_other_level():
+    assert Choice(4, "f1", "").beside(Choice(6, "auto", "")).levels == [4]
