@@ -101,9 +101,16 @@ class Dataset:
     """The columns of a table that are not clustered, and hold neither its ids nor its classes."""
     described: tuple[Attribute, ...] = ()
     """Those of them that hold categories or dates."""
+    captions: Sequence[str] | None = None
+    """The text that a table has beside its vectors. It explains the clusters, but does not shape them."""
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def texts(self) -> Sequence[str] | None:
+        """Each row's text, if there is any, whether it is clustered or not."""
+        return self.rows if self.kind == "text" else self.captions
 
     @property
     def has_ids(self) -> bool:

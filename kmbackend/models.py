@@ -10,8 +10,7 @@ import numpy as np
 
 from kmbackend.errors import InputError
 from kmbackend.features.columns import Columns
-from kmbackend.features.terms import Terms
-from kmbackend.io import Dataset, Model, Prepared, is_frame, load_model
+from kmbackend.io import Dataset, EmbedOptions, Model, Prepared, is_frame, load_model
 from kmbackend.io.in_memory import as_dataset, column_like, paths_in
 from kmbackend.options import Options
 from kmbackend.prediction import Assignment, assign
@@ -27,20 +26,29 @@ def make_model(run: Run, dataset: Dataset, prepared: Prepared, options: Mapping[
 
 
 def apply_model(
-    model: Model | str | os.PathLike[str], rows: Any, *, prepared: bool | None = None, **options: Any
+    model: Model | str | os.PathLike[str],
+    rows: Any,
+    *,
+    prepared: bool | None = None,
+    embed: bool = False,
+    embed_model: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> Assignment:
     """Assign rows to a model's clusters, preparing them as its training rows were.
 
     `rows` is anything that `cluster` takes, or comes from `io.read(files, like=model.reading)`. A frame's columns are
     matched by name, and the results keep its index. A matrix may also be one that is already prepared: `prepared`
     says which, and is needed only if its width does not tell. `options` are `device`, `n_threads` and `memory`.
+
+    If the model embeds text, `embed` allows its embedding model to be downloaded, and `embed_model` names a copy of it.
     """
     model = model if isinstance(model, Model) else load_model(model)
     settings = Options(model.metric, model.center, model.normalize, **options)
     if _is_prepared(rows, model) if prepared is None else prepared:
         return assign(unlabelled(rows), model.centers, settings)
     dataset = as_dataset(_without_roles(rows, model), model.reading, settings.memory)
-    ready = model.preprocessing.apply(dataset)
+    embedding = EmbedOptions(os.fspath(embed_model) if embed_model else None, embed, settings.n_threads)
+    ready = model.preprocessing.embedding_with(embedding).apply(dataset)
     assignment = assign(ready.rows, model.centers, settings)
     assignment = ready.with_gaps_placed(assignment, model.centers, model.metric, model.normalize)
     columns: dict[str, Any] = {
@@ -66,7 +74,7 @@ def _is_prepared(rows: Any, model: Model) -> bool:
         return False
     preprocessing = model.preprocessing
     width = as_table(rows).shape[1]
-    if isinstance(preprocessing.first, Terms):
+    if not isinstance(preprocessing.first, Columns):
         return True
     if width != preprocessing.n_features or width != preprocessing.width:
         return bool(width == preprocessing.n_features)

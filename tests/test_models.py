@@ -53,4 +53,6 @@ def test_a_released_model_is_saved_again_whole(tmp_path, name):
     old = json.loads(old_header)
     assert (old.pop("version"), new.pop("version")) == (1, 2)
     assert old.pop("reading").items() <= new.pop("reading").items()
+    assert new["preprocessing"].pop("embedder") is None
+    assert not new["preprocessing"]["text"] or new["preprocessing"]["text"].pop("clean") is False
     assert new == old

@@ -106,6 +106,12 @@ def predict(
     ] = None,
     parquet: flags.Parquet = False,
     json: flags.Json = False,
+    embed: Annotated[
+        bool, flags.preparing(None, "Download the model's embedding model, if it is not here.", "--embed")
+    ] = False,
+    embed_model: Annotated[
+        str | None, flags.preparing("NAME|FOLDER", "A copy of the model's embedding model. Any other is refused.")
+    ] = None,
     *,
     reading: Reading,
     running: Running,
@@ -113,7 +119,7 @@ def predict(
     """Assign new rows to a saved model's clusters."""
     from kmbackend.cli.predicting import predict
 
-    predict(model, files, Output(out, parquet, json), reading, running)
+    predict(model, files, Output(out, parquet, json), reading, Preparing(embed, embed_model), running)
 
 
 @command(app)

@@ -70,7 +70,7 @@ def _show_cluster(findings: Findings, cluster: Cluster) -> None:
         field("columns", ", ".join(f"{name} = {mean} (others {rest})" for name, mean, rest in gaps))
     for place, trait in enumerate(cluster.traits[:MAX_COLUMNS]):
         field("" if place else "also", f"{excerpt(trait.name, 40)}: {prevalence(trait)}")
-    if findings.dataset.kind == "text":
+    if findings.dataset.texts is not None:
         for place, member in enumerate(findings.examples(cluster)):
             name = findings.row_name(member.row, 24)
             text = findings.row_text(member.row, max(20, int(min(width(), 160)) - 15 - len(name)))

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from kmbackend import io
@@ -11,7 +12,7 @@ from kmbackend.cli.terminal import note, print_json, progress
 from kmbackend.errors import InputError
 from kmbackend.evaluation import external_scores
 from kmbackend.models import apply_model
-from kmbackend.pipeline.flags import Output, Reading, Running
+from kmbackend.pipeline.flags import Output, Preparing, Reading, Running
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.report import spreadsheets
 from kmbackend.report.folder import LABELS, MODEL, PARQUET, check_targets, guarded_note, write_assignment
@@ -25,15 +26,20 @@ _FILE_SUFFIX = re.compile(
 """A name that ends so is meant as a file. Others, such as ``run.v2``, are folders."""
 
 
-def predict(path: Path, files: list[Path], output: Output, reading: Reading, running: Running) -> None:
+def predict(
+    path: Path, files: list[Path], output: Output, reading: Reading, preparing: Preparing, running: Running
+) -> None:
     path = path / MODEL if os.path.isdir(path) else path
     if targets := _targets(output):
         check_targets(targets, [path, *files, *reading.side_files])
     model = io.load_model(path)
+    embedding = io.EmbedOptions(preparing.embed_model, preparing.embed, running.threads, progress, note)
+    preprocessing = model.preprocessing.embedding_with(embedding)
     with open_resources(running) as spread:
         dataset = read_input(files, reading, running, model.reading)
+        with nullcontext() if preprocessing.embedded else progress("Preparing"), about(dataset):
+            prepared = preprocessing.apply(dataset)
         with progress("Assigning"), about(dataset):
-            prepared = model.preprocessing.apply(dataset)
             assignment = apply_model(model, spread(prepared.rows), prepared=True, **running.resources)
             assignment = prepared.with_gaps_placed(assignment, model.centers, model.metric, model.normalize)
     notes = [*prepared.notes, *assignment.notes]

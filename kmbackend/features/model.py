@@ -11,6 +11,7 @@ import numpy as np
 
 from kmbackend.dataset import Reading
 from kmbackend.features.columns import Columns
+from kmbackend.features.embedding.step import Embed
 from kmbackend.features.idf import Idf
 from kmbackend.features.preparation import Preprocessing
 from kmbackend.features.projection import Project
@@ -24,7 +25,7 @@ VERSION = 2
 
 _HEADER = "model.json"
 _ARRAYS = ("used", "idf", "mean", "scale", "components")
-_SETTINGS = {"width": None, "names": None, "by_name": False, "text": None, "first_id": None}
+_SETTINGS = {"width": None, "names": None, "by_name": False, "text": None, "first_id": None, "embedder": None}
 """What the header says of the steps, in its order, with the values that stand unless a step has its own."""
 
 
@@ -104,6 +105,7 @@ def _preprocessing(
     by_name: bool = False,
     text: dict[str, Any] | None = None,
     first_id: int | None = None,
+    embedder: dict[str, Any] | None = None,
     used: np.ndarray | None = None,
     idf: np.ndarray | None = None,
     mean: np.ndarray | None = None,
@@ -112,8 +114,11 @@ def _preprocessing(
 ) -> Preprocessing:
     """The steps that stored these values."""
     first: FirstStep
-    if text:
-        first = Terms(width, names or (), TextOptions(**_with_tuples(text)))
+    if embedder:
+        revision = embedder["revision"] and str(embedder["revision"])
+        first = Embed(width, str(embedder["model"]), revision, str(embedder["fingerprint"]))
+    elif text:
+        first = Terms(width, names or (), TextOptions(**_with_tuples({"clean": False} | text)))  # as in version 1
     else:
         first = Columns(width, names, by_name, used, first_id)
     later: list[Step] = []

@@ -1,7 +1,7 @@
 """From a data set to the rows that are clustered, in a way that can be repeated on new rows.
 
-The steps, in order: `Terms` or `Columns`, then any of `Idf`, `Scale` and `Project`. A new one subclasses `Step`, is
-learnt in `prepare`, and is read back in `model.py`. A table's gaps are filled before the projection.
+The steps, in order: `Terms`, `Embed` or `Columns`, then any of `Idf`, `Scale` and `Project`. A new one subclasses
+`Step`, is learnt in `prepare`, and is read back in `model.py`. A table's gaps are filled before the projection.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from kmbackend.dataset import Dataset
 from kmbackend.errors import InputError, listed
 from kmbackend.features.blocks import blocks, in_memory
 from kmbackend.features.columns import Columns
+from kmbackend.features.embedding.step import Embed, EmbedOptions
 from kmbackend.features.gaps import Gaps
 from kmbackend.features.idf import Idf
 from kmbackend.features.projection import Project
@@ -65,6 +66,19 @@ class Preprocessing:
         """The number of columns that are clustered."""
         return self.first.n_kept if self.components is None else len(self.components)
 
+    @property
+    def embedded(self) -> bool:
+        """Whether text is clustered by its embeddings."""
+        return isinstance(self.first, Embed)
+
+    def embedding_with(self, options: EmbedOptions) -> "Preprocessing":
+        """The same steps, with another place to look for the embedding model, or other threads to run it on."""
+        if isinstance(self.first, Embed):
+            return replace(self, first=replace(self.first, options=options))
+        if options.model or options.download:
+            raise InputError("--embed and --embed-model are for a model that was fitted with them, and this was not")
+        return self
+
     def apply(self, dataset: Dataset) -> "Prepared":
         """Prepare new rows. For the training data set this gives the same bytes as `prepare` did."""
         notes: list[str] = []
@@ -91,6 +105,8 @@ class Prepared:
     """Lines that tell the user what was done."""
     gaps: Gaps | None = None
     """The table's gaps, if it has any. In `rows` they are filled."""
+    text: TextOptions | None = None
+    """How to count the terms that explain clusters of vectors."""
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -119,6 +135,7 @@ def prepare(
     idf: bool | None = None,
     scale: bool | None = None,
     text: TextOptions | None = None,
+    embed: EmbedOptions | None = None,
     svd: Callable[[Any], np.ndarray] | None = None,
 ) -> Prepared:
     """Learn the preprocessing from a data set and apply it. Dense rows that need none are not copied.
@@ -126,19 +143,24 @@ def prepare(
     `idf` weights each term by ln(rows / document frequency) and then scales rows to unit length; by default it is on
     for term counts and text. `scale` gives each column unit variance; by default it is on for a table whose columns
     are in different units. `svd` takes the matrix and returns the components, of shape (dimensions, columns), to
-    project it on.
+    project it on. With `embed`, text becomes sentence embeddings, and not terms.
     """
     if idf is None:
-        idf = dataset.kind in ("counts", "text")
+        idf = dataset.kind in ("counts", "text") and not embed
+    done: list[str] = []
+    notes: list[str] = []
     first: FirstStep
-    if dataset.kind == "text":
+    rows: Any
+    if embed:
+        _check_embeddable(dataset, idf)
+        first, rows = Embed.learn(dataset.rows, embed, notes)
+        done.append(f"embedded by {first.title} in {first.width:,} dimensions")
+    elif dataset.kind == "text":
         first, rows = Terms.learn(dataset.rows, text or TextOptions())
     else:
         first, rows = Columns.learn(dataset, sparse=idf)
     dataset = replace(dataset, rows=rows)
     later: list[Step] = []
-    done: list[str] = []
-    notes: list[str] = []
 
     def run(step: Step, description: str) -> Dataset:
         later.append(step)
@@ -178,7 +200,16 @@ def prepare(
         notes.append(f"Prepared: {'; '.join(done)}")
     if gaps:
         notes.append(gaps.note)
-    return Prepared(dataset.rows, unprojected, Preprocessing(first, tuple(later)), tuple(notes), gaps)
+    return Prepared(dataset.rows, unprojected, Preprocessing(first, tuple(later)), tuple(notes), gaps, text)
+
+
+def _check_embeddable(dataset: Dataset, idf: bool) -> None:
+    if dataset.kind != "text":
+        raise InputError(f"--embed is for raw text, but {dataset.name} was read as numbers; see --text-column")
+    if idf:
+        raise InputError("--idf weights terms, so it does not go with --embed")
+    if not any(text.strip() for text in dataset.rows):
+        raise InputError(f"the {len(dataset):,} documents of {dataset.name} are all empty; see --text-column")
 
 
 def _has_units(dataset: Dataset) -> bool:

@@ -10,6 +10,8 @@ import numpy as np
 
 from kmbackend.dataset import Dataset
 from kmbackend.errors import InputError
+from kmbackend.features import english
+from kmbackend.features.markup import plain_text
 from kmbackend.features.step import FirstStep
 
 FEW_DOCUMENTS = 20
@@ -19,6 +21,8 @@ FEW_DOCUMENTS = 20
 _TOKEN = re.compile(r"[\w\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff]{2,}")
 # Thai, Japanese and Chinese put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e01-\u0e4e\u3041-\u30fa\u30fc\u3400-\u9fff]{2,}")
+_ADDRESS = re.compile(r"(?:https?://|www\.)[!-~]+")
+_APOSTROPHES = "\u2019\u2018\u02bc\u00b4\x92`"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class TextOptions:
     stop_words: tuple[str, ...] = ()
     """Words to leave out, besides the English ones."""
     english: bool = True
-    """Whether to leave out scikit-learn's English stop words."""
+    """Whether to leave out English words that carry no topic."""
     min_df: float | None = None
     """Leave out terms in fewer documents than this: a count, or a share below 1. The default is 2."""
     max_df: float = 1.0
@@ -37,6 +41,8 @@ class TextOptions:
     """The most words in one term."""
     sublinear: bool = True
     """Whether a count c becomes 1 + ln c."""
+    clean: bool = True
+    """Whether to leave out HTML and web addresses, and to spell out English contractions."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.ngrams <= 5:
@@ -87,11 +93,10 @@ def count_words(text: str) -> int:
 
 def _with_all_stop_words(options: TextOptions) -> TextOptions:
     """The options with every stop word spelled out, so that a model does not depend on a library's list."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    words = {token for word in options.stop_words for token in _TOKEN.findall(_normalised(word))}
+    form = _cleaned if options.clean else _normalised
+    words = {token for word in options.stop_words for token in _TOKEN.findall(form(word))}
     if options.english:
-        words |= ENGLISH_STOP_WORDS
+        words |= english.stop_words()
     return replace(options, stop_words=tuple(sorted(words)), english=False)
 
 
@@ -110,13 +115,23 @@ def _vectorizer(options: TextOptions, **limits: Any) -> Any:
     from sklearn.feature_extraction.text import CountVectorizer
 
     return CountVectorizer(
-        preprocessor=_normalised,
+        preprocessor=_cleaned if options.clean else _normalised,
         lowercase=False,
         token_pattern=_TOKEN.pattern,
         stop_words=list(options.stop_words),
         ngram_range=(1, options.ngrams),
         **limits,
     )
+
+
+def _cleaned(text: str) -> str:
+    text = plain_text(text)
+    for mark in _APOSTROPHES:
+        text = text.replace(mark, "'")
+    text = english.without_contractions(_normalised(text))
+    if "://" in text or "www." in text:
+        return _ADDRESS.sub(" ", text).strip() or text  # a bare address is all that there is to go by
+    return text
 
 
 def _normalised(text: str) -> str:

@@ -4,6 +4,7 @@ Users also find `prepare` and its records here, as the step after `read`; they a
 """
 
 from kmbackend.dataset import Dataset, Numbered, Reading
+from kmbackend.features.embedding.step import EmbedOptions
 from kmbackend.features.model import Model
 from kmbackend.features.preparation import Prepared, Preprocessing, prepare
 from kmbackend.features.terms import TextOptions
@@ -18,6 +19,7 @@ from kmbackend.io.reading import read, read_frame, sample_path
 __all__ = [
     "FORMATS",
     "Dataset",
+    "EmbedOptions",
     "Labels",
     "Model",
     "Numbered",

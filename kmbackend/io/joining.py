@@ -42,6 +42,8 @@ def joined(read_files: Iterable[tuple[File, Dataset]], memory: int | str | None)
         if any(part.has_ids for part in parts):
             ids = list(chain.from_iterable(part.ids for part in parts))
         first = replace(first, first_column=min(part.first_column for part in parts), described=join_attributes(parts))
+        if any(part.captions is not None for part in parts):
+            first = replace(first, captions=[text for part in parts for text in part.captions or [""] * len(part)])
         first = replace(first, rows=_rows(files, parts), ids=ids, classes=classes, remarks=first.remarks + remarks)
     if isinstance(first.rows, Shards):
         # Mapped files cost nothing to read again, but encoded ones would be decoded on each use.

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -14,6 +14,7 @@ from kmbackend import io
 from kmbackend.errors import InputError
 from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.evaluation.choice import CHOOSABLE
+from kmbackend.features.embedding.step import Embed
 from kmbackend.io.in_memory import BESIDE, as_dataset
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import INITS, Options, check_number_of_ks
@@ -99,6 +100,7 @@ def run_pipeline(request: Request, read: Callable[[], io.Dataset], observer: Obs
         with _timed(seconds, "reading"):
             dataset = read()
             ks = _checked_ks(request, dataset)
+        with _timed(seconds, "embedding" if request.preparing.embeds else "reading"):
             prepared = _prepare(request, dataset, observer)
         with _timed(seconds, "clustering"):
             rows = spread(prepared.rows)
@@ -125,7 +127,7 @@ def run_pipeline(request: Request, read: Callable[[], io.Dataset], observer: Obs
 def _timed(seconds: dict[str, float], step: str) -> Iterator[None]:
     start = time.perf_counter()
     yield
-    seconds[step] = time.perf_counter() - start
+    seconds[step] = seconds.get(step, 0) + time.perf_counter() - start
 
 
 def _check_options(request: Request) -> None:
@@ -159,7 +161,7 @@ def _checked_ks(request: Request, dataset: io.Dataset) -> list[int]:
 def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Prepared:
     given = request.preparing
     for name in TEXT_OPTIONS:
-        if dataset.kind != "text" and getattr(given, name) != getattr(Preparing, name):
+        if dataset.texts is None and getattr(given, name) != getattr(Preparing, name):
             prefix = "--no-" if getattr(given, name) is False else "--"
             flag = prefix + name.replace("_", "-")
             raise InputError(f"{flag} is for raw text, but {dataset.name} holds numbers")
@@ -177,8 +179,11 @@ def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Pr
         if all(METRICS[metric].unit for metric in request.metrics(dataset)):
             options["metric"] = "cosine"
         svd = partial(truncated_svd, n_components=given.svd, **options)
-    with observer.progress("Preparing"), about(dataset):
-        prepared = io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, svd=svd)
+    embed = None
+    if given.embeds:
+        embed = io.EmbedOptions(given.embed_model, True, request.running.threads, observer.progress, observer.note)
+    with nullcontext() if embed else observer.progress("Preparing"), about(dataset):
+        prepared = io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, embed=embed, svd=svd)
     for line in prepared.notes:
         observer.note(line)
     return prepared
@@ -219,15 +224,17 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
         "refine": drawn if request.clustering.refine is None else request.clustering.refine,
         "scale": prepared.preprocessing.scaled,
         "idf": prepared.preprocessing.idf is not None,
-        "text_column": list(dataset.reading.text_columns) or None,
+        "text_column": list(dataset.reading.text_columns) or request.reading.text_column,
     }
+    first = prepared.preprocessing.first
+    options |= {"embed": True, "embed_model": first.title} if isinstance(first, Embed) else {"embed": None}
     options |= {
         name: getattr(dataset.reading, name) or options[name] for name in ("format", "id_column", "label_column")
     }
     return {
         name: _recorded(name, value)
         for name, value in options.items()
-        if value is not None and (dataset.kind == "text" or name not in TEXT_OPTIONS)
+        if value is not None and (dataset.texts is not None or name not in TEXT_OPTIONS)
     }
 
 

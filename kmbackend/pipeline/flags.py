@@ -118,6 +118,13 @@ class Reading:
 
 @dataclass(frozen=True)
 class Preparing:
+    embed: Annotated[
+        bool, preparing(None, "Cluster text by its meaning. The first use downloads a model.", "--embed")
+    ] = False
+    embed_model: Annotated[
+        str | None,
+        preparing("NAME|FOLDER", "Embed with this ONNX model, from the Hugging Face hub or a folder."),
+    ] = None
     idf: Annotated[bool | None, preparing(None, "IDF and unit rows. Default: on for term counts and text.")] = None
     scale: Annotated[
         bool | None, preparing(None, "Give each column unit variance. Default: on for a table with mixed units.")
@@ -129,6 +136,10 @@ class Preparing:
     max_df: Annotated[float, preparing("X", "Drop terms in more documents: a share or a count.")] = 1.0
     ngrams: Annotated[int, preparing("N", "The most words in one term.")] = 1
     sublinear_tf: Annotated[bool, preparing(None, "Count a term that occurs c times as 1 + ln c.")] = True
+
+    @property
+    def embeds(self) -> bool:
+        return self.embed or self.embed_model is not None
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ def _checked(name: str, value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if Path in kinds and isinstance(value, str | os.PathLike):
         return Path(value)
+    if name == "embed_model":
+        return os.fspath(value)
     if name == "stop_words":
         return tuple(sorted(set(value)))
     if list[str] in kinds:

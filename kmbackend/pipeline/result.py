@@ -130,7 +130,7 @@ class ClusterResult:
             "share": cluster.share,
             findings.measure: np.nan if cluster.tightness is None else cluster.tightness,
             "terms" if findings.has_terms else "columns": ", ".join(map(self._feature, cluster.features)),
-            "typical": (" | " if findings.dataset.kind == "text" else ", ").join(typical),
+            "typical": (" | " if findings.dataset.texts is not None else ", ").join(typical),
         }
         if findings.dataset.described:
             record["also"] = "; ".join(f"{excerpt(trait.name, 40)}: {prevalence(trait)}" for trait in cluster.traits)

@@ -58,6 +58,8 @@ class Findings:
         names = prepared.names
         if names is None and dataset.reading.format == "numbers":  # as a table without a header names them
             names = [f"column {i + 1}" for i in range(features.shape[1])]
+        if prepared.preprocessing.embedded or dataset.captions is not None:  # the words will explain them
+            features = names = None
         explanation = explain(
             rows,
             run,
@@ -66,6 +68,8 @@ class Findings:
             ids=dataset.ids,
             features=rows if features is prepared.rows else features,
             names=names,
+            texts=dataset.texts,
+            text=prepared.text,
             attributes=dataset.described,
             gaps=prepared.gaps,
             n_features=n_features,
@@ -119,8 +123,8 @@ class Findings:
     @property
     def has_terms(self) -> bool:
         """Whether features are terms, which a row has or lacks, and not columns, which are high or low."""
-        wordy = self.dataset.kind in ("counts", "text") or self.dataset.columns is not None
-        return wordy and is_sparse(self.prepared.unprojected)
+        wordy = self.dataset.kind == "counts" or self.dataset.columns is not None
+        return self.dataset.texts is not None or (wordy and is_sparse(self.prepared.unprojected))
 
     @property
     def n_input_features(self) -> int:
@@ -150,7 +154,8 @@ class Findings:
 
     def row_text(self, row: int, length: int) -> str:
         """The start of a document; nothing for a row of numbers."""
-        return excerpt(self.dataset.rows[row], length) if self.dataset.kind == "text" else ""
+        texts = self.dataset.texts
+        return "" if texts is None else excerpt(texts[row], length)
 
     def examples(self, cluster: Cluster) -> list[Member]:
         """A cluster's typical members, less those that repeat another's text."""
@@ -160,7 +165,7 @@ class Findings:
         return list(distinct.values())
 
     def feature_name(self, feature: Feature) -> str:
-        if feature.name.isdigit() and self.dataset.columns is None and self.dataset.kind != "text":
+        if feature.name.isdigit() and self.dataset.columns is None and self.dataset.texts is None:
             if not is_sparse(self.prepared.unprojected):  # sparse columns go by the file's own ids
                 return f"column {feature.column + 1}"
             return f"{'term' if self.dataset.kind == 'counts' else 'column'} {feature.name}"
@@ -168,7 +173,7 @@ class Findings:
 
     def title(self, cluster: Cluster) -> str:
         """A few words to know a cluster by, where the input has any."""
-        named = self.dataset.kind == "text" or self.dataset.columns is not None
+        named = self.dataset.texts is not None or self.dataset.columns is not None
         if named and self.has_terms:
             return ", ".join(map(self.feature_name, cluster.features[:3]))
         if named:

@@ -97,8 +97,8 @@ def _batches(dataset: Dataset, assignment: Assignment, metric: str) -> Iterator[
         batch |= {name: values[part] for name, values in per_row(assignment, metric).items()}
         if dataset.classes is not None:
             batch["class"] = list(map(str, dataset.classes[part].tolist()))
-        if dataset.kind == "text":
-            batch["text"] = [excerpt(text, TEXT_LENGTH) for text in dataset.rows[part]]
+        if dataset.texts is not None:
+            batch["text"] = [excerpt(text, TEXT_LENGTH) for text in dataset.texts[part]]
         yield batch
 
 

@@ -15,7 +15,15 @@ TABLES = {
     "gpt2": ("openai-community/gpt2", "wte.weight"),
     "t5": ("google-t5/t5-small", "shared.weight"),
 }
-TEXTS = ("ag_news", "banking77", "bbc", "r8", "search_snippets", "stackoverflow", "tweets")
+TEXTS = {
+    "ag_news": ("ag_news_test.csv", {"header": False, "text_column": ["2", "3"]}),
+    "banking77": ("banking77.csv", {}),
+    "bbc": ("bbc.jsonl", {}),
+    "r8": ("r8_test.tsv", {"header": False, "text_column": "2"}),
+    "search_snippets": ("search_snippets.csv.gz", {}),
+    "stackoverflow": ("stackoverflow.csv.gz", {}),
+    "tweets": ("tweets.csv.gz", {}),
+}
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 
 
@@ -39,8 +47,9 @@ def load(name: str):
 def _make(name: str, path: Path) -> None:
     kind, *sizes = name.split(":")
     if kind == "sentences":
-        raise FileNotFoundError(f"{path} must hold that set's embeddings; see docs/benchmarks.md")
-    made = _table(kind) if kind in TABLES else MAKERS[kind](*map(int, sizes))
+        made = _sentences(*sizes)
+    else:
+        made = _table(kind) if kind in TABLES else MAKERS[kind](*map(int, sizes))
     CACHE.mkdir(parents=True, exist_ok=True)
     partial = path.with_stem(path.stem + ".partial")
     if sp.issparse(made):
@@ -75,6 +84,15 @@ def _table(name: str):
     model, tensor = TABLES[name]
     with safe_open(hf_hub_download(model, "model.safetensors"), "np") as file:
         return file.get_tensor(tensor)
+
+
+def _sentences(name: str):
+    from kmbackend import io
+    from kmbackend.features.embedding.step import Embed, EmbedOptions
+
+    file, layout = TEXTS[name]
+    texts = io.read(Path(os.environ["KMB_DATASETS"], "text", file), **{"text_column": "text"} | layout).rows
+    return Embed.learn(texts, EmbedOptions(), [])[1]
 
 
 def _fashion():

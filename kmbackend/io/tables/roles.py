@@ -17,6 +17,8 @@ from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 
 MANY_NUMBERS = 10
 """With this many columns of numbers, a table is about them even if it also holds prose."""
+EMBEDDING_WIDTH = 64
+"""With this many, they are taken to stand for the prose, which then explains the clusters."""
 MAX_DOUBTS = 4
 MOST_ATTRIBUTES = 50
 
@@ -62,7 +64,8 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     elif needed := [table.names[i] for i in features if i in excluded]:
         raise table.file.error(f"--exclude cannot leave out {listed(needed)}, which the earlier rows were clustered by")
     label = table.require(asked.label_column, "--label-column") if asked.label_column else None
-    take(label, *features, *excluded)
+    captions = [table.require(name, "--text-column") for name in asked.text_columns] if asked.columns else []
+    take(label, *features, *captions, *excluded)
     id_ = find_id(table, free, asked, like)
     take(id_)
     if label is None:
@@ -71,6 +74,9 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     if not features:
         kind, features = _likely_features(table, free)
         take(*features)
+    if not captions and (kind == "vectors" or (kind == "table" and len(features) >= EMBEDDING_WIDTH)):
+        captions = [c.index for c in free if c.holds == "prose" and not _is_id_like(table, c)]
+        take(*captions)
     if label is None and not any(table.given_names):
         label = _only([c for c in free if c.repetitive and c.holds in ("words", "numbers")])
         take(label)
@@ -83,6 +89,8 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     rows = _load(table, kind, features)
     ids = Numbered(range(len(rows) if kind == "text" else rows.shape[0])) if id_ is None else keys(table, id_)
     remarks = [*table.remarks, f"{'numbers' if kind == 'table' else kind} from {listed(names)}"]
+    if captions:
+        remarks.append(f"text to explain them from {listed([table.names[i] for i in captions])}")
     if id_ is not None:
         remarks.append(f"ids from {quoted(table.names[id_])}")
     classes = None if label is None else _classes(table, label, bool(asked.label_column), remarks)
@@ -116,6 +124,7 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
         guessed_classes=classes is not None and not asked.label_column,
         left_out=tuple(left_out),
         described=described,
+        captions=_load(table, "text", captions) if captions else None,
     )
 
 
@@ -158,11 +167,9 @@ def _only(columns: list[Column]) -> int | None:
 
 def _requested_features(table: Table, columns: list[Column], asked: Reading, like: Reading) -> tuple[Kind, list[int]]:
     """The columns that the user named, or else that the file to be matched used. None leaves them to be judged."""
-    if asked.text_columns and asked.columns:
-        raise table.file.error("give --text-column or --columns, not both")
     chosen = asked if asked.text_columns or asked.columns else like
     origin = "" if chosen is asked else "used for the earlier rows; see "
-    if chosen.text_columns:
+    if chosen.text_columns and not chosen.columns:
         return "text", [table.require(name, origin + "--text-column") for name in chosen.text_columns]
     if chosen is asked:
         features = _named(table, asked.columns, "--columns")
