@@ -12,7 +12,7 @@ from kmbackend.backends.protocol import Array, Averages
 from kmbackend.engine.search.averages import take_in
 from kmbackend.engine.search.candidates import Candidates
 from kmbackend.engine.search.center_moves import KEPT_AXIS, move_centers
-from kmbackend.engine.search.schedule import MOVE_EVERY, Schedule
+from kmbackend.engine.search.schedule import Schedule
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.sources import Source
 from kmbackend.sources.batch import Batch
@@ -40,7 +40,7 @@ def search_by_batches(
             averages.means = xp.asarray(centers, copy=True)
             averages.mean_sizes = backend.zeros(k)
         steps.advance(schedule.decay(step), schedule.boost(step))
-        if averages.axes is not None and (step + 1) % MOVE_EVERY == 0:
+        if schedule.moves(step):
             steps.move_centers()
     if averages.means is None:
         return centers
