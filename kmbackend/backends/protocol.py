@@ -227,6 +227,10 @@ class Rows(ABC):
 
     # The rest are optional shortcuts. None means "no quicker way", and the caller then uses its own plain form.
 
+    def track_briefly(self, offsets: np.ndarray, exact_sum: ExactSum) -> "BlockState":
+        """`track`, for a pass or two: too few to pay for a copy of the rows."""
+        return self.track(offsets, exact_sum)
+
     def draw(self, chances: Array, uniform: Array) -> Array | None:
         """See `engine.seeding.operations.draw`."""
         return None

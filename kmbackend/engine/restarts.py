@@ -59,7 +59,7 @@ def search(
     sampled = [k for k in ks if k not in converging and len(plans[k]) > 1]
     brief = replace(options, max_iter=min(options.max_iter, SAMPLE_ITERATIONS))
     for size, group in groupby(sampled, key=lambda k: sample_size(source, max(SAMPLE_ROWS, ROWS_PER_CLUSTER * k))):
-        on_sample = _Restarter(sample_source(source, seed, size), plans, brief, seed, None, None, tally)
+        on_sample = _Restarter(sample_source(source, seed, size), plans, brief, seed, None, None, tally, rough=True)
         restarters |= dict.fromkeys(group, on_sample)
 
     def finish(k: int) -> Restarts:
@@ -114,17 +114,19 @@ class _Restarter:
         given: np.ndarray | None,
         selection_score: Callable[[np.ndarray], float] | None,
         tally: _Tally,
+        rough: bool = False,
     ):
         self.source = source
         self.plans = plans
         self.options = options
         self.given = given
         self.tally = tally
+        self.rough = rough  # see `Seeder.starts`
         self._seeder = None if given is not None else Seeder(source, options.init, seed)
         self._best: dict[int, _BestOfK] = defaultdict(partial(_BestOfK, selection_score))
         self._stability_ids = _stability_rows(source.n, seed) if options.restarts > 1 else None
 
-    def starts(self, runs: list[tuple[int, int]], rough: bool = False) -> list[Array]:
+    def starts(self, runs: list[tuple[int, int]], rough: bool) -> list[Array]:
         if self._seeder is None:
             return [np.array(self.given)]
         by_k = groupby(runs, key=lambda run: run[0])
@@ -139,7 +141,7 @@ class _Restarter:
         source = self.source
         best = self._best
         for runs in batches(source, ((k, restart) for k in ks for restart in self.plans[k])):
-            batch = RunBatch(source, self.starts(runs))
+            batch = RunBatch(source, self.starts(runs, self.rough))
             converge(batch, self.options.max_iter, self.options.tol, partial(self.tally.report, runs[0]))
             objectives = batch.objectives().tolist()
             for k, group in groupby(range(len(runs)), key=lambda run: runs[run][0]):

@@ -61,8 +61,9 @@ class RunBatch:
     `n_iter`, `shift`, `stop` and `live` have an entry for each run, on the host.
     """
 
-    def __init__(self, source: Source, starts: list[Array]):
+    def __init__(self, source: Source, starts: list[Array], brief: bool = False):
         self.source = source
+        self.brief = brief  # see `Source.track`
         self.backend = source.backend
         self.scatter = source.moments.scatter
         self.start(starts)
@@ -88,7 +89,7 @@ class RunBatch:
     @cached_property
     def state(self) -> LloydState:
         """Made on first use, by when the starts have been freed."""
-        return self.source.track(self.centers.offsets)
+        return self.source.track(self.centers.offsets, self.brief)
 
     def assign(self, which: np.ndarray) -> None:
         """Give each row its nearest center, in the runs that the mask selects."""

@@ -1,10 +1,12 @@
 """What one scan of the rows tells the rest of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kmbackend.numerics.probes import BlockProbes
+
+FAINT = 2.0**-8
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Summary:
         return Summary(
             self.count, self.mean, self.scatter, self.column_peaks, self.least_row_peak, self.zero_rows, probes
         )
+
+    def without_faint_columns(self) -> "Summary":
+        """The same, with the peaks of columns that are far below every row's largest value set to 0."""
+        faint = self.column_peaks < FAINT * self.least_row_peak
+        return replace(self, column_peaks=np.where(faint, 0.0, self.column_peaks))
 
     def __add__(self, other: "Summary") -> "Summary":
         count = self.count + other.count

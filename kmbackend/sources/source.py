@@ -98,7 +98,8 @@ class Source(ABC):
         """The given rows (ascending), as they are stored."""
 
     @abstractmethod
-    def track(self, offsets: np.ndarray) -> LloydState: ...
+    def track(self, offsets: np.ndarray, brief: bool = False) -> LloydState:
+        """The state of a batch of runs. A `brief` one will make only a pass or two, and has rough sums."""
 
     @abstractmethod
     def batch_share(self, k: int) -> float:
@@ -232,6 +233,11 @@ class Source(ABC):
     def exact_sum(self) -> ExactSum:
         return ExactSum.covering(self.summary, self.sample_weight, self.dtype.itemsize > 4)
 
+    @cached_property
+    def rough_sum(self) -> ExactSum:
+        """For the search, which has no use for columns too faint to change a distance, as embeddings often have."""
+        return ExactSum.covering(self.summary.without_faint_columns(), self.sample_weight, self.dtype.itemsize > 4)
+
     @property
     def unweighted_exact_sum(self) -> ExactSum:
         if self.sample_weight is None:
@@ -301,8 +307,8 @@ class MemorySource(Source):
     def gather(self, ids: np.ndarray | None = None) -> Rows:
         return self.rows if ids is None else super().gather(ids)
 
-    def track(self, offsets: np.ndarray) -> LloydState:
-        return self.rows.track(offsets, self.exact_sum)
+    def track(self, offsets: np.ndarray, brief: bool = False) -> LloydState:
+        return self.rows.track_briefly(offsets, self.rough_sum) if brief else self.rows.track(offsets, self.exact_sum)
 
     def batch_share(self, k: int) -> float:
         return self._run_bytes(k) / min(self.backend.memory.batch(self.rows), self.spare)

@@ -64,7 +64,7 @@ class Steps:
         self.averages = averages
         self.candidates = candidates
         self.batch = batch
-        summary = replace(source.summary, count=source.n // batch.stride + 1)
+        summary = replace(source.summary.without_faint_columns(), count=source.n // batch.stride + 1)
         self._exact_sum = ExactSum.covering(summary, source.sample_weight, wide=False)
         self._floor = FLOOR * (1.0 if source.sample_weight is None else float(source.sample_weight.mean()))
 

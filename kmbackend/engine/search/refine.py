@@ -36,6 +36,7 @@ def search_within_budget(source: Source, k: int, start: Start, options: Options,
     """Search for as long as the budget allows, and label every row."""
     rng = stream(seed, "search", k)
     batch, candidates = _searched(source, start, options, rng)
+    batch.brief = not source.sparse
     objective = _settle(batch, candidates, 0, options.tol)
     found = batch.solution(0, objective)
     stop = Stop.PASSES if found.stop == Stop.MAX_ITER else found.stop

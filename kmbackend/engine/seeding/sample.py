@@ -40,7 +40,9 @@ def sample_source(source: Source, seed: int, size: int) -> Source:
     if size == source.n:
         return source
     ids, weights, copies = _drawn(source, seed, size)
-    return source.subset(ids, weights * copies)
+    sample = source.subset(ids, weights * copies)
+    sample.exact_sum = sample.rough_sum
+    return sample
 
 
 def _drawn(source: Source, seed: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

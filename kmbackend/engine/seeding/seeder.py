@@ -14,6 +14,7 @@ from kmbackend.numerics.chunking import spans
 from kmbackend.sources import Source
 
 LEAST_SAMPLE = 4096
+ROUGH_SAMPLE = 512
 ROWS_PER_CLUSTER = 8, 32  # the more for long rows, which say less about their neighbours
 RANDOM_ROWS = 2  # for each cluster, where they are only drawn from
 ONE_BY_ONE = 16  # centers; any more are chosen in rounds
@@ -35,7 +36,7 @@ class Seeder:
         at_random = self.method == "random" or (rough and k > ONE_BY_ONE)
         fewest, most = ROWS_PER_CLUSTER
         each = RANDOM_ROWS if at_random else min(max(self.source.d // 16, fewest), most)
-        sample = self._sample(sample_size(self.source, max(LEAST_SAMPLE, each * k)))
+        sample = self._sample(sample_size(self.source, max(ROUGH_SAMPLE if rough else LEAST_SAMPLE, each * k)))
         choose = random_rows if at_random else greedy_rows
         starts = []
         for part in spans(len(restarts), sample.rows.n * trial_count(k), TRIAL_COSTS):

@@ -12,6 +12,7 @@ from distributed import futures_of
 
 from kmbackend.backends import devices
 from kmbackend.backends.protocol import Array, Centers, LloydState, Matrix, Totals
+from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.sources.arrays import as_weights, check_table, stored_values
 from kmbackend.sources.batch import Batch
 from kmbackend.sources.budget import budget_for
@@ -132,8 +133,8 @@ class DaskSource(Source):
             self._copy = self.subset(np.arange(self.n), self.sample_weight)
         return self._copy or self
 
-    def track(self, offsets: np.ndarray) -> LloydState:
-        return DaskState(self, offsets)
+    def track(self, offsets: np.ndarray, brief: bool = False) -> LloydState:
+        return DaskState(self, offsets, self.rough_sum if brief else self.exact_sum)
 
     def batch_share(self, k: int) -> float:
         return float(max(footprint.share(k, self.d, self.exact_sum.limbs) for footprint in self._footprints))
@@ -148,8 +149,8 @@ class DaskState(MultiBlockState):
 
     source: DaskSource
 
-    def __init__(self, source: DaskSource, offsets: np.ndarray):
-        super().__init__(source, offsets)
+    def __init__(self, source: DaskSource, offsets: np.ndarray, exact_sum: ExactSum):
+        super().__init__(source, offsets, exact_sum)
         self._name = uuid.uuid4().hex
         self._version = 0
         self._last = Centers(np.zeros((offsets[-1], source.d)), offsets, np.zeros(offsets[-1]))

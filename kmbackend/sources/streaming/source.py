@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kmbackend.backends.protocol import Array, Centers, LloydState, Matrix
+from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.sources.shards import stack
 from kmbackend.sources.source import Source, cut_arguments
 from kmbackend.sources.streaming.block_cache import BlockCache
@@ -44,8 +45,8 @@ class StreamedSource(Source):
     def stored(self, ids: np.ndarray) -> Matrix:
         return stack([rows for _, rows in self.cache.stored(ids)])
 
-    def track(self, offsets: np.ndarray) -> LloydState:
-        return StreamedState(self, offsets)
+    def track(self, offsets: np.ndarray, brief: bool = False) -> LloydState:
+        return StreamedState(self, offsets, self.rough_sum if brief else self.exact_sum)
 
     def batch_share(self, k: int) -> float:
         return self._footprint.share(k, self.d, self.exact_sum.limbs)
@@ -60,9 +61,9 @@ class StreamedSource(Source):
 
 
 class StreamedState(MultiBlockState):
-    def __init__(self, source: StreamedSource, offsets: np.ndarray):
-        super().__init__(source, offsets)
-        self.blocks = BlockStates(source.cache, offsets, source.exact_sum)
+    def __init__(self, source: StreamedSource, offsets: np.ndarray, exact_sum: ExactSum):
+        super().__init__(source, offsets, exact_sum)
+        self.blocks = BlockStates(source.cache, offsets, exact_sum)
 
     def assign(self, centers: Centers, live: Array) -> None:
         if runs := self.runs(live):

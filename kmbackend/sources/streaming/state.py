@@ -45,8 +45,8 @@ def add_totals(totals: Totals, span: slice, other: Totals, place: slice) -> None
 class MultiBlockState(UpdatingState):
     """The update step of a source with many blocks. The medians of all live runs share their passes."""
 
-    def __init__(self, source: Source, offsets: np.ndarray):
-        super().__init__(source.backend, source.geometry, offsets, source.exact_sum, source.d)
+    def __init__(self, source: Source, offsets: np.ndarray, exact_sum: ExactSum):
+        super().__init__(source.backend, source.geometry, offsets, exact_sum, source.d)
         self.source = source
         self._medians = np.empty((0, 0))
 
