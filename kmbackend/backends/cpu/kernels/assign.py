@@ -212,7 +212,6 @@ def _scan(
     """
     ids, buffer, panels, all_lanes, scores, met, sieve, near_tile, near_panel, columns = memory
     base = run * state.stride
-    clusters = plan.offsets[run + 1] - plan.offsets[run]
     kept: Any = np.int64(0)
     moves = 0
     rechecks = 0
@@ -249,7 +248,7 @@ def _scan(
                 if start == 0:
                     _select_panel(state, at(todo, done), work[0], lanes)
                     open_panel(rows, screen, work[0], buffer, work[2], lanes)
-                listed = screen_block(rows, screen, packed, run, clusters, among, start, stop, work)
+                listed = screen_block(rows, screen, packed, run, left, among, start, stop, work)
                 unsure = ~bits(load(lanes, NEAR, LANES) < load(lanes, LOSERS, LANES)) & ((1 << size) - 1)
                 while final and unsure:
                     rechecks += 4 + recheck(rows, screen, centers, listed, unsure, work)

@@ -295,7 +295,7 @@ def score_slab(
     lanes: Floats,
     sums: Floats,
 ) -> int:
-    """The panel's sums with the centers `chosen[:count]`, which come after `first` others.
+    """The panel's sums with the centers `chosen[:count]`, which come after `first` others in a list of k.
 
     Returns a bit for each place whose center the int8 stage has not ruled out for all rows.
     """
@@ -308,8 +308,7 @@ def score_slab(
             for lane in range(LANES):
                 starts[LANES + lane] = ids[LANES + lane] * screen.row_stride if screen.stored else starts[lane]
     if screen.int8_work and work[IN_USE]:
-        words = screen.words
-        return score_int8_slab(words, starts, screen.stride, packed, chosen, count, first == 0, lanes, work, sums)
+        return score_int8_slab(screen.words, starts, screen.stride, packed, chosen, first, count, k, lanes, work, sums)
     most = LONG_GROUP if screen.long else GROUP
     groups = (count + most - 1) // most
     done = 0

@@ -25,7 +25,7 @@ from kmbackend.backends.cpu.runtime.int8_tiles import four_sums, int8_tile, to_i
 from kmbackend.backends.cpu.runtime.jit import inner
 from kmbackend.backends.cpu.runtime.pointers import at, view
 from kmbackend.backends.cpu.runtime.queue import fetch_add
-from kmbackend.backends.cpu.runtime.simd import bits, full, fused, load, lowest_bit, minimum, store, where
+from kmbackend.backends.cpu.runtime.simd import bits, full, fused, load, lowest_bit, minimum, prefetch, store, where
 from kmbackend.backends.cpu.runtime.structs import Floats, Ints, Longs
 from kmbackend.backends.cpu.runtime.tiles import GROUP, LANES, list_bits, transpose
 
@@ -37,6 +37,7 @@ IN_USE = 6 * LANES
 LOWS = 7 * LANES
 PAIRS = LOWS + SLAB * LANES
 PANEL = PAIRS + (SLAB + 1) * LANES
+AHEAD = 3 * GROUP  # centers
 EVERY_LANE = (1 << LANES) - 1
 WASTEFUL = 1 / 8  # of the pairs; if more are looked at again, int16 alone is quicker
 
@@ -85,19 +86,27 @@ def score_int8_slab(
     stride: int,
     packed: Packed,
     chosen: Ints,
+    before: int,
     count: int,
-    fetching: bool,
+    k: int,
     lanes: Floats,
     work: Floats,
     sums: Floats,
 ) -> int:
-    """As `score_slab`. If `fetching`, it prefetches the rows at `starts[LANES:]`."""
+    """As `score_slab`. The first slab prefetches the rows at `starts[LANES:]`."""
     half = stride // 2
     groups = (count + GROUP - 1) // GROUP
+    scattered = chosen[count - 1] - chosen[0] >= 2 * count  # too much so for the CPU to fetch ahead by itself
     done = 0
     for group in range(groups):
         size = (count - done) // (groups - group)
-        coming = at(starts, LANES * fetching + 4 * group % LANES)
+        for place in range(done + AHEAD, min(done + AHEAD + size, k - before) if scattered else 0):
+            j = chosen[place]
+            prefetch(packed.terms, 4 * j)
+            prefetch(packed.byte_terms, 4 * j)
+            for word in range(0, half, 16):
+                prefetch(packed.bytes, j * half + word)
+        coming = at(starts, LANES * (before == 0) + 4 * group % LANES)
         int8_tile(at(work, PANEL), half, packed.bytes, at(chosen, done), size, at(sums, done * LANES), words, coming)
         done += size
     steps = load(work, STEP * LANES, LANES)
