@@ -49,6 +49,17 @@ class MemoryModel:
         """The bytes that a batch of runs on a loaded block should take."""
         return self.working_bytes
 
+    def claim(self, size: int) -> bool:
+        """Take so many bytes of the allowance, if it has them."""
+        granted = size <= self.allowance
+        if granted:
+            self.allowance -= size
+        return granted
+
+    def release(self, size: int) -> None:
+        """Give back what was claimed."""
+        self.allowance += size
+
     def allow(self, size: float, overflow: Overflow | None = None) -> None:
         """Let the optional copies of blocks that are loaded from now on take so many bytes."""
         self.allowance = size

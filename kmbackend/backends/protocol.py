@@ -111,6 +111,34 @@ class Backend(ABC):
         """Start a host block on its way to the device, for `load`. It is called from a background thread."""
         return matrix
 
+    def fetch(self, *arrays: Array) -> list[np.ndarray]:
+        """`to_host` of each, with one wait for the device."""
+        return [self.to_host(array) for array in arrays]
+
+    def for_work(self, products: float) -> "Backend":
+        """Where to load a few points, to do so much work on them and bring the result to the host."""
+        return self
+
+    # Optional shortcuts that spare the host a wait or many launches. None and False mean that nothing was done.
+
+    def greedy(
+        self, rows: "Rows", weights: Array, borrowed: Array | None, uniform: np.ndarray, tie: float
+    ) -> tuple[Array, Array] | None:
+        """See `engine.seeding.seeder.one_by_one`."""
+        return None
+
+    def batch_table(self, n: int, stride: int, offsets: np.ndarray) -> Array | None:
+        """For each `sources.batch.Batch` of a pass, its row of every group. The last may lie beyond the `n` rows."""
+        return None
+
+    def blend(self, averages: "Averages", totals: "Totals", cosine: bool) -> bool:
+        """See `backends.blending.blend`."""
+        return False
+
+    def move_centers(self, metric: Cost, averages: "Averages", rule: "MoveRule") -> bool:
+        """See `engine.search.center_moves.move_centers`, with every center as a candidate."""
+        return False
+
 
 class Rows(ABC):
     """A block of rows on a device. Every operation sees them scaled to unit length if the geometry says so.
@@ -197,6 +225,13 @@ class Rows(ABC):
             labels[part] = xp.where(found < 0, found, xp.take(members, xp.where(found < 0, 0, found)))
         return labels if exclude is None else xp.where(labels == exclude, -1, labels)
 
+    def sides(self, centers: Array, axes: Array, labels: Array, ids: Array) -> Array:
+        """The labels, plus the number of centers where a row is nearer to its center + axis than to center - axis."""
+        centers = self.backend.asarray(centers)
+        axes = self.backend.asarray(axes)
+        ahead = self.costs(centers + axes, labels, ids) < self.costs(centers - axes, labels, ids)
+        return self.xp.where(ahead, labels + centers.shape[0], labels)
+
     @abstractmethod
     def distances(self, centers: Array | None, ids: Array | None = None) -> Array:
         """The (rows, centers) costs, in a new array whose size the caller bounds.
@@ -254,6 +289,12 @@ class Rows(ABC):
         """See `engine.search.averages.take_in`. False means that nothing was done."""
         return False
 
+    def nearest_in_cells(
+        self, centers: Array, ids: Array, cells: Array, members: np.ndarray, starts: np.ndarray, exclude: Array | None
+    ) -> Array | None:
+        """`nearest_among` for rows in any order, each with the number of its list in `cells`; -1 counts as 0."""
+        return None
+
     def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray | None:
         """`np.bincount(labels, values, clusters)`, for a device from which the arguments would be slow to fetch."""
         return None
@@ -288,6 +329,17 @@ class Averages:
     boost: float = 1.0  # a center goes this many times the way to its new average
     means: Array = None  # if given: second averages, which are neither boosted nor forgotten
     mean_sizes: Array = None
+    decay: float = 1.0  # before a batch, sizes and spans keep this share
+    floor: float = 1.0  # but a size does not fall below this
+    span: float = 0.0  # what the batch adds to the spans
+
+
+class MoveRule(NamedTuple):
+    """The constants of `engine.search.center_moves`."""
+
+    most: int  # centers that move at once
+    gain_factor: float
+    kept_axis: float
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, BlockState
+from kmbackend.backends.protocol import Array, Backend, BlockState
 from kmbackend.engine.runs import RunBatch, Stop, joined
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.exact_sums import split
@@ -72,9 +72,23 @@ def _worst_served(block: BlockState, centers: Array, run: int, count: int) -> tu
     noise = COSINE_NOISE if rows.geometry.metric == "cosine" else 0.0
     # A row far lighter than the rest adds nothing to a cluster's weight.
     counted = sum(split(rows.weights, block.totals.exact_sum.weights)) > 0
-    costs = rows.backend.to_host(rows.xp.where(counted & (costs > noise), costs, 0.0))
-    ids = largest(costs, count)
-    return rows.start + ids, costs[ids]
+    costs = rows.xp.where(counted & (costs > noise), costs, 0.0)
+    ids = among_largest(rows.backend, costs, count)
+    ids, costs = rows.backend.fetch(ids, rows.xp.take(costs, ids))
+    order = largest(costs, count)
+    return rows.start + ids[order], costs[order]
+
+
+def among_largest(backend: Backend, values: Array, count: int) -> Array:
+    """Ascending indices that include those of `largest`, and few others. They are found on the values' device."""
+    xp = backend.xp
+    if xp is np:
+        return np.sort(largest(values, count))
+    if values.shape[0] <= count:
+        return backend.asarray(np.arange(values.shape[0]))
+    parts = spans(values.shape[0], 1, max(backend.memory.tile, count))
+    orders = ((part.start, xp.argsort(-values[part], stable=True)) for part in parts)
+    return xp.concat([xp.sort(order[: min(count, order.shape[0])]) + first for first, order in orders])
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:

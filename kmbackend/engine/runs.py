@@ -72,6 +72,7 @@ class RunBatch:
         """Begin a run at each set of centers, in a batch that is new or released."""
         self.centers = Centers.stack(self.backend, starts)
         self.size = len(starts)
+        self._weights: np.ndarray | None = None
         self.resume()
 
     def resume(self) -> None:
@@ -94,6 +95,7 @@ class RunBatch:
     def assign(self, which: np.ndarray) -> None:
         """Give each row its nearest center, in the runs that the mask selects."""
         if np.count_nonzero(which):
+            self._weights = None
             self.state.assign(self.centers, self.backend.asarray(which))
 
     def update(self) -> Array:
@@ -104,6 +106,7 @@ class RunBatch:
     def fast_forward(self, shift: Array, max_iter: int, least_shift: float) -> None:
         """Let the device go on from that update while nothing can happen, and note each run's latest shift."""
         most = max_iter - max(self.n_iter[self.live].tolist())
+        self._weights = None
         done, self.shift = self.state.fast_forward(self.centers, shift, most, least_shift)
         self.n_iter += done
 
@@ -136,8 +139,9 @@ class RunBatch:
 
     def weights(self) -> np.ndarray:
         """The weight of each of the stacked clusters. It may be a view, which the next assignment changes."""
-        weights: np.ndarray = limb_sum(self.backend.to_host(self.state.totals.cluster_weights))
-        return weights
+        if self._weights is None:
+            self._weights = limb_sum(self.backend.to_host(self.state.totals.cluster_weights))
+        return self._weights
 
     def sizes(self) -> np.ndarray:
         """How firmly each center stands: its cluster's weight, or under cosine the length of its sum."""
@@ -151,25 +155,22 @@ class RunBatch:
 
     def solution(self, run: int, objective: float) -> Solution:
         source = self.source
-        host = self.backend.to_host
         totals = self.state.totals
         span = self.centers.span(run)
-        centers = self.centers.of(run)
-        means = None
-        stop = self.stop[run]
-        sums = totals.sums[span, ...]
-        cluster_weights = totals.cluster_weights[span, ...]
         # The means of sparse rows in memory are quicker to find again than to store.
-        if (
+        with_means = (
             source.geometry.center == "mean"
             and source.sample_weight is None
             and not (source.sparse and source.in_memory)
-        ):
-            means = source.widen(host(mean_centers(self.backend.xp, "euclidean", sums, cluster_weights, centers)))
+        )
+        centers, cluster_weights, sums = self.backend.fetch(
+            self.centers.of(run), totals.cluster_weights[span, ...], totals.sums[span if with_means else slice(0), ...]
+        )
+        means = source.widen(mean_centers(np, "euclidean", sums, cluster_weights, centers)) if with_means else None
         labels = source.keep(self.labels(run))
         n_iter = int(self.n_iter[run])
-        weights = np.array(limb_sum(host(cluster_weights)))
-        return Solution(source.widen(host(centers)), labels, float(objective), n_iter, stop, weights, means)
+        weights = np.array(limb_sum(cluster_weights))
+        return Solution(source.widen(centers), labels, float(objective), n_iter, self.stop[run], weights, means)
 
 
 def joined(blocks: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:

@@ -47,9 +47,12 @@ class Clusters:
         return int(self.sizes.sum())
 
     @classmethod
-    def of(cls, source: Source, labels: np.ndarray, means: Matrix | None = None) -> "Clusters":
-        """`labels` count from 0, or are -1. `means` saves a pass over the rows, if a fit already has them."""
-        sizes = np.bincount(labels + 1)[1:]
+    def of(
+        cls, source: Source, labels: np.ndarray, means: Matrix | None = None, weights: np.ndarray | None = None
+    ) -> "Clusters":
+        """`labels` count from 0, or are -1. A fit's `means` and cluster `weights` each save a pass over the rows."""
+        counted = weights is not None and source.sample_weight is None
+        sizes = np.trim_zeros(np.asarray(weights, np.int64), "b") if counted else np.bincount(labels + 1)[1:]
         used = sizes > 0
         if not used.all():
             labels = source.keep(np.append(np.cumsum(used) - 1, -1).astype(np.int32)[labels])

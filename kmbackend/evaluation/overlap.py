@@ -59,6 +59,7 @@ def _measure(
     backend: Backend, means: np.ndarray, spreads: np.ndarray, ids: np.ndarray, rivals: np.ndarray
 ) -> np.ndarray:
     """The worst overlap of each of the clusters `ids` with any of `rivals`."""
+    backend = backend.for_work(len(ids) * len(rivals) * means.shape[1])
     xp = backend.xp
     rows = backend.load(_compact(means if len(rivals) == len(means) else means[rivals]), None, Geometry())
     theirs = backend.asarray(spreads[rivals])[:, None]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kmbackend.backends.protocol import Array, Rows
+
 OFFSETS = 4099  # a prime, so that their repetition falls in with no period of the rows
 
 
@@ -17,6 +19,7 @@ class Batch:
     stride: int
     offsets: np.ndarray  # the random place of the first batch's row in each group
     number: int = 0
+    table: Array = None  # the ids of a whole pass, where a device keeps them
 
     @classmethod
     def first(cls, stride: int, rng: np.random.Generator) -> "Batch":
@@ -24,6 +27,18 @@ class Batch:
 
     def following(self) -> "Batch":
         return replace(self, number=self.number + 1)
+
+    def on(self, rows: Rows) -> "Batch":
+        """The same, for `ids_in` a block that has all the rows."""
+        return replace(self, table=rows.backend.batch_table(rows.n, self.stride, self.offsets))
+
+    def ids_in(self, rows: Rows) -> Array:
+        """The batch's rows, on the host or on the device."""
+        if self.table is None:
+            return self.ids(0, rows.n)
+        whole, rest = divmod(rows.n, self.stride)
+        count = whole + (int(self.offsets[whole % OFFSETS] + self.number) % self.stride < rest)
+        return self.table[self.number % self.stride, :count]
 
     def ids(self, start: int, n: int) -> np.ndarray:
         """The batch's rows among the `n` from `start` on, counted from there, in ascending order."""

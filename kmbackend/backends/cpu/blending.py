@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from kmbackend.backends.blending import forget
 from kmbackend.backends.cpu.kernels import blend
 from kmbackend.backends.cpu.kernels.dense import AHEAD_BYTES
 from kmbackend.backends.cpu.kernels.vectors import Stack
@@ -23,6 +24,7 @@ class BlendedRows(ScreenedRows, Protocol):
 
 
 def blend_rows(rows: BlendedRows, averages: Averages, labels: np.ndarray, ids: np.ndarray, exact_sum: ExactSum) -> None:
+    forget(np, averages)
     k = len(averages.centers)
     threads = rows.backend.threads
     keys = (labels + 1).astype(np.min_scalar_type(k))  # NumPy sorts short integers by radix

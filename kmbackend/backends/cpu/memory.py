@@ -31,8 +31,7 @@ class CpuMemory(MemoryModel):
 
     def reserve(self, words: int) -> np.ndarray | None:
         """Room for a screening copy, in memory or else in a file, if there is any."""
-        if 4 * words <= self.allowance:
-            self.allowance -= 4 * words
+        if self.claim(4 * words):
             return aligned((words,), np.float32)
         found = self.overflow(4 * words) if self.overflow else None
         return None if found is None else found.view(np.float32)

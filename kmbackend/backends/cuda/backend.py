@@ -11,16 +11,19 @@ from typing import Any
 import cupy
 import numpy as np
 
-from kmbackend.backends.cuda.card import PIECE, CupyBackend, CupyMemory
+from kmbackend.backends.cuda.card import CupyBackend, CupyMemory
 from kmbackend.backends.cuda.kernel_rows import KernelBackend
 from kmbackend.backends.cuda.layouts import CudaDenseRows, CudaSparseRows
-from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, Variant
+from kmbackend.backends.cuda.module import OPTIONS, PANEL, Kernels, SearchVariant, Variant
 from kmbackend.backends.cuda.proof import prove
 from kmbackend.backends.cuda.rows import CudaRows
+from kmbackend.backends.cuda.search import SearchKernels
+from kmbackend.backends.cuda.search_proof import prove_search
 from kmbackend.backends.cuda.tensor_trial import distrust
 from kmbackend.backends.memory import BlockBytes
-from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Array, Averages, Geometry, Matrix, MoveRule, Rows, Totals
 from kmbackend.errors import CardError, ScreenError
+from kmbackend.numerics.metrics import Cost
 from kmbackend.numerics.sparsity import is_sparse
 
 MOST_ROWS = 2**31 - 1  # row numbers are 32 bits wide; places in the matrix are 64
@@ -30,7 +33,7 @@ SORTING_BYTES = 48  # for each value while it is sorted: its key and place, and 
 SCALED_BYTES = 8  # the float64 copy of a sparse value, for the operations that have no kernel
 SMALL_ARRAYS = 32 * 512  # the pool rounds each up
 
-_proved: set[tuple[int, Variant, Geometry]] = set()
+_proved: set[tuple[int, Variant, Geometry | None]] = set()
 
 
 class CudaMemory(CupyMemory):
@@ -82,6 +85,29 @@ class CudaBackend(CupyBackend, KernelBackend):
         """A compiled kernel, to call with a grid, a block and a tuple of arguments."""
         return _function(variant, name, self.device)
 
+    def _search(self) -> SearchKernels:
+        variant = SearchVariant()
+        search = SearchKernels(self, Kernels(variant, self.function, cupy.ndarray))
+        if (kind := (self.device, variant, None)) not in _proved:
+            prove_search(search)
+            _proved.add(kind)
+        return search
+
+    def greedy(
+        self, rows: Rows, weights: Array, borrowed: Array | None, uniform: np.ndarray, tie: float
+    ) -> tuple[Array, Array]:
+        return self._search().greedy(rows, weights, borrowed, uniform, tie)
+
+    def batch_table(self, n: int, stride: int, offsets: np.ndarray) -> Array:
+        return self._search().batch_table(n, stride, offsets)
+
+    def blend(self, averages: Averages, totals: Totals, cosine: bool) -> bool:
+        self._search().blend(averages, totals, cosine)
+        return True
+
+    def move_centers(self, metric: Cost, averages: Averages, rule: MoveRule) -> bool:
+        return self._search().move_centers(metric, averages, rule)
+
     def load(self, matrix: Matrix, weights: np.ndarray | None, geometry: Geometry, start: int = 0) -> Rows:
         if max(matrix.shape) > MOST_ROWS:
             raise CardError(f"the GPU takes up to {MOST_ROWS:,} rows and columns at once", "Use device='cpu'")
@@ -106,8 +132,6 @@ class CudaBackend(CupyBackend, KernelBackend):
 
     def contiguous(self, array: Array | None, dtype: Any) -> Array | None:
         """An optional array as a kernel takes it."""
-        if isinstance(array, np.ndarray) and array.nbytes <= PIECE:
-            array = np.ascontiguousarray(array, dtype)  # on the card, each conversion is a kernel to compile
         return None if array is None else cupy.ascontiguousarray(self.asarray(array, dtype))
 
     def unset(self, shape: tuple[int, ...], dtype: Any) -> Array:

@@ -15,7 +15,7 @@ from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.cuda import memory
 from kmbackend.backends.cuda.detection import gist
 from kmbackend.backends.memory import MemoryModel
-from kmbackend.backends.protocol import Array, Geometry, Matrix, Rows
+from kmbackend.backends.protocol import Array, Backend, Geometry, Matrix, Rows
 from kmbackend.errors import CardError
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.sparsity import is_sparse
@@ -23,6 +23,7 @@ from kmbackend.numerics.sparsity import is_sparse
 PIECE = 16 << 20  # bytes that go through pinned memory at a time
 SMALL_RESULT = 1 << 22  # bytes that come back through pinned memory, which holds up the host only once
 COPIERS = 4  # one thread cannot fill pinned memory as fast as the card drains it
+HOST_PRODUCTS = 1 << 20  # NumPy is done with these in about the time that loading them takes
 SMALLEST_TILE = 1 << 12
 LARGEST_TILE = 1 << 26
 
@@ -96,9 +97,32 @@ class CupyBackend(ArrayBackend):
             return self.csr(tuple(parts), shape=matrix.shape)
 
     def to_host(self, array: Array) -> np.ndarray:
-        if not (isinstance(array, cupy.ndarray) and 0 < array.nbytes <= SMALL_RESULT):
-            return cupy.asnumpy(array)
-        return np.array(array.get(out=cupyx.empty_pinned(array.shape, array.dtype)))
+        return self.fetch(array)[0]
+
+    def fetch(self, *arrays: Array) -> list[np.ndarray]:
+        """Small arrays are queued on their way to pinned memory, so that the host waits once for them all."""
+        small = [_is_small(array, self.device) for array in arrays]
+        with cupy.cuda.Device(self.device):
+            pinned = {
+                place: array.get(out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
+                for place, array in enumerate(arrays)
+                if small[place]
+            }
+            if pinned:
+                cupy.cuda.get_current_stream().synchronize()
+        return [np.array(pinned[place]) if small[place] else cupy.asnumpy(array) for place, array in enumerate(arrays)]
+
+    def write_rows(self, array: Array, ids: np.ndarray, values: np.ndarray) -> None:
+        array[self.asarray(ids)] = self.asarray(values)
+
+    def for_work(self, products: float) -> Backend:
+        return self if products > HOST_PRODUCTS else ArrayBackend()
+
+
+def _is_small(array: Any, index: int) -> bool:
+    """Whether it is a small result on that card, which CuPy will copy from as it lies."""
+    own = isinstance(array, cupy.ndarray) and array.device.id == index
+    return bool(own and array.flags.c_contiguous and 0 < array.nbytes <= SMALL_RESULT)
 
 
 def _csr_parts(matrix: Matrix) -> list[tuple[Array, Any]]:
@@ -114,6 +138,8 @@ def to_card(array: Any, index: int, dtype: Any = None) -> Array:
     if isinstance(array, cupy.ndarray) and array.device.id != index:
         # CuPy's copy between cards does not wait for the work that fills its source.
         return to_card(from_card(array), index, dtype)
+    if isinstance(array, np.ndarray):
+        array = np.asarray(array, dtype)  # on the card, each conversion is a kernel to compile
     return cupy.asarray(array, dtype=dtype)
 
 

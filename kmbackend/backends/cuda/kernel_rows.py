@@ -120,16 +120,25 @@ class KernelRows(ArrayRows):
         self.kernels.threads("take_rows", 32 * count, *self.arguments, ids, count, taken)
         return taken
 
-    def exact(self, centers: Array) -> tuple[Array, Array | None]:
-        """What the kernels declare as CENTERS."""
+    def exact(self, centers: Array, axes: Array | None = None) -> tuple[Array, Array | None]:
+        """What the kernels declare as CENTERS. With `axes`, the costs from the origin are those of both ends."""
         centers = self.backend.contiguous(centers, np.float64)
         origins = None
         if centers.shape[1] != self.d:
             raise ValueError(f"centers of {centers.shape[1]} columns do not fit rows of {self.d}")
         if self.kernels.variant.sparse and self.geometry.metric != "cosine":
-            origins = self.xp.empty(len(centers))
-            self.kernels.blocks("origin_costs", len(centers), centers, self.d, self.metric, origins)
+            origins = self.xp.empty(len(centers) * (1 if axes is None else 2))
+            self.kernels.blocks("origin_costs", len(origins), centers, axes, self.d, self.metric, origins)
         return centers, origins
+
+    def sides(self, centers: Array, axes: Array, labels: Array, ids: Array) -> Array:
+        ids, count = self._chosen(ids)
+        axes = self.backend.contiguous(axes, np.float64)
+        sides = self.xp.empty(count, dtype=np.int32)
+        ends = (*self.exact(centers, axes), axes, len(centers))
+        slots = (ids, count, self._per_row(labels, count))
+        self.kernels.threads("side_labels", self.team * count, *self.arguments, *ends, *slots, sides)
+        return sides
 
     def pair_costs(
         self, exact: tuple, ids: Array | None, labels: Array | None, mutual: bool = False, strip: int = 0

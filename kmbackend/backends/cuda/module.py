@@ -23,6 +23,7 @@ SIFT_CHUNK = 2048  # rows whose leads in one run a block tests at a time
 DOUBT_CHUNK = 2048  # rows whose doubts in one run a block settles at a time
 COST_ROWS = 256  # rows whose costs in one run a block finds at a time
 MOST_BLOCKS = 1 << 15  # kernels with more work than this loop over it
+MOVABLE = 2048  # centers whose moves one block can choose
 SHARED_RUNS = 2  # a place in the kernels' `counts`
 COUNTS = 6
 
@@ -118,6 +119,19 @@ class TensorVariant(Variant):
         shape = {"STEPS": self.steps, "WIDE": int(self.wide), "STRIPS": self.strips, "AT_ONCE": self.strips_at_once}
         blocks = 2 if self.steps <= SHORT_STEPS and not self.wide else 1
         return super().macros() | shape | {"RESIDENT_BLOCKS": blocks, "RECHECK": RECHECK}
+
+
+@dataclass(frozen=True)
+class SearchVariant(Variant):
+    """The one compilation of the kernels that read no rows."""
+
+    value: str = "double"
+    sparse: bool = False
+
+    files: ClassVar[str] = "common sums blend center_moves seeding"
+
+    def macros(self) -> dict[str, Any]:
+        return super().macros() | {"MOVABLE": MOVABLE}
 
 
 VARIANTS = [Variant(value, sparse) for value in ("float", "double") for sparse in (False, True)]

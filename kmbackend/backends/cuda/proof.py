@@ -25,13 +25,17 @@ def prove(load: Load, name: str, dtype: np.dtype, sparse: bool, geometry: Geomet
     matrix = _matrix(dtype, sparse)
     expected = _answers(ArrayBackend().load(matrix, None, geometry))
     found = _answers(load(matrix, None, geometry))
+    job = f"{geometry.metric} job on {'sparse' if sparse else 'dense'} {dtype} rows"
     for what, wanted in expected.items():
-        if not np.allclose(found[what], wanted, rtol=ROUNDING, atol=ROUNDING):
-            job = f"{geometry.metric} job on {'sparse' if sparse else 'dense'} {dtype} rows"
-            raise CardError(
-                f"{name} failed its check: in a small {job}, its {what} differ from the CPU's",
-                "Update the driver and CuPy, or use device='cpu'",
-            )
+        compare(name, job, what, found[what], wanted)
+
+
+def compare(name: str, job: str, what: str, found: np.ndarray, wanted: np.ndarray) -> None:
+    if not np.allclose(found, wanted, rtol=ROUNDING, atol=ROUNDING):
+        raise CardError(
+            f"{name} failed its check: in a small {job}, its {what} differ from the CPU's",
+            "Update the driver and CuPy, or use device='cpu'",
+        )
 
 
 def _matrix(dtype: np.dtype, sparse: bool) -> Matrix:
@@ -52,27 +56,28 @@ def _answers(rows: Rows) -> dict[str, np.ndarray]:
     """What a few iterations of some runs come to, in the order in which one step feeds the next."""
     backend = rows.backend
     summary = rows.summary()
-    host = backend.to_host
     answers = {"column means": summary.mean, "column variances": np.array(summary.scatter / ROWS / COLUMNS)}
     centers = Centers.stack(backend, [rows.take(np.arange(k)) for k in KS])
     state = rows.track(centers.offsets, ExactSum.covering(summary, None, wide=True))
     live = backend.asarray(np.ones(len(KS), bool))
     state.assign(centers, live)
-    answers["first labels"] = np.array(host(state.labels))
+    answers["first labels"] = np.array(backend.to_host(state.labels))
     done, _ = state.fast_forward(centers, state.update(centers, live), UPDATES, 0.0)
     for step in range(int(done.min()), UPDATES):
         behind = backend.asarray(done <= step)
         state.assign(centers, behind)
         state.update(centers, behind)
     state.assign(centers, live)
-    answers["centers"] = host(centers.values)
-    answers["labels"] = host(state.labels)
-    answers["costs"] = host(rows.costs(centers.values, state.labels))
-    answers["summed costs"] = host(rows.costs(centers.values, state.labels, strip=16))
-    answers["predictions"] = host(rows.nearest(centers.values))
+    answers["centers"] = centers.values
+    answers["labels"] = state.labels
+    answers["costs"] = rows.costs(centers.values, state.labels)
+    answers["summed costs"] = rows.costs(centers.values, state.labels, strip=16)
+    answers["predictions"] = rows.nearest(centers.values)
     lists = Shortlists(np.array([0, 1, 4, 2, 3, 5, 6, 7, 8], np.int32), np.array([0, 3, 9]), np.array([0, 30, 50]))
-    answers["labels among listed centers"] = host(rows.nearest_among(centers.of(2), np.arange(50), lists))
+    answers["labels among listed centers"] = rows.nearest_among(centers.of(2), np.arange(50), lists)
+    axes = backend.asarray(np.cos(np.arange(KS[1] * COLUMNS)).reshape(KS[1], COLUMNS) / 8)
+    answers["sides"] = rows.sides(centers.of(1), axes, state.run_labels(1), np.arange(ROWS))
     for copies in COPIES:
         tied = rows.take(np.arange(3).repeat(copies))
-        answers[f"labels among {copies} equal centers"] = host(rows.nearest(tied, np.arange(9)))
-    return answers
+        answers[f"labels among {copies} equal centers"] = rows.nearest(tied, np.arange(9))
+    return dict(zip(answers, backend.fetch(*answers.values()), strict=True))

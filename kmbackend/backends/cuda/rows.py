@@ -41,17 +41,23 @@ class CudaRows(KernelRows):
         return screen.found[0]
 
     def nearest_among(self, centers: Array, ids: Array, shortlists: Shortlists, exclude: Array | None = None) -> Array:
+        members, starts, row_starts = shortlists
+        cells = np.repeat(np.arange(len(starts) - 1), np.diff(row_starts))
+        return self.nearest_in_cells(centers, ids, cells, members, starts, exclude)
+
+    def nearest_in_cells(
+        self, centers: Array, ids: Array, cells: Array, members: np.ndarray, starts: np.ndarray, exclude: Array | None
+    ) -> Array:
         """Unless the lists are very short, all centers are screened, which leaves only the rows whose list misses."""
         ids, count = self._chosen(ids)
         exclude = self._per_row(exclude, count)
         exact = self.exact(centers)
         k = len(exact[0])
         screen = self._screen(k, count, exclude is not None)
-        listed_pairs = int(np.diff(shortlists.starts).astype(np.int64) @ np.diff(shortlists.row_starts))
-        guessed = k > 1 and count * k < EXACT_COST[screen.tensor is not None] * listed_pairs
+        guessed = 1 < k < EXACT_COST[screen.tensor is not None] * len(members) / (len(starts) - 1)
         if guessed:
             screen.nearest(exact[0], ids, exclude)
-        lists = (*(self.backend.contiguous(part, np.int32) for part in shortlists), len(shortlists.starts) - 1)
+        lists = (self.backend.contiguous(part, np.int32) for part in (members, starts, cells))
         slots = (ids, count, exclude)
         self.kernels.threads(
             "settle_listed", 32 * count, *self.arguments, *exact, *slots, *lists, guessed, screen.found

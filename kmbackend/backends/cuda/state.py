@@ -57,6 +57,11 @@ class CudaState(BlockState):
             "move_rows", rows.n, screen.runs, *rows.arguments, *slots, *labels, rows.uneven_weights, *target
         )
 
+    def run_labels(self, run: int) -> Array:
+        labels = self.rows.xp.empty(self.rows.n, dtype=np.int32)
+        self.kernels.threads("own_labels", len(labels), self.labels[run], len(labels), self.offsets[run], labels)
+        return labels
+
     def runners_up(self, centers: Centers, run: int, ratio: float) -> tuple[Array, TwoNearest]:
         """Rows with a known lead are not screened again, and only those that are truly contested are returned."""
         rows = self.rows

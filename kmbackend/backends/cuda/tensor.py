@@ -8,7 +8,7 @@ import numpy as np
 from kmbackend.backends.cuda.kernel_rows import KernelRows
 from kmbackend.backends.cuda.module import RECHECK, Kernels, TensorVariant
 from kmbackend.backends.cuda.screen import Screen
-from kmbackend.backends.protocol import Array, Backend
+from kmbackend.backends.protocol import Array
 
 SWITCH = "KMB_TENSOR_CORES"
 OLDEST_CARD = 75  # compute capability
@@ -51,16 +51,11 @@ class HalfRows:
         """The copy only saves time, so it is made only from the back end's spare bytes."""
         variant = TensorVariant.for_width(rows.kernels.variant.value, rows.d)
         size = rows.n * (2 * variant.chunks(rows.d) * variant.chunk_columns + 8)
-        if size > rows.backend.memory.allowance:
+        if not rows.backend.memory.claim(size):
             return None
         copy = cls(rows, variant)
-        _change_spare(rows.backend, -size)
-        weakref.finalize(copy, _change_spare, rows.backend, size)
+        weakref.finalize(copy, rows.backend.memory.release, size)
         return copy
-
-
-def _change_spare(backend: Backend, size: int) -> None:
-    backend.memory.allowance += size
 
 
 class TensorScreen:

@@ -75,10 +75,10 @@ def _trial(backend: Any, variant: TensorVariant, dtype: np.dtype, n: int, d: int
     screen.tensor = tensor
     screen.prepare(centers.values, centers.drift, Live(), backend.unset(needed.shape, np.int32))
     tensor.label(screen, None)
-    found = backend.to_host(screen.found)
+    found, keys = backend.fetch(screen.found, screen.keys)
     for run, ids in enumerate(map(np.flatnonzero, needed)):
         labels = found[run, ids]
-        leads = backend.to_host(screen.leads(run, screen.found[run]))[ids]
+        leads = keys[run, ids].astype(np.float64) / rows.frame.scale  # no center has drifted
         nearest, distances, true_leads = (each[copies[ids]] for each in _two_nearest(distinct, runs[run]))
         proved = labels >= 0
         wrong = proved & ((labels != centers.offsets[run] + nearest) | ~(leads <= true_leads))

@@ -63,19 +63,16 @@ class Steps:
         self.source = source
         self.averages = averages
         self.candidates = candidates
-        self.batch = batch
+        self.batch = batch.on(source.gather()) if source.in_memory else batch
         summary = replace(source.summary.without_faint_columns(), count=source.n // batch.stride + 1)
         self._exact_sum = ExactSum.covering(summary, source.sample_weight, wide=False)
-        self._floor = FLOOR * (1.0 if source.sample_weight is None else float(source.sample_weight.mean()))
+        averages.floor = FLOOR * (1.0 if source.sample_weight is None else float(source.sample_weight.mean()))
 
     def advance(self, decay: float, boost: float = 1.0, span: float = 1.0) -> None:
         """Keep the share `decay` of what the averages remember, and take in the next batch, which counts as `span`."""
-        xp = self.source.backend.xp
         averages = self.averages
-        decays = self._floor / xp.where(averages.sizes > self._floor, averages.sizes, self._floor)
-        decays = xp.where(decays > decay, decays, decay)
-        averages.sizes *= decays
-        averages.spans = averages.spans * decays + span
+        averages.decay = decay
+        averages.span = span
         averages.boost = boost
         take_in(self.source, self.batch, averages, self.candidates, self._exact_sum)
         self.batch = self.batch.following()

@@ -17,6 +17,8 @@ TILE = 1 << 21  # costs held at once
 class Candidates:
     """All centers."""
 
+    complete = True
+
     def nearest(
         self, rows: Rows, centers: Array, ids: np.ndarray, exclude_own: bool = False
     ) -> tuple[np.ndarray, Array]:
@@ -36,14 +38,20 @@ class NearbyCandidates(Candidates):
     A row meets the centers that its own cell lists, so nothing is remembered for any row.
     """
 
+    complete = False
+
     def __init__(self, cells: np.ndarray):
         self.cells = cells
 
     def nearest(
         self, rows: Rows, centers: Array, ids: np.ndarray, exclude_own: bool = False
     ) -> tuple[np.ndarray, Array]:
+        cells = rows.nearest(self._in_use, ids)
+        found = rows.nearest_in_cells(centers, ids, cells, self._members, self._starts, ids if exclude_own else None)
+        if found is not None:
+            return ids, found
         # A zero row has no cell under cosine, and no center in any.
-        cells = np.maximum(rows.backend.to_host(rows.nearest(self._in_use, ids)), 0)
+        cells = np.maximum(rows.backend.to_host(cells), 0)
         order, row_starts = _grouped(cells, len(self._in_use))
         ids = ids[order]
         shortlists = Shortlists(self._members, self._starts, row_starts)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, Averages, Backend, Geometry
+from kmbackend.backends.protocol import Array, Averages, Backend, Geometry, MoveRule
 from kmbackend.engine.search.candidates import Candidates, as_rows
 from kmbackend.numerics.costs import unit_rows
 from kmbackend.numerics.metrics import Cost
@@ -29,12 +29,13 @@ class Mergers(NamedTuple):
     @classmethod
     def of(cls, backend: Backend, metric: Cost, centers: Array, sizes: np.ndarray, candidates: Candidates) -> "Mergers":
         own = np.arange(len(sizes))
+        if (worker := backend.for_work(len(sizes) ** 2 * centers.shape[1])) is not backend:
+            return cls.of(worker, metric, backend.to_host(centers), sizes, candidates)
         rows = as_rows(backend, metric, centers)
         ids, found = candidates.nearest(rows, centers, own, exclude_own=True)
         partners = np.empty_like(own)
         costs = np.empty(len(own))
-        partners[ids] = backend.to_host(found)
-        costs[ids] = backend.to_host(rows.costs(centers, found, ids))
+        partners[ids], costs[ids] = backend.fetch(found, rows.costs(centers, found, ids))
         alone = partners < 0
         partners[alone] = own[alone]
         others = sizes[partners]
@@ -75,15 +76,17 @@ class Mergers(NamedTuple):
 def move_centers(backend: Backend, metric: Cost, averages: Averages, candidates: Candidates) -> None:
     """Split the clusters that gain most with the centers that cost least, wherever that pays."""
     k, d = averages.centers.shape
-    kept = np.array(backend.to_host(averages.sizes))
-    spans = np.array(backend.to_host(averages.spans))
+    rule = MoveRule(max(1, int(MOST_MOVED * k)), GAIN_FACTORS[metric], KEPT_AXIS)
+    if candidates.complete and backend.move_centers(metric, averages, rule):
+        return
+    kept, spans = map(np.array, backend.fetch(averages.sizes, averages.spans))
     sizes = kept / spans
     axes = backend.load(averages.axes, None, Geometry("manhattan" if metric == "manhattan" else "euclidean"))
     lengths = backend.to_host(axes.costs(backend.zeros((1, d)), backend.zeros(k, backend.xp.int32)))
-    gains = GAIN_FACTORS[metric] * sizes * lengths
+    gains = rule.gain_factor * sizes * lengths
     mergers = Mergers.of(backend, metric, averages.centers, sizes, candidates)
     split = np.argsort(-gains, kind="stable")
-    leaving = mergers.cheapest(gains[split[: max(1, int(MOST_MOVED * k))]])
+    leaving = mergers.cheapest(gains[split[: rule.most]])
     if len(leaving) == 0:
         return
     stays = np.ones(k, bool)
@@ -97,7 +100,7 @@ def move_centers(backend: Backend, metric: Cost, averages: Averages, candidates:
     mergers.merge(backend, averages.centers, leaving, metric == "cosine")
     for ids, values in ((leaving, centers + steps), (split, centers - steps)):
         backend.write_rows(averages.centers, ids, unit_rows(np, values) if metric == "cosine" else values)
-        backend.write_rows(averages.axes, ids, steps * KEPT_AXIS)
+        backend.write_rows(averages.axes, ids, steps * rule.kept_axis)
     candidates.follow(leaving, split)
     kept[split] /= 2
     kept[leaving] = kept[split]

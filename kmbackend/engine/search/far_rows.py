@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmbackend.backends.protocol import Array, BlockState
-from kmbackend.engine.empty import largest
+from kmbackend.engine.empty import among_largest, largest
 from kmbackend.engine.runs import RunBatch, joined
 from kmbackend.engine.search.candidates import Candidates
 from kmbackend.engine.search.center_moves import Mergers
@@ -47,11 +47,13 @@ def _far_rows(block: BlockState, centers: Array, least: float) -> tuple[np.ndarr
     """The ids, costs and weights of a block's rows that matter most, among those that cost more than `least`."""
     rows = block.rows
     xp = rows.xp
-    host = rows.backend.to_host
     costs = rows.costs(centers, block.run_labels(0))
     (ids,) = xp.nonzero(costs > least)
-    costs = host(xp.take(costs, ids))
+    if ids.shape[0] == 0:
+        return np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
+    costs = xp.take(costs, ids)
     uneven = rows.uneven_weights
-    weights = np.ones(len(costs)) if uneven is None else host(xp.take(uneven, ids))
-    kept = np.sort(largest(costs * weights, MOST_ROWS))
-    return rows.start + host(ids)[kept], costs[kept], weights[kept]
+    weights = rows.backend.zeros(ids.shape[0]) + 1.0 if uneven is None else xp.take(uneven, ids)
+    kept = among_largest(rows.backend, costs * weights, MOST_ROWS)
+    ids, costs, weights = rows.backend.fetch(*(xp.take(values, kept) for values in (ids, costs, weights)))
+    return rows.start + ids, costs, weights

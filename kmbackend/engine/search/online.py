@@ -46,7 +46,7 @@ class OnlineSearch:
         k = len(self.centers)
         axes = None if self.axes is None else self._spread(self.axes, source)
         sizes = backend.asarray(self.sizes.copy())
-        averages = Averages(self._spread(self.centers, source), sizes, backend.asarray(self.spans), axes)
+        averages = Averages(self._spread(self.centers, source), sizes, backend.asarray(self.spans.copy()), axes)
         stride = 1 if axes is None else max(1, source.n // max(STEP_ROWS, MOVE_ROWS * k))
         steps = Steps(source, averages, Candidates(), Batch.first(stride, stream(self.seed, "online", self.seen)))
         rows = source.n / stride

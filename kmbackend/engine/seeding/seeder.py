@@ -60,17 +60,33 @@ def random_rows(sample: SeedSample, k: int, rngs: list[np.random.Generator]) -> 
 def greedy_rows(sample: SeedSample, k: int, rngs: list[np.random.Generator]) -> Array:
     """Greedy k-means++ for several runs at once: draw a few rows by cost, and keep the one that saves most."""
     rows = sample.rows
-    xp = sample.rows.xp
-    runs = len(rngs)
     tries = trial_count(k)
-    draws = rows.backend.asarray(np.stack([rng.random((min(k, ONE_BY_ONE), tries)) for rng in rngs]) * (1 - 2.0**-52))
+    uniform = np.stack([rng.random((min(k, ONE_BY_ONE), tries)) for rng in rngs]) * (1 - 2.0**-52)
+    found = rows.backend.greedy(rows, sample.weights, sample.borrowed, uniform, TIE)
+    ids, closest = found or one_by_one(sample, uniform)
+    host = rows.backend.to_host
+    if k <= ONE_BY_ONE:
+        return ids
+    completed = [
+        further_rows(sample, run_ids, left, k, tries, rng)
+        for run_ids, left, rng in zip(host(ids), host(closest), rngs, strict=True)
+    ]
+    return rows.backend.asarray(np.stack(completed))
+
+
+def one_by_one(sample: SeedSample, uniform: np.ndarray) -> tuple[Array, Array]:
+    """From (runs, steps, tries) random numbers, the (runs, steps) ids; and after two steps or more, the costs left."""
+    rows = sample.rows
+    xp = rows.xp
+    runs, steps, tries = uniform.shape
+    draws = rows.backend.asarray(uniform)
     each = xp.arange(runs, device=rows.backend.device)
     first = draw(rows, xp.broadcast_to(sample.weights, (runs, rows.n)), draws[:, 0, :1])
-    if k == 1:
-        return first
+    if steps == 1:
+        return first, None
     chosen = [first[:, 0]]
     closest = trials(rows, first, sample.weights, rows.backend.zeros((runs, rows.n)) + xp.inf)[0][:, 0, :]
-    for step in range(1, draws.shape[1]):
+    for step in range(1, steps):
         candidates = draw(rows, closest, draws[:, step, :])
         # Where no cost is left there are no more distinct rows, and Lloyd's loop will say so.
         candidates = xp.where(candidates < rows.n, candidates, first)
@@ -80,12 +96,4 @@ def greedy_rows(sample: SeedSample, k: int, rngs: list[np.random.Generator]) -> 
         best = xp.argmax(xp.astype(left <= xp.min(left, axis=1, keepdims=True) * (1 + TIE), xp.int8), axis=1)
         chosen.append(candidates[each, best])
         closest = xp.take(xp.reshape(costs, (-1, rows.n)), each * tries + best, axis=0)
-    ids = xp.stack(chosen, axis=1)
-    host = rows.backend.to_host
-    if k <= ONE_BY_ONE:
-        return ids
-    completed = [
-        further_rows(sample, run_ids, left, k, tries, rng)
-        for run_ids, left, rng in zip(host(ids), host(closest), rngs, strict=True)
-    ]
-    return rows.backend.asarray(np.stack(completed))
+    return xp.stack(chosen, axis=1), closest

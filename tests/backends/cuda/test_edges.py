@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from kmbackend.backends.cuda.module import Kernels
+from kmbackend.backends.cuda.module import Kernels, SearchVariant, signatures
 from kmbackend.backends.protocol import Geometry, Shortlists
 from tests.backends.cuda.test_state import Twins, blobs
 
@@ -35,9 +35,21 @@ def test_every_kernel(kernels, store, dtype, monkeypatch):
         lists = Shortlists(np.array([1, 2, 3, 0], np.int32), np.array([0, 3, 4]), np.array([0, 1, 2]))
         found, expected = (side.nearest_among(centers, ids, lists) for side in (rows, reference))
         np.testing.assert_array_equal(kernels.to_host(found), expected)
+        found, expected = (side.sides(centers, centers[::-1] / 2, np.array([3, -1]), ids) for side in (rows, reference))
+        np.testing.assert_array_equal(kernels.to_host(found), expected)
+        assert kernels.to_host(twins.state.run_labels(1)).max() <= 0
         for strip in (8, 128):
             found, expected = (side.costs(centers[:1], None, strip=strip) for side in (rows, reference))
             np.testing.assert_array_equal(kernels.to_host(found), expected)
         labels, values = np.arange(n) % k, np.arange(n) / 4
         np.testing.assert_array_equal(rows.cluster_sums(labels, values, k), np.bincount(labels, values, k))
     assert set(rows.kernels.signatures) - launched <= ({"origin_costs"} if store is np.asarray else set())
+
+
+def test_every_kernel_of_the_search(kernels, monkeypatch):
+    """Their check at first use has ragged shapes, and reaches them all."""
+    launched, launch = set(), Kernels.blocks
+    monkeypatch.setattr(Kernels, "blocks", lambda self, name, *rest: launched.add(name) or launch(self, name, *rest))
+    monkeypatch.setattr("kmbackend.backends.cuda.backend._proved", set())
+    kernels.batch_table(1, 1, np.zeros(1))
+    assert launched == set(signatures(SearchVariant()))

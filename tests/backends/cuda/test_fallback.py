@@ -32,10 +32,10 @@ def spoil(cupy, monkeypatch):
     def spoil_kernel(spoilt):
         def function(variant, name, index):
             def launch(grid, block, arguments):
-                if name != "move_rows":  # which leaves no memory unwritten that is then used
+                if name not in ("move_rows", "choose_moves"):  # these leave no memory unwritten that is then used
                     compiled(variant, name, index)(grid, block, arguments)
                     result = arguments[{"step_centers": -3, "place_centers": 0}.get(name, -1)]
-                    result += 1e-9 * result if result.dtype.kind == "f" else -(result == 1).astype(result.dtype)
+                    result += 1e-9 * result if result.dtype.kind == "f" else -(result > 0).astype(result.dtype)
 
             return launch if name == spoilt else compiled(variant, name, index)
 
@@ -110,6 +110,13 @@ def test_a_card_that_was_asked_for_fails_with_the_cause(cause, call, device):
         ("euclidean", "step_centers"),
         ("euclidean", "add_lines"),
         ("cosine", "settle_listed"),
+        ("cosine", "side_labels"),
+        ("cosine", "own_labels"),
+        ("euclidean", "batch_rows"),
+        ("euclidean", "blend_centers"),
+        ("euclidean", "choose_moves"),
+        ("euclidean", "make_moves"),
+        ("euclidean", "seed_step"),
         ("cosine", "place_centers"),
         ("manhattan", "median_centers"),
         ("euclidean", "move_rows"),

@@ -52,14 +52,24 @@ def test_the_estimator_with_weights_and_an_empty_cluster(on_both, X):
         np.testing.assert_array_equal(found, expected)
 
 
-def test_seeding_and_refining_on_samples(on_both, monkeypatch):
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_seeding_and_searching_on_samples(on_both, layout, metric, monkeypatch):
     """The samples' weights come from sums that a card adds in its own order. No center may show it."""
     monkeypatch.setattr("kmbackend.engine.seeding.seeder.LEAST_SAMPLE", 64)
-    monkeypatch.setattr("kmbackend.engine.search.coreset.LEAST_ROWS", 64)
-    X = blobs(1500, 2, count=9)
-    found, expected = on_both(lambda: kmb.KMeans(6, init="random", n_init=1, random_state=0).fit(X))
-    assert found.inertia_ < kmb.KMeans(6, init="random", n_init=1, random_state=0, refine=False).fit(X).inertia_
+    monkeypatch.setattr("kmbackend.engine.restarts.SAMPLE_ROWS", 64)
+    monkeypatch.setattr("kmbackend.engine.search.far_rows.MOST_ROWS", 8)
+    monkeypatch.setattr("kmbackend.engine.search.schedule.BATCH_ROWS", 0)
+    X = layout(blobs(900, 3, count=9))
+    found, expected = on_both(lambda: kmb.KMeans(6, metric, n_init=2, random_state=0, passes=2).fit(X))
     np.testing.assert_array_equal(found.cluster_centers_, expected.cluster_centers_)
+
+
+def test_partial_fit(on_both, X):
+    def learn():
+        model = kmb.KMeans(4, "cosine", random_state=0)
+        return [model.partial_fit(X[part::3]).cluster_centers_.copy() for part in range(3)]
+
+    np.testing.assert_array_equal(*on_both(learn))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kmbackend.backends.cuda.module import OPTIONS, VARIANTS, Kernels, TensorVariant, signatures
+from kmbackend.backends.cuda.module import OPTIONS, VARIANTS, Kernels, SearchVariant, TensorVariant, signatures
 
 # Slow, and they need NVRTC. Once asked for, they fail if it is missing.
 thorough = pytest.mark.skipif(not os.environ.get("KMB_TEST_COMPILERS"), reason="KMB_TEST_COMPILERS is not set")
@@ -54,7 +54,7 @@ def test_the_tensor_screen_keeps_its_rows_in_registers(d, architecture):
 
 @thorough
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("variant", [*VARIANTS, TensorVariant.for_width("double", 40)], ids=str)
+@pytest.mark.parametrize("variant", [*VARIANTS, SearchVariant(), TensorVariant.for_width("double", 40)], ids=str)
 def test_nvrtc_compiles_what_the_host_code_launches(variant, architecture):
     ptx, log = compile_with_nvrtc(variant.source(), as_cupy_does(architecture))
     assert not log

@@ -85,11 +85,26 @@ struct Task {
       : chunk(SPARSE ? task % chunks : task / runs), run((int)(SPARSE ? task / chunks : task % runs)) {}
 };
 
+INLINE double difference_cost(int metric, double difference) {
+  return metric == MANHATTAN ? fabs(difference) : difference * difference;
+}
+
 // Reductions over each aligned group of LANES lanes. The whole warp must call them.
 template <int LANES>
 INLINE double lanes_sum(double value) {
 #pragma unroll
   for (int step = 1; step < LANES; step *= 2) value += __shfl_xor_sync(ALL, value, step);
+  return value;
+}
+
+// By a block of 256 threads, which all get the result.
+INLINE double threads_sum(double value) {
+  __shared__ double by_warp[8];
+  value = lanes_sum<32>(value);
+  if (lane_index() == 0) by_warp[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = lanes_sum<8>(by_warp[threadIdx.x % 8]);
+  __syncthreads();
   return value;
 }
 
@@ -117,3 +132,25 @@ INLINE double take_limb(double& rest, double constant) {
   rest -= limb;
   return limb;
 }
+
+// The cheapest center so far, the lowest among ties.
+struct Cheapest {
+  double cost;
+  int center;
+
+  INLINE void offer(double other_cost, int other_center) {
+    if (other_cost < cost || (other_cost == cost && other_center < center)) {
+      cost = other_cost;
+      center = other_center;
+    }
+  }
+
+  // Among the teams of MEMBERS lanes in each aligned group of LANES. The whole warp must call it.
+  template <int MEMBERS, int LANES>
+  INLINE void agree() {
+#pragma unroll
+    for (int step = MEMBERS; step < LANES; step *= 2) {
+      offer(__shfl_xor_sync(ALL, cost, step), __shfl_xor_sync(ALL, center, step));
+    }
+  }
+};

@@ -67,3 +67,8 @@ KERNEL(256, 1) take_rows(ROWS, const int* ids, int64 count, double* out) {
     }
   }
 }
+
+// Labels among the stacked centers, counted from a run's `first` center instead.
+KERNEL(256, 1) own_labels(const int* labels, int64 count, int first, int* out) {
+  for (int64 at = thread_index(); at < count; at += thread_count()) out[at] = labels[at] < 0 ? -1 : labels[at] - first;
+}

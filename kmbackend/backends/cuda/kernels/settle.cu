@@ -2,28 +2,6 @@
 
 #define FEW_CENTERS (8 * TEAMS)  // up to these, one warp compares a row with all its run's centers
 
-// The cheapest center so far, the lowest among ties.
-struct Cheapest {
-  double cost;
-  int center;
-
-  INLINE void offer(double other_cost, int other_center) {
-    if (other_cost < cost || (other_cost == cost && other_center < center)) {
-      cost = other_cost;
-      center = other_center;
-    }
-  }
-
-  // Among the teams of each aligned group of LANES lanes. The whole warp must call it.
-  template <int LANES>
-  INLINE void agree() {
-#pragma unroll
-    for (int step = TEAM; step < LANES; step *= 2) {
-      offer(__shfl_xor_sync(ALL, cost, step), __shfl_xor_sync(ALL, center, step));
-    }
-  }
-};
-
 // A block takes DOUBT_CHUNK slots of one run, and first lists their doubts, which are few and far between. Two teams
 // then take each contest. A row that needs every center gets a warp, or the whole block if the centers are many.
 KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, const int* runners_up, int* found) {
@@ -72,7 +50,7 @@ KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, c
       const int slot = doubts[wanted < contests ? wanted : first];
       Cheapest cheapest = {INF, start};
       try_center(cheapest, slot, team % 2 ? runners_up[run * count + slot] : CONTEST - verdicts[slot]);
-      cheapest.agree<2 * TEAM>();
+      cheapest.agree<TEAM, 2 * TEAM>();
       __syncwarp();  // spare teams have read the first one's verdict
       if (wanted < contests && lane_index() % (2 * TEAM) == 0) verdicts[slot] = cheapest.center;
     }
@@ -84,7 +62,7 @@ KERNEL(256, 4) settle(ROWS, PASS, CENTERS, const int* ids, const int* exclude, c
       for (int first = together ? warp * TEAMS : 0; first < k; first += together ? 8 * TEAMS : TEAMS) {
         try_center(cheapest, slot, start + (int)lesser(first + team, k - 1));
       }
-      cheapest.agree<32>();
+      cheapest.agree<TEAM, 32>();
       if (together) {
         if (lane_index() == 0) by_warp[warp] = cheapest;
         __syncthreads();
@@ -108,13 +86,13 @@ INLINE int place_after(const int* values, int count, int wanted) {
   return low;
 }
 
-// A warp for each slot finds the nearest center on its list (see `Shortlists`). If `guessed`, `found` holds the nearest
-// of all centers, which stands if it is on the list.
+// A warp for each slot finds the nearest center on the list that `cells` names, or for -1 on the first. If `guessed`,
+// `found` holds the nearest of all centers, which stands if it is on the list.
 KERNEL(256, 4) settle_listed(ROWS, CENTERS, const int* ids, int64 count, const int* exclude, const int* members,
-                             const int* starts, const int* row_starts, int lists, bool guessed, int* found) {
+                             const int* starts, const int* cells, bool guessed, int* found) {
   const Rows rows = THESE_ROWS;
   for (int64 slot = thread_index() / 32; slot < count; slot += thread_count() / 32) {
-    const int list = place_after(row_starts, lists, (int)slot) - 1;
+    const int list = cells[slot] < 0 ? 0 : cells[slot];
     const int* own = members + starts[list];
     const int length = starts[list + 1] - starts[list];
     const int guess = guessed ? found[slot] : -1;
@@ -128,7 +106,7 @@ KERNEL(256, 4) settle_listed(ROWS, CENTERS, const int* ids, int64 count, const i
       const double exact = cost(rows, ids[slot], centers, origins, center);
       if (!exclude || exclude[slot] != center) cheapest.offer(exact, center);
     }
-    cheapest.agree<32>();
+    cheapest.agree<TEAM, 32>();
     if (lane_index() == 0) found[slot] = cheapest.center == none || rows.unlabelled(ids[slot]) ? -1 : cheapest.center;
   }
 }
