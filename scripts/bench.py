@@ -53,7 +53,7 @@ def objectives(ours: Result, peer: Result) -> list[str]:
 
 
 def against_peers(rows: list[Row], timer: Timer) -> Results:
-    has_objectives = not set(rows) <= {*TABLES["reading"], *TABLES["scoring"]}
+    has_objectives = not set(rows) <= {*TABLES["reading"], *TABLES["embedding"], *TABLES["scoring"]}
     judged = ["Our objective", "Its objective", "Seeds"] if has_objectives else []
     heading("Ours, s", "Peer", "Its time, s", "Ratio", *judged, "Peak MB, ours / its")
     results = {}

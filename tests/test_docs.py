@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, ROOT / "CHANGELOG.md", *ROOT.glob("data/**/*.md"), *ROOT.glob("tests/**/*.md")]
 # Examples that need a card, a cluster or PyTorch, which have tests of their own.
-NEEDS_MORE = re.compile(r"cupy|device[ =]\"?gpu|tcp://|--workers|torch")
+NEEDS_MORE = re.compile(r"cupy|device[ =]\"?gpu|tcp://|--workers|torch|--embed")
 
 
 def page_name(page):
@@ -95,6 +95,8 @@ def variables(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "data", "data")
     shutil.copytree(ROOT / "data/words", ".", dirs_exist_ok=True)
     pd.read_csv("data/tickets.csv").rename(columns={"text": "body"}).to_csv("tickets.csv", index=False)
+    shutil.copy("tickets.csv", "new-tickets.csv")
+    pd.read_csv("tickets.csv")[:30].assign(embedding=list(X[:30])).to_parquet("embedded.parquet")
     return {"kmb": kmb, "np": np, "X": X, "y": y, "labels": y, "new_rows": X[:5], "paths": sorted(glob("shards/*.npy"))}
 
 

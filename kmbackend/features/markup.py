@@ -9,16 +9,19 @@ _ELEMENTS = (
     "|figure|font|footer|form|h[1-6]|head|header|hr|html|i|iframe|img|input|ins|kbd|label|li|link|main|mark|meta|nav"
     "|nobr|o:p|ol|p|pre|s|section|small|span|strike|strong|sub|sup|table|tbody|td|tfoot|th|thead|title|tr|tt|u|ul"
 )
-# A closing tag, an element of HTML, or anything with an attribute. So List<String> and "a < b" stay.
+# A closing tag, an element of HTML, or any with a quoted attribute. So List<String> and "a < b" stay.
 _TAG = re.compile(
-    rf"</[a-z][\w:-]*\s*>|<(?:{_ELEMENTS})\s*/?>|<[a-z][\w:-]*\s[^<>=]*=[^<>]*>|<!doctype[^<>]*>", re.IGNORECASE
+    rf"</[a-z][\w:-]*\s*>|<(?:{_ELEMENTS})\s*/?>|<(?:{_ELEMENTS})\s[^<>=]*=[^<>]*>|<[a-z][\w:-]*\s+[\w:-]+=[\"'][^<>]*>|<!doctype[^<>]*>",
+    re.IGNORECASE,
 )
 _UNSEEN = re.compile(
     r"<(script|style)\b[^<>]*>(?:(?!<\1).)*?</\1\s*>|<!--(?:(?!<!--).)*?-->", re.IGNORECASE | re.DOTALL
 )
 _ENTITY = re.compile(r"&(#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,30});")
 # Some feeds turn each ampersand into a space: "couldn #39;t".
-_BROKEN_ENTITY = re.compile(r"(?: |^)(#(?:3[3-9]|1[3-6][0-9]|82[0-9]{2})|quot|nbsp);")
+_BROKEN_ENTITY = re.compile(
+    r"(?: |^)(#(?:3[3-9]|1[3-6][0-9]|82[0-9]{2})|(?<![0-9] )amp|gt|lt|nbsp|quot);", re.MULTILINE
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TIMES_ESCAPED = 3
 

@@ -86,13 +86,18 @@ def _table(name: str):
         return file.get_tensor(tensor)
 
 
-def _sentences(name: str):
+def texts(name: str) -> list[str]:
     from kmbackend import io
-    from kmbackend.features.embedding.step import Embed, EmbedOptions
 
     file, layout = TEXTS[name]
-    texts = io.read(Path(os.environ["KMB_DATASETS"], "text", file), **{"text_column": "text"} | layout).rows
-    return Embed.learn(texts, EmbedOptions(), [])[1]
+    return io.read(Path(os.environ["KMB_DATASETS"], "text", file), **{"text_column": "text"} | layout).rows
+
+
+def _sentences(name: str):
+    from kmbackend import io
+    from kmbackend.dataset import numbered
+
+    return io.prepare(numbered(texts(name), "text"), embed=io.EmbedOptions()).rows
 
 
 def _fashion():

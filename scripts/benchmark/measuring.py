@@ -14,12 +14,12 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from scripts.benchmark import clustering, commands, inputs, reading, revisions, scoring
+from scripts.benchmark import clustering, commands, embedding, inputs, reading, revisions, scoring
 from scripts.benchmark.revisions import ROOT
 from scripts.benchmark.rows import Row
 from scripts.benchmark.task import Call, objectives
 
-JOBS = {"kmb": commands, "read": reading, "internal": scoring, "external": scoring}
+JOBS = {"kmb": commands, "read": reading, "embed": embedding, "internal": scoring, "external": scoring}
 HOPELESS = 1.3  # a peer is stopped once a call has taken this many times the fastest peer's, plus some slack:
 SLACK = 0.1  # seconds, for a later call
 COLD_SLACK = 1  # for a first call

@@ -14,6 +14,7 @@ class Row:
     predict    or `transform`: of the first `rows` rows, with random rows as the centers
     kmb fit    or `kmb sweep`, `kmb predict`: the same as a whole process, from a file to the scores or labels
     read       a file into memory
+    embed      the first `rows` texts of a set
     internal   or `external`: the scores of given labels
 
     `data` names an input or, for `read` and `kmb`, a file. With `default` we have our default options, but for
@@ -189,6 +190,7 @@ TABLES = {
         Row("read", "sports.svm"),
         Row("read", "sports.mtx"),
     ],
+    "embedding": [Row("embed", "banking77", rows=3000), Row("embed", "ag_news", rows=1000)],
     "scoring": [
         Row("internal", "blobs:150:4:3", (3,)),
         Row("internal", "embeddings:4000:64", (10,)),

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,10 @@ SETTINGS = [
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 
 Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None] | None]]
+
+
+def unshown(text: str) -> Any:
+    return nullcontext()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The first step for text that is clustered by its meaning."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from kmbackend.dataset import Dataset
 from kmbackend.errors import InputError
-from kmbackend.features.embedding.files import ModelFiles, Progress, find_model
+from kmbackend.features.embedding.files import ModelFiles, Progress, find_model, unshown
 from kmbackend.features.markup import plain_text
 from kmbackend.features.step import FirstStep
 from kmbackend.numerics.cores import usable_cores
@@ -23,10 +23,6 @@ CHUNK_CHARACTERS = 50_000
 """For each thread, between two reports of progress and two writes to the cache: a few seconds of work."""
 
 
-def _unshown(title: str) -> Any:
-    return nullcontext()
-
-
 @dataclass(frozen=True)
 class EmbedOptions:
     """How text becomes vectors."""
@@ -36,8 +32,8 @@ class EmbedOptions:
     download: bool = True
     """Whether a model that is not on this machine may be fetched."""
     n_threads: int | None = None
-    progress: Progress = _unshown
-    tell: Callable[[str], None] = _unshown
+    progress: Progress = unshown
+    tell: Callable[[str], None] = unshown
     """Hears how the cache served. That differs from run to run, so it is no part of the result."""
 
 
