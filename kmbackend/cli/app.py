@@ -79,7 +79,9 @@ def sweep(
 def fit(
     files: Annotated[list[Path], typer.Argument(metavar="FILES", help=FILES)],
     *,
-    k: Annotated[str, flags.clustering("N", "The number of clusters.", "--k", "-k")],
+    k: Annotated[
+        str | None, flags.clustering("N", "The number of clusters. Needed unless --init is a model.", "--k", "-k")
+    ] = None,
     clustering: Clustering,
     output: Output,
     reading: Reading,
@@ -87,13 +89,16 @@ def fit(
     running: Running,
 ) -> None:
     """Cluster for one k, and explain the clusters."""
-    ks = parse_ks(k)
-    if sum(map(len, ks)) > 1:
+    ks = None if k is None else parse_ks(k)
+    if ks and sum(map(len, ks)) > 1:
         raise InputError(f"kmb fit takes one k; to try several, run kmb sweep --k {k}")
     from kmbackend.cli.clustering import cluster
     from kmbackend.pipeline.clustering import Request
 
-    cluster(Request(files, ks, None, clustering, output, reading, preparing, running))
+    request = Request(files, ks, None, clustering, output, reading, preparing, running)
+    if ks is None and not request.refits:
+        raise InputError("kmb fit needs --k, or a model for --init; to find k, run kmb sweep")
+    cluster(request)
 
 
 @command(app)
@@ -102,10 +107,11 @@ def predict(
     files: Annotated[list[Path], typer.Argument(metavar="FILES", help="New rows, laid out like the training rows.")],
     out: Annotated[
         Path | None,
-        flags.output("PATH", "A folder for labels.csv, or a .csv or .parquet file. Default: stdout.", "--out", "-o"),
+        flags.output("PATH", "A folder, or a .csv or .parquet file for the labels. Default: stdout.", "--out", "-o"),
     ] = None,
     parquet: flags.Parquet = False,
     json: flags.Json = False,
+    names: flags.Names = None,
     embed: Annotated[
         bool, flags.preparing(None, "Download the model's embedding model, if it is not here.", "--embed")
     ] = False,
@@ -119,7 +125,7 @@ def predict(
     """Assign new rows to a saved model's clusters."""
     from kmbackend.cli.predicting import predict
 
-    predict(model, files, Output(out, parquet, json), reading, Preparing(embed, embed_model), running)
+    predict(model, files, Output(out, parquet, json, names), reading, Preparing(embed, embed_model), running)
 
 
 @command(app)

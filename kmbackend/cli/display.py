@@ -5,7 +5,7 @@ from kmbackend.evaluation import Contingency
 from kmbackend.plots import SCORES, variant_name
 from kmbackend.report import Findings
 from kmbackend.report.explanations import Cluster
-from kmbackend.report.wording import contrast, count, excerpt, number, percent, prevalence, score
+from kmbackend.report.wording import contrast, count, excerpt, number, percent, prevalence, score, sentence
 from kmbackend.results import SweepResult
 
 MAX_CLUSTERS = 30
@@ -26,6 +26,14 @@ def show_findings(findings: Findings) -> None:
     if left_out := len(clusters) - len(largest):
         say()
         say(f"... and {count(left_out, 'smaller cluster')}; --json lists them all")
+    if findings.groups:
+        say()
+        say("Broad groups of these clusters", bold=True)
+        for group in findings.groups:
+            say(
+                f"{group.name}: {count(len(group.clusters), 'cluster')}, {percent(group.share)}",
+                first=f"  {group.letter}  ",
+            )
     if run.cells is not None:
         say()
         show_contingency(run.cells, run.k)
@@ -35,6 +43,8 @@ def show_findings(findings: Findings) -> None:
     if len(findings.sweeps) > 1:
         say()
         _show_comparison(findings)
+    if findings.budget_note:
+        say(sentence(findings.budget_note), dim=True)
     if findings.swept or len(findings.sweeps) > 1:
         say()
         _show_choice(findings)
@@ -63,6 +73,12 @@ def _show_cluster(findings: Findings, cluster: Cluster) -> None:
         if text:
             say(text, first=f"  {name:<11}", **style)
 
+    if (name := findings.names[cluster.cluster]) != f"Cluster {cluster.cluster}":
+        field("name", name)
+    if findings.earlier_sizes is not None:
+        field(
+            "before", f"{percent(findings.earlier_sizes[cluster.cluster] / findings.earlier_sizes.sum())} of the rows"
+        )
     if findings.has_terms:
         field("terms", ", ".join(map(findings.feature_name, cluster.features)), fg="cyan")
     elif findings.dataset.columns is not None or not findings.dataset.has_ids:  # else the ids say more than numbers do

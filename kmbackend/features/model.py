@@ -25,6 +25,7 @@ VERSION = 2
 
 _HEADER = "model.json"
 _ARRAYS = ("used", "idf", "mean", "scale", "components")
+_CLUSTER_ARRAYS = ("sizes", "limits")
 _SETTINGS = {"width": None, "names": None, "by_name": False, "text": None, "first_id": None, "embedder": None}
 """What the header says of the steps, in its order, with the values that stand unless a step has its own."""
 
@@ -47,6 +48,12 @@ class Model:
     reading: Reading = field(default_factory=Reading)
     options: dict[str, Any] = field(default_factory=dict)
     """The options of the fit, for the record."""
+    names: tuple[str, ...] | None = None
+    """Each cluster's name. Like the next two, it is None in a model of version 1."""
+    sizes: np.ndarray | None = None
+    """Each cluster's number of training rows."""
+    limits: np.ndarray | None = None
+    """The distance from each center beyond which a row does not fit the cluster."""
 
 
 def write_model(model: Model, stream: IO[bytes]) -> None:
@@ -65,7 +72,10 @@ def write_model(model: Model, stream: IO[bytes]) -> None:
         "reading": asdict(model.reading),
         "options": model.options,
     }
-    members = {"centers": np.asarray(model.centers, np.float64)} | arrays
+    per_cluster = {name: values for name in _CLUSTER_ARRAYS if (values := getattr(model, name)) is not None}
+    if model.names is not None or per_cluster:
+        header["clusters"] = {"names": model.names, "arrays": list(per_cluster)}
+    members = {"centers": np.asarray(model.centers, np.float64)} | arrays | per_cluster
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header))
         for name, array in members.items():
@@ -86,16 +96,21 @@ def read_model(stream: IO[bytes]) -> Model:
                 f"the model has format version {header['version']}, newer than version {VERSION} that this "
                 "kmbackend reads; upgrade kmbackend"
             )
+
+        def arrays(names: Sequence[str]) -> dict[str, Any]:
+            members = {name: io.BytesIO(archive.read(f"{name}.npy")) for name in names}
+            return {name: np.lib.format.read_array(member, allow_pickle=False) for name, member in members.items()}
+
         stored = dict(header["preprocessing"])
-        for name in ["centers", *stored.pop("arrays")]:
-            stored[name] = np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+        stored |= arrays(["centers", *stored.pop("arrays")])
+        clusters = _with_tuples(header.get("clusters", {}))
+        per_cluster = arrays(clusters.get("arrays", ()))
     centers = stored.pop("centers")
     preprocessing = _preprocessing(**stored)
     reading = Reading(**_with_tuples(header["reading"]))
-    model = Model(
-        centers, header["metric"], header["center"], header["normalize"], preprocessing, reading, header["options"]
-    )
-    _check(model, stored | {"centers": centers})
+    geometry = header["metric"], header["center"], header["normalize"]
+    model = Model(centers, *geometry, preprocessing, reading, header["options"], clusters.get("names"), **per_cluster)
+    _check(model, stored | per_cluster | {"centers": centers})
     return model
 
 
@@ -145,6 +160,9 @@ def _check(model: Model, stored: dict[str, Any]) -> None:
         "components": (n_features, n_kept),
         "centers": (max(len(model.centers), 1), n_features),
     }
+    shapes |= dict.fromkeys(_CLUSTER_ARRAYS, (len(model.centers),))
+    if model.names is not None and [type(name) for name in model.names] != [str] * len(model.centers):
+        raise ValueError(f"there should be {len(model.centers)} cluster names")
     for name, shape in shapes.items():
         array = stored.get(name)
         if array is not None and (array.shape != shape or not np.isfinite(array).all()):

@@ -50,7 +50,9 @@ def column_like(data: Any, dataset: Dataset, values: np.ndarray, name: str) -> A
     if _is_from("pandas", data):
         index = list(dataset.ids) if dataset.reading.transpose else data.index
         return sys.modules["pandas"].Series(values, index, name=name, copy=True)
-    return sys.modules["polars"].Series(name, values) if _is_from("polars", data) else values
+    if _is_from("polars", data):
+        return sys.modules["polars"].Series(name, values.tolist() if values.dtype == object else values)
+    return values
 
 
 def _plain(data: Any, like: Reading | None) -> Any:

@@ -11,19 +11,23 @@ from pathlib import Path
 from typing import Any
 
 from kmbackend import io
-from kmbackend.errors import InputError
+from kmbackend.errors import InputError, listed
 from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.evaluation.choice import CHOOSABLE
 from kmbackend.features.embedding.step import Embed
 from kmbackend.io.in_memory import BESIDE, as_dataset
+from kmbackend.io.names import Names, as_names
+from kmbackend.models import MODEL, as_model
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import INITS, Options, check_number_of_ks
+from kmbackend.pipeline import refitting
 from kmbackend.pipeline.flags import Clustering, Output, Preparing, Reading, Running
 from kmbackend.pipeline.observer import Observer
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.plots import variant_name
 from kmbackend.report import Findings, settle, write_results
-from kmbackend.report.folder import PARQUET, RESULTS, check_targets
+from kmbackend.report.cluster_table import COLUMNS
+from kmbackend.report.folder import CLUSTERS, PARQUET, RESULTS, check_targets, has_edited_names, unused_names_note
 from kmbackend.results import SweepResult
 from kmbackend.sweeping import sweep
 
@@ -42,6 +46,7 @@ class Request:
     reading: Reading
     preparing: Preparing
     running: Running
+    model: io.Model | None = None  # the one that is refitted, once it is loaded
 
     @property
     def rule(self) -> str | None:
@@ -54,6 +59,10 @@ class Request:
         if isinstance(init, str):
             return None if init in INITS else Path(init)
         return init
+
+    @property
+    def refits(self) -> bool:
+        return refitting.is_model(self.starts)
 
     @property
     def targets(self) -> list[Path]:
@@ -91,14 +100,18 @@ class Outcome:
     seconds: dict[str, float]  # of each step
 
 
-def run_pipeline(request: Request, read: Callable[[], io.Dataset], observer: Observer) -> Outcome:
-    """`read` is called once the options and the device are known to be usable."""
+def run_pipeline(request: Request, read: Callable[[io.Reading | None], io.Dataset], observer: Observer) -> Outcome:
+    """`read` is called once the options and the device are known to be usable, with a refitted model's reading."""
     _check_options(request)
+    names = as_names(request.output.names, request.reading.encoding)
+    _check_names_survive(request, names)
+    if request.refits:
+        request = _with_model(request, names, observer)
     output = request.output
     seconds = dict[str, float]()
     with open_resources(request.running) as spread:
         with _timed(seconds, "reading"):
-            dataset = read()
+            dataset = read(request.model.reading if request.model else None)
             ks = _checked_ks(request, dataset)
         with _timed(seconds, "embedding" if request.preparing.embeds else "reading"):
             prepared = _prepare(request, dataset, observer)
@@ -116,6 +129,12 @@ def run_pipeline(request: Request, read: Callable[[], io.Dataset], observer: Obs
                 n_members=output.examples,
                 **request.running.resources,
             )
+            if request.model:
+                findings = refitting.inherited(findings, request.model, rows)
+            else:
+                names.check_sizes(findings.sizes.tolist())
+            if names.by_cluster:
+                findings = findings.renamed(names)
     notes = findings.notes
     if output.out:
         with _timed(seconds, "writing"), observer.progress("Writing"):
@@ -143,7 +162,37 @@ def _check_options(request: Request) -> None:
         raise InputError("--parquet needs --out")
     if request.targets:
         inputs = [*request.files, *vars(request.reading).values(), request.starts, request.preparing.stop_words]
+        if request.refits and isinstance(request.starts, Path) and os.path.isdir(request.starts):
+            inputs[inputs.index(request.starts)] = request.starts / MODEL
         check_targets(request.targets, [path for path in inputs if isinstance(path, Path)])
+
+
+def _check_names_survive(request: Request, names: Names) -> None:
+    """A clusters.csv that the user has edited is replaced only by one that keeps the edits."""
+    out = request.output.out
+    given = request.output.names
+    if out is None or not os.path.isfile(out / CLUSTERS):
+        return
+    if given is None and has_edited_names(out):
+        raise InputError(
+            f"{out / CLUSTERS} has names that were edited; give --names {out / CLUSTERS} to keep them, "
+            "or --out another folder"
+        )
+    added = [column for column in names.columns if column not in COLUMNS]
+    if added and (out / CLUSTERS).samefile(given):  # type: ignore[arg-type]
+        raise InputError(f"writing {out / CLUSTERS} would lose its columns {listed(added)}; give --names a copy of it")
+
+
+def _with_model(request: Request, names: Names, observer: Observer) -> Request:
+    """The request with the model of `--init`, its k and its geometry."""
+    model = as_model(request.starts)
+    k = len(model.centers)
+    names.over([""] * k)
+    if request.output.names is None and isinstance(request.starts, Path):
+        for line in unused_names_note(request.starts, model):
+            observer.note(f"Note: {line}")
+    clustering = refitting.settings_of(model, request.clustering, request.preparing, request.ks)
+    return replace(request, ks=[range(k, k + 1)], clustering=clustering, model=model)
 
 
 def _checked_ks(request: Request, dataset: io.Dataset) -> list[int]:
@@ -159,6 +208,27 @@ def _checked_ks(request: Request, dataset: io.Dataset) -> list[int]:
 
 
 def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Prepared:
+    prepared = (
+        _as_for_model(request, request.model, dataset, observer)
+        if request.model
+        else _learnt(request, dataset, observer)
+    )
+    for line in prepared.notes:
+        observer.note(line)
+    return prepared
+
+
+def _as_for_model(request: Request, model: io.Model, dataset: io.Dataset, observer: Observer) -> io.Prepared:
+    given = request.preparing
+    embedding = io.EmbedOptions(
+        given.embed_model, given.embed, request.running.threads, observer.progress, observer.note
+    )
+    preprocessing = model.preprocessing.embedding_with(embedding)
+    with nullcontext() if preprocessing.embedded else observer.progress("Preparing"), about(dataset):
+        return preprocessing.apply(dataset)
+
+
+def _learnt(request: Request, dataset: io.Dataset, observer: Observer) -> io.Prepared:
     given = request.preparing
     for name in TEXT_OPTIONS:
         if dataset.texts is None and getattr(given, name) != getattr(Preparing, name):
@@ -183,17 +253,16 @@ def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Pr
     if given.embeds:
         embed = io.EmbedOptions(given.embed_model, True, request.running.threads, observer.progress, observer.note)
     with nullcontext() if embed else observer.progress("Preparing"), about(dataset):
-        prepared = io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, embed=embed, svd=svd)
-    for line in prepared.notes:
-        observer.note(line)
-    return prepared
+        return io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, embed=embed, svd=svd)
 
 
 def _sweeps(
     request: Request, dataset: io.Dataset, prepared: io.Prepared, rows: Any, ks: list[int], observer: Observer
 ) -> list[SweepResult]:
     init: Any = request.clustering.init
-    if request.starts is not None:
+    if request.model:
+        init = request.model.centers
+    elif request.starts is not None:
         init = prepared.preprocessing.apply(as_dataset(request.starts, dataset.reading)).rows
     sweeps: list[SweepResult] = []
     for metric in request.metrics(dataset):
@@ -215,6 +284,8 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
     """The options in force. Results get handed on, so files go by name and not by path."""
     options: dict[str, Any] = {"k": sweeps[0].ks, "choose_by": sweeps[0].choice.by if len(sweeps[0]) > 1 else None}
     options |= vars(request.clustering) | vars(request.preparing) | vars(request.reading)
+    if request.model:
+        options |= {name: request.model.options.get(name) for name in vars(request.preparing)}
     drawn = request.starts is None
     options |= {
         "metric": request.metrics(dataset),

@@ -34,6 +34,7 @@ clustering, reading, preparing, running, output = map(
 
 Json = Annotated[bool, output(None, "Print one JSON object, and nothing else, on stdout.", "--json")]
 Parquet = Annotated[bool, output(None, "With --out, also write labels.parquet.", "--parquet")]
+Names = Annotated[Path | None, output("FILE", "An edited clusters.csv, whose names the clusters get.")]
 Encoding = Annotated[str | None, reading("NAME", "The text encoding, if not UTF-8.")]
 
 
@@ -58,7 +59,13 @@ class Clustering:
             "auto|mean|median", "auto is the median for manhattan, else the mean.", choices=("auto", "mean", "median")
         ),
     ] = "auto"
-    init: Annotated[str, clustering("NAME|FILE", "k-means++, random, or a file of starting rows.")] = "k-means++"
+    init: Annotated[
+        str,
+        clustering(
+            "NAME|FILE",
+            "k-means++, random, a file of starting rows, or a model.kmb, whose clusters keep their numbers and names.",
+        ),
+    ] = "k-means++"
     restarts: Annotated[
         int | None, clustering("N", "Starts for each k. Default: 10, or fewer for many clusters of many rows.", min=1)
     ] = None
@@ -164,6 +171,7 @@ class Output:
     ] = None
     parquet: Parquet = False
     json: Json = False
+    names: Names = None
     examples: Annotated[int, output("N", "Typical rows to show for each cluster.", min=0)] = 5
     top_terms: Annotated[int, output("N", "Telling terms or columns to show for each cluster.", min=0)] = 10
 

@@ -37,7 +37,7 @@ def cluster(data: Any, k: Any = None, *, choose_by: str | None = None, **options
 
     `options` are those of `kmb sweep`, with underscores: `text_column="body"`, `columns=["age", "spend"]`,
     `scale=False`, `metric="cosine"`, `seed=1`, `out="results"`. Those that name a file there take values here:
-    `labels`, `ids`, `terms`, `stop_words` and `init`.
+    `labels`, `ids`, `terms`, `stop_words`, `names` and `init`, which may also be an earlier result or its model.
     """
     given = {name: _checked(name, value) for name, value in options.items() if value is not None}
     groups: list[Any] = [group(**{f.name: given[f.name] for f in fields(group) if f.name in given}) for group in GROUPS]
@@ -77,6 +77,8 @@ def _checked(name: str, value: Any) -> Any:
         return Path(value)
     if name == "embed_model":
         return os.fspath(value)
+    if name == "init" and isinstance(value, ClusterResult | os.PathLike):
+        return value.model if isinstance(value, ClusterResult) else Path(value)
     if name == "stop_words":
         return tuple(sorted(set(value)))
     if list[str] in kinds:

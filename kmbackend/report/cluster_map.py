@@ -22,13 +22,16 @@ class ClusterMap:
     method: str  # "columns", "centers" or "principal"
 
 
-def cluster_map(X: Any, run: Run, labels: np.ndarray, **options: Any) -> ClusterMap:
-    """Place a seeded sample of the clustered rows, as the metric sees them, on a plane."""
+def cluster_map(X: Any, run: Run, labels: np.ndarray, groups: np.ndarray | None = None, **options: Any) -> ClusterMap:
+    """Place a seeded sample of the clustered rows, as the metric sees them, on a plane.
+
+    With `groups`, which gives each cluster's group, it is the groups that are kept apart.
+    """
     chosen = np.sort(stream(0, "map").choice(len(labels), min(len(labels), MAX_POINTS), replace=False))
     chosen = chosen[labels[chosen] >= 0] if labels[chosen].max() >= 0 else np.array([np.argmax(labels)])
     sizes = np.bincount(labels[chosen])
     largest = np.argsort(-sizes, kind="stable")[: min(MAX_LANDMARKS, np.count_nonzero(sizes))]
-    centers = run.stored_centers[largest]
+    centers = run.stored_centers[largest] if groups is None else _group_centers(run, groups, labels[chosen])
     host = replace(Options(run.metric, run.center, run.normalize, **options), device="cpu")
     with open_source(X, host, keep=used_columns(centers)) as source:
         block = source.gather(chosen)
@@ -41,6 +44,14 @@ def cluster_map(X: Any, run: Run, labels: np.ndarray, **options: Any) -> Cluster
     if len(centers) < 3:
         return ClusterMap(chosen, rows.times(_principal_axes(rows)), "principal")
     return ClusterMap(chosen, rows.times(_separating_axes(centers)), "centers")
+
+
+def _group_centers(run: Run, groups: np.ndarray, labels: np.ndarray) -> Any:
+    """The mean of these rows' centers, for each group that they are in."""
+    from scipy.sparse import csr_array
+
+    _, owners, sizes = np.unique(groups[labels], return_inverse=True, return_counts=True)
+    return csr_array((1 / sizes[owners], (owners, labels)), shape=(len(sizes), run.k)) @ run.stored_centers
 
 
 class _Centered:

@@ -1,20 +1,31 @@
 """One or more sweeps of a data set, the clustering chosen from them, and its explanation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from kmbackend.evaluation import EXTERNAL_SCORES, INTERNAL_SCORES, Contingency
-from kmbackend.io import Dataset, Prepared
+from kmbackend.evaluation.outliers import distance_limits
+from kmbackend.io import Dataset, Model, Prepared
+from kmbackend.io.names import Names
+from kmbackend.models import Prediction, make_model
+from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.plots import variant_name
-from kmbackend.report.explanations import Cluster, Explanation, Feature, Member, explain
+from kmbackend.report import grouping, naming
+from kmbackend.report.explanations import Cluster, Explanation, Feature, Member, Trait, explain
 from kmbackend.report.wording import excerpt
 from kmbackend.results import Run, SweepResult
 
 MAX_JSON_CELLS = 1_000_000
+SPREAD_VALUES = 1 << 21  # from which the columns' deviations are estimated
+LEAST_EXCESS = 0.1  # of a trait's share in a cluster over its share of all rows
+BUDGET_NOTE = "the search ended at its budget, as is normal for large inputs; --passes sets a larger one"
 COSINE_NOTE = "cosine ignores a row's length, so its results with and without unit rows are the same by construction"
 
 
@@ -28,6 +39,10 @@ class Findings:
     explanation: Explanation
     options: Mapping[str, Any]
     resources: Mapping[str, Any]
+    described: Sequence[Cluster] = field(repr=False)  # as in `explanation`, but with all that names are drawn from
+    given_names: Mapping[int, str] = field(default_factory=dict)
+    earlier_sizes: np.ndarray | None = None  # in the model that was refitted
+    remarks: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -72,11 +87,16 @@ class Findings:
             text=prepared.text,
             attributes=dataset.described,
             gaps=prepared.gaps,
-            n_features=n_features,
-            n_members=n_members,
+            n_features=max(n_features, naming.FEATURES),
+            n_members=max(n_members, naming.MEMBERS),
             **resources,
         )
-        return cls(dataset, prepared, sweeps, chosen, run, explanation, options or {}, resources)
+        shown = replace(explanation, clusters=tuple(_cut(c, n_features, n_members) for c in explanation.clusters))
+        return cls(dataset, prepared, sweeps, chosen, run, shown, options or {}, resources, explanation.clusters)
+
+    def renamed(self, names: Names) -> "Findings":
+        """The findings with these names, where there are any, in place of the present ones."""
+        return replace(self, given_names=dict(enumerate(names.over(self.names))))
 
     @staticmethod
     def pick(sweep: SweepResult) -> Run:
@@ -138,7 +158,47 @@ class Findings:
             notes.append(COSINE_NOTE)
         if self.swept and self.best_k == self.chosen.ks[-1] < len(self.dataset):
             notes.append(f"k={self.best_k} is the largest that was tried, so a larger k may be better still")
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys([*notes, *self.remarks]))
+
+    @property
+    def budget_note(self) -> str | None:
+        """No warning, so it is not among the notes."""
+        return BUDGET_NOTE if any(run.stop == "passes" for sweep in self.sweeps for run in sweep) else None
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Each cluster's name."""
+        if len(self.given_names) == self.run.k:
+            return tuple(self.given_names[cluster] for cluster in range(self.run.k))
+        return tuple(naming.distinct_names(self.described, self._name_options, self.given_names))
+
+    @cached_property
+    def groups(self) -> tuple[grouping.Group, ...]:
+        """The broad groups that many clusters are gathered under, largest first."""
+        broad = [self.chosen[k] for k in self.levels if k < self.run.k]
+        labels = self.explanation.assignment.labels
+        parts = grouping.gather(self.run, self.described, labels, broad, self.resources.get("n_threads"))
+        total = int(self.sizes.sum())
+        wholes = [grouping.merged(at, members, total, self._deviations) for at, members in enumerate(parts)]
+        shown = [[self.explanation[cluster.cluster] for cluster in members] for members in parts]
+        return grouping.lettered(wholes, naming.distinct_names(wholes, self._name_options, {}), shown)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array([cluster.size for cluster in self.described], np.int64)
+
+    @cached_property
+    def model(self) -> Model:
+        found = self.explanation.assignment
+        means = np.array([cluster.tightness or 0.0 for cluster in self.described])
+        limits = distance_limits(found.labels, found.distance, found.margin, self.sizes, means, self.run.metric)
+        model = make_model(self.run, self.dataset, self.prepared, self.options)
+        return replace(model, names=self.names, sizes=self.sizes, limits=limits)
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        """What the model says of its own rows."""
+        return Prediction.of(self.explanation.assignment, self.model)
 
     def rows(self) -> list[dict[str, Any]]:
         """The settings and scores of each metric, normalisation and k."""
@@ -171,16 +231,27 @@ class Findings:
             return f"{'term' if self.dataset.kind == 'counts' else 'column'} {feature.name}"
         return excerpt(feature.name, 40)
 
-    def title(self, cluster: Cluster) -> str:
-        """A few words to know a cluster by, where the input has any."""
-        named = self.dataset.texts is not None or self.dataset.columns is not None
-        if named and self.has_terms:
-            return ", ".join(map(self.feature_name, cluster.features[:3]))
-        if named:
-            top = cluster.features[:2]
-            return ", ".join(f"{'high' if f.mean > f.elsewhere else 'low'} {self.feature_name(f)}" for f in top)
-        ids = [member.id for member in cluster.members[:3]]
-        return ", ".join(excerpt(name, 20) for name in ids if not any(map(str.isdigit, name)))
+    @property
+    def has_column_names(self) -> bool:
+        """Whether columns say more than ids do. Those of a wide matrix without names say nothing."""
+        return self.dataset.columns is not None or (not self.dataset.has_ids and self.n_input_features <= 20)
+
+    @cached_property
+    def _deviations(self) -> np.ndarray | None:
+        """Those of dense columns that describe the clusters, from evenly spread rows."""
+        if self.has_terms or is_sparse(self.prepared.unprojected) or not self.has_column_names:
+            return None
+        n, width = self.dataset.rows.shape
+        rows = np.unique(np.linspace(0, n - 1, min(n, max(SPREAD_VALUES // width, 2), 20_000)).astype(int))
+        with np.errstate(all="ignore"):
+            return np.asarray(np.ma.masked_invalid(self.dataset.rows[rows]).std(axis=0, dtype=float).filled(0))
+
+    @property
+    def _name_options(self) -> naming.Options:
+        spell = cache(lambda name, column: self.feature_name(Feature(name, column, 0, 0)))
+        if self._deviations is not None:
+            return naming.by_columns(lambda f: spell(f.name, f.column), self._deviations)
+        return naming.by_terms(lambda f: spell(f.name, f.column)) if self.has_terms else naming.by_ids
 
     def summary(self) -> dict[str, Any]:
         """Everything but the rows' labels, as plain Python values."""
@@ -194,9 +265,11 @@ class Findings:
             "reason": self.reason,
             "candidates": list(self.chosen.choice.candidates),
             "chosen": {"k": run.k, "metric": run.metric, "normalize": run.normalize},
+            "stop": run.stop,
             "runs": self.rows(),
             "sweeps": [self._outline(sweep) for sweep in self.sweeps] if self.swept else [],
-            "clusters": [_record(cluster) for cluster in self.explanation.clusters],
+            "clusters": [_record(cluster, self.names[cluster.cluster]) for cluster in self.explanation.clusters],
+            "groups": [vars(group) | {"clusters": [c.cluster for c in group.clusters]} for group in self.groups],
             "n_unclustered": len(self.dataset) - sum(cluster.size for cluster in self.explanation.clusters),
             "n_rows_with_gaps": self.prepared.n_rows_with_gaps,
             "scaled": self.prepared.preprocessing.scaled,
@@ -218,9 +291,24 @@ class Findings:
         }
 
 
-def _record(cluster: Cluster) -> dict[str, Any]:
+def _cut(cluster: Cluster, n_features: int, n_members: int) -> Cluster:
+    """The cluster as it is shown: with no more than was asked for, and no trait that says little."""
+    if len(cluster.features) <= n_features and len(cluster.members) <= n_members and not cluster.traits:
+        return cluster
+    traits = tuple(trait for trait in cluster.traits if _is_telling(trait, cluster))[:n_features]
+    return replace(cluster, features=cluster.features[:n_features], members=cluster.members[:n_members], traits=traits)
+
+
+def _is_telling(trait: Trait, cluster: Cluster) -> bool:
+    """Whether it is clearly commoner here than overall, and by more than chance makes it in a cluster of this size."""
+    excess = trait.share - trait.overall
+    chance = (trait.overall * (1 - trait.overall) * (1 - cluster.share) / cluster.size) ** 0.5
+    return bool(excess >= LEAST_EXCESS and excess >= 3 * chance)
+
+
+def _record(cluster: Cluster, title: str) -> dict[str, Any]:
     """As `dataclasses.asdict` gives it, without the deep copies, which take long for many clusters."""
-    return {
+    return {"cluster": cluster.cluster, "name": title} | {
         name: tuple(dict(vars(item)) for item in value) if isinstance(value, tuple) else value
         for name, value in vars(cluster).items()
     }

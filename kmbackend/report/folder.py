@@ -9,20 +9,21 @@ from typing import TextIO
 import numpy as np
 
 from kmbackend.errors import InputError
-from kmbackend.io import Dataset, atomic, save_model
+from kmbackend.io import Dataset, Model, atomic, load_model, save_model
 from kmbackend.io.atomic import IN_USE
-from kmbackend.models import make_model
+from kmbackend.io.names import as_names
+from kmbackend.models import MODEL, Prediction
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.plots import sweep_figure
-from kmbackend.prediction import Assignment
 from kmbackend.report import spreadsheets
+from kmbackend.report.cluster_table import cluster_columns
 from kmbackend.report.findings import Findings
 from kmbackend.report.wording import count
 
 LABELS = "labels.csv"
 PARQUET = "labels.parquet"
-MODEL = "model.kmb"
-RESULTS = ("scores.csv", LABELS, "centers.npy", "sweep.png", "report.html", MODEL)
+CLUSTERS = "clusters.csv"
+RESULTS = ("scores.csv", LABELS, CLUSTERS, "centers.npy", "sweep.png", "report.html", MODEL)
 DPI = 150
 
 
@@ -33,24 +34,52 @@ def write_results(findings: Findings, folder: str | os.PathLike[str], *, parquet
     dataset = findings.dataset
     run = findings.run
     with atomic(folder) as stage:
-        scores, labels, centers, picture, page, model = (stage / name for name in RESULTS)
+        scores, labels, clusters, centers, picture, page, model = (stage / name for name in RESULTS)
         with _open(scores) as file:
             spreadsheets.write_scores(findings.rows(), file)
         label_files = [labels, stage / PARQUET] if parquet else [labels]
-        notes = _write_labels(dataset, findings.explanation.assignment, run.metric, label_files)
+        notes = _write_labels(dataset, findings.prediction, label_files)
+        with _open(clusters) as file:
+            spreadsheets.write_columns(cluster_columns(findings), file)
         np.save(centers, run.stored_centers.toarray() if is_sparse(run.stored_centers) else run.stored_centers)
         _draw(findings, picture)
         page.write_text(render_page(findings, picture.read_bytes()), encoding="utf-8")
-        save_model(make_model(run, dataset, findings.prepared, findings.options), model)
+        save_model(findings.model, model)
     if not parquet and Path(folder, PARQUET).exists():
         notes.append(f"{Path(folder, PARQUET)} is from an earlier run; --parquet replaces it")
     return notes
 
 
-def write_assignment(dataset: Dataset, assignment: Assignment, metric: str, files: list[Path]) -> list[str]:
-    """Write the rows' labels to files of one folder, as Parquet or CSV by their names. Return notes, as above."""
+def write_prediction(dataset: Dataset, prediction: Prediction, files: list[Path], shares: bool) -> list[str]:
+    """Write the rows' labels to files of one folder, as Parquet or CSV by their names. Return notes, as above.
+
+    With `shares`, `CLUSTERS` is written beside them.
+    """
     with atomic(files[0].parent) as stage:
-        return _write_labels(dataset, assignment, metric, [stage / file.name for file in files])
+        if shares:
+            with _open(stage / CLUSTERS) as file:
+                spreadsheets.write_columns(prediction.shares(), file)
+        return _write_labels(dataset, prediction, [stage / file.name for file in files])
+
+
+def has_edited_names(folder: Path, model: Model | None = None) -> bool:
+    """Whether the folder's `CLUSTERS` has names that are not in the model, by default the one beside it."""
+    if not os.path.isfile(folder / CLUSTERS):
+        return False
+    try:
+        own = (model or load_model(folder / MODEL)).names
+        edited = as_names(folder / CLUSTERS, "latin-1").by_cluster  # which can read whatever a spreadsheet saved
+    except InputError:
+        return False
+    known = {cluster: name.split() for cluster, name in enumerate(own or ())}
+    return bool(known) and any(name and name.split() != known.get(cluster) for cluster, name in edited.items())
+
+
+def unused_names_note(path: Path, model: Model) -> list[str]:
+    """`path` is that of the model, or of its folder."""
+    folder = path if os.path.isdir(path) else path.parent
+    edited = (folder == path or path.name == MODEL) and has_edited_names(folder, model)
+    return [f"{folder / CLUSTERS} has names that the model lacks; give it to --names to use them"] if edited else []
 
 
 def check_targets(targets: list[Path], inputs: Iterable[Path]) -> None:
@@ -87,14 +116,14 @@ def _open(path: Path) -> TextIO:
     return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
-def _write_labels(dataset: Dataset, assignment: Assignment, metric: str, paths: list[Path]) -> list[str]:
+def _write_labels(dataset: Dataset, prediction: Prediction, paths: list[Path]) -> list[str]:
     guarded = 0
     for path in paths:
         if path.suffix.lower() == ".parquet":
-            spreadsheets.write_labels_parquet(dataset, assignment, metric, path)
+            spreadsheets.write_labels_parquet(dataset, prediction, path)
         else:
             with _open(path) as file:
-                guarded = spreadsheets.write_labels(dataset, assignment, metric, file)
+                guarded = spreadsheets.write_labels(dataset, prediction, file)
     return guarded_note(guarded)
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import colorsys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,16 +12,28 @@ from kmbackend.report import wording
 from kmbackend.report.cluster_map import cluster_map
 from kmbackend.report.explanations import Cluster
 from kmbackend.report.findings import Findings
+from kmbackend.report.summary import headline, key_points, noun_of
 from kmbackend.version import __version__
 
-MAX_CARDS = 200
-MAX_LEGEND = 20
+MAX_CARDS = 300
+MAX_MARKS = 60
+MARK_ROOM = 42  # between the middles of two marks on the map, which grow on a phone
 MAX_HEAT_CLASSES = 60
 MAX_HEAT_CLUSTERS = 40
 MAP_WIDTH = 680
 MAP_HEIGHT = 500
 MAP_MARGIN = 20
-COLOURS = "#2672b8 #e07020 #2c9a5e #c8434f #8660b8 #13939f #cf62a6 #8c6242 #94961f #5f6b7d".split()  # noqa: SIM905
+COLOURS = "#2672b8 #e07020 #2c9a5e #c8434f #8660b8 #13939f #cf62a6 #8c6242 #94961f #5f6b7d #3f3f9e #b8860b".split()  # noqa: SIM905
+
+
+class Entry(NamedTuple):
+    """A cluster or a group, in the map's legend."""
+
+    number: int
+    mark: str
+    anchor: str
+    name: str
+    share: float
 
 
 def render_page(findings: Findings, figure: bytes) -> str:
@@ -36,17 +48,38 @@ def render_page(findings: Findings, figure: bytes) -> str:
     environment.filters |= {"number": wording.number, "percent": wording.percent, "excerpt": wording.excerpt}
     environment.filters |= {"counted": wording.count, "contrast": wording.contrast, "grouped": "{:,}".format}
     environment.filters["sentence"] = wording.sentence
+    environment.filters["quote"] = wording.quote
     environment.filters["prevalence"] = wording.prevalence
-    environment.globals |= {"score": wording.score, "variant_name": variant_name, "colour": _colour}
+    environment.globals |= {"score": wording.score, "variant_name": variant_name}
     rows = findings.rows()
     largest = sorted(findings.explanation.clusters, key=lambda cluster: -cluster.size)
+    cards = largest[:MAX_CARDS]
+    carded = {cluster.cluster for cluster in cards}
+    # What the map and its legend show: the groups if there are any, and else the clusters.
+    owners = np.arange(findings.run.k)
+    for place, group in enumerate(findings.groups):
+        owners[[cluster.cluster for cluster in group.clusters]] = place
+    legend = [
+        Entry(place, group.letter, f"group-{group.letter}", group.name, group.share)
+        for place, group in enumerate(findings.groups)
+    ] or [
+        Entry(c.cluster, str(c.cluster), f"cluster-{c.cluster}", findings.names[c.cluster], c.share)
+        for c in cards
+        if c.size
+    ]
     return environment.get_template("report.html").render(
         f=findings,
         version=__version__,
         figure=base64.b64encode(figure).decode(),
-        cards=largest[:MAX_CARDS],
-        legend=largest[:MAX_LEGEND],
-        map=_map(findings, largest[:MAX_LEGEND]),
+        noun=noun_of(findings),
+        headline=headline(findings),
+        points=key_points(findings),
+        cards=cards,
+        groups=[(group, [c for c in group.clusters if c.cluster in carded]) for group in findings.groups],
+        legend=legend,
+        colour=_colour,
+        colour_of=lambda cluster: _colour(int(owners[cluster])),
+        map=_map(findings, owners, legend, cards),
         heat=_heat(findings, largest),
         scores={name: words for name, words in SCORES.items() if any(r.get(name) is not None for r in rows)},
         options={f"--{name.replace('_', '-')}": _option(value) for name, value in findings.options.items()},
@@ -66,16 +99,18 @@ def _option(value: Any) -> str:
     return wording.excerpt(", ".join(map(str, value)) if isinstance(value, list) else value, 300)
 
 
-def _map(findings: Findings, marked: list[Cluster]) -> dict[str, Any]:
+def _map(findings: Findings, owners: np.ndarray, legend: list[Entry], cards: list[Cluster]) -> dict[str, Any]:
     labels = findings.explanation.assignment.labels
-    flat = cluster_map(findings.prepared.rows, findings.run, labels, **findings.resources)
+    groups = owners if findings.groups else None
+    flat = cluster_map(findings.prepared.rows, findings.run, labels, groups, **findings.resources)
     points = _to_pixels(flat.points, equal=flat.method != "columns")
     shown = labels[flat.rows]
-    dots = [
-        (x, y, cluster, findings.row_name(row), findings.row_text(row, 80))
-        for (x, y), cluster, row in zip(points.round(1).tolist(), shown.tolist(), flat.rows.tolist(), strict=True)
-    ]
-    middles = {c.cluster: points[shown == c.cluster] for c in marked}
+    dots = [(x, y, owner) for (x, y), owner in zip(points.round(1).tolist(), owners[shown].tolist(), strict=True)]
+    members = {(entry.mark, entry.number): points[owners[shown] == entry.number] for entry in legend}
+    if flat.method == "columns" and len(cards) <= MAX_MARKS:  # on their own plane, even many clusters lie apart
+        members = {(str(c.cluster), int(owners[c.cluster])): points[shown == c.cluster] for c in cards}
+    middles = {key: np.median(at, axis=0) for key, at in members.items() if len(at)}
+    places = _spread(np.array(list(middles.values()))).round(1).tolist()
     return {
         "width": MAP_WIDTH,
         "height": MAP_HEIGHT,
@@ -83,8 +118,19 @@ def _map(findings: Findings, marked: list[Cluster]) -> dict[str, Any]:
         "radius": 4 if len(dots) < 500 else 2.6,
         # Mixed, so that no cluster is drawn over the others.
         "dots": [dots[at] for at in np.random.default_rng(0).permutation(len(dots))],
-        "marks": [(cluster, *np.median(at, axis=0).round(1).tolist()) for cluster, at in middles.items() if len(at)],
+        "marks": [(*key, *place) for key, place in zip(middles, places, strict=True)],
     }
+
+
+def _spread(marks: np.ndarray) -> np.ndarray:
+    """Marks that would cover each other, pushed apart."""
+    marks = marks + np.random.default_rng(0).normal(0, 0.01, marks.shape)
+    for _ in range(50):
+        offsets = marks[:, None] - marks
+        lengths = np.maximum(np.linalg.norm(offsets, axis=2, keepdims=True), 1e-9)
+        marks += (offsets / lengths * np.maximum(MARK_ROOM - lengths, 0)).sum(axis=1) / 3
+        marks = marks.clip(MAP_MARGIN, [MAP_WIDTH - MAP_MARGIN, MAP_HEIGHT - MAP_MARGIN])
+    return marks
 
 
 def _to_pixels(points: np.ndarray, equal: bool) -> np.ndarray:

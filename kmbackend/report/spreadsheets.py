@@ -2,15 +2,15 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
 from kmbackend.io import Dataset, Numbered
+from kmbackend.models import Prediction
 from kmbackend.numerics.metrics import METRICS
-from kmbackend.prediction import Assignment
 from kmbackend.report.wording import excerpt
 
 BATCH = 1 << 16  # rows held as Python objects at a time
@@ -44,15 +44,22 @@ def write_scores(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
     writer.writerows(rows)
 
 
-def write_labels(
-    dataset: Dataset, assignment: Assignment, metric: str, file: TextIO, clean: Callable[[str], str] = str
-) -> int:
+def write_columns(columns: Mapping[str, Any], file: TextIO) -> None:
+    """Arrays of numbers or of users' text, as CSV."""
+    file.write(",".join(columns) + "\n")
+    file.write(_lines([_cells(values) if values.dtype == object else values for values in columns.values()]))
+
+
+def write_labels(dataset: Dataset, prediction: Prediction, file: TextIO, clean: Callable[[str], str] = str) -> int:
     """Write a CSV row for each input row, in order, with users' text passed through `clean`.
 
     Return how many ids needed an apostrophe.
     """
     guarded = 0
-    for number, batch in enumerate(_batches(dataset, assignment, metric)):
+    names = np.array(_cells(map(clean, [*(prediction.model.names or ()), ""])), object)
+    for number, batch in enumerate(_batches(dataset, prediction)):
+        if "name" in batch:  # each name is made safe once, and not for each of its rows
+            batch["name"] = names[batch["cluster"]]
         if number == 0:
             file.write(",".join(batch) + "\n")
         texts = {name: list(map(clean, values)) for name, values in batch.items() if isinstance(values, list)}
@@ -62,7 +69,7 @@ def write_labels(
     return guarded
 
 
-def write_labels_parquet(dataset: Dataset, assignment: Assignment, metric: str, path: Path) -> None:
+def write_labels_parquet(dataset: Dataset, prediction: Prediction, path: Path) -> None:
     """The columns of `write_labels`, with every id and class exactly as it was read."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -71,7 +78,7 @@ def write_labels_parquet(dataset: Dataset, assignment: Assignment, metric: str, 
         batch["id"] = list(map(str, batch["id"]))
         return pa.table({name: pa.array(values, from_pandas=True) for name, values in batch.items()})
 
-    tables = map(table, _batches(dataset, assignment, metric))
+    tables = map(table, _batches(dataset, prediction))
     first = next(tables)
     with pq.ParquetWriter(path, first.schema) as writer:
         writer.write_table(first)
@@ -79,27 +86,35 @@ def write_labels_parquet(dataset: Dataset, assignment: Assignment, metric: str, 
             writer.write_table(rest)
 
 
-def per_row(assignment: Assignment, metric: str) -> dict[str, np.ndarray]:
-    """The assignment's arrays under the names that the outputs give them."""
-    return {
-        "cluster": assignment.labels,
-        "similarity" if METRICS[metric].similarity else "distance": assignment.distance,
-        "runner_up": assignment.runner_up,
-        "margin": assignment.margin,
-    } | ({} if assignment.gaps is None else {"gaps": assignment.gaps})
+def per_row(prediction: Prediction) -> dict[str, np.ndarray]:
+    """The arrays under the names that the outputs give them."""
+    columns = {
+        "cluster": prediction.labels,
+        "similarity" if METRICS[prediction.model.metric].similarity else "distance": prediction.distance,
+        "runner_up": prediction.runner_up,
+        "margin": prediction.margin,
+        "name": prediction.name,
+        "outlier": prediction.outlier,
+        "gaps": prediction.gaps,
+    }
+    return {name: values for name, values in columns.items() if values is not None}
 
 
-def _batches(dataset: Dataset, assignment: Assignment, metric: str) -> Iterator[dict[str, Any]]:
+def _batches(dataset: Dataset, prediction: Prediction) -> Iterator[dict[str, Any]]:
     for first in range(0, len(dataset), BATCH):
         part = slice(first, first + BATCH)
         ids = dataset.ids[part]
         batch: dict[str, Any] = {"id": ids.numbers if isinstance(ids, Numbered) else list(ids)}
-        batch |= {name: values[part] for name, values in per_row(assignment, metric).items()}
+        batch |= {name: values[part] for name, values in per_row(prediction).items()}
         if dataset.classes is not None:
             batch["class"] = list(map(str, dataset.classes[part].tolist()))
         if dataset.texts is not None:
             batch["text"] = [excerpt(text, TEXT_LENGTH) for text in dataset.texts[part]]
         yield batch
+
+
+def _cells(texts: Iterable[str]) -> list[str]:
+    return _quoted(_guarded(list(texts), guard))
 
 
 def _guarded(texts: list[str], guarding: Callable[[str], str]) -> list[str]:
@@ -118,7 +133,9 @@ def _lines(columns: list[Any]) -> str:
     formats = ["%s"] * len(columns)
     for at, values in enumerate(columns):
         if isinstance(values, np.ndarray):
-            if np.isnan(values).any():
+            if values.dtype == object:
+                values = values.tolist()
+            elif np.isnan(values).any():
                 values = [_FLOAT % value if value == value else "" for value in values.tolist()]
             else:
                 formats[at] = _FLOAT if values.dtype.kind == "f" else "%d"

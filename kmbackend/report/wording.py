@@ -32,6 +32,10 @@ def sentence(line: str) -> str:
     return (line if line.startswith("k=") else line[:1].upper() + line[1:]).removesuffix(".") + "."
 
 
+def quote(name: str) -> str:
+    return f"\u201c{name}\u201d"
+
+
 def number(value: float | None, digits: int = 4) -> str:
     """A number with about that many significant digits, and no exponent unless it is extreme."""
     if value is None:

@@ -172,8 +172,14 @@ def test_categories_and_dates_describe_each_cluster(kmb, frame, form):
 
 
 def test_unix_times_are_told_as_days(kmb, frame):
-    (cluster,) = kmb.json("fit", saved(frame.assign(seen=1704067200 + 86400 * np.arange(60))), "-k", 1)["clusters"]
-    assert cluster["traits"][0]["value"] == "2024-01-07 to 2024-02-23"
+    seen = 1704067200 + 86400 * (np.arange(60) // 3 + 100 * (np.arange(60) % 3))
+    clusters = kmb.json("fit", saved(frame.assign(seen=seen)), "-k", 3)["clusters"]
+    assert "2024-01-03 to 2024-01-18" in [cluster["traits"][0]["value"] for cluster in clusters]
+
+
+def test_a_category_that_is_about_as_common_everywhere_is_not_told(kmb, frame):
+    plan = np.where(np.arange(60) < 47, "basic", "gold")
+    assert [c["traits"] for c in kmb.json("fit", saved(frame.assign(plan=plan)), "-k", 3)["clusters"]] == [[]] * 3
 
 
 def test_a_value_too_large_to_scale_is_refused(kmb, frame):

@@ -34,7 +34,7 @@ def test_degenerate_input_still_gives_every_file(X, ks, metric, tmp_path):
     found = findings(X, ks, metric=metric)
     write_results(found, tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {
-        *("scores.csv", "labels.csv", "centers.npy", "sweep.png", "report.html", "model.kmb")
+        *("scores.csv", "labels.csv", "clusters.csv", "centers.npy", "sweep.png", "report.html", "model.kmb")
     }
     assert '"nan"' not in (tmp_path / "report.html").read_text("utf-8")
     np.testing.assert_array_equal(apply_model(tmp_path / "model.kmb", found.dataset).labels, found.run.labels)

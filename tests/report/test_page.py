@@ -3,17 +3,20 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
 from matplotlib.image import imread
+from scipy.spatial.distance import pdist
 
 import kmbackend as kmb
 from kmbackend.io import Dataset, prepare
 from kmbackend.report import Findings, page, write_results
 
 MARKUP = "<script>document.title='ran'</script><img src=x> \" onload=\"x =1+1 [red] $x$ {{ 7 * 7 }}"
+BROAD = ["bank", "farm", "music", "sport", "travel"]
 TOPICS = ["printer paper jam", "invoice refund charge", "password login reset"]
 
 
@@ -41,7 +44,13 @@ def text_of(source, section):
 
 def test_the_page_holds_the_findings(findings, report):
     source = report.read_text("utf-8")
-    assert f"Suggested k 3 {findings.reason}" in text_of(source, "summary")
+    summary = text_of(source, "summary")
+    assert summary.startswith("12 documents, sorted into 3 clusters.")
+    assert all(name in summary for name in findings.names)
+    assert findings.reason in text_of(source, "sweep")
+    assert not re.search(
+        r"silhouette|k-means|\bk\b|F1|cosine", source.partition("<body>")[2].partition('id="sweep"')[0], re.I
+    )
     assert source.count("<article") == 3
     assert source.count('<circle class="c') == 12
     assert all(word in text_of(source, "clusters") for topic in TOPICS for word in topic.split())
@@ -56,12 +65,45 @@ def test_the_page_is_one_file_that_names_no_folder(report):
 
 
 def test_what_is_left_out_is_said(findings, monkeypatch):
-    for limit in ("MAX_CARDS", "MAX_LEGEND", "MAX_HEAT_CLASSES"):
+    for limit in ("MAX_CARDS", "MAX_HEAT_CLASSES"):
         monkeypatch.setattr(page, limit, 2)
     source = page.render_page(findings, b"")
     assert "The 2 largest of 3 clusters" in text_of(source, "clusters")
-    assert "and 1 smaller cluster" in text_of(source, "map")
     assert "Only the largest" in text_of(source, "contingency")
+
+
+def many_topics(k, **options):
+    """30 topics under 5 broad ones. Each document has a word of its own."""
+    texts = [f"{BROAD[t % 5]} {BROAD[t % 5]}ish fine{t} narrow{t} secret{t}x{n}" for t in range(30) for n in range(12)]
+    return kmb.cluster(texts, k, examples=1, **options)
+
+
+def test_the_page_holds_only_the_texts_that_it_shows():
+    result = many_topics(30, labels=np.arange(360) % 2)
+    source = page.render_page(result.findings, b"")
+    shown = re.sub(r"<details>.*?</details>|<svg.*?</svg>|<[^>]*>", " ", source, flags=re.DOTALL)
+    assert len(re.findall("secret", source)) == len(re.findall("secret", shown)) == 30
+
+
+@pytest.mark.parametrize("swept", [False, True])
+def test_many_clusters_are_grouped_under_broad_ones(swept):
+    findings = many_topics([5, 30] if swept else 30, labels=np.arange(360) // 12).findings
+    if swept:
+        sweep = replace(findings.chosen, choice=replace(findings.chosen.choice, other_level=5))
+        findings = replace(findings, chosen=sweep)
+    assert sorted(group.name.split(", ")[0] for group in findings.groups) == BROAD
+    for group in findings.groups:
+        members = [findings.row_text(cluster.members[0].row, 80).split()[0] for cluster in group.clusters]
+        assert members == [group.name.split(", ")[0]] * 6
+    source = page.render_page(findings, b"")
+    assert "30 clusters, under 5 broad groups" in text_of(source, "summary")
+    assert all(name in text_of(source, "groups") for name in findings.names)
+    assert source.count('<g class="mark"') == 5
+    assert set(re.findall('href="#(.*?)"', source)) <= set(re.findall('id="(.*?)"', source))
+
+
+def test_marks_do_not_cover_each_other():
+    assert pdist(page._spread(np.full((12, 2), 200.0))).min() > 0.9 * page.MARK_ROOM
 
 
 def test_chromium_draws_the_page_and_keeps_users_text_as_text(report, tmp_path):

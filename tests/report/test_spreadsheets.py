@@ -6,22 +6,28 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kmbackend.io import Dataset, Numbered
+from kmbackend.io import Dataset, Model, Numbered
+from kmbackend.models import Prediction
 from kmbackend.prediction import Assignment
 from kmbackend.report import spreadsheets
 from kmbackend.report.spreadsheets import guard, guard_id, unguard_id, write_labels, write_labels_parquet
 
 
-def labelled(ids):
+def predicted(labels, distance, metric="euclidean", names=None):
+    model = Model(np.zeros((len(labels), 1)), metric, "mean", False, None, names=names)
+    return Prediction.of(Assignment(labels, distance, labels, distance), model)
+
+
+def labelled(ids, metric="euclidean"):
     n = len(ids)
     dataset = Dataset(list(ids), "text", ids, classes=np.array(ids, object))
     distance = np.where(np.arange(n) == 1, np.nan, np.arange(n) / 3)
-    return dataset, Assignment(np.arange(n, dtype=np.int32), distance, np.zeros(n, np.int32), distance, "cpu")
+    return dataset, predicted(np.arange(n, dtype=np.int32), distance, metric, tuple(ids))
 
 
 def read_back(ids, metric="euclidean"):
     file = io.StringIO(newline="")
-    guarded = write_labels(*labelled(ids), metric, file)
+    guarded = write_labels(*labelled(ids, metric), file)
     return list(csv.DictReader(io.StringIO(file.getvalue(), newline=""))), guarded
 
 
@@ -46,7 +52,7 @@ def test_ids_are_written_as_they_came(monkeypatch):
     rows, guarded = read_back(ids)
     assert [row["id"] for row in rows] == ids
     assert guarded == 0
-    assert list(rows[0]) == ["id", "cluster", "distance", "runner_up", "margin", "class", "text"]
+    assert list(rows[0]) == ["id", "cluster", "distance", "runner_up", "margin", "name", "class", "text"]
     assert [row["cluster"] for row in rows] == list(map(str, range(len(ids))))
     assert [row["distance"] for row in rows[:3]] == ["0", "", "0.666666667"]
 
@@ -55,6 +61,7 @@ def test_ids_are_written_as_they_came(monkeypatch):
 def test_a_formula_stays_text_in_every_column(formula):
     (row,), guarded = read_back([formula])
     assert (row["id"], row["class"], row["text"], guarded) == ("'" + formula, "'" + formula, "'" + formula.strip(), 1)
+    assert row["name"] == "'" + formula
 
 
 def test_only_ids_are_spared_for_the_sake_of_joins():
@@ -76,9 +83,9 @@ def test_similarities_are_not_called_distances():
 def test_parquet_keeps_every_id_exact(tmp_path, monkeypatch):
     parquet = pytest.importorskip("pyarrow.parquet")
     monkeypatch.setattr(spreadsheets, "BATCH", 2)
-    write_labels_parquet(*labelled(["007", "=1+1", "9007199254740993"]), "cosine", tmp_path / "labels.parquet")
+    write_labels_parquet(*labelled(["007", "=1+1", "9007199254740993"]), tmp_path / "labels.parquet")
     table = parquet.read_table(tmp_path / "labels.parquet").to_pydict()
-    assert table["id"] == ["007", "=1+1", "9007199254740993"]
+    assert table["id"] == table["name"] == ["007", "=1+1", "9007199254740993"]
     assert table["distance"] == [0, None, 2 / 3]
 
 
@@ -89,15 +96,15 @@ def test_numbered_rows_are_written_as_the_csv_module_would(tmp_path, monkeypatch
     labels = np.array([0, 1, 2, 0, -1], np.int32)
     given = (
         Dataset(None, "vectors", Numbered(range(5)), np.array(classes)),
-        Assignment(labels, distance, labels, distance),
+        predicted(labels, distance),
     )
     found = io.StringIO()
-    write_labels(*given, "euclidean", found)
+    write_labels(*given, found)
     numbers = ["0", "1e-07", "0.333333333", "2e+12", ""]
     rows = zip(range(5), labels, numbers, labels, numbers, classes, strict=True)
     wanted = io.StringIO()
     csv.writer(wanted, lineterminator="\n").writerows(rows)
     assert found.getvalue() == "id,cluster,distance,runner_up,margin,class\n" + wanted.getvalue()
     path = tmp_path / "labels.parquet"
-    write_labels_parquet(*given, "euclidean", path)
+    write_labels_parquet(*given, path)
     assert pytest.importorskip("pyarrow.parquet").read_table(path)["id"].to_pylist() == list("01234")
