@@ -122,12 +122,20 @@ class CpuDenseRows(CpuRows, DenseRows):
     def track(self, offsets: np.ndarray, exact_sum: ExactSum) -> BlockState:
         return CpuState(self, offsets, exact_sum)
 
+    def track_briefly(self, offsets: np.ndarray, exact_sum: ExactSum) -> BlockState:
+        return CpuState(self, offsets, exact_sum, lasting=False)
+
     def screening(self, offsets: np.ndarray, lasting: bool, floats: bool = False) -> Screening:
         return choose_screening(self, offsets, lasting, floats)
 
     @cached_property
     def screens(self) -> dict[int, dense_screen.DenseScreen]:
         """The encodings that are kept, by mode."""
+        return {}
+
+    @cached_property
+    def empty_screens(self) -> dict[int, dense_screen.DenseScreen]:
+        """Those that hold no rows, and encode each as it is scanned."""
         return {}
 
     def middle(self) -> np.ndarray:

@@ -49,6 +49,9 @@ class ScreenedDenseRows(OrderedRows, Protocol):
 
     order: Order | None  # of all rows, once it is made
 
+    @property
+    def empty_screens(self) -> dict[int, dense_screen.DenseScreen]: ...
+
     def middle(self) -> np.ndarray: ...
 
     def stack(self, centers: np.ndarray) -> Stack: ...
@@ -77,6 +80,8 @@ def _encoded(rows: ScreenedDenseRows, mode: int, lasting: bool) -> dense_screen.
     """The rows as words. They are kept if they will be used again and the budget allows."""
     if mode in rows.screens:
         return rows.screens[mode]
+    if mode in rows.empty_screens and not lasting:
+        return rows.empty_screens[mode]
     n = rows.n
     d = rows.d
     gain = screen_gain(rows)
@@ -120,7 +125,7 @@ def _encoded(rows: ScreenedDenseRows, mode: int, lasting: bool) -> dense_screen.
     else:
         copy = rows.backend.memory.reserve(n * screen.row_stride + 8) if lasting else None
         if copy is None:
-            return screen
+            return rows.empty_screens.setdefault(mode, screen)
         measures = np.empty((n, 4), np.float32) if mode == INT16_DOT else None
         screen = screen.replace(words=copy, stored=n, measures=measures)
         items = -(-n // dense_screen.ENCODE_ROWS)

@@ -26,7 +26,7 @@ class CpuState(UpdatingState, BlockState):
     totals: MarkedTotals
     _centers: Centers | None  # those that the loop was prepared for
 
-    def __init__(self, rows: CpuRows, offsets: np.ndarray, exact_sum: ExactSum):
+    def __init__(self, rows: CpuRows, offsets: np.ndarray, exact_sum: ExactSum, lasting: bool = True):
         super().__init__(rows.backend, rows.geometry, offsets, exact_sum, rows.d)
         runs = len(offsets) - 1
         clusters = int(offsets[-1])
@@ -35,7 +35,7 @@ class CpuState(UpdatingState, BlockState):
         self.totals = MarkedTotals(
             exact_sum, self.totals.sums, self.totals.cluster_weights, np.zeros(clusters, np.uint8)
         )
-        self._assigner = Assigner(rows, rows.screening(offsets, lasting=True))
+        self._assigner = Assigner(rows, rows.screening(offsets, lasting))
         self._state = self._assigner.state(runs)
         self._by_row = self._state.labels
         self.labels = self._by_row[:, : rows.n]

@@ -10,6 +10,7 @@ import numpy as np
 
 from kmbackend.backends.protocol import Array, Averages
 from kmbackend.engine.search.averages import take_in
+from kmbackend.engine.search.budget import effort
 from kmbackend.engine.search.candidates import Candidates
 from kmbackend.engine.search.center_moves import KEPT_AXIS, move_centers
 from kmbackend.engine.search.schedule import Schedule
@@ -17,7 +18,8 @@ from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.sources import Source
 from kmbackend.sources.batch import Batch
 
-FLOOR = 2  # rows that a cluster never forgets, so that one too small to be in every batch keeps its worth
+SPARSE_STEPS = 0.5  # a step renews dense centers, which is as much work as many sparse rows
+FLOOR = 4  # rows that a cluster never forgets, so that one too small to be in every batch keeps its worth
 
 
 def search_by_batches(
@@ -28,7 +30,7 @@ def search_by_batches(
     xp = backend.xp
     centers = backend.asarray(start, xp.float64)
     k = centers.shape[0]
-    schedule = Schedule.of(passes, source.n, k)
+    schedule = Schedule.of(passes, source.n, k, effort(source) * (SPARSE_STEPS if source.sparse else 1))
     averages = Averages(centers, backend.zeros(k), backend.zeros(k), first_axes(xp, centers))
     steps = Steps(source, averages, candidates, Batch.first(schedule.stride, rng))
     for step in range(schedule.steps):
@@ -44,7 +46,6 @@ def search_by_batches(
             steps.move_centers()
     if averages.means is None:
         return centers
-    averages.axes = None
     return xp.where(averages.mean_sizes[:, None] > 0, averages.means, centers)
 
 

@@ -1,19 +1,23 @@
 """How much searching a job gets. It follows from the input's size and k, and never from the machine or a clock."""
 
+import math
+
 from kmbackend.options import Options
 from kmbackend.sources import Source
 
 ROW_VALUES = 16  # handling a row takes as long as so many of its values
+SPARSE_VALUES = 8  # and a value of a sparse row as long as so many dense ones
 SMALL_VALUES = 1 << 21
 SMALL_WORK = 1 << 28  # values times centers
-PASSES = 17  # where each cluster has one row; it falls with the fourth root of the rows
+PASSES = 19  # where each cluster has one row; it falls with the fourth root of the rows
 MOST_PASSES = 6
+WIDE = 128  # values in a row, with `ROW_VALUES`
 SAMPLE_CENTERS = 160  # that the default restarts of one k have in all
 
 
 def is_small(source: Source, k: int) -> bool:
     """Whether Lloyd's loop converges on all rows in a moment."""
-    values = source.n * (source.width + ROW_VALUES)
+    values = source.n * _row_work(source)
     return values <= SMALL_VALUES and values * k <= SMALL_WORK
 
 
@@ -21,16 +25,23 @@ def converges(source: Source, k: int, options: Options) -> bool:
     """Whether Lloyd's loop runs to its end on all rows: for each restart, and again after any search."""
     if k == 1 or not options.refines or options.select == "f1":
         return True
-    if options.passes != "auto":
+    if is_tight(source, k, options):
         return False
     return is_small(source, k) or options.tol == 0 or options.centers_given or source.geometry.center == "median"
 
 
+def effort(source: Source) -> float:
+    """What multiplies passes and batches for short rows, which are cheap, and among which centers spread slowly."""
+    return math.sqrt(max(WIDE / _row_work(source), 1))
+
+
 def passes(source: Source, k: int, options: Options) -> float:
-    """The more rows a cluster has, the better each pass places its center, and the fewer are needed."""
-    if options.passes != "auto":
-        return float(options.passes)
-    return float(min(PASSES / (source.n / k) ** 0.25, MOST_PASSES, options.max_iter))
+    return min(_usual_passes(source, k), options.max_iter) if options.passes == "auto" else float(options.passes)
+
+
+def is_tight(source: Source, k: int, options: Options) -> bool:
+    """Whether the caller gave fewer passes than the default. Nothing but exact labels then follows the batches."""
+    return options.passes != "auto" and float(options.passes) < _usual_passes(source, k)
 
 
 def restarts(source: Source, k: int, options: Options) -> int:
@@ -40,3 +51,12 @@ def restarts(source: Source, k: int, options: Options) -> int:
     if options.n_init is not None or converges(source, k, options):
         return options.restarts
     return max(1, min(options.restarts, SAMPLE_CENTERS // k))
+
+
+def _usual_passes(source: Source, k: int) -> float:
+    """The more rows a cluster has, the better each pass places its center, and the fewer are needed."""
+    return float(min(PASSES / (source.n / k) ** 0.25, MOST_PASSES)) * effort(source)
+
+
+def _row_work(source: Source) -> int:
+    return ROW_VALUES + source.width * (SPARSE_VALUES if source.sparse else 1)

@@ -10,7 +10,7 @@ from kmbackend.numerics.metrics import Cost
 
 LISTED_CENTERS = 4096  # with more, a row meets only some
 CELLS = 2  # times the square root of k
-LISTED_CELLS = 32  # that list each center
+LISTED_CELLS = 16  # that list each center
 TILE = 1 << 21  # costs held at once
 
 

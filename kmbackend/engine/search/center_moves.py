@@ -107,5 +107,3 @@ def move_centers(backend: Backend, metric: Cost, averages: Averages, candidates:
     spans[leaving] = spans[split]
     averages.sizes = backend.asarray(kept)
     averages.spans = backend.asarray(spans)
-    if averages.means is not None:
-        backend.write_rows(averages.mean_sizes, np.concatenate([leaving, split]), np.zeros(2 * len(split)))

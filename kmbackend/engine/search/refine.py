@@ -26,24 +26,29 @@ Start = Callable[[], Array]  # makes new centers when they are needed, so that n
 CELL_ROWS = 256  # that the search for each cell's point sees
 SETTLED = 2e-5  # rows move until a step offers this share of an average cluster's cost
 FAR_ROUNDS = 8
+FAR_GAIN = 0.01  # far rows get another round after one that gained this share of the objective
 MOST_ROUNDS = 8
 ROUND_GAIN = 1e-3  # another round follows one that gained this share of the objective
 ROUND_PAIRS = 1 << 23  # rows times centers, over all the further rounds
-AVERAGES = 3  # arrays the size of the centers
+AVERAGES = 3  # arrays the size of the centers, with the result
 
 
 def search_within_budget(source: Source, k: int, start: Start, options: Options, seed: int) -> Solution:
-    """Search for as long as the budget allows, and label every row."""
+    """Search for as long as the budget allows, and label every row. Sparse rows then move, unless it is tight."""
     rng = stream(seed, "search", k)
     batch, candidates = _searched(source, start, options, rng)
-    batch.brief = not source.sparse
-    objective = _settle(batch, candidates, 0, options.tol)
-    found = batch.solution(0, objective)
+    moves_rows = source.sparse and not budget.is_tight(source, k, options)
+    batch.brief = not moves_rows
+    found = batch.solution(0, _settle(batch, candidates, 0, options.tol))
     stop = Stop.PASSES if found.stop == Stop.MAX_ITER else found.stop
     found = replace(found, n_iter=math.ceil(budget.passes(source, k, options)), stop=stop)
-    if source.sparse and options.passes == "auto":
-        return _rows_moved(found, batch, options, rng)
-    return found
+    if not moves_rows:
+        return found
+    moved = _rows_moved(found, batch, options, rng)
+    if moved is not found:
+        return moved
+    converge(batch, options.max_iter, options.tol)
+    return batch.solution(0, batch.objectives()[0])
 
 
 def refine(source: Source, start: Solution, options: Options, seed: int) -> Solution:
@@ -97,8 +102,11 @@ def _settle(batch: RunBatch, candidates: Candidates, max_iter: int, tol: float) 
     for _ in range(FAR_ROUNDS):
         if not objective > 0 or not serve_far_rows(batch, objective, candidates):
             break
+        before = objective
         converge(batch, max(max_iter, 1), tol)
         objective = float(batch.objectives()[0])
+        if objective > before * (1 - FAR_GAIN):
+            break
     return objective
 
 

@@ -14,6 +14,7 @@ from kmbackend.backends.cpu.kernels.vectors import (
     Stack,
     combine,
     finish,
+    measure_center,
     move_terms,
     zeros,
 )
@@ -174,17 +175,9 @@ def survey_rows(rows: Sparse, first: int, stop: int, shift: Doubles, out: Double
 
 @kernel
 def measure_centers(queue: Queue, rows: Sparse, centers: Stack, stale: Chosen) -> None:
-    """Fill in `centers.origin` (for cosine, the squared length) and `centers.filled`."""
     origin = zeros(rows.d)
     for item in claimed(queue.span):
-        j = stale.items[item]
-        center = at(centers.values, j * rows.d)
-        filled = 0
-        centers.origin[j] = combine(rows.metric, center, center if rows.metric == COSINE else origin, rows.d)
-        if rows.metric != COSINE:
-            for column in range(rows.d):
-                filled += center[column] != 0
-        centers.filled[j] = filled
+        measure_center(rows.metric, centers, np.int64(stale.items[item]), origin, rows.d)
     release(origin)
 
 
