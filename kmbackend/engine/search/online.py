@@ -12,9 +12,9 @@ from kmbackend.engine.search.schedule import FIRST_MEMORY
 from kmbackend.sources import Source
 from kmbackend.sources.batch import Batch
 
-MEMORY = 0.4  # of the rows so far
+MEMORY = 1 / 3  # of the rows so far
 STEP_ROWS = 4096  # a much larger batch is taken in several steps
-MOVE_GROWTH = 1.1  # centers are moved each time that the rows so far have grown by this factor
+MOVE_GROWTH = 1.03  # centers are moved each time that the rows so far have grown by this factor
 MOVE_ROWS = 4  # and by so many for each cluster
 
 

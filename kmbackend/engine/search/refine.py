@@ -37,9 +37,11 @@ def search_within_budget(source: Source, k: int, start: Start, options: Options,
     """Search for as long as the budget allows, and label every row. Sparse rows then move, unless it is tight."""
     rng = stream(seed, "search", k)
     batch, candidates = _searched(source, start, options, rng)
-    moves_rows = source.sparse and not budget.is_tight(source, k, options)
+    tight = budget.is_tight(source, k, options)
+    moves_rows = source.sparse and not tight
     batch.brief = not moves_rows
-    found = batch.solution(0, _settle(batch, candidates, 0, options.tol))
+    converge(batch, 0, 0)
+    found = batch.solution(0, _far_rows_served(batch, candidates, 0 if tight else 1, options.tol))
     stop = Stop.PASSES if found.stop == Stop.MAX_ITER else found.stop
     found = replace(found, n_iter=math.ceil(budget.passes(source, k, options)), stop=stop)
     if not moves_rows:
@@ -62,8 +64,8 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
     for _ in range(min(1 + ROUND_PAIRS // (source.n * k), MOST_ROUNDS)):
         before = best.objective
         batch, candidates = _searched(source, partial(best.start, source), options, rng)
-        objective = _settle(batch, candidates, options.max_iter, options.tol)
-        best = _lower(best, batch, objective)
+        converge(batch, options.max_iter, options.tol)
+        best = _lower(best, batch, _far_rows_served(batch, candidates, options.max_iter, options.tol))
         best = _rows_moved(best, batch, options, rng)
         del batch  # before the next one takes its memory
         if best.objective >= before * (1 - ROUND_GAIN):
@@ -95,15 +97,14 @@ def _candidates(source: Source, start: Array, rng: np.random.Generator) -> Candi
     return NearbyCandidates(source.backend.to_host(cells))
 
 
-def _settle(batch: RunBatch, candidates: Candidates, max_iter: int, tol: float) -> float:
-    """Run Lloyd's loop, and again while far rows win centers. Return the objective."""
-    converge(batch, max_iter, tol)
+def _far_rows_served(batch: RunBatch, candidates: Candidates, max_iter: int, tol: float) -> float:
+    """Let far rows win centers, with Lloyd's loop after each round. Return the objective."""
     objective = float(batch.objectives()[0])
     for _ in range(FAR_ROUNDS):
         if not objective > 0 or not serve_far_rows(batch, objective, candidates):
             break
         before = objective
-        converge(batch, max(max_iter, 1), tol)
+        converge(batch, max_iter, tol)
         objective = float(batch.objectives()[0])
         if objective > before * (1 - FAR_GAIN):
             break

@@ -17,7 +17,7 @@ KS = range(1, 11)
 def _as_if_large(monkeypatch):
     """Emulation is too slow for an input that is large in truth."""
     monkeypatch.setattr("kmbackend.engine.search.budget.SMALL_VALUES", 0)
-    monkeypatch.setattr("kmbackend.engine.search.schedule.BATCH_ROWS", 0)
+    monkeypatch.setattr("kmbackend.engine.search.schedule.STEP_ROWS", 0)
 
 
 def counted(stand_in, call):

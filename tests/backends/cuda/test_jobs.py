@@ -58,7 +58,7 @@ def test_seeding_and_searching_on_samples(on_both, layout, metric, monkeypatch):
     monkeypatch.setattr("kmbackend.engine.seeding.seeder.LEAST_SAMPLE", 64)
     monkeypatch.setattr("kmbackend.engine.restarts.SAMPLE_ROWS", 64)
     monkeypatch.setattr("kmbackend.engine.search.far_rows.MOST_ROWS", 8)
-    monkeypatch.setattr("kmbackend.engine.search.schedule.BATCH_ROWS", 0)
+    monkeypatch.setattr("kmbackend.engine.search.schedule.STEP_ROWS", 0)
     X = layout(blobs(900, 3, count=9))
     found, expected = on_both(lambda: kmb.KMeans(6, metric, n_init=2, random_state=0, passes=2).fit(X))
     np.testing.assert_array_equal(found.cluster_centers_, expected.cluster_centers_)

@@ -24,7 +24,7 @@ by_metric = pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan
 @pytest.fixture(autouse=True)
 def _few_steps(monkeypatch):
     monkeypatch.setattr("kmbackend.engine.search.schedule.STEPS", 12)
-    monkeypatch.setattr("kmbackend.engine.search.schedule.BATCH_ROWS", 0)
+    monkeypatch.setattr("kmbackend.engine.search.schedule.STEP_ROWS", 0)
 
 
 def searched(backend, X, metric, k, make_candidates=Candidates, weights=None):

@@ -57,6 +57,15 @@ def test_a_sweep_gives_the_result_in_memory(client, layout, metric):
         assert_same_run(run, expected)
 
 
+@pytest.mark.parametrize(("layout", "metric", "k"), [(np.asarray, "euclidean", 80), (sp.csr_array, "cosine", 4)])
+def test_a_search_within_a_budget_gives_the_result_in_memory(client, monkeypatch, layout, metric, k):
+    monkeypatch.setattr("kmbackend.engine.search.schedule.STEP_ROWS", 64)
+    monkeypatch.setattr("kmbackend.engine.search.candidates.LISTED_CENTERS", 70)
+    X = layout(blobs())
+    options = {"metric": metric, "n_init": 1, "passes": 2}
+    assert_same_run(kmb.fit(chunked(X), k, **options), kmb.fit(X, k, **options))
+
+
 def test_refinement_and_empty_clusters(client):
     X = blobs()
     options = {"init": np.vstack([X[:3], np.full(8, 99)]), "refine": True}

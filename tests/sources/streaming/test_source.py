@@ -193,3 +193,14 @@ def test_rows_that_differ_only_in_their_last_digits(geometry, offset):
     np.testing.assert_array_equal(found.labels, expected.labels)
     np.testing.assert_array_equal(found.centers, expected.centers)
     assert geometry != {"metric": "cosine"} or "fewer than 7 distinct directions" in found.notes[1]
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda options: "-".join(map(str, options.values())))
+def test_a_search_within_a_budget_gives_the_result_in_memory(backend, layout, geometry, monkeypatch):
+    monkeypatch.setattr("kmbackend.engine.search.schedule.STEP_ROWS", 64)
+    monkeypatch.setattr("kmbackend.engine.restarts.SAMPLE_ROWS", 64)
+    X, weights = layout(blobs()), np.random.default_rng(1).integers(0, 4, 600) / 10
+    options = {"n_init": 2, "passes": 2.5, "sample_weight": weights, **geometry}
+    found = kmb.fit(encoded(pieces(X)), 4, memory=TIGHT, **options)
+    assert streamed(found)
+    assert_same_run(found, kmb.fit(X, 4, **options))
