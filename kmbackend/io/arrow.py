@@ -1,4 +1,4 @@
-"""Large, regular text files through pyarrow's threaded parsers.
+"""Regular text files through pyarrow's threaded parsers.
 
 This only saves time. Whatever is unusual gives None, and the plain reader then reads the file or names the fault.
 """
@@ -16,7 +16,7 @@ from kmbackend.io.file import File
 
 T = TypeVar("T")
 
-LEAST_BYTES = 1 << 20  # a smaller file is read before pyarrow has loaded
+LEAST_BYTES = 1 << 16  # a smaller file takes a few milliseconds, which is not worth loading pyarrow for
 KEPT_BYTES = 32 << 20
 BLOCK_BYTES = 1 << 20
 BLOCK_BYTES_A_COLUMN = 1 << 14  # each column of each block is a task, which must be worth starting
