@@ -7,8 +7,8 @@ import numpy as np
 
 from kmbackend.dataset import Dataset
 from kmbackend.errors import listed, quoted
-from kmbackend.io.arrays import damage_named, dense_dataset, sparse_dataset
-from kmbackend.io.file import File
+from kmbackend.io.arrays import dense_dataset, sparse_dataset
+from kmbackend.io.file import File, damage_named
 from kmbackend.io.limits import check_size
 
 
@@ -49,12 +49,10 @@ def read_hdf5(file: File, name: str | None = None) -> Dataset:
 
 def read_safetensors(file: File, name: str | None = None) -> Dataset:
     """NumPy has no bfloat16, which is the upper half of a float32."""
-    from safetensors import SafetensorError, deserialize
+    from safetensors import deserialize
 
-    try:
+    with damage_named(file, "a safetensors file"):
         tensors = dict(deserialize(file.bytes()))
-    except SafetensorError as error:
-        raise file.error(f"damaged, or not a safetensors file: {error}") from error
     name = _chosen(file, {key: tensors[key]["shape"] for key in sorted(tensors)}, name)
     tensor = tensors[name]
     kind = tensor["dtype"]

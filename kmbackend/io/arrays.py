@@ -2,39 +2,17 @@
 
 import io
 import re
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from kmbackend.dataset import Dataset, numbered
-from kmbackend.errors import InputError
-from kmbackend.io.file import File, NoRowsError
+from kmbackend.io.file import File, NoRowsError, damage_named
 
 MAX_EMPTY_ROWS = 10_000_000
 """A sparse file spends no bytes on an empty row, so a tiny file could otherwise claim all memory."""
 
 _VECS_TYPES = {".ivecs": "<i4", ".bvecs": "u1"}
-
-
-@contextmanager
-def damage_named(file: File, expected: str) -> Iterator[None]:
-    """Turn what NumPy, SciPy and zipfile raise on a damaged file into an error that names it."""
-    try:
-        yield
-    except InputError:
-        raise
-    except MemoryError as error:
-        raise file.error("damaged, or larger than the memory that is free") from error
-    except (
-        *(ValueError, TypeError, LookupError, OverflowError, RuntimeError, SyntaxError),
-        *(EOFError, OSError, StopIteration, TokenError, zipfile.BadZipFile, zlib.error),
-    ) as error:
-        raise file.error(f"damaged, or not {expected}: {error}") from error
 
 
 def load_npy(file: File) -> np.ndarray:

@@ -6,15 +6,12 @@ This only saves time. Whatever is unusual gives None, and the plain reader then 
 import os
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Collection, Iterable
-from functools import wraps
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 
 from kmbackend.io.file import File
-
-T = TypeVar("T")
 
 LEAST_BYTES = 1 << 16  # a smaller file takes a few milliseconds, which is not worth loading pyarrow for
 KEPT_BYTES = 32 << 20
@@ -77,22 +74,6 @@ def places(data: Any, character: str) -> np.ndarray:
     return np.concatenate([at + np.flatnonzero(codes[at : at + BLOCK_BYTES] == ord(character)) for at in starts])
 
 
-def _releasing(read: Callable[..., T]) -> Callable[..., T]:
-    """pyarrow would keep the memory of a large table that is gone, and the fit needs it."""
-
-    @wraps(read)
-    def releasing(data: Any, *layout: Any) -> T:
-        found = read(data, *layout)
-        if data is not None and len(data) > KEPT_BYTES:
-            from pyarrow import default_memory_pool
-
-            default_memory_pool().release_unused()
-        return found
-
-    return releasing
-
-
-@_releasing
 def read_columns(
     data: Any,
     width: int,
@@ -133,22 +114,32 @@ def read_columns(
         )
     except pa.ArrowInvalid:
         return None
-    matrix = np.empty((len(table), len(numeric)))
-    unfilled = np.full(len(table), not numeric)
-    at = 0
-    for batch in filter(len, table.select(list(numeric)).to_batches() if numeric else ()):
-        block = np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
-        if not np.isfinite(block).all():
-            if not gaps or np.isinf(block).any():
-                return None
-            unfilled[at : at + len(block)] = np.isnan(block).all(axis=1)
-        matrix[at : at + len(block)] = block
-        at += len(block)
     cells = {column: _texts(table.column(column)) for column in others}
-    blank = np.flatnonzero(unfilled).tolist()  # rows of nothing but delimiters, which the plain reader skips
+    matrix = _matrix(table.select(list(numeric)), bool(gaps))
+    del table
+    if len(data) > KEPT_BYTES:  # pyarrow would keep the table's memory, and the fit needs it
+        pa.default_memory_pool().release_unused()
+    if matrix is None or not len(matrix):
+        return None
+    blank = np.flatnonzero(
+        np.isnan(matrix[:, :1]).all(axis=1)
+    )  # perhaps only delimiters, for the plain reader to judge
+    blank = blank[np.isnan(matrix[blank]).all(axis=1)].tolist()
     for column in cells.values():
         blank = [row for row in blank if not column[row].strip()]
-    return (matrix, cells) if len(table) and not blank else None
+    return None if blank else (matrix, cells)
+
+
+def _matrix(table: Any, gaps: bool) -> np.ndarray | None:
+    matrix = np.empty(table.shape)
+    at = 0
+    for batch in filter(len, table.to_batches() if matrix.size else ()):
+        block = np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
+        if not np.isfinite(block).all() and (not gaps or np.isinf(block).any()):
+            return None
+        matrix[at : at + len(block)] = block
+        at += len(block)
+    return matrix
 
 
 def _texts(column: Any) -> list[str]:

@@ -50,7 +50,7 @@ class File(Origin):
         super().__init__("standard input" if path == "-" else str(path))
         self.path = Path(path)
         self.location = self.path.absolute()
-        self.partition: dict[str, Any] = {}  # the columns that its folders name
+        self.partition: dict[str, str] = {}  # the columns that its folders name
         self.encoding = encoding or "UTF-8"
         try:
             "".encode(self.encoding)
@@ -158,3 +158,16 @@ class File(Origin):
         except UnicodeDecodeError as error:
             return error.object[: error.start].decode(self.codec, "replace").count("\n") + 1
         return 1
+
+
+@contextmanager
+def damage_named(file: File, expected: str) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into an error that names it."""
+    try:
+        yield
+    except (InputError, limits.PastLimit):
+        raise
+    except MemoryError as error:
+        raise file.error("damaged, or larger than the memory that is free") from error
+    except Exception as error:
+        raise file.error(f"damaged, or not {expected}: {error}") from error

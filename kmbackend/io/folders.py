@@ -4,10 +4,10 @@ import os
 import re
 import zipfile
 from pathlib import Path, PurePath
+from urllib.parse import unquote
 
 from kmbackend.errors import InputError
-from kmbackend.io.arrays import damage_named
-from kmbackend.io.file import File, PathLike
+from kmbackend.io.file import File, PathLike, damage_named
 from kmbackend.io.formats import format_by_suffix, is_zip_archive
 from kmbackend.io.limits import check_size
 
@@ -28,8 +28,6 @@ def files_of(path: PathLike, encoding: str | None) -> tuple[list[File], Path | N
                 raise InputError(f"{path}: this is {name} table, whose files include old rows; export it as Parquet")
         names = _data_among([file.relative_to(root) for file in root.rglob("*") if file.is_file()])
         files = [File(root / name, encoding) for name in names]
-        if any("=" in str(name.parent) for name in names) and format_by_suffix(names[0]) in _ARROW_FORMATS:
-            _find_partitions(files, root)
     else:
         file = File(path, encoding)
         if not is_zip_archive(file):
@@ -40,6 +38,8 @@ def files_of(path: PathLike, encoding: str | None) -> tuple[list[File], Path | N
         root = Path(os.path.commonpath([member.path for member in files] or [file.path]))
     if not files:
         raise InputError(f"{path}: the folder holds no files")
+    for file in files:
+        file.partition = _partition(file.path.relative_to(root).parent)
     return files, root
 
 
@@ -74,21 +74,7 @@ def _natural_order(path: PurePath) -> list[str | int]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", path.as_posix()))]
 
 
-def _find_partitions(files: list[File], root: Path) -> None:
-    """Note the columns that folders such as ``label=x/`` give each file."""
-    import pyarrow as pa
-    import pyarrow.dataset as ds
-
-    by_path = {file.location.as_posix(): file for file in files}
-    try:
-        dataset = ds.dataset(
-            list(by_path),
-            format=format_by_suffix(files[0].path),
-            partitioning="hive",
-            partition_base_dir=root.absolute().as_posix(),
-        )
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{root}: damaged, or not one table: {error}") from error
-    for fragment in dataset.get_fragments():
-        keys = ds.get_partition_keys(fragment.partition_expression)
-        by_path[fragment.path].partition = {name: "" if key is None else str(key) for name, key in keys.items()}
+def _partition(folder: PurePath) -> dict[str, str]:
+    """The columns that folders such as ``label=x/`` give a file."""
+    pairs = (map(unquote, part.split("=", 1)) for part in folder.parts if "=" in part)
+    return {name: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}

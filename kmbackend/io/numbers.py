@@ -23,15 +23,15 @@ def is_count(field: str) -> bool:
     return field.isascii() and field.isdigit() and len(field) < 19
 
 
-def parse_rows(lines: list[str], width: int | None = None) -> np.ndarray | None:
-    """One float64 row for each line, or None unless every line holds `width` finite numbers."""
-    if not lines or not lines[0].strip():
+def parse_rows(lines: list[str], width: int, comments: str | None = None) -> np.ndarray | None:
+    """One float64 row for each line that is not blank, or None unless each holds `width` finite numbers."""
+    if not any(map(str.strip, lines)):
         return None
     try:
-        rows = np.loadtxt(lines, comments=None, ndmin=2)
+        rows = np.loadtxt(lines, comments=comments, ndmin=2)
     except ValueError:
         return None
-    return rows if rows.shape == (len(lines), width or rows.shape[1]) and np.isfinite(rows).all() else None
+    return rows if rows.shape[1] == width and np.isfinite(rows).all() else None
 
 
 def check_fields(file: File, line: int, fields: list[str], first_column: int = 1) -> None:

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
-from kmbackend.dataset import Dataset, Kind, numbered
+from kmbackend.dataset import Dataset, numbered
 from kmbackend.io import arrow, foreign
 from kmbackend.io.file import File
 from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, parse_rows
 from kmbackend.io.tables.cells import MISSING
+
+_NUMPY_LEAD = 16
+"""NumPy parses these files far faster than the csv module would, so pyarrow pays only at this many times the size."""
 
 
 def read_numbers(file: File, skip: int = 0) -> Dataset:
@@ -19,26 +23,20 @@ def read_numbers(file: File, skip: int = 0) -> Dataset:
     """
     if found := _by_arrow(file, skip, words=False):
         return numbered(found[1], "vectors")
-    parts: list[np.ndarray] = []
+    parts = []
     width = 0
-    kind: Kind = "vectors"
     for first, block in file.blocks(skip):
-        rows = parse_rows(block, width)
-        if rows is None:
-            uncommented = (line.partition("#")[0].strip() for line in block)
-            lines = {n: text for n, text in enumerate(uncommented, first) if text}
-            if not lines:
-                continue
-            width = width or len(next(iter(lines.values())).split())
-            rows = parse_rows(list(lines.values()), width)
-            if rows is None:
-                rows = np.array([_with_gaps(file, n, line.split(), width) for n, line in lines.items()])
-                kind = "table" if np.isnan(rows).any() else kind
-        width = rows.shape[1]
-        parts.append(rows)
+        if top := next(filter(None, map(_fields, block)), None):
+            width = width or len(top)
+            rows = parse_rows(block, width, comments="#")
+            lines = enumerate(map(_fields, block), first)
+            parts.append(
+                [_with_gaps(file, n, fields, width) for n, fields in lines if fields] if rows is None else rows
+            )
     if not parts:
         raise file.error("there are no rows")
-    return numbered(np.concatenate(parts), kind)
+    matrix = np.concatenate(parts)
+    return numbered(matrix, "table" if np.isnan(matrix).any() else "vectors")
 
 
 def read_word_vectors(file: File) -> Dataset:
@@ -96,11 +94,9 @@ def _stated_shape(fields: list[str]) -> tuple[int, int] | None:
 
 def _by_arrow(file: File, skip: int, words: bool) -> tuple[list[str], np.ndarray] | None:
     """The words, if any, and the numbers of a file whose lines are all spaced as the first is."""
-    data = arrow.content(file, skip)
-    if data is None:
-        return None
+    data = arrow.content(file, skip) if file.stored_size >= _NUMPY_LEAD * arrow.LEAST_BYTES else None
     lines = file.lines(skip + 1)[skip:]
-    if not lines:
+    if data is None or not lines:
         return None
     delimiter = "\t" if "\t" in lines[0] and not words else " "
     fields = lines[0].removesuffix("\n").split(delimiter)
@@ -115,33 +111,26 @@ def _by_arrow(file: File, skip: int, words: bool) -> tuple[list[str], np.ndarray
 
 def _words_by_blocks(file: File, skip: int, width: int) -> tuple[list[str], np.ndarray]:
     words: list[str] = []
-    parts = [np.empty((0, width))]
+    parts: list[Any] = [np.empty((0, width))]
     for first, block in file.blocks(skip):
         lines = {n: line.replace("\t", " ").lstrip(" ") for n, line in enumerate(block, first) if not line.isspace()}
-        if lines:
-            block_words, rows = _parse_words(file, lines, width)
-            words += block_words
+        halves = [line.partition(" ") for line in lines.values()]
+        rows = parse_rows([numbers for _, _, numbers in halves], width)
+        if rows is not None and len(rows) == len(lines):
+            words += [word for word, _, _ in halves]
             parts.append(rows)
+            continue
+        # Either a line is at fault or a word holds a space, as a few of GloVe's do.
+        for n, (word, _, rest) in zip(lines, halves, strict=True):
+            fields = rest.split()
+            spare = fields[:-width] if len(fields) > width and not is_number(fields[-width - 1]) else []
+            words.append(" ".join([word, *spare]))
+            parts.append([_checked(file, n, fields[len(spare) :], width, first_column=2)])
     return words, np.concatenate(parts)
 
 
-def _parse_words(file: File, lines: dict[int, str], width: int) -> tuple[list[str], np.ndarray]:
-    halves = [line.partition(" ") for line in lines.values()]
-    rows = parse_rows([numbers for _, _, numbers in halves], width)
-    if rows is not None:
-        return [word for word, _, _ in halves], rows
-    # Either a line is at fault or a word holds a space, as a few of GloVe's do.
-    words = []
-    values = []
-    for n, (word, _, rest) in zip(lines, halves, strict=True):
-        fields = rest.split()
-        spare = fields[:-width]
-        if spare and not is_number(spare[-1]):
-            word = " ".join([word, *spare])
-            fields = fields[-width:]
-        words.append(word)
-        values.append(_checked(file, n, fields, width, first_column=2))
-    return words, np.array(values)
+def _fields(line: str) -> list[str]:
+    return line.partition("#")[0].split()
 
 
 def _with_gaps(file: File, line: int, fields: list[str], width: int) -> np.ndarray:

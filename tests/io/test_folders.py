@@ -89,3 +89,12 @@ def test_a_table_beside_a_note_is_not_a_document(tmp_path, write):
     write("notes.txt", "these were measured in the store")
     with pytest.raises(InputError, match="holds text"):
         read(tmp_path)
+
+
+def test_partitions_are_read_in_a_zip_and_may_be_null(tmp_path):
+    table = TABLE.append_column("site", pa.array(["007", None, "a=b"] * 4))
+    pq.write_to_dataset(table, tmp_path / "t", partition_cols=["label", "site"])
+    files = {str(path.relative_to(tmp_path)): path.read_bytes() for path in tmp_path.rglob("*.parquet")}
+    for path in tmp_path / "t", zipped(tmp_path / "t.zip", files):
+        data = read(path, id_column="site", label_column="id")
+        assert [site for _, site in sorted(zip(data.classes, data.ids, strict=True))] == ["007", "", "a=b"] * 4

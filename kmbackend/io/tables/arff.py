@@ -6,8 +6,7 @@ import io
 import numpy as np
 
 from kmbackend.dataset import Reading
-from kmbackend.io.arrays import damage_named
-from kmbackend.io.file import File
+from kmbackend.io.file import File, damage_named
 from kmbackend.io.tables.table import Table
 
 

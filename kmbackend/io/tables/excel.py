@@ -6,7 +6,7 @@ from typing import Any
 
 from kmbackend.dataset import Reading, name_key
 from kmbackend.errors import listed, quoted
-from kmbackend.io.file import File
+from kmbackend.io.file import File, damage_named
 from kmbackend.io.limits import check_size
 from kmbackend.io.tables.cells import cell_text
 from kmbackend.io.tables.layout import find_layout
@@ -15,14 +15,13 @@ from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 
 def open_excel(file: File, asked: Reading, like: Reading) -> Table:
     """The sheet that was asked for, or else the visible one with the most cells. Errors such as #DIV/0! are gaps."""
-    from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
+    from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
-    try:
-        with file.open() as stream:
-            with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(stream) as archive:
-                check_size(sum(member.file_size for member in archive.infolist()), file.stored_size)
-            stream.seek(0)
-            book = CalamineWorkbook.from_filelike(stream)
+    with file.open() as stream, damage_named(file, "a spreadsheet"):
+        with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(stream) as archive:
+            check_size(sum(member.file_size for member in archive.infolist()), file.stored_size)
+        stream.seek(0)
+        book = CalamineWorkbook.from_filelike(stream)
         names = [name for name in book.sheet_names if name_key(name) == name_key(asked.sheet or name)]
         if not asked.sheet:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible] or names
@@ -33,8 +32,6 @@ def open_excel(file: File, asked: Reading, like: Reading) -> Table:
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
         values: list[Any] = sheet.to_python(preserve_errors=True)
-    except CalamineError as error:
-        raise file.error(f"damaged, or not a spreadsheet: {error}") from error
 
     first = sheet.start[0] + 1 if sheet.start else 1
     rows = [

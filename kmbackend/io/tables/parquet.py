@@ -10,10 +10,10 @@ import numpy as np
 
 from kmbackend.dataset import Reading
 from kmbackend.errors import InputError, quoted
-from kmbackend.io.file import File, NoRowsError
+from kmbackend.io.file import File, NoRowsError, damage_named
 from kmbackend.io.limits import check_size
 from kmbackend.io.tables.table import SAMPLE_ROWS
-from kmbackend.io.tables.typed import TypedTable, damage_named, fill, flattened, with_partition
+from kmbackend.io.tables.typed import TypedTable, fill, flattened, with_partition
 from kmbackend.sources.shards import Shard, Shards
 
 _BATCH_VALUES = 1 << 20

@@ -1,14 +1,13 @@
 """Tables whose columns have types, as Arrow holds them: Feather and Arrow files, data frames, and more."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from kmbackend.dataset import Reading
 from kmbackend.io import arrow
-from kmbackend.io.file import File, NoRowsError, Origin
+from kmbackend.io.file import File, NoRowsError, Origin, damage_named
 from kmbackend.io.tables import spark
 from kmbackend.io.tables.cells import cell_text
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
@@ -97,18 +96,6 @@ def open_arrow(file: File, asked: Reading, like: Reading) -> Table:
         table = open_(arrow.mapped(file) if file.mappable else arrow.copied([file.bytes()])).read_all()
         table.validate(full=True)
     return TypedTable(file, with_partition(table, file))
-
-
-@contextmanager
-def damage_named(file: File, expected: str) -> Iterator[None]:
-    from pyarrow import ArrowException
-
-    try:
-        yield
-    except MemoryError:  # pyarrow's is also an ArrowException
-        raise
-    except (ArrowException, KeyError, OSError) as error:
-        raise file.error(f"damaged, or not {expected}: {error}") from error
 
 
 def with_partition(table: Any, file: File) -> Any:
