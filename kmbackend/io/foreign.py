@@ -1,4 +1,4 @@
-"""Content that is not text, named by its first bytes so that it is never read as text."""
+"""Content in formats that are not read, named so that it is never taken for prose."""
 
 import re
 
@@ -27,6 +27,16 @@ _SIGNATURES = {
 _DOCUMENTS = {b"%PDF-": "a PDF document", b"{\\rtf": "an RTF document"}
 _CONTROL = re.compile(rb"[\0\x02-\x08\x0e-\x19]")  # the others part fields, or colour logs
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_TEXT_SUFFIXES = {
+    "XML or HTML": (".xml", ".html", ".htm", ".svg", ".kml", ".gpx"),
+    "YAML, TOML or INI": (".yaml", ".yml", ".toml", ".ini", ".cfg"),
+    "SQL": (".sql",),
+    "a pickle": (".pkl", ".pickle"),
+    "a file of sequences or molecules": (".fasta", ".fa", ".faa", ".fastq", ".fq", ".gb", ".smi", ".sdf", ".pdb"),
+}
+_MARKUP = re.compile(r"\s*<(\?xml|!doctype|html)", re.IGNORECASE)
+_SEQUENCE = re.compile(r"^[A-Za-z0-9+/=*-]{30,}$", re.MULTILINE)
+JUDGED_CHARACTERS = 1 << 14
 
 
 def named(start: bytes) -> str | None:
@@ -42,3 +52,20 @@ def not_text(start: bytes) -> str | None:
     if len(_CONTROL.findall(start)) > 2 + len(start) // 25 and not start.startswith(_UTF16_MARKS):
         return named(start) or "this is not text; name its format with --format, or its encoding with --encoding"
     return named(start)
+
+
+def not_words(text: str) -> str | None:
+    """What text is made of, if that is plainly not words."""
+    text = text[:JUDGED_CHARACTERS]
+    if sum(map(str.isdigit, text)) > 2 * sum(map(str.isalpha, text)):
+        return "mostly numbers, in a layout that is not known"
+    if 3 * sum(map(len, _SEQUENCE.findall(text))) > len(text):
+        return "made of sequences or encoded data, as FASTA and base64 are"
+    return None
+
+
+def not_prose(text: str, suffix: str) -> str | None:
+    """Why text that fits no format is not read as a document a line, if it is not."""
+    by_suffix = next((name for name, suffixes in _TEXT_SUFFIXES.items() if suffix in suffixes), None)
+    what = "XML or HTML" if _MARKUP.match(text) else by_suffix or not_words(text)
+    return what and f"this is {what}; name a format that fits with --format, or --format lines to take it as text"

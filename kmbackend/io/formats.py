@@ -59,9 +59,6 @@ _SIGNATURES = {
 }
 _SIGNATURE = re.compile(b"|".join(b"(?P<%s>%s)" % (k.encode(), v) for k, v in _SIGNATURES.items()), re.DOTALL)
 _ARFF = re.compile(r"(\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
-_MARKUP = re.compile(r"\s*<(\?xml|!doctype|html)", re.IGNORECASE)
-_NOT_PROSE = {".xml": "XML", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".sql": "SQL"}
-_NOT_PROSE |= {".html": "HTML", ".htm": "HTML", ".pkl": "a pickle", ".pickle": "a pickle"}
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*(\{|\[|$|-?[\d.e+-]+\s*,))')
 _SVMLIGHT_PAIR = re.compile(r"(\d+|qid):[-+.\deE]+")
 _GAPS = ("NA", "?")
@@ -87,16 +84,6 @@ def is_zip_archive(file: File) -> bool:
     return file.start.startswith(b"PK") and (
         file.suffix == ".zip" or (not file.suffix and file.start[2:4] == b"\x03\x04" and not marked_format(file))
     )
-
-
-def check_prose(file: File) -> None:
-    """Refuse text that fits no format, if it is plainly not prose either."""
-    text = "".join(file.lines(SAMPLE_LINES))[: 1 << 16]
-    what = "XML or HTML" if _MARKUP.match(text) else _NOT_PROSE.get(file.suffix)
-    if not what and sum(map(str.isdigit, text)) > 2 * sum(map(str.isalpha, text)):
-        what = "mostly numbers, in a layout that is not known"
-    if what:
-        raise file.error(f"this is {what}; name a format that fits with --format, or --format lines to take it as text")
 
 
 def detect(file: File, asked: Reading, like: Reading) -> str:

@@ -11,10 +11,10 @@ import numpy as np
 
 from kmbackend.dataset import Dataset, Reading
 from kmbackend.errors import InputError
-from kmbackend.io import archives, arrays, documents, frames, pairs, vectors
+from kmbackend.io import archives, arrays, documents, foreign, frames, pairs, vectors
 from kmbackend.io.file import File, NoRowsError, PathLike
 from kmbackend.io.folders import files_of
-from kmbackend.io.formats import ALIASES, FORMATS, check_prose, detect, format_by_suffix
+from kmbackend.io.formats import ALIASES, FORMATS, SAMPLE_LINES, detect
 from kmbackend.io.joining import joined
 from kmbackend.io.labels import ids_in, labels_in
 from kmbackend.io.tables.opening import OPENERS
@@ -205,12 +205,18 @@ def _row_a_file(files: list[File], in_folder: bool, asked: Reading, like: Readin
         return None
     spread = files[:: len(files) // 9 + 1]
     formats = [detect(file, asked, like) for file in spread]
-    n_texts = formats.count("lines")
-    has_data = any(format_by_suffix(file.path) for file in spread)
-    if 2 * n_texts > len(spread) or (2 * n_texts == len(spread) and not has_data):
+    texts = [file for file, format in zip(spread, formats, strict=True) if format == "lines"]
+    n_texts = sum(like.format == "documents" or not foreign.not_words(_opening(file)) for file in texts)
+    # Data under a suffix of its own, beside a note or two, is not one more document.
+    has_data = not {file.suffix for file in spread} <= {file.suffix for file in texts}
+    if n_texts >= (0.75 if has_data else 0.5) * len(spread):
         return "documents"
     may_be_vectors = like.format == "vector-files" or (several and like.format not in ("npy", "numbers"))
     return "vector-files" if may_be_vectors and _is_lone_vector(files[0], formats[0]) else None
+
+
+def _opening(file: File) -> str:
+    return "".join(file.lines(SAMPLE_LINES))
 
 
 def _is_lone_vector(file: File, format: str) -> bool:
@@ -226,8 +232,9 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
     if not file.bytes(1 << 16).removeprefix(b"\xef\xbb\xbf").strip():
         raise file.error("there are no rows")
     format = asked.format or detect(file, asked, like)
-    if format == "lines" and not asked.format and like.format != "lines":
-        check_prose(file)
+    is_guess = format == "lines" and not asked.format and like.format != "lines"
+    if is_guess and (cause := foreign.not_prose(_opening(file), file.suffix)):
+        raise file.error(cause)
     if format == "numbers" and (asked.names_columns or asked.header):
         format = "csv"
         asked = replace(asked, delimiter=" ")

@@ -84,9 +84,12 @@ def test_a_zip_is_read_as_its_file_or_folder(tmp_path):
         read(zipped(tmp_path / "empty.zip", {}))
 
 
-def test_a_table_beside_a_note_is_not_a_document(tmp_path, write):
-    write("t.csv", CSV)
-    write("notes.txt", "these were measured in the store")
+@pytest.mark.parametrize("name", ["t.csv", "t.data"])
+@pytest.mark.parametrize("notes", [["notes.txt"], ["Index", "t.names"]])
+def test_a_table_beside_notes_is_not_a_document(tmp_path, write, name, notes):
+    write(name, CSV)
+    for note in notes:
+        write(note, "these were measured in the store")
     with pytest.raises(InputError, match="holds text"):
         read(tmp_path)
 

@@ -1,3 +1,4 @@
+import base64
 import bz2
 import gzip
 import io
@@ -37,6 +38,10 @@ FILES = {
     "x.raw": (np.random.default_rng(0).bytes(4000), "not text"),
     "x.txt": (b'<?xml version="1.0"?>\n<row>some words are here</row>\n', "XML"),
     "x.yaml": (b"rows:\n  - name: some words\n  - name: more words\n", "YAML"),
+    "x.fa": (b">a short peptide\nMKV\n" * 9, "sequences"),
+    "genes.txt": (b">gene of a mouse\n%s\n" % (b"GATTACA" * 9) * 9, "sequences"),
+    "reads": (b"@read\n%s\n+\n%s\n" % (b"GATTACA" * 9, b"I#:,F;<" * 9) * 9, "sequences"),
+    "x.b64": (base64.encodebytes(np.random.default_rng(0).bytes(999)), "encoded data"),
     "x.dat": (b"(1.5/2.5) at (3.5/4.5)\n" * 9, "mostly numbers"),
 }
 
@@ -64,3 +69,24 @@ def test_prose_may_start_like_a_signature(write, start):
 
 def test_any_text_is_read_when_asked_for(write):
     assert len(read(write("x.xml", FILES["x.txt"][0]), format="lines")) == 2
+
+
+def test_a_folder_of_sequences_is_not_prose_but_one_of_pages_is(tmp_path, write):
+    for i in range(3):
+        write(f"genes/{i}.txt", FILES["genes.txt"][0])
+        write(f"pages/{i}.html", "<html>some words are here</html>")
+    with pytest.raises(InputError, match="sequences"):
+        read(tmp_path / "genes")
+    assert len(read(tmp_path / "genes", format="documents")) == len(read(tmp_path / "pages")) == 3
+
+
+@pytest.mark.parametrize("line", ["https://example.org/a/long/path/to/a/page.html", "今天天气很好我们去公园散步" * 4])
+def test_lines_without_spaces_may_be_text(write, line):
+    assert read(write("x", f"{line}\n" * 9)).kind == "text"
+
+
+def test_a_column_of_printed_records_is_not_prose(write):
+    rows = np.random.default_rng(0).random((9, 4)).tolist()
+    cells = "".join(f'{i},"{dict(zip("abcd", row, strict=True))}"\n' for i, row in enumerate(rows))
+    with pytest.raises(InputError, match="no column holds numbers or prose"):
+        read(write("t.csv", "id,scores\n" + cells))

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -109,3 +110,23 @@ def test_a_hidden_sheet_is_passed_over_and_errors_are_gaps(tmp_path):
     book.save(tmp_path / "t.xlsx")
     np.testing.assert_array_equal(read(tmp_path / "t.xlsx").rows, [[1.5, 2], [np.nan] * 2, [3.5, np.nan], [5.5, 6]])
     assert len(read(tmp_path / "t.xlsx", sheet="lookup")) == 9
+
+
+def test_arff_whose_first_row_has_no_quotes(write):
+    text = "@relation r\n@attribute x real\n@attribute class {a, 'b, c'}\n@data\n1,a\n% it's so\n2, 'b, c'\n3,a\n"
+    assert read(write("t.arff", text)).classes.tolist() == ["a", "b, c", "a"]
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.jsonl"])
+def test_lists_of_tokens_beside_text_are_left_out(tmp_path, name):
+    frame = pd.DataFrame({"text": ["red fox", "a dog", "it rained"], "input_ids": [[7, 8], [9], [1, 2, 3]]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    data = read(tmp_path / name)
+    assert (data.rows, data.left_out) == (frame["text"].tolist(), ("input_ids",))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_records_wrapped_in_an_object_are_not_one_document(write, indent):
+    with pytest.raises(InputError, match="one object, not a record for each row"):
+        read(write("t.json", json.dumps({"data": [{"x": 1.5}, {"x": 2.5}]}, indent=indent)))

@@ -2,6 +2,7 @@
 
 import html
 import io
+import re
 
 import numpy as np
 
@@ -9,12 +10,16 @@ from kmbackend.dataset import Reading
 from kmbackend.io.file import File, damage_named
 from kmbackend.io.tables.table import Table
 
+_SINGLE_QUOTED = re.compile(r"""(^|[,\t]) *'([^'"\n]*)'""", re.MULTILINE)
+
 
 def open_arff(file: File, asked: Reading, like: Reading) -> Table:
     from scipy.io.arff import loadarff
 
     # SciPy holds a category as ASCII bytes.
     text = file.text().replace("&", "&amp;").encode("ascii", "xmlcharrefreplace").decode()
+    # It takes the quotation mark from the first row, and the double one if that row has none.
+    text = re.sub(r"(?ims)^\s*@data\b.*", lambda data: _SINGLE_QUOTED.sub(r'\1"\2"', data[0]), text)
     with damage_named(file, "a dense ARFF file of numbers, categories and dates"):
         records, header = loadarff(io.StringIO(text))
     if "relational" in header.types():

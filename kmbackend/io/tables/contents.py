@@ -9,6 +9,7 @@ import numpy as np
 
 from kmbackend.dataset import name_key
 from kmbackend.features.terms import count_words
+from kmbackend.io.foreign import not_words
 from kmbackend.io.numbers import is_count
 from kmbackend.io.tables.cells import MISSING, TRUTH_VALUES, are_plain_numbers, cell_text, is_numeric_column
 from kmbackend.io.tables.dates import is_date
@@ -48,7 +49,11 @@ class Column:
 
     @property
     def unique(self) -> bool:
-        return all(self.cells) and len(set(self.cells)) == len(self.cells) > 0
+        return all(self.cells) and len(set(self.cells)) == len(self.cells) > 0 and not self.has_lists
+
+    @property
+    def has_lists(self) -> bool:
+        return any(isinstance(cell, list) for cell in self.sample)
 
     @property
     def repetitive(self) -> bool:
@@ -71,9 +76,10 @@ def describe(table: Table, index: int) -> Column:
         if not is_numeric_column(filled[:VOTERS]):
             if all(map(is_date, filled[:VOTERS])):
                 return replace(column, holds="dates")
-            is_prose = name_key(name) in TEXT_NAMES or count_words(" ".join(filled)) >= PROSE_WORDS * len(filled)
-            is_list = any(isinstance(cell, list) for cell in column.sample)
-            return replace(column, holds="prose") if is_prose and not is_list else column
+            text = "\n".join(filled)
+            is_wordy = count_words(text) >= PROSE_WORDS * len(filled) and not not_words(text)
+            is_prose = name_key(name) in TEXT_NAMES or is_wordy
+            return replace(column, holds="prose") if is_prose and not column.has_lists else column
     if index in table.categorical:
         return column
     if any("." in cell or "," in cell for cell in map(cell_text, column.sample)):

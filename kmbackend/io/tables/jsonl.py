@@ -17,10 +17,14 @@ from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 from kmbackend.io.tables.typed import TypedTable, flattened
 
 _ARRAY_OF_RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*[\[{"]')
+_INDENTED_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{\r?\n")
+_ONE_OBJECT = "this is one object, not a record for each row; from pandas, save with orient='records'"
 
 
 def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     """Each key is a column, and a nested key is named ``outer.inner``. A bare list or string is a row too."""
+    if _INDENTED_OBJECT.match(file.start):
+        raise file.error(_ONE_OBJECT)
     is_array = is_array_of_records(file)
     if not is_array and (regular := _by_arrow(arrow.content(file))) is not None:
         return _RegularRecords(file, regular)
@@ -30,7 +34,7 @@ def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
         places.append(place)
         records.append(dict(_fields(value if isinstance(value, dict) else {"value": value})))
     if len(records) == 1 and not like.columns and _is_whole_table(value):
-        raise file.error("this is one object, not a record for each row; from pandas, save with orient='records'")
+        raise file.error(_ONE_OBJECT)
     names = list(dict.fromkeys(name for record in records for name in record))
     if not names:
         raise file.error("there are no rows")
@@ -103,9 +107,11 @@ def _by_arrow(data: Any) -> Any:
 
 
 def _is_whole_table(value: Any) -> bool:
-    """Whether an object holds a table by columns, by index or split, as pandas writes one."""
+    """Whether an object holds a table under its only key, or by columns, by index or split, as pandas writes one."""
     if not isinstance(value, dict):
         return False
+    if len(value) == 1 and isinstance(inner := next(iter(value.values())), list):
+        return all(isinstance(record, dict) for record in inner)
     keys = {tuple(inner) if isinstance(inner, dict) else () for inner in value.values()}
     return set(value) == {"columns", "index", "data"} or (len(keys) == 1 and len(value) > 1 and len(keys.pop()) > 1)
 

@@ -59,8 +59,11 @@ class Table:
 
     def holds_vectors(self, column: int) -> bool:
         """Whether the first filled cell is a list of numbers, or the printed form of one."""
-        for cell in self.sample(column):
+        cells = self.sample(column)
+        for cell in cells:
             if isinstance(cell, list | np.ndarray):
+                if len(self.names) > 1 and _are_lists_of_ids(cells):
+                    return False
                 nested = len(self.names) == 1 and len(cell) > 0 and isinstance(cell[0], list)  # an error, not prose
                 return nested or is_numeric_column(map(cell_text, cell[:8]))
             if cell_text(cell).strip().lower() not in MISSING:
@@ -148,6 +151,12 @@ class Table:
         cause = f"{quoted(text)} is not a finite number"
         header = " give --header if this row names the columns," if row == 0 and not any(self.given_names) else ""
         raise self.error(row, column, f"{cause}; mend it,{header} or leave the column out with --exclude")
+
+
+def _are_lists_of_ids(cells: Sequence[Any]) -> bool:
+    """Whole numbers in lists of many lengths, such as tokens or tags. A vector that is cut short leaves two lengths."""
+    lists = [cell for cell in cells if isinstance(cell, list)]
+    return len(set(map(len, lists))) > 2 and all(type(item) is int for cell in lists for item in cell)
 
 
 def distinct_names(names: list[str]) -> list[str]:

@@ -59,7 +59,7 @@ class TypedTable(Table):
         type_ = self._types[column]
         if number_type(type_):
             return False
-        return spark.is_vector(type_) or bool(item_type(type_)) or super().holds_vectors(column)
+        return spark.is_vector(type_) or (item_type(type_) or "").startswith("f") or super().holds_vectors(column)
 
     def numbers(self, columns: list[int]) -> Any:
         types = [number_type(self._types[column]) for column in columns]
