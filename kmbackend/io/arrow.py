@@ -121,10 +121,8 @@ def read_columns(
         pa.default_memory_pool().release_unused()
     if matrix is None or not len(matrix):
         return None
-    blank = np.flatnonzero(
-        np.isnan(matrix[:, :1]).all(axis=1)
-    )  # perhaps only delimiters, for the plain reader to judge
-    blank = blank[np.isnan(matrix[blank]).all(axis=1)].tolist()
+    suspects = np.flatnonzero(np.isnan(matrix[:, :1]).all(axis=1))
+    blank = suspects[np.isnan(matrix[suspects]).all(axis=1)].tolist()  # the plain reader judges bare delimiters
     for column in cells.values():
         blank = [row for row in blank if not column[row].strip()]
     return None if blank else (matrix, cells)

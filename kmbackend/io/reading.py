@@ -197,7 +197,7 @@ def _read_files(files: list[File], asked: Reading, like: Reading) -> Iterator[tu
 
 
 def _row_a_file(files: list[File], in_folder: bool, asked: Reading, like: Reading) -> str | None:
-    """The format in which each file is one row, if most files are plain text or the first is a lone vector."""
+    """The format in which each file is one row, if most files are plain text or all are lone vectors."""
     several = len(files) > 1
     if like.format in ("documents", "lines") and not in_folder and several:
         return "documents" if like.format == "documents" else None
@@ -212,7 +212,7 @@ def _row_a_file(files: list[File], in_folder: bool, asked: Reading, like: Readin
     if n_texts >= (0.75 if has_data else 0.5) * len(spread):
         return "documents"
     may_be_vectors = like.format == "vector-files" or (several and like.format not in ("npy", "numbers"))
-    return "vector-files" if may_be_vectors and _is_lone_vector(files[0], formats[0]) else None
+    return "vector-files" if may_be_vectors and all(map(_is_lone_vector, spread, formats)) else None
 
 
 def _opening(file: File) -> str:
@@ -222,7 +222,7 @@ def _opening(file: File) -> str:
 def _is_lone_vector(file: File, format: str) -> bool:
     if format == "npy":
         shape = arrays.load_npy(file).shape
-        return len(shape) == 1 and 1 < shape[0] <= LONGEST_VECTOR
+        return bool(shape) and shape[:-1] in ((), (1,)) and 1 < shape[-1] <= LONGEST_VECTOR
     if format != "numbers" or len(file.lines(1)[0].split()) != 1:
         return False
     return 1 < len(file.lines(LONGEST_VECTOR + 1)) <= LONGEST_VECTOR

@@ -101,3 +101,11 @@ def test_partitions_are_read_in_a_zip_and_may_be_null(tmp_path):
     for path in tmp_path / "t", zipped(tmp_path / "t.zip", files):
         data = read(path, id_column="site", label_column="id")
         assert [site for _, site in sorted(zip(data.classes, data.ids, strict=True))] == ["007", "", "a=b"] * 4
+
+
+def test_a_row_in_each_file_has_its_name_but_shards_have_none(tmp_path):
+    for i in range(3):
+        np.save(tmp_path / f"{i}.npy", X[i : i + 1])
+    assert read(tmp_path).ids == ["0.npy", "1.npy", "2.npy"]
+    np.save(tmp_path / "3.npy", X[3:])
+    np.testing.assert_array_equal(read(tmp_path).rows, X)
