@@ -112,3 +112,11 @@ def test_row_numbers_that_pandas_piled_up_are_not_features(write):
         pd.read_csv(path).to_csv(path)
     assert read(path).rows.tolist() == X.tolist()
     assert read(write("t.csv", FRAME.reset_index().reset_index().to_csv())).rows.tolist() == X.tolist()
+
+
+@pytest.mark.parametrize("name", ["v.txt", "v.csv"])
+@pytest.mark.parametrize("form", ["tensor([{}, {}, {}])", "array([{}, {}, {}], dtype=float32)", "[ {} {} {} ]"])
+def test_a_printed_vector_on_each_line(write, name, form):
+    rows = np.random.default_rng(0).normal(size=(9, 3)).round(3)
+    data = read(write(name, "".join(form.format(*row) + "\n" for row in rows)))
+    np.testing.assert_array_equal(data.rows, rows.astype(np.float32))

@@ -15,6 +15,7 @@ from kmbackend.io.file import File
 from kmbackend.io.tables.cells import MISSING, is_numeric_column, looks_numeric
 from kmbackend.io.tables.layout import SAMPLE_COLUMNS, Record, find_layout, fitted
 from kmbackend.io.tables.names import expected_names, is_id_name
+from kmbackend.io.tables.printed import is_printed_vector, list_items
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 from kmbackend.numerics.lazy import cached_property
 
@@ -130,6 +131,8 @@ class DelimitedTable(Table):
 def find_delimiter(lines: list[str], suffix: str = "") -> str:
     """The delimiter that parts the most lines into equally many fields. Commas lose ties, since text holds them too."""
     head = [line for line in lines[:SAMPLE_ROWS] if line.strip()] or [""]
+    if _is_bare_vector(head[-1].strip()):
+        return NO_DELIMITER
     text = "".join(head)
     occurs = {mark: mark in text or (mark == " " and "\t" in text) for mark in "\t;| ,"}
     rows = {mark: _loosely_split(head, mark) if occurs[mark] else [[""]] for mark in occurs}
@@ -171,11 +174,16 @@ def looks_delimited(lines: list[str], like: Reading) -> bool:
     if any(name_key(cell) in expected_names(like) for cell in rows[0]) and like.format != "lines":
         return len(rows[0]) > 1 or bool(like.text_columns)
     if delimiter == NO_DELIMITER:
-        return is_numeric_column(cells[0] for cells in rows)
+        return is_numeric_column(cells[0] for cells in rows) or _is_bare_vector(rows[-1][0].strip())
     numeric = [is_numeric_column(column) for column in zip(*rows[len(rows) // 2 :], strict=False)]
     if delimiter == " ":
         return 2 * sum(numeric) >= len(numeric)
     return _regularity(rows) > 0.7 and (delimiter == "\t" or any(numeric))
+
+
+def _is_bare_vector(line: str) -> bool:
+    """Whether a line is one printed list, whose commas and spaces part no columns."""
+    return "[" in line and bool(list_items(line)) and is_printed_vector(line)
 
 
 def _split(lines: Iterable[str], delimiter: str, quoted: bool, strict: bool = True) -> "csv._reader":  # type: ignore[name-defined]
