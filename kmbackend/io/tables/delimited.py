@@ -24,7 +24,8 @@ NO_DELIMITER = "\x1f"
 
 _EXCEL_HINT = re.compile(r"sep=(.)\s*", re.IGNORECASE)
 _JUDGED_NAMES = 50
-_GAPS = {spell(gap) for gap in MISSING for spell in (str.lower, str.upper, str.title)}
+_GAPS = {spell(gap) for gap in MISSING - {"-", "--"} for spell in (str.lower, str.upper, str.title)}
+"""For pyarrow, which a dash among them would slow at every negative number."""
 
 
 class DelimitedTable(Table):

@@ -159,6 +159,8 @@ def _may_be_data(row: list[str], body: list[list[str]], like: Reading) -> bool:
 
 def _decimal_mark(file: File, records: list[Record], delimiter: str) -> str:
     """The mark that most numbers need. 1,234 and 1.234 fit both, and then only a telling delimiter decides."""
+    if delimiter == "," and not any("," in "".join(cells[:SAMPLE_COLUMNS]) for _, cells in records):
+        return "."
     votes: Counter[str] = Counter()
     doubtful: tuple[int, str] | None = None
     for line, cells in records:
