@@ -13,15 +13,18 @@ import numpy as np
 
 from kmbackend.io.file import File
 
-LEAST_BYTES = 1 << 16  # a smaller file takes a few milliseconds, which is not worth loading pyarrow for
+LEAST_BYTES = 1 << 20  # a smaller file is read before pyarrow has loaded
 KEPT_BYTES = 32 << 20
 BLOCK_BYTES = 1 << 20
 BLOCK_BYTES_A_COLUMN = 1 << 14  # each column of each block is a task, which must be worth starting
 
 
-def content(file: File, skip: int = 0) -> Any:
-    """The text after `skip` lines, as a buffer of UTF-8; None if pyarrow would not pay."""
-    if file.stored_size < LEAST_BYTES:
+def content(file: File, skip: int = 0, sooner: int = 1) -> Any:
+    """The text after `skip` lines, as a buffer of UTF-8; None if pyarrow would not pay.
+
+    Against a slow plain reader, it pays at a size that is `sooner` times smaller.
+    """
+    if file.stored_size * sooner < LEAST_BYTES:
         return None
     if file.mappable and file.codec == "utf-8-sig":
         data = mapped(file)

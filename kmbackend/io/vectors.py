@@ -12,9 +12,6 @@ from kmbackend.io.file import File
 from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, parse_rows
 from kmbackend.io.tables.cells import MISSING
 
-_NUMPY_LEAD = 16
-"""NumPy parses these files far faster than the csv module would, so pyarrow pays only at this many times the size."""
-
 
 def read_numbers(file: File, skip: int = 0) -> Dataset:
     """Rows of numbers parted by white space, as `numpy.savetxt` writes them. ``#`` starts a comment.
@@ -94,7 +91,7 @@ def _stated_shape(fields: list[str]) -> tuple[int, int] | None:
 
 def _by_arrow(file: File, skip: int, words: bool) -> tuple[list[str], np.ndarray] | None:
     """The words, if any, and the numbers of a file whose lines are all spaced as the first is."""
-    data = arrow.content(file, skip) if file.stored_size >= _NUMPY_LEAD * arrow.LEAST_BYTES else None
+    data = arrow.content(file, skip)
     lines = file.lines(skip + 1)[skip:]
     if data is None or not lines:
         return None

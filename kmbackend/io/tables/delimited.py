@@ -123,7 +123,7 @@ class DelimitedTable(Table):
         return [flat[column::width] for column in range(width)]
 
     def _by_arrow(self, numeric: list[int]) -> tuple[np.ndarray, dict[int, list[str]]] | None:
-        data = arrow.content(self.file, self._first_line - 1)
+        data = arrow.content(self.file, self._first_line - 1, sooner=16)
         if self._delimiter == " ":
             data = arrow.single_spaced(data)
         return arrow.read_columns(data, len(self.names), numeric, self._delimiter, self.decimal, self._quoted, _GAPS)
