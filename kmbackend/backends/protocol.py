@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -266,6 +267,10 @@ class Rows(ABC):
         """`track`, for a pass or two: too few to pay for a copy of the rows."""
         return self.track(offsets, exact_sum)
 
+    def labeller(self, centers: Array) -> Callable[[Array], Array]:
+        """`nearest` as a function of the ids, for many calls between which the centers change in place."""
+        return partial(self.nearest, centers)
+
     def draw(self, chances: Array, uniform: Array) -> Array | None:
         """See `engine.seeding.operations.draw`."""
         return None
@@ -286,7 +291,7 @@ class Rows(ABC):
         return None
 
     def blend(self, averages: "Averages", labels: Array, ids: np.ndarray, exact_sum: ExactSum) -> bool:
-        """See `engine.search.averages.take_in`. False means that nothing was done."""
+        """See `engine.search.averages.Steps`. False means that nothing was done."""
         return False
 
     def nearest_in_cells(

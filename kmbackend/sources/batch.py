@@ -42,7 +42,8 @@ class Batch:
 
     def ids(self, start: int, n: int) -> np.ndarray:
         """The batch's rows among the `n` from `start` on, counted from there, in ascending order."""
-        groups = np.arange(start // self.stride, -(-(start + n) // self.stride))
-        places = (self.offsets + self.number) % self.stride
-        ids = groups * self.stride + places.take(groups % OFFSETS) - start
-        return ids[np.searchsorted(ids, 0) : np.searchsorted(ids, n)]
+        first = start // self.stride
+        ids = np.arange(first * self.stride - start, n, self.stride)
+        places = self.offsets.take(np.arange(first, first + len(ids)) % OFFSETS)
+        ids += (np.arange(self.number, self.number + self.stride) % self.stride).take(places)
+        return ids[ids.searchsorted(0) : ids.searchsorted(n)]

@@ -4,13 +4,14 @@ import numpy as np
 
 from kmbackend.backends.cpu.kernels import assign, copying
 from kmbackend.backends.cpu.kernels.loop import ROW_NS, SPARE_PAIRS
-from kmbackend.backends.cpu.kernels.plan import FRESH, PAIRS, SCANNED, Plan
+from kmbackend.backends.cpu.kernels.plan import FRESH, IDLE, PAIRS, SCANNED, Plan
 from kmbackend.backends.cpu.kernels.sifting import BOX_ROWS
 from kmbackend.backends.cpu.runtime.structs import aligned
 from kmbackend.backends.cpu.runtime.thread_pool import Job
 from kmbackend.backends.cpu.runtime.tiles import LANES
 from kmbackend.backends.cpu.screening import Order, ScreenedRows, Screening
 from kmbackend.backends.protocol import Shortlists
+from kmbackend.numerics.lazy import cached_property
 
 TILE_BYTES = 1 << 20
 TILE_NS = 20e6
@@ -148,15 +149,19 @@ class Assigner:
         labels = state.labels[0, : state.count]
         return labels if exclude is None else np.where(labels == exclude, -1, labels)
 
+    @cached_property
+    def _plan_for_one(self) -> Plan:
+        action = np.zeros(len(self.ks), np.int32)
+        return self.plan.replace(action=action, fast_count=action.copy(), counters=self.plan.counters.copy())
+
     def _afresh(self, run: int, state: assign.State, k: float) -> np.ndarray:
         """A pass for one run, with no bounds used, in which a row meets about k centers. Returns its counters."""
-        action = np.zeros(len(self.ks), np.int32)
-        action[run] = FRESH
-        plan = self.plan.replace(
-            action=action, fast_count=np.zeros_like(action), counters=np.zeros_like(self.plan.counters)
-        )
+        plan = self._plan_for_one
+        plan.action.fill(IDLE)
+        plan.action[run] = FRESH
+        plan.counters.fill(0)
         # A stride of 0 lets this run, whichever it is, use the state's only part.
-        alone = state.replace(stride=0)
+        alone = state.replace(stride=0) if run else state
         job, items = self.job(plan, alone)
         self.rows.backend.threads.share(job, items, state.count * self.row_ns(k))
         return plan.counters[run]

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -170,6 +171,16 @@ class CpuRows(ArrayRows):
         assigner = Assigner(self, self.screening(np.array([0, len(centers)]), lasting=False))
         assigner.screening.pack(centers)
         return assigner.once(0, ids, exclude)
+
+    def labeller(self, centers: Array) -> Callable[[Array], Array]:
+        assigner = Assigner(self, self.screening(np.array([0, len(centers)]), lasting=False))
+        pack = assigner.screening.packer(centers)
+
+        def labels(ids: Array) -> Array:
+            pack()
+            return assigner.once(0, as_ids(ids), None)[0]
+
+        return labels
 
     def nearest_among(self, centers: Array, ids: Array, shortlists: Shortlists, exclude: Array | None = None) -> Array:
         screening = self.screening(np.array([0, len(centers)]), lasting=False)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -86,12 +87,20 @@ class Screening(ABC):
 
     def pack(self, values: Array) -> None:
         """Take in and pack these centers."""
+        self.packer(values)()
+
+    def packer(self, values: Array) -> Callable[[], None]:
+        """Take in these centers. The result packs them as they then are."""
         k = len(values)
         threads = self.rows.backend.threads
         measure, pack = self.packing(np.ascontiguousarray(values, np.float64), np.arange(k, dtype=np.int32))
-        if measure:
-            threads.share(measure, k, k * self.pack_ns)
-        threads.share(pack, k * self.pack_items, k * self.pack_ns)
+
+        def run() -> None:
+            if measure:
+                threads.share(measure, k, k * self.pack_ns)
+            threads.share(pack, k * self.pack_items, k * self.pack_ns)
+
+        return run
 
     def order(self, ids: np.ndarray | None = None) -> Order | None:
         """An order for these rows, if sifting the centers is likely to pay."""

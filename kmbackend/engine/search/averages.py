@@ -4,29 +4,70 @@
 the labels on, or `Backend.blend` from the totals on.
 """
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from kmbackend.backends.blending import blend
 from kmbackend.backends.protocol import Array, Averages, Rows, Totals
 from kmbackend.engine.search.candidates import Candidates
+from kmbackend.engine.search.center_moves import KEPT_AXIS, move_centers
 from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.sources import Source
 from kmbackend.sources.batch import Batch
 
+FLOOR = 4  # rows that a cluster never forgets, so that one too small to be in every batch keeps its worth
 
-def take_in(source: Source, batch: Batch, averages: Averages, candidates: Candidates, exact_sum: ExactSum) -> None:
-    """Label a batch of the source's rows, and blend it into the averages."""
-    if source.in_memory:
-        rows = source.gather()
-        ids, labels = candidates.nearest(rows, averages.centers, batch.ids_in(rows))
-        if rows.blend(averages, labels, ids, exact_sum):
-            return
-        totals = side_totals(rows, ids, labels, averages.centers, averages.axes, exact_sum)
-    else:
-        totals = source.batch_totals(batch, _labelled_totals, candidates, averages.centers, averages.axes, exact_sum)
-    cosine = source.geometry.metric == "cosine"
-    if not source.backend.blend(averages, totals, cosine):
-        blend(source.backend, averages, totals, cosine)
+
+def first_axes(xp: Any, centers: Array) -> Array:
+    """Some direction for each cluster, in which its rows are likely to differ."""
+    axes = xp.roll(centers, 1, axis=0)
+    axes -= centers
+    axes *= KEPT_AXIS
+    return axes
+
+
+class Steps:
+    """Feeds a source's batches to moving averages, one after another."""
+
+    def __init__(self, source: Source, averages: Averages, candidates: Candidates, batch: Batch):
+        self.source = source
+        self.averages = averages
+        self.candidates = candidates
+        self.batch = batch.on(source.gather()) if source.in_memory else batch
+        self._labeller = candidates.labeller(source.gather(), averages.centers) if source.in_memory else None
+        summary = replace(source.summary.without_faint_columns(), count=source.n // batch.stride + 1)
+        self._exact_sum = ExactSum.covering(summary, source.sample_weight, wide=False)
+        averages.floor = FLOOR * (1.0 if source.sample_weight is None else float(source.sample_weight.mean()))
+
+    def advance(self, decay: float, boost: float = 1.0, span: float = 1.0) -> None:
+        """Keep the share `decay` of what the averages remember, and take in the next batch, which counts as `span`."""
+        averages = self.averages
+        averages.decay = decay
+        averages.span = span
+        averages.boost = boost
+        self._take_in()
+        self.batch = self.batch.following()
+
+    def move_centers(self) -> None:
+        move_centers(self.source.backend, self.source.geometry.metric, self.averages, self.candidates)
+
+    def _take_in(self) -> None:
+        source = self.source
+        averages = self.averages
+        how = averages.centers, averages.axes, self._exact_sum
+        if self._labeller:
+            rows = source.gather()
+            ids, labels = self._labeller(self.batch.ids_in(rows))
+            if rows.blend(averages, labels, ids, self._exact_sum):
+                return
+            totals = side_totals(rows, ids, labels, *how)
+        else:
+            totals = source.batch_totals(self.batch, _labelled_totals, self.candidates, *how)
+        cosine = source.geometry.metric == "cosine"
+        if not source.backend.blend(averages, totals, cosine):
+            blend(source.backend, averages, totals, cosine)
 
 
 def _labelled_totals(

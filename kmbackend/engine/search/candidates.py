@@ -1,12 +1,16 @@
 """Which centers a row meets during the search: all of them or, where they are very many, those around it."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from kmbackend.backends.protocol import Array, Backend, Geometry, Rows, Shortlists
 from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.metrics import Cost
+
+Labeller = Callable[[np.ndarray], tuple[np.ndarray, Array]]
 
 LISTED_CENTERS = 4096  # with more, a row meets only some
 CELLS = 2  # times the square root of k
@@ -24,6 +28,13 @@ class Candidates:
     ) -> tuple[np.ndarray, Array]:
         """The ids, in any order, and each one's nearest candidate. With `exclude_own`, row i passes over center i."""
         return ids, rows.nearest(centers, ids, ids if exclude_own else None)
+
+    def labeller(self, rows: Rows, centers: Array) -> Labeller:
+        """`nearest` for batch after batch of these rows, while the centers change in place."""
+        if not self.complete:
+            return partial(self.nearest, rows, centers)
+        labels = rows.labeller(centers)
+        return lambda ids: (ids, labels(ids))
 
     def renew(self, backend: Backend, metric: Cost, centers: Array) -> None:
         """Take note of where the centers now are."""

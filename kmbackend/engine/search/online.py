@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmbackend.backends.protocol import Array, Averages
+from kmbackend.backends.protocol import Averages
 from kmbackend.engine.randomness import stream
-from kmbackend.engine.search.batches import Steps, first_axes
+from kmbackend.engine.search.averages import Steps, first_axes
 from kmbackend.engine.search.candidates import Candidates
 from kmbackend.engine.search.schedule import FIRST_MEMORY
 from kmbackend.sources import Source
@@ -44,9 +44,9 @@ class OnlineSearch:
         """The search once it has taken in these rows, whose columns include its own."""
         backend = source.backend
         k = len(self.centers)
-        axes = None if self.axes is None else self._spread(self.axes, source)
-        sizes = backend.asarray(self.sizes.copy())
-        averages = Averages(self._spread(self.centers, source), sizes, backend.asarray(self.spans.copy()), axes)
+        before = self._spread(self.centers, source)
+        axes = None if self.axes is None else backend.asarray(self._spread(self.axes, source).copy())
+        averages = Averages(*(backend.asarray(values.copy()) for values in (before, self.sizes, self.spans)), axes)
         stride = 1 if axes is None else max(1, source.n // max(STEP_ROWS, MOVE_ROWS * k))
         steps = Steps(source, averages, Candidates(), Batch.first(stride, stream(self.seed, "online", self.seen)))
         rows = source.n / stride
@@ -58,25 +58,27 @@ class OnlineSearch:
                 next_move = _next_move(seen, k)
             memory = max(FIRST_MEMORY * k, MEMORY * seen)
             steps.advance(1.0 if axes is None else memory / (memory + rows), span=rows)
-        host = backend.to_host
+        centers, sizes, spans = backend.fetch(averages.centers, averages.sizes, averages.spans)
+        # A cluster that got no rows forgets nothing. If the input comes topic by topic, it has merely had its turn.
+        idle = (centers == before).all(axis=1)
         return replace(
             self,
             columns=source.columns,
-            centers=host(averages.centers),
-            sizes=host(averages.sizes),
-            spans=host(averages.spans),
-            axes=None if axes is None else host(axes),
+            centers=centers,
+            sizes=np.where(idle, np.maximum(self.sizes, sizes), sizes),
+            spans=np.where(idle, self.spans + source.n, spans),
+            axes=None if axes is None else backend.to_host(axes),
             seen=self.seen + source.n,
             next_move=next_move,
         )
 
-    def _spread(self, values: np.ndarray, source: Source) -> Array:
-        """A copy on the source's columns and device."""
+    def _spread(self, values: np.ndarray, source: Source) -> np.ndarray:
+        """The values on the source's columns."""
         if self.columns is None or len(self.columns) == source.d:
-            return source.backend.asarray(values.copy())
+            return values
         spread = np.zeros((len(values), source.d))
         spread[:, self.columns if source.columns is None else np.searchsorted(source.columns, self.columns)] = values
-        return source.backend.asarray(spread)
+        return spread
 
 
 def _next_move(seen: float, k: int) -> float:
