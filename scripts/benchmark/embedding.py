@@ -8,7 +8,7 @@ from scripts.benchmark import inputs
 from scripts.benchmark.rows import Row
 from scripts.benchmark.task import Call, without_result
 
-BATCH = 32  # fastembed is quicker with it than with its default of 256
+BATCH = 32  # a little quicker for fastembed than its default of 256
 
 
 def contenders(row: Row, threads: int) -> dict[str, Callable[[], Call]]:
@@ -23,7 +23,7 @@ def kmbackend(row: Row, threads: int) -> Call:
 
 
 def fastembed(row: Row, threads: int) -> Call:
-    """It gets the texts in order of length, which saves it most of its padding."""
+    """Its texts come in order of length, so that it pads little."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType

@@ -3,7 +3,7 @@
 import hashlib
 import mmap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import astuple
@@ -21,6 +21,12 @@ BATCH_TOKENS = 512
 POOLED = "sentence_embedding"
 """The output of a graph that does its own pooling."""
 _PROBE = "a"
+_INPUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "input_ids": np.asarray,
+    "attention_mask": np.ones_like,
+    "token_type_ids": np.zeros_like,
+    "position_ids": lambda ids: np.indices(ids.shape)[1],
+}
 
 
 class Encoder:
@@ -57,14 +63,24 @@ class Encoder:
             by_text = [self._windows(text) for text in texts]
             windows = [window for own in by_text for window in own]
             batches = list(self._batches(windows))
+            queue = iter(batches)
             vectors = np.empty((len(windows), self.width), np.float32)
+
+            def work() -> None:
+                while batch := next(queue, None):
+                    vectors[batch] = self._run([windows[i] for i in batch])
+
             with ThreadPoolExecutor(n_threads) as pool:
-                results = pool.map(lambda batch: self._run([windows[i] for i in batch]), batches)
-                for batch, result in zip(batches, results, strict=True):
-                    vectors[batch] = result
+                try:
+                    for worker in [pool.submit(work) for _ in range(n_threads)]:
+                        worker.result()
+                finally:
+                    batches.clear()  # so that Ctrl-C or an error ends the others
+            if not np.isfinite(vectors).all():
+                raise ValueError("it gives values that are not finite")
         counts = np.array([len(own) for own in by_text])
         sums = np.zeros((len(texts), self.width), np.float32)
-        np.add.at(sums, np.repeat(np.arange(len(texts)), counts), vectors)
+        np.add.at(sums, np.repeat(np.arange(len(texts)), counts), _unit(vectors))
         return _unit(sums), counts
 
     def _tokens(self, text: str) -> list[int]:
@@ -100,21 +116,13 @@ class Encoder:
 
     def _run(self, windows: list[list[int]]) -> np.ndarray:
         ids = np.array(windows)
-        known = {
-            "input_ids": ids,
-            "attention_mask": np.ones_like(ids),
-            "token_type_ids": np.zeros_like(ids),
-            "position_ids": np.indices(ids.shape)[1],
-        }
-        feed = {name: values.astype(self._inputs[name]) for name, values in known.items() if name in self._inputs}
+        feed = {name: _INPUTS[name](ids).astype(kind) for name, kind in self._inputs.items() if name in _INPUTS}
         output = self._session.run([self._output], feed)[0].astype(np.float32, copy=False)
         if output.ndim == 3:
             if self._n_prefix and not self.recipe.pools_prefix and self.recipe.pooling != "cls":
                 output = output[:, len(self._opening) + self._n_prefix :]
             output = POOLINGS[self.recipe.pooling](output)
-        if not np.isfinite(output).all():
-            raise ValueError("it gives values that are not finite")
-        return _unit(output)
+        return output
 
     def _choose_output(self) -> str:
         names = [output.name for output in self._session.get_outputs()]

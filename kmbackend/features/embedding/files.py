@@ -101,5 +101,5 @@ def _cause(error: BaseException) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
         return f"there is no such folder, and the Hugging Face hub has no such model or refuses access (HTTP {status})"
-    detail = f"HTTP {status}" if status else str(error).partition("\n")[0]
+    detail = f"HTTP {status}" if status else str(error).partition("\n")[0].rstrip(".")
     return f"{detail}. The first use needs the network; without one, give --embed-model a folder with the model"
