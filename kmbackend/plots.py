@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kmbackend.display import showable
@@ -113,8 +114,8 @@ def sweep_figure(
     return showable(figure)
 
 
-def map_figure(points: Any, labels: Any, names: Sequence[str], equal: bool) -> Figure:
-    """A dot for each row, coloured by its label. `equal` gives both axes one scale. The largest clusters are named."""
+def map_figure(points: Any, labels: Any, marks: Sequence[tuple[Any, str]], equal: bool) -> Figure:
+    """A dot for each row, coloured by its label. `marks` has each label's sign and name. `equal` gives one scale."""
     import numpy as np
     from matplotlib import colormaps
     from matplotlib.figure import Figure
@@ -128,12 +129,13 @@ def map_figure(points: Any, labels: Any, names: Sequence[str], equal: bool) -> F
     shown, sizes = np.unique(labels, return_counts=True)
     for cluster in np.sort(shown[np.argsort(-sizes, kind="stable")[:MAX_LEGEND]]).tolist():
         colour = palette[cluster % len(palette)]
-        axes.plot([], [], "o", color=colour, label=f"{cluster}  {names[cluster][:50]}")
+        sign, name = marks[cluster]
+        axes.plot([], [], "o", color=colour, label=f"{sign}  {name[:50]}")
         ring = {"boxstyle": "circle", "facecolor": "white", "edgecolor": colour}
         axes.text(
             np.median(x[labels == cluster]),
             np.median(y[labels == cluster]),
-            str(cluster),
+            str(sign),
             ha="center",
             va="center",
             bbox=ring,
@@ -142,7 +144,7 @@ def map_figure(points: Any, labels: Any, names: Sequence[str], equal: bool) -> F
         text.set(parse_math=False, usetex=False)
     if equal:
         axes.set_aspect("equal", "datalim")
-        axes.set_axis_off()
+    axes.set(xticks=[], yticks=[])
     return showable(figure)
 
 
@@ -179,15 +181,20 @@ def _dress(axes: Axes, title: str) -> None:
 
 
 def _k_axis(axes: Axes, ks: list[int], most_ticks: int, best_k: int | None) -> None:
-    if (
-        len(ks) <= most_ticks
-        and min(b - a for a, b in zip(ks, [*ks[1:], math.inf], strict=True)) * 14 >= ks[-1] - ks[0]
-    ):
-        axes.set_xticks(ks)
-    else:
-        axes.locator_params("x", nbins=most_ticks // 2, integer=True)
+    steps = [b - a for a, b in pairwise(ks)] or [math.inf]
     margin = 0.04 * max(ks[-1] - ks[0], 1)
     axes.set_xlim(ks[0] - margin, ks[-1] + margin)
+    if len(ks) <= most_ticks and min(steps) * 14 >= ks[-1] - ks[0]:
+        axes.set_xticks(ks)
+    elif max(steps) >= 4 * min(steps) and ks[-1] >= 10 * ks[0]:  # steps that grow would crowd the small values
+        axes.set_xlim(ks[0] / 1.15, ks[-1] * 1.15)
+        axes.set_xscale("log")
+        round_ks = [digit * 10**power for power in range(10) for digit in ((1, 2, 5) if most_ticks > 10 else (1, 3))]
+        ticks = [k for k in round_ks if ks[0] <= k <= ks[-1]]
+        axes.set_xticks(ticks, [f"{k:,}" for k in ticks])
+        axes.minorticks_off()
+    else:
+        axes.locator_params("x", nbins=most_ticks // 2, integer=True)
     axes.set_xlabel("Number of clusters, k", size=9, color=FAINT)
     axes.grid(axis="y", color=GRID)
     if best_k is not None:

@@ -89,11 +89,13 @@ class ClusterResult:
         return sweep_figure(self.findings.rows(), best)
 
     def plot_map(self) -> Any:
-        """A sample of the rows on a plane, coloured by cluster, as a matplotlib Figure."""
+        """A sample of the rows on a plane, coloured by cluster or, for many clusters, by broad group, as a matplotlib Figure."""
         findings = self.findings
         labels = findings.explanation.assignment.labels
-        flat = cluster_map(findings.prepared.rows, findings.run, labels, **findings.resources)
-        return map_figure(flat.points, labels[flat.rows], findings.names, equal=flat.method != "columns")
+        groups = findings.owners if findings.groups else None
+        flat = cluster_map(findings.prepared.rows, findings.run, labels, groups, **findings.resources)
+        marks = [(group.letter, group.name) for group in findings.groups] or list(enumerate(findings.names))
+        return map_figure(flat.points, findings.owners[labels[flat.rows]], marks, flat.equal)
 
     def predict(self, data: Any) -> Any:
         """The clusters of new data, which is prepared as the first was. They come in the same form as `labels`."""

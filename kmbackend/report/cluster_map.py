@@ -21,6 +21,11 @@ class ClusterMap:
     points: np.ndarray  # (rows, 2)
     method: str  # "columns", "centers" or "principal"
 
+    @property
+    def equal(self) -> bool:
+        """Whether both axes must have one scale. The others are stretched to fill the space."""
+        return self.method == "principal"
+
 
 def cluster_map(X: Any, run: Run, labels: np.ndarray, groups: np.ndarray | None = None, **options: Any) -> ClusterMap:
     """Place a seeded sample of the clustered rows, as the metric sees them, on a plane.

@@ -19,12 +19,14 @@ from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.plots import variant_name
 from kmbackend.report import grouping, naming
 from kmbackend.report.explanations import Cluster, Explanation, Feature, Member, Trait, explain
+from kmbackend.report.phrases import sample_words
 from kmbackend.report.wording import excerpt
 from kmbackend.results import Run, SweepResult
 
 MAX_JSON_CELLS = 1_000_000
 SPREAD_VALUES = 1 << 21  # from which the columns' deviations are estimated
 LEAST_EXCESS = 0.1  # of a trait's share in a cluster over its share of all rows
+LEAST_EFFECT = 0.3  # Cohen's h between the two
 BUDGET_NOTE = "the search ended at its budget, as is normal for large inputs; --passes sets a larger one"
 COSINE_NOTE = "cosine ignores a row's length, so its results with and without unit rows are the same by construction"
 
@@ -170,7 +172,7 @@ class Findings:
         """Each cluster's name."""
         if len(self.given_names) == self.run.k:
             return tuple(self.given_names[cluster] for cluster in range(self.run.k))
-        return tuple(naming.distinct_names(self.described, self._name_options, self.given_names))
+        return tuple(naming.distinct_names(self.described, self._name_options(self._samples), self.given_names))
 
     @cached_property
     def groups(self) -> tuple[grouping.Group, ...]:
@@ -178,10 +180,23 @@ class Findings:
         broad = [self.chosen[k] for k in self.levels if k < self.run.k]
         labels = self.explanation.assignment.labels
         parts = grouping.gather(self.run, self.described, labels, broad, self.resources.get("n_threads"))
+        if not parts:
+            return ()
         total = int(self.sizes.sum())
         wholes = [grouping.merged(at, members, total, self._deviations) for at, members in enumerate(parts)]
         shown = [[self.explanation[cluster.cluster] for cluster in members] for members in parts]
-        return grouping.lettered(wholes, naming.distinct_names(wholes, self._name_options, {}), shown)
+        samples = self._samples and [
+            [words for c in members for words in self._samples[c.cluster]] for members in parts
+        ]
+        return grouping.lettered(wholes, naming.distinct_names(wholes, self._name_options(samples), {}), shown)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each cluster, what a map colours it by: its place in `groups` or, without them, its own number."""
+        owners = np.arange(self.run.k)
+        for place, group in enumerate(self.groups):
+            owners[[cluster.cluster for cluster in group.clusters]] = place
+        return owners
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -246,12 +261,16 @@ class Findings:
         with np.errstate(all="ignore"):
             return np.asarray(np.ma.masked_invalid(self.dataset.rows[rows]).std(axis=0, dtype=float).filled(0))
 
-    @property
-    def _name_options(self) -> naming.Options:
+    @cached_property
+    def _samples(self) -> list[list[list[str]]]:
+        texts = self.dataset.texts
+        return [] if texts is None else sample_words(texts, self.explanation.assignment.labels, self.run.k)
+
+    def _name_options(self, samples: list[list[list[str]]]) -> naming.Options:
         spell = cache(lambda name, column: self.feature_name(Feature(name, column, 0, 0)))
         if self._deviations is not None:
             return naming.by_columns(lambda f: spell(f.name, f.column), self._deviations)
-        return naming.by_terms(lambda f: spell(f.name, f.column)) if self.has_terms else naming.by_ids
+        return naming.by_terms(lambda f: spell(f.name, f.column), samples) if self.has_terms else naming.by_ids
 
     def summary(self) -> dict[str, Any]:
         """Everything but the rows' labels, as plain Python values."""
@@ -302,8 +321,9 @@ def _cut(cluster: Cluster, n_features: int, n_members: int) -> Cluster:
 def _is_telling(trait: Trait, cluster: Cluster) -> bool:
     """Whether it is clearly commoner here than overall, and by more than chance makes it in a cluster of this size."""
     excess = trait.share - trait.overall
-    chance = (trait.overall * (1 - trait.overall) * (1 - cluster.share) / cluster.size) ** 0.5
-    return bool(excess >= LEAST_EXCESS and excess >= 3 * chance)
+    chance = (trait.overall * (1 - trait.overall) * max(1 - cluster.share, 0) / cluster.size) ** 0.5
+    effect = 2 * (np.arcsin(trait.share**0.5) - np.arcsin(trait.overall**0.5))
+    return bool(excess >= max(LEAST_EXCESS, 3 * chance) and effect >= LEAST_EFFECT)
 
 
 def _record(cluster: Cluster, title: str) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from kmbackend.results import Run
 
 MOST_UNGROUPED = 20
 FEWEST_GROUPS = 4
-MOST_GROUPS = 12
+MOST_GROUPS = 12  # of clustered centers; a broad run may have up to `MOST_UNGROUPED`
 VOICES = 500  # the largest clusters of a group, whose features describe it
 
 
@@ -42,7 +42,7 @@ def gather(
     filled = [cluster for cluster in clusters if cluster.size]
     if len(filled) <= MOST_UNGROUPED:
         return []
-    readable = [other for other in broad if FEWEST_GROUPS <= other.k <= MOST_GROUPS]
+    readable = [other for other in broad if FEWEST_GROUPS <= other.k <= MOST_UNGROUPED]
     if readable:
         parents = np.maximum(to_host(readable[-1].labels), 0)
         owners = most_common(labels, run.k, parents, readable[-1].k)[0]

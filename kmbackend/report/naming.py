@@ -2,20 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from itertools import accumulate
 
 import numpy as np
 
 from kmbackend.report.explanations import Cluster, Feature
+from kmbackend.report.phrases import phrases
 from kmbackend.report.wording import excerpt, number
 
 FEATURES = 8
 """The features of each cluster that names are drawn from, however many are shown."""
 MEMBERS = 3
-TERMS = 3
+WORDS = 3
 TELLING = 0.5
 """A column is high or low in a cluster whose mean is this many standard deviations from the other rows'."""
-STEM = 4  # letters
 
 Options = Callable[[Cluster], Iterator[str]]
 """The names that a cluster could have, from the plainest to the most exact."""
@@ -49,36 +49,17 @@ def _key(name: str) -> frozenset[str]:
     return frozenset(name.casefold().split(", "))
 
 
-def by_terms(spell: Callable[[Feature], str]) -> Options:
-    """Such as "card, lost, stolen". A phrase replaces its words, and "cards" does not follow "card"."""
+def by_terms(spell: Callable[[Feature], str], samples: Sequence[Sequence[Sequence[str]]] | None) -> Options:
+    """Such as "lost card, stolen". `samples` has the words of some texts of each cluster, if there are texts."""
 
     def options(cluster: Cluster) -> Iterator[str]:
-        terms: list[str] = []
-        for term in map(spell, cluster.features[:FEATURES]):
-            if any(_covers(kept, term) for kept in terms):
-                continue
-            covered = [at for at, kept in enumerate(terms) if _covers(term, kept)]
-            terms = [kept for kept in terms if not _covers(term, kept)]
-            terms.insert(min(covered, default=len(terms)), term)
-        for count in range(TERMS, TERMS + 3):
-            yield ", ".join(terms[:count])
+        parts = phrases(list(map(spell, cluster.features[:FEATURES])), samples[cluster.cluster] if samples else ())
+        lengths = accumulate(len(part.split()) for part in parts)
+        fewest = next((count for count, length in enumerate(lengths, 1) if length >= WORDS), len(parts))
+        for count in range(fewest, fewest + 3):
+            yield ", ".join(parts[:count])
 
     return options
-
-
-def _covers(phrase: str, term: str) -> bool:
-    return all(any(_same_word(word, other) for other in phrase.split()) for word in term.split())
-
-
-def _same_word(first: str, second: str) -> bool:
-    """Whether they differ only by a short ending."""
-    shared = len(list(takewhile(bool, map(str.__eq__, first, second))))
-    shorter, longer = sorted([len(first), len(second)])
-    inflected = (shared >= max(STEM, shorter - 1) and longer - shared <= 3) or f"{min(first, second)}s" in (
-        first,
-        second,
-    )
-    return first == second or (inflected and first.isalpha() and second.isalpha())
 
 
 def by_columns(spell: Callable[[Feature], str], deviations: np.ndarray) -> Options:

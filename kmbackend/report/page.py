@@ -56,9 +56,6 @@ def render_page(findings: Findings, figure: bytes) -> str:
     cards = largest[:MAX_CARDS]
     carded = {cluster.cluster for cluster in cards}
     # What the map and its legend show: the groups if there are any, and else the clusters.
-    owners = np.arange(findings.run.k)
-    for place, group in enumerate(findings.groups):
-        owners[[cluster.cluster for cluster in group.clusters]] = place
     legend = [
         Entry(place, group.letter, f"group-{group.letter}", group.name, group.share)
         for place, group in enumerate(findings.groups)
@@ -78,8 +75,8 @@ def render_page(findings: Findings, figure: bytes) -> str:
         groups=[(group, [c for c in group.clusters if c.cluster in carded]) for group in findings.groups],
         legend=legend,
         colour=_colour,
-        colour_of=lambda cluster: _colour(int(owners[cluster])),
-        map=_map(findings, owners, legend, cards),
+        colour_of=lambda cluster: _colour(int(findings.owners[cluster])),
+        map=_map(findings, legend, cards),
         heat=_heat(findings, largest),
         scores={name: words for name, words in SCORES.items() if any(r.get(name) is not None for r in rows)},
         options={f"--{name.replace('_', '-')}": _option(value) for name, value in findings.options.items()},
@@ -99,11 +96,12 @@ def _option(value: Any) -> str:
     return wording.excerpt(", ".join(map(str, value)) if isinstance(value, list) else value, 300)
 
 
-def _map(findings: Findings, owners: np.ndarray, legend: list[Entry], cards: list[Cluster]) -> dict[str, Any]:
+def _map(findings: Findings, legend: list[Entry], cards: list[Cluster]) -> dict[str, Any]:
     labels = findings.explanation.assignment.labels
+    owners = findings.owners
     groups = owners if findings.groups else None
     flat = cluster_map(findings.prepared.rows, findings.run, labels, groups, **findings.resources)
-    points = _to_pixels(flat.points, equal=flat.method != "columns")
+    points = _to_pixels(flat.points, flat.equal)
     shown = labels[flat.rows]
     dots = [(x, y, owner) for (x, y), owner in zip(points.round(1).tolist(), owners[shown].tolist(), strict=True)]
     members = {(entry.mark, entry.number): points[owners[shown] == entry.number] for entry in legend}

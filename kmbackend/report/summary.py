@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.models import shifted
 from kmbackend.report.findings import Findings
-from kmbackend.report.wording import count, excerpt, percent, quote, sentence
+from kmbackend.report.wording import count, excerpt, percent, quote
 
 NAMED = 3  # clusters in one sentence
 NAMED_COLUMNS = 12
@@ -37,6 +37,9 @@ def _sizes(findings: Findings) -> Iterator[str]:
     noun = noun_of(findings)
     filled = [cluster for cluster in findings.explanation.clusters if cluster.size]
     filled.sort(key=lambda cluster: -cluster.size)
+    if len(findings.groups) > 1:
+        top = [f"{quote(group.name)} ({percent(group.share)})" for group in findings.groups[:NAMED]]
+        yield f"The largest groups are {_and(top)}."
     if len(filled) > 1:
         top = [f"{quote(findings.names[c.cluster])} ({percent(c.share)})" for c in filled[:NAMED]]
         yield f"{'The largest clusters' if filled[NAMED:] else 'They'} are {_and(top)}."
@@ -92,8 +95,9 @@ def _method(findings: Findings) -> Iterator[str]:
         compared = _and(columns) if 0 < len(columns) <= NAMED_COLUMNS else count(findings.n_input_features, "column")
         units = "scaled, so that their units do not decide the clusters" if preprocessing.scaled else "not scaled"
         yield f"Rows were compared by {compared}. The columns were {units}."
-    if findings.prepared.gaps is not None:
-        yield sentence(findings.prepared.gaps.note)
+    gaps = findings.prepared.gaps
+    if gaps is not None and (partial := findings.prepared.n_rows_with_gaps - int(gaps.empty.sum())):
+        yield f"{count(partial, 'row')} had gaps, and got the cluster that the other cells point to."
 
 
 def _and(parts: list[str]) -> str:

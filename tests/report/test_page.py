@@ -91,10 +91,10 @@ def test_many_clusters_are_grouped_under_broad_ones(swept):
     if swept:
         sweep = replace(findings.chosen, choice=replace(findings.chosen.choice, other_level=5))
         findings = replace(findings, chosen=sweep)
-    assert sorted(group.name.split(", ")[0] for group in findings.groups) == BROAD
+    assert sorted(group.name.split()[0].strip(",") for group in findings.groups) == BROAD
     for group in findings.groups:
         members = [findings.row_text(cluster.members[0].row, 80).split()[0] for cluster in group.clusters]
-        assert members == [group.name.split(", ")[0]] * 6
+        assert members == [group.name.split()[0].strip(",")] * 6
     source = page.render_page(findings, b"")
     assert "30 clusters, under 5 broad groups" in text_of(source, "summary")
     assert all(name in text_of(source, "groups") for name in findings.names)
