@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +29,28 @@ SURPRISE = 3.0
 class Prediction(Assignment):
     """An assignment to a model's clusters. What a model of version 1 cannot tell is None."""
 
-    name: Any = None
-    """The name of each row's cluster; empty for the label -1."""
     outlier: Any = None
     """Whether the row fits no cluster. It still has the label of the nearest."""
-    model: Model
+    model: Model = field(repr=False)
 
     @classmethod
     def of(cls, assignment: Assignment, model: Model) -> "Prediction":
-        labels = assignment.labels
-        name = None if model.names is None else np.array([*model.names, ""], object)[labels]
-        outlier = None if model.limits is None else beyond(labels, assignment.distance, model.limits, model.metric)
-        columns: dict[str, Any] = {"name": name, "outlier": outlier, "model": model}
+        limits = model.limits
+        outlier = None if limits is None else beyond(assignment.labels, assignment.distance, limits, model.metric)
+        columns: dict[str, Any] = {"outlier": outlier, "model": model}
         return cls(**vars(assignment) | columns)
+
+    @property
+    def name(self) -> Any:
+        """The name of each row's cluster; empty for the label -1."""
+        if self.model.names is None:
+            return None
+        names = np.array([*self.model.names, ""], object)
+        return column_like(self.labels, None, names[np.asarray(self.labels)], "name")
+
+    def table(self) -> Any:
+        table = super().table()
+        return table if self.model.names is None else table.assign(name=np.asarray(self.name))
 
     def shares(self) -> dict[str, np.ndarray]:
         """The columns of `clusters`."""

@@ -181,7 +181,7 @@ def _dress(axes: Axes, title: str) -> None:
 
 
 def _k_axis(axes: Axes, ks: list[int], most_ticks: int, best_k: int | None) -> None:
-    steps = [b - a for a, b in pairwise(ks)] or [math.inf]
+    steps = [b - a for a, b in pairwise(ks)] or [1]
     margin = 0.04 * max(ks[-1] - ks[0], 1)
     axes.set_xlim(ks[0] - margin, ks[-1] + margin)
     if len(ks) <= most_ticks and min(steps) * 14 >= ks[-1] - ks[0]:

@@ -26,7 +26,7 @@ def show_findings(findings: Findings) -> None:
     if left_out := len(clusters) - len(largest):
         say()
         say(f"... and {count(left_out, 'smaller cluster')}; --json lists them all")
-    if findings.groups:
+    if findings.groups and findings.has_words:
         say()
         say("Broad groups of these clusters", bold=True)
         for group in findings.groups:

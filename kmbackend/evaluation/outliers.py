@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from kmbackend.engine.randomness import stream
+from kmbackend.numerics.chunking import spans
 from kmbackend.numerics.metrics import METRICS
 
 OUTLIER_SHARE = 0.03
@@ -38,7 +39,10 @@ def distance_limits(
 
 def beyond(labels: np.ndarray, distance: np.ndarray, limits: np.ndarray, metric: str) -> np.ndarray:
     """Which rows fit no cluster: those past their cluster's limit, and those that have none."""
-    return np.asarray((labels < 0) | (as_distance(distance, metric) > limits[labels]))
+    marked = np.empty(len(labels), bool)
+    for part in spans(len(labels), 1, MOST_ROWS):  # the per-row arrays may be on disk
+        marked[part] = (labels[part] < 0) | (as_distance(distance[part], metric) > limits[labels[part]])
+    return marked
 
 
 def as_distance(values: np.ndarray, metric: str) -> np.ndarray:

@@ -45,10 +45,10 @@ def as_dataset(data: Any, like: Reading | None = None, memory: int | str | None 
     return dataset
 
 
-def column_like(data: Any, dataset: Dataset, values: np.ndarray, name: str) -> Any:
+def column_like(data: Any, dataset: Dataset | None, values: np.ndarray, name: str) -> Any:
     """A value for each row: a Series with the index of pandas data, a Polars Series for Polars, else the array."""
     if _is_from("pandas", data):
-        index = list(dataset.ids) if dataset.reading.transpose else data.index
+        index = list(dataset.ids) if dataset is not None and dataset.reading.transpose else data.index
         return sys.modules["pandas"].Series(values, index, name=name, copy=True)
     if _is_from("polars", data):
         return sys.modules["polars"].Series(name, values.tolist() if values.dtype == object else values)

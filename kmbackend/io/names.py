@@ -14,7 +14,7 @@ from kmbackend.io.in_memory import paths_in
 from kmbackend.io.tables.cells import cell_text
 from kmbackend.io.tables.opening import OPENERS
 
-LONGEST_NAME = 200
+LONGEST_NAME = 500
 _WHOLE = re.compile(r"(\d{1,9})(?:[.,]0+)?")
 _GUARDED = re.compile(r"'(?=['\s]*[-+=@])")  # the apostrophe that keeps a cell from being run as a formula
 

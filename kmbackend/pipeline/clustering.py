@@ -21,7 +21,7 @@ from kmbackend.models import MODEL, as_model
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import INITS, Options, check_number_of_ks
 from kmbackend.pipeline import refitting
-from kmbackend.pipeline.flags import Clustering, Output, Preparing, Reading, Running
+from kmbackend.pipeline.flags import TEXT_OPTIONS, Clustering, Output, Preparing, Reading, Running
 from kmbackend.pipeline.observer import Observer
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.plots import variant_name
@@ -33,7 +33,6 @@ from kmbackend.sweeping import sweep
 
 DEFAULT_KS = 10
 NORMALIZATIONS = {"no": [False], "yes": [True], "both": [False, True]}
-TEXT_OPTIONS = ("stop_words", "english_stop_words", "min_df", "max_df", "ngrams", "sublinear_tf")
 
 
 @dataclass(frozen=True)
@@ -208,27 +207,24 @@ def _checked_ks(request: Request, dataset: io.Dataset) -> list[int]:
 
 
 def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Prepared:
-    prepared = (
-        _as_for_model(request, request.model, dataset, observer)
-        if request.model
-        else _learnt(request, dataset, observer)
-    )
+    given = request.preparing
+    text = _text_options(request, dataset)
+    threads = request.running.threads
+    embed = io.EmbedOptions(given.embed_model, given.embeds, threads, observer.progress, observer.note)
+    known = request.model.preprocessing.embedding_with(embed) if request.model else None
+    embeds = known.embedded if known else given.embeds
+    with nullcontext() if embeds else observer.progress("Preparing"), about(dataset):
+        if known:
+            prepared = replace(known.apply(dataset), text=text)
+        else:
+            steps: dict[str, Any] = {"embed": embed if embeds else None, "svd": _svd(request, dataset)}
+            prepared = io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, **steps)
     for line in prepared.notes:
         observer.note(line)
     return prepared
 
 
-def _as_for_model(request: Request, model: io.Model, dataset: io.Dataset, observer: Observer) -> io.Prepared:
-    given = request.preparing
-    embedding = io.EmbedOptions(
-        given.embed_model, given.embed, request.running.threads, observer.progress, observer.note
-    )
-    preprocessing = model.preprocessing.embedding_with(embedding)
-    with nullcontext() if preprocessing.embedded else observer.progress("Preparing"), about(dataset):
-        return preprocessing.apply(dataset)
-
-
-def _learnt(request: Request, dataset: io.Dataset, observer: Observer) -> io.Prepared:
+def _text_options(request: Request, dataset: io.Dataset) -> io.TextOptions:
     given = request.preparing
     for name in TEXT_OPTIONS:
         if dataset.texts is None and getattr(given, name) != getattr(Preparing, name):
@@ -238,22 +234,20 @@ def _learnt(request: Request, dataset: io.Dataset, observer: Observer) -> io.Pre
     stop_words: Any = given.stop_words or ()
     if isinstance(stop_words, Path):
         stop_words = io.read_stop_words(stop_words, request.reading.encoding)
-    text = io.TextOptions(
+    return io.TextOptions(
         stop_words, given.english_stop_words, given.min_df, given.max_df, given.ngrams, given.sublinear_tf
     )
-    svd: Callable[[Any], Any] | None = None
-    if given.svd:
-        from kmbackend.features.svd import truncated_svd
 
-        options = request.running.resources | {"random_state": request.clustering.seed}
-        if all(METRICS[metric].unit for metric in request.metrics(dataset)):
-            options["metric"] = "cosine"
-        svd = partial(truncated_svd, n_components=given.svd, **options)
-    embed = None
-    if given.embeds:
-        embed = io.EmbedOptions(given.embed_model, True, request.running.threads, observer.progress, observer.note)
-    with nullcontext() if embed else observer.progress("Preparing"), about(dataset):
-        return io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, embed=embed, svd=svd)
+
+def _svd(request: Request, dataset: io.Dataset) -> Callable[[Any], Any] | None:
+    if not request.preparing.svd:
+        return None
+    from kmbackend.features.svd import truncated_svd
+
+    options = request.running.resources | {"random_state": request.clustering.seed}
+    if all(METRICS[metric].unit for metric in request.metrics(dataset)):
+        options["metric"] = "cosine"
+    return partial(truncated_svd, n_components=request.preparing.svd, **options)
 
 
 def _sweeps(
@@ -285,7 +279,7 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
     options: dict[str, Any] = {"k": sweeps[0].ks, "choose_by": sweeps[0].choice.by if len(sweeps[0]) > 1 else None}
     options |= vars(request.clustering) | vars(request.preparing) | vars(request.reading)
     if request.model:
-        options |= {name: request.model.options.get(name) for name in vars(request.preparing)}
+        options |= {name: request.model.options.get(name) for name in refitting.fixed_by(request.model)}
     drawn = request.starts is None
     options |= {
         "metric": request.metrics(dataset),

@@ -149,6 +149,9 @@ class Preparing:
         return self.embed or self.embed_model is not None
 
 
+TEXT_OPTIONS = ("stop_words", "english_stop_words", "min_df", "max_df", "ngrams", "sublinear_tf")
+
+
 @dataclass(frozen=True)
 class Running:
     device: Annotated[str, running("NAME", "auto, cpu, gpu, cuda, cuda:N or a plug-in: see kmb devices.")] = "auto"

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from kmbackend import io
 from kmbackend.errors import InputError, quoted
+from kmbackend.features.terms import Terms
 from kmbackend.models import MODEL, apply_model
-from kmbackend.pipeline.flags import Clustering, Preparing
+from kmbackend.pipeline.flags import TEXT_OPTIONS, Clustering, Preparing
 from kmbackend.report import Findings
 from kmbackend.report.wording import count, percent
 
@@ -38,6 +39,12 @@ def _holds_model(path: Path) -> bool:
         return False
 
 
+def fixed_by(model: io.Model) -> list[str]:
+    """The options of preparation that the model decides. An embedder is checked by its fingerprint, not its name."""
+    free = () if isinstance(model.preprocessing.first, Terms) else TEXT_OPTIONS  # the terms only explain
+    return [option.name for option in fields(Preparing) if option.name not in (*free, "embed", "embed_model")]
+
+
 def settings_of(model: io.Model, given: Clustering, preparing: Preparing, ks: list[range] | None) -> Clustering:
     """The options with the model's geometry. Those that ask for something else are refused."""
     k = len(model.centers)
@@ -47,10 +54,12 @@ def settings_of(model: io.Model, given: Clustering, preparing: Preparing, ks: li
         raise InputError("--refine moves centres far, so the clusters of --init's model would not keep their numbers")
     own = {"metric": [model.metric], "normalize": "yes" if model.normalize else "no", "center": model.center}
     asked = {name: getattr(given, name) for name in own if getattr(given, name) != getattr(Clustering, name)}
-    asked |= {name: value for name, value in vars(preparing).items() if value != getattr(Preparing, name)}
+    asked |= {
+        name: getattr(preparing, name)
+        for name in fixed_by(model)
+        if getattr(preparing, name) != getattr(Preparing, name)
+    }
     known = dict(model.options) | own | {"scale": model.preprocessing.scaled}
-    if model.preprocessing.embedded:  # which checks for itself that it has the same embedder
-        asked.pop("embed_model", None)
     for name, value in asked.items():
         if (value.name if isinstance(value, Path) else value) != known.get(name):
             flag = ("--no-" if value is False else "--") + name.replace("_", "-")

@@ -89,7 +89,7 @@ class ClusterResult:
         return sweep_figure(self.findings.rows(), best)
 
     def plot_map(self) -> Any:
-        """A sample of the rows on a plane, coloured by cluster or, for many clusters, by broad group, as a matplotlib Figure."""
+        """A sample of the rows on a plane, coloured by cluster or by broad group, as a matplotlib Figure."""
         findings = self.findings
         labels = findings.explanation.assignment.labels
         groups = findings.owners if findings.groups else None

@@ -251,6 +251,11 @@ class Findings:
         """Whether columns say more than ids do. Those of a wide matrix without names say nothing."""
         return self.dataset.columns is not None or (not self.dataset.has_ids and self.n_input_features <= 20)
 
+    @property
+    def has_words(self) -> bool:
+        """Whether there are terms or columns to name clusters by."""
+        return self.has_terms or self.has_column_names
+
     @cached_property
     def _deviations(self) -> np.ndarray | None:
         """Those of dense columns that describe the clusters, from evenly spread rows."""

@@ -56,10 +56,9 @@ def write_labels(dataset: Dataset, prediction: Prediction, file: TextIO, clean: 
     Return how many ids needed an apostrophe.
     """
     guarded = 0
-    names = np.array(_cells(map(clean, [*(prediction.model.names or ()), ""])), object)
-    for number, batch in enumerate(_batches(dataset, prediction)):
-        if "name" in batch:  # each name is made safe once, and not for each of its rows
-            batch["name"] = names[batch["cluster"]]
+    # Each name is made safe once, and not for each of its rows.
+    names = prediction.model.names and _cells(map(clean, prediction.model.names))
+    for number, batch in enumerate(_batches(dataset, prediction, names)):
         if number == 0:
             file.write(",".join(batch) + "\n")
         texts = {name: list(map(clean, values)) for name, values in batch.items() if isinstance(values, list)}
@@ -78,7 +77,7 @@ def write_labels_parquet(dataset: Dataset, prediction: Prediction, path: Path) -
         batch["id"] = list(map(str, batch["id"]))
         return pa.table({name: pa.array(values, from_pandas=True) for name, values in batch.items()})
 
-    tables = map(table, _batches(dataset, prediction))
+    tables = map(table, _batches(dataset, prediction, prediction.model.names))
     first = next(tables)
     with pq.ParquetWriter(path, first.schema) as writer:
         writer.write_table(first)
@@ -88,24 +87,36 @@ def write_labels_parquet(dataset: Dataset, prediction: Prediction, path: Path) -
 
 def per_row(prediction: Prediction) -> dict[str, np.ndarray]:
     """The arrays under the names that the outputs give them."""
+    return _part(prediction, slice(None), _lookup(prediction.model.names))
+
+
+def _lookup(names: Sequence[str] | None) -> np.ndarray | None:
+    """The label -1 has no name."""
+    return None if names is None else np.array([*names, ""], object)
+
+
+def _part(prediction: Prediction, part: slice, names: np.ndarray | None) -> dict[str, np.ndarray]:
+    labels = prediction.labels[part]
+    measure = "similarity" if METRICS[prediction.model.metric].similarity else "distance"
     columns = {
-        "cluster": prediction.labels,
-        "similarity" if METRICS[prediction.model.metric].similarity else "distance": prediction.distance,
-        "runner_up": prediction.runner_up,
-        "margin": prediction.margin,
-        "name": prediction.name,
-        "outlier": prediction.outlier,
-        "gaps": prediction.gaps,
+        "cluster": labels,
+        measure: prediction.distance[part],
+        "runner_up": prediction.runner_up[part],
+        "margin": prediction.margin[part],
     }
-    return {name: values for name, values in columns.items() if values is not None}
+    if names is not None:
+        columns["name"] = names[labels]
+    marks = {"outlier": prediction.outlier, "gaps": prediction.gaps}
+    return columns | {name: values[part] for name, values in marks.items() if values is not None}
 
 
-def _batches(dataset: Dataset, prediction: Prediction) -> Iterator[dict[str, Any]]:
+def _batches(dataset: Dataset, prediction: Prediction, names: Sequence[str] | None) -> Iterator[dict[str, Any]]:
+    lookup = _lookup(names)
     for first in range(0, len(dataset), BATCH):
         part = slice(first, first + BATCH)
         ids = dataset.ids[part]
         batch: dict[str, Any] = {"id": ids.numbers if isinstance(ids, Numbered) else list(ids)}
-        batch |= {name: values[part] for name, values in per_row(prediction).items()}
+        batch |= _part(prediction, part, lookup)
         if dataset.classes is not None:
             batch["class"] = list(map(str, dataset.classes[part].tolist()))
         if dataset.texts is not None:

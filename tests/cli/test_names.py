@@ -96,7 +96,7 @@ def test_clusters_without_a_name_keep_theirs(kmb, edited):
         (b"cluster,title\n0,a\n", "needs the columns"),
         (b"cluster,name,size\n0,a,7\n", "for another clustering"),
         (b"cluster,name\n0,R\xfcck\n", "CSV UTF-8"),
-        (b"cluster,name\n0," + b"x" * 201, "limit of 200"),
+        (b"cluster,name\n0," + b"x" * 501, "limit of 500"),
     ],
 )
 def test_bad_names_get_a_message(kmb, edited, content, cause):

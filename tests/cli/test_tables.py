@@ -61,7 +61,7 @@ def test_rows_with_gaps_keep_their_place_and_predict_agrees(kmb, frame, options)
     assert adjusted_rand_score(np.delete(GROUP, 4), np.delete(labels(kmb), 4)) == 1
     kmb.run("predict", "out", "t.csv", "--out", "again.csv")
     assert kmb.csv("again.csv") == rows
-    assert "Gaps in 3 of 60 rows" in Path("out/report.html").read_text("utf-8")
+    assert "2 rows had gaps" in Path("out/report.html").read_text("utf-8")
 
 
 def test_rows_with_no_numbers_move_no_center(kmb, frame):
