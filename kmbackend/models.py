@@ -50,7 +50,9 @@ class Prediction(Assignment):
 
     def table(self) -> Any:
         table = super().table()
-        return table if self.model.names is None else table.assign(name=np.asarray(self.name))
+        if self.model.names is not None:
+            table.insert(table.columns.get_loc("margin") + 1, "name", np.asarray(self.name))
+        return table
 
     def shares(self) -> dict[str, np.ndarray]:
         """The columns of `clusters`."""

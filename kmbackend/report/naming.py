@@ -63,7 +63,7 @@ def by_terms(spell: Callable[[Feature], str], samples: Sequence[Sequence[Sequenc
 
 
 def by_columns(spell: Callable[[Feature], str], deviations: np.ndarray) -> Options:
-    """Such as "high income, low age" or, where that does not tell clusters apart, "income 54,000, age 31.0"."""
+    """Such as "high income, low age" or, where that does not tell clusters apart, "age near 31.0"."""
 
     def options(cluster: Cluster) -> Iterator[str]:
         top = cluster.features[:FEATURES]
@@ -73,7 +73,7 @@ def by_columns(spell: Callable[[Feature], str], deviations: np.ndarray) -> Optio
         for count in (2, 3) if telling else ():
             in_order = sorted(telling[:count], key=lambda f: f.column)  # so that names read alike
             yield ", ".join(f"{'high' if f.mean > f.elsewhere else 'low'} {spell(f)}" for f in in_order)
-        yield ", ".join(f"{spell(f)} {number(f.mean, 3)}" for f in sorted(top[:2], key=lambda f: f.column))
+        yield ", ".join(f"{spell(f)} near {number(f.mean, 3)}" for f in sorted(top[:2], key=lambda f: f.column))
 
     return options
 

@@ -9,8 +9,8 @@ from kmbackend.report.wording import count, excerpt, percent, quote
 
 NAMED = 3  # clusters in one sentence
 NAMED_COLUMNS = 12
-FIRM = 0.9  # stability
-LOOSE = 0.6
+FIRM = 0.9
+"""A lower stability is not told: it compares rough restarts, which often differ even if the result is clear."""
 
 
 def noun_of(findings: Findings) -> str:
@@ -72,13 +72,8 @@ def _confidence(findings: Findings) -> Iterator[str]:
         yield f"Splits into {ks[0]:,} to {ks[-1]:,} clusters were tried, and {run.k:,} {merit}.{also}"
     elif not findings.swept and findings.earlier_sizes is None:
         yield "The number of clusters was set beforehand."
-    if (stability := run.scores.get("stability")) is not None and run.k > 1:
-        if stability >= FIRM:
-            yield "The clusters are firm: fresh attempts found nearly the same ones."
-        elif stability >= LOOSE:
-            yield "Fresh attempts found similar clusters, with their borders in somewhat different places."
-        else:
-            yield "Fresh attempts drew the borders differently, so read the clusters as a guide, not as fixed kinds."
+    if run.k > 1 and (run.scores.get("stability") or 0) >= FIRM:
+        yield "The clusters are firm: fresh attempts found nearly the same ones."
     if "purity" in run.scores:
         yield f"{percent(run.scores['purity'])} of the {noun}s have the known class that is commonest in their cluster."
 

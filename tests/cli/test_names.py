@@ -181,3 +181,11 @@ def test_ending_at_the_budget_is_told_plainly(kmb):
     assert "ended at its budget, as is normal" in result.stdout
     assert "budget" not in result.stderr
     assert kmb.json(*arguments)["stop"] == "passes"
+
+
+def test_a_refit_on_the_other_half_of_bbc_keeps_all_five_numbers(datasets):
+    news = pd.read_json(datasets / "text/bbc.jsonl", lines=True)
+    first = kmbackend.cluster(news[::2], 5)
+    second = kmbackend.cluster(news[1::2], init=first)
+    assert first.clusters["class"].nunique() == 5
+    assert second.clusters[["name", "class"]].equals(first.clusters[["name", "class"]])

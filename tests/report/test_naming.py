@@ -39,4 +39,4 @@ def test_names_that_would_be_alike_are_told_apart():
 def test_columns_are_high_or_low_only_if_they_differ_much():
     options = by_columns(lambda feature: feature.name, np.array([10.0]))
     ages = [[Feature("age", 0, mean, 40)] for mean in (20, 41, 60, 80)]
-    assert named(options, *ages) == ["low age", "near the average", "age 60.0", "age 80.0"]
+    assert named(options, *ages) == ["low age", "near the average", "age near 60.0", "age near 80.0"]
