@@ -115,6 +115,7 @@ class CudaBackend(CupyBackend, KernelBackend):
             trial = copy.copy(self)
             trial.memory = copy.copy(self.memory)  # the job's own allowance stays whole
             trial.memory.allow(0)
+            trial.unscreened_products = 0
             prove(trial._load, self.name, _float_type(matrix.dtype), is_sparse(matrix), geometry)
             _proved.add(kind)
         return self._load(matrix, weights, geometry, start)

@@ -25,6 +25,8 @@ MOST_SCALE_BITS = {"float": 120, "double": 500}
 class KernelBackend(ArrayBackend):
     """What rows need of their back end."""
 
+    unscreened_products = 1 << 26  # up to these, exact costs are done in the time that a screen's launches take
+
     @property
     @abstractmethod
     def misproved(self) -> Array: ...

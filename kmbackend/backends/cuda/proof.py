@@ -8,15 +8,17 @@ import numpy as np
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.protocol import Centers, Geometry, Matrix, Rows, Shortlists
 from kmbackend.errors import CardError
+from kmbackend.numerics.costs import unit_rows
 from kmbackend.numerics.exact_sums import ExactSum
 
 Load: TypeAlias = Callable[[Matrix, None, Geometry], Rows]
 
 ROWS = 333  # several blocks of threads, the last of them ragged
 COLUMNS = 37
-KS = (2, 5, 9, 3)  # they settle at different times, so that some share a pass while others are scored alone
+KS = (2, 5, 9, 3)
 COPIES = (2, 3, 90)  # of three centers: ties that pairs of teams, a warp and a whole block settle
 UPDATES = 3  # after the first
+NUDGE = 0.03  # so small a move leaves a run few rows to look at again
 ROUNDING = 1e-12  # the values are of order 1
 
 
@@ -52,6 +54,13 @@ def _matrix(dtype: np.dtype, sparse: bool) -> Matrix:
     return csr_array(values.astype(dtype))
 
 
+def _disturbed(centers: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """The last run's centers move a little, so that it is scored alone. The others trade places, and share a pass."""
+    others, last = np.split(centers, [-KS[-1]])
+    last = last + NUDGE * (last[::-1] - last)
+    return np.concatenate([others[::-1], unit_rows(np, last) if geometry.unit else last])
+
+
 def _answers(rows: Rows) -> dict[str, np.ndarray]:
     """What a few iterations of some runs come to, in the order in which one step feeds the next."""
     backend = rows.backend
@@ -67,6 +76,8 @@ def _answers(rows: Rows) -> dict[str, np.ndarray]:
         behind = backend.asarray(done <= step)
         state.assign(centers, behind)
         state.update(centers, behind)
+    state.assign(centers, live)
+    state.place(centers, 0, _disturbed(backend.to_host(centers.values), rows.geometry))
     state.assign(centers, live)
     answers["centers"] = centers.values
     answers["labels"] = state.labels

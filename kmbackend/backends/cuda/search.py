@@ -46,9 +46,7 @@ class SearchKernels:
         moves = xp.empty((k, 3), dtype=np.int32)
         sizes = (averages.sizes, averages.spans)
         self.kernels.blocks("gauge_moves", k, centers, axes, *sizes, d, COSTS.index(metric), gauges, moves)
-        self.kernels.blocks(
-            "choose_moves", 1, k, rule.most, rule.gain_factor, gauges, moves, *sizes, averages.mean_sizes
-        )
+        self.kernels.blocks("choose_moves", 1, k, rule.most, rule.gain_factor, gauges, moves, *sizes)
         fresh = xp.empty((2, k, d))
         self.kernels.blocks(
             "make_moves", k, centers, axes, d, metric == "cosine", rule.kept_axis, gauges, moves, *fresh

@@ -18,11 +18,14 @@ FEWEST_ONE_PASS_CENTERS = 128  # for fewer, a single pass does not repay the cop
 READ_COST = 8  # in scores, by estimate: of reading a row from the cache, beyond the strips that are summed at once
 
 
-def worth_it(rows: KernelRows, pairs: int, lasting: bool) -> bool:
-    """Whether a screen of so many pairs of a row and a center should start on tensor cores."""
+def worth_it(rows: KernelRows, pairs: int, in_all: float) -> bool:
+    """Whether a screen of so many pairs of a row and a center should start on tensor cores.
+
+    `in_all` is how many pairs the float16 copy is known to serve.
+    """
     if rows.kernels.variant.sparse or rows.geometry.metric == "manhattan" or rows.d < FEWEST_COLUMNS:
         return False
-    if pairs * rows.d < FEWEST_PRODUCTS or not (lasting or pairs >= FEWEST_ONE_PASS_CENTERS * rows.n):
+    if pairs * rows.d < FEWEST_PRODUCTS or in_all < FEWEST_ONE_PASS_CENTERS * rows.n:
         return False
     return os.environ.get(SWITCH) != "0" and int(rows.floats.device.compute_capability) >= OLDEST_CARD
 

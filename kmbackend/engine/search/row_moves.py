@@ -68,13 +68,11 @@ def _gainers(block: BlockState, centers: Centers, sizes: np.ndarray, heat: float
     rows = block.rows
     xp = block.rows.xp
     cosine = block.geometry.metric == "cosine"
-    heaviest = heat * float(xp.max(rows.weights))
+    heaviest = heat * (1.0 if rows.sample_weight is None else float(xp.max(rows.weights)))
     least = float(sizes.min())
     ratio = (least + heaviest) / (least - heaviest) if least > heaviest else np.inf
     ids, found = block.runners_up(centers, 0, ratio)
-    own, runner_up, own_cost, runner_up_cost = map(rows.backend.to_host, found)
-    weights = rows.backend.to_host(xp.take(rows.weights, ids))
-    ids = rows.backend.to_host(ids)
+    ids, weights, own, runner_up, own_cost, runner_up_cost = rows.backend.fetch(ids, xp.take(rows.weights, ids), *found)
     # A row that is its whole cluster stays, and heat never makes it more than half.
     free = (weights > 0) & (sizes[own] > weights * (1 + TIE))
     pull = np.maximum(weights, np.minimum(heat * weights, sizes[own] / 2))

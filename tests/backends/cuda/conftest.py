@@ -15,3 +15,8 @@ def leave(cupy):
 
     yield set_limit
     pool.set_limit(size=0)
+
+
+@pytest.fixture
+def screens_at_any_size(monkeypatch):
+    monkeypatch.setattr("kmbackend.backends.cuda.kernel_rows.KernelBackend.unscreened_products", 0)

@@ -14,9 +14,10 @@ KS = range(1, 11)
 
 
 @pytest.fixture(autouse=True)
-def _as_if_large(monkeypatch):
-    """Emulation is too slow for an input that is large in truth."""
+def _as_if_large(monkeypatch, screens_at_any_size):
+    """Emulation is too slow for an input that is large in truth, and has long rows."""
     monkeypatch.setattr("kmbackend.engine.search.budget.SMALL_VALUES", 0)
+    monkeypatch.setattr("kmbackend.engine.search.budget.WIDE", 0)
     monkeypatch.setattr("kmbackend.engine.search.schedule.STEP_ROWS", 0)
 
 
@@ -29,6 +30,7 @@ def counted(stand_in, call):
 
 def test_the_launches_and_waits_of_a_default_sweep(stand_in):
     X = blobs(4200, 4, count=20)
+    kmb.sweep(X[:50], [1, 2], n_init=1, passes=1, device="gpu")  # the checks at first use
     counts = counted(stand_in, lambda: kmb.sweep(X, KS, device="gpu"))
     assert counts["launches"] <= 5000
     assert counts["waits"] <= 150

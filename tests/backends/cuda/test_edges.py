@@ -14,7 +14,7 @@ from tests.backends.cuda.test_state import Twins, blobs
     [(np.asarray, np.float32), (np.asarray, np.float16), (sp.csr_array, np.float64)],
     ids=["dense", "float16", "csr"],
 )
-def test_every_kernel(kernels, store, dtype, monkeypatch):
+def test_every_kernel(kernels, store, dtype, monkeypatch, screens_at_any_size):
     launched, launch = set(), Kernels.blocks
     monkeypatch.setattr(Kernels, "blocks", lambda self, name, *rest: launched.add(name) or launch(self, name, *rest))
     for n, d, k, geometry in [
@@ -32,6 +32,9 @@ def test_every_kernel(kernels, store, dtype, monkeypatch):
         np.testing.assert_array_equal(kernels.to_host(rows.distances(None, ids)), reference.distances(None, ids))
         centers = reference.take(ids[[0, 1, 0, 0]])
         np.testing.assert_array_equal(kernels.to_host(rows.nearest(centers, ids)), reference.nearest(centers, ids))
+        with monkeypatch.context() as small:
+            small.setattr(kernels, "unscreened_products", np.inf)
+            np.testing.assert_array_equal(kernels.to_host(rows.nearest(centers)), reference.nearest(centers))
         lists = Shortlists(np.array([1, 2, 3, 0], np.int32), np.array([0, 3, 4]), np.array([0, 1, 2]))
         found, expected = (side.nearest_among(centers, ids, lists) for side in (rows, reference))
         np.testing.assert_array_equal(kernels.to_host(found), expected)

@@ -9,8 +9,10 @@ import pytest
 
 import kmbackend as kmb
 from kmbackend import prediction
+from kmbackend.backends.cuda.module import SHARED_RUNS
+from kmbackend.backends.cuda.screen import Screen
 from kmbackend.options import Options
-from tests.backends.cuda.test_state import blobs
+from tests.backends.cuda.test_state import GEOMETRIES, blobs
 
 X = blobs(300, 6)
 CENTERS = X[:3].astype(np.float64)
@@ -127,6 +129,17 @@ def test_the_check_covers_each_step(spoil, layout, metric, kernel):
     spoil(kernel)
     with pytest.raises(kmb.DeviceError, match="failed its check"):
         kmb.fit(layout(X), 3, metric=metric, device="gpu")
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda geometry: geometry.metric)
+def test_the_check_has_runs_that_share_a_pass_and_runs_scored_alone(kernels, layout, geometry, monkeypatch):
+    follow, lines = Screen.follow, []
+    monkeypatch.setattr("kmbackend.backends.cuda.backend._proved", set())
+    monkeypatch.setattr(
+        Screen, "follow", lambda screen, *rest: follow(screen, *rest) or lines.append(screen.counts.get())
+    )
+    kernels.load(layout(X), None, geometry)
+    assert any(0 < counts[SHARED_RUNS] < counts[0] for counts in lines)
 
 
 def test_the_check_runs_once_and_only_for_the_jobs_own_kind(cupy, monkeypatch):

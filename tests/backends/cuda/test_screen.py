@@ -9,6 +9,8 @@ from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry, Shortlists
 from kmbackend.contract import oracle
 
+pytestmark = pytest.mark.usefixtures("screens_at_any_size")
+
 METRICS = [Geometry("euclidean"), Geometry("manhattan"), Geometry("cosine", unit=True)]
 by_metric = pytest.mark.parametrize("geometry", METRICS, ids=lambda geometry: geometry.metric)
 
@@ -34,9 +36,10 @@ def assert_same_two_nearest(backend, X, centers, geometry):
     costs = reference.distances(centers)
     np.testing.assert_array_equal(backend.to_host(rows.distances(centers)), costs)
     order = np.where((reference.weights > 0)[:, None], costs.argsort(stable=True), -1)
-    first = rows.nearest(centers)
-    np.testing.assert_array_equal(backend.to_host(first), order[:, 0])
-    np.testing.assert_array_equal(backend.to_host(rows.nearest(centers, exclude=first)), order[:, 1])
+    for backend.unscreened_products in (np.inf, 0):  # small work has no screen
+        first = rows.nearest(centers)
+        np.testing.assert_array_equal(backend.to_host(first), order[:, 0])
+        np.testing.assert_array_equal(backend.to_host(rows.nearest(centers, exclude=first)), order[:, 1])
 
 
 @by_metric

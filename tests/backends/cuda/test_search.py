@@ -54,7 +54,7 @@ def test_a_search_of_streamed_rows(kernels, monkeypatch, many):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_a_search_among_nearby_centers(kernels, metric, monkeypatch, many):
+def test_a_search_among_nearby_centers(kernels, metric, monkeypatch, many, screens_at_any_size):
     monkeypatch.setattr(candidates, "LISTED_CELLS", 2)
     X = blobs(400 * many, 3, count=30)
     X[50] = 0
@@ -71,13 +71,12 @@ def test_moves_with_ties_and_empty_clusters(kernels, metric, k, d):
     rng = np.random.default_rng(k)
     centers, axes = rng.integers(-3, 4, (2, k, d)) / 1.0
     centers = unit_rows(np, centers) if metric == "cosine" else centers
-    given = [centers, rng.integers(0, 4, k) / 1.0, rng.integers(1, 3, k) / 1.0, axes, centers, np.ones(k)]
+    given = [centers, rng.integers(0, 4, k) / 1.0, rng.integers(1, 3, k) / 1.0, axes]
     outcomes = []
     for backend in (kernels, ArrayBackend()):
-        *first, means, mean_sizes = (backend.asarray(array.copy()) for array in given)
-        averages = Averages(*first, means=means, mean_sizes=mean_sizes)
+        averages = Averages(*(backend.asarray(array.copy()) for array in given))
         move_centers(backend, metric, averages, Candidates())
-        outcomes.append(backend.fetch(averages.centers, averages.sizes, averages.spans, averages.axes, mean_sizes))
+        outcomes.append(backend.fetch(averages.centers, averages.sizes, averages.spans, averages.axes))
     assert k == 2 or not np.array_equal(outcomes[1][0], centers)
     for found, expected in zip(*outcomes, strict=True):
         np.testing.assert_array_equal(found, expected)

@@ -20,7 +20,7 @@ by_metric = pytest.mark.parametrize("geometry", [EUCLIDEAN, COSINE], ids=lambda 
 
 
 @pytest.fixture(autouse=True)
-def _at_any_size(cupy, monkeypatch):
+def _at_any_size(cupy, monkeypatch, screens_at_any_size):
     from kmbackend.backends.cuda import rows as rows_module
     from kmbackend.backends.cuda import tensor_trial
 
@@ -136,6 +136,17 @@ def test_equal_centers_go_to_the_lowest_index(kernels, many):
     rng = np.random.default_rng(2)
     X = rng.integers(-2, 3, (40 * many, 16)).astype(np.float32)
     assert assert_exact(kernels, X, np.tile(X[:20].astype(float), (30, 1)), EUCLIDEAN) == 0
+
+
+def test_batches_together_repay_the_copy(kernels, monkeypatch):
+    monkeypatch.setattr(tensor, "FEWEST_ONE_PASS_CENTERS", 4)
+    X = blobs(100, 16)
+    rows = kernels.load(X, None, EUCLIDEAN)
+    copied = []
+    for first in (0, 30, 60):
+        rows.nearest(X[:5], np.arange(first, first + 30))
+        copied.append("halves" in vars(rows))
+    assert copied == [False, False, True]
 
 
 def test_chosen_rows(kernels, many):

@@ -16,6 +16,7 @@ from tests.conftest import ON_THE_STAND_IN
 # Each replaces a piece of the kernels' source.
 SWAPPED_FRAGMENT = ("[pair % 2 * 2 + row % 2]", "[pair % 2 * 2 + 1 - row % 2]")
 TIGHT_BOUND = ("(float)(sqrt(squared) * 1.001 + 0x1p-60)", "(float)(sqrt(squared) / 64)")
+WRONG_STRIP = ("plans[run].first_strip, (k + 7) / 8}", "0, (k + 7) / 8}")  # of a run that is scored alone
 MISSING_BARRIER = ("finish_copies();\n        __syncthreads();", "finish_copies();")
 
 
@@ -59,7 +60,9 @@ def test_the_screen_passes_its_trial(trial, kernels, d):
     assert passes(trial, kernels, d)
 
 
-@pytest.mark.parametrize("fault", [SWAPPED_FRAGMENT, TIGHT_BOUND], ids=["swapped fragment", "tight bound"])
+@pytest.mark.parametrize(
+    "fault", [SWAPPED_FRAGMENT, TIGHT_BOUND, WRONG_STRIP], ids=["swapped fragment", "tight bound", "wrong strip"]
+)
 def test_a_planted_fault_fails_the_trial(trial, kernels, plant, fault):
     plant(fault)
     assert not passes(trial, kernels)

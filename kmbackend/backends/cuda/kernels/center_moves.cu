@@ -44,7 +44,7 @@ INLINE double share_of(double size, double other) { return size / larger(0x1p-10
 
 // By one block. Up to `most` of the cheapest centers are paired with the splits that gain most, while that pays.
 KERNEL(256, 1) choose_moves(int k, int most, double gain_factor, const double* all_gauges, int* all_moves,
-                            double* sizes, double* spans, double* mean_sizes) {
+                            double* sizes, double* spans) {
   __shared__ double prices[MOVABLE], gains[MOVABLE];
   __shared__ short by_price[MOVABLE], by_gain[MOVABLE];
   __shared__ bool offered[MOVABLE];
@@ -86,7 +86,6 @@ KERNEL(256, 1) choose_moves(int k, int most, double gain_factor, const double* a
     if (joined.joiner < 0) joined.joiner = leaving;
     sizes[leaving] = sizes[split] /= 2;
     spans[leaving] = spans[split];
-    if (mean_sizes) mean_sizes[leaving] = mean_sizes[split] = 0;
   }
 }
 

@@ -84,7 +84,7 @@ KERNEL(256, 1) origin_costs(const double* centers, const double* axes, int d, in
 }
 
 // Each slot's label, plus `k` if its row is nearer to the end ahead of its center. `origins` are those of the Ends.
-KERNEL(256, 4) side_labels(ROWS, CENTERS, const double* axes, int k, const int* ids, int64 count, const int* labels,
+KERNEL(256, 2) side_labels(ROWS, CENTERS, const double* axes, int k, const int* ids, int64 count, const int* labels,
                            int* sides) {
   const Rows rows = THESE_ROWS;
   const Ends ends = {centers, axes, (int64)k * d};

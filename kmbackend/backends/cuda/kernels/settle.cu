@@ -86,27 +86,32 @@ INLINE int place_after(const int* values, int count, int wanted) {
   return low;
 }
 
-// A warp for each slot finds the nearest center on the list that `cells` names, or for -1 on the first. If `guessed`,
-// `found` holds the nearest of all centers, which stands if it is on the list.
-KERNEL(256, 4) settle_listed(ROWS, CENTERS, const int* ids, int64 count, const int* exclude, const int* members,
+// A warp for each slot finds its nearest among `k` centers, by exact costs alone. With `cells`, only those count that
+// are on the list which it names, or for -1 on the first. Then if `guessed`, `found` holds the nearest of all centers,
+// which stands if it is on the list.
+KERNEL(256, 4) settle_listed(ROWS, CENTERS, int k, const int* ids, int64 count, const int* exclude, const int* members,
                              const int* starts, const int* cells, bool guessed, int* found) {
   const Rows rows = THESE_ROWS;
   for (int64 slot = thread_index() / 32; slot < count; slot += thread_count() / 32) {
-    const int list = cells[slot] < 0 ? 0 : cells[slot];
-    const int* own = members + starts[list];
-    const int length = starts[list + 1] - starts[list];
-    const int guess = guessed ? found[slot] : -1;
-    const int after = place_after(own, length, guess);
-    __syncwarp();  // every lane has read the guess
-    if (after && own[after - 1] == guess) continue;
+    const int64 row = ids ? ids[slot] : slot;
+    const int list = cells && cells[slot] > 0 ? cells[slot] : 0;
+    const int* own = cells ? members + starts[list] : nullptr;
+    const int length = cells ? starts[list + 1] - starts[list] : k;
+    if (guessed) {
+      const int guess = found[slot];
+      const int after = place_after(own, length, guess);
+      __syncwarp();  // every lane has read the guess
+      if (after && own[after - 1] == guess) continue;
+    }
     const int none = 0x7fffffff;
     Cheapest cheapest = {INF, none};
     for (int first = 0; first < length; first += TEAMS) {
-      const int center = own[lesser(first + lane_index() / TEAM, length - 1)];
-      const double exact = cost(rows, ids[slot], centers, origins, center);
+      const int place = (int)lesser(first + lane_index() / TEAM, length - 1);
+      const int center = own ? own[place] : place;
+      const double exact = cost(rows, row, centers, origins, center);
       if (!exclude || exclude[slot] != center) cheapest.offer(exact, center);
     }
     cheapest.agree<TEAM, 32>();
-    if (lane_index() == 0) found[slot] = cheapest.center == none || rows.unlabelled(ids[slot]) ? -1 : cheapest.center;
+    if (lane_index() == 0) found[slot] = cheapest.center == none || rows.unlabelled(row) ? -1 : cheapest.center;
   }
 }
