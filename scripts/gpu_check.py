@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -23,7 +24,21 @@ sys.path.insert(0, str(ROOT))
 
 from scripts.benchmark.on_card import CONTENDERS, WORK, make_rows  # noqa: E402
 
-NEEDED = ["array_api_compat", "cupy", "numba", "numpy", "pandas", "psutil", "pytest", "scipy", "sklearn"]
+NEEDED = [
+    "array_api_compat",
+    "cupy",
+    "numba",
+    "numpy",
+    "pandas",
+    "psutil",
+    "pyarrow",
+    "pytest",
+    "rich",
+    "scipy",
+    "sklearn",
+    "threadpoolctl",
+    "typer",
+]
 CHECK_SECONDS = 300
 CONTENDER_SECONDS = 200
 TESTS = [
@@ -45,22 +60,22 @@ def missing(modules: list[str]) -> list[str]:
 
 
 def agreement(scale: float) -> None:
-    """With default options, the same seed gives the same bytes twice, and the CPU's labels and centers."""
+    """By default and within a budget, a seed gives the same bytes twice, and the CPU's labels and centers."""
     import kmbackend as kmb
 
     n = max(int(100_000 * scale), 1000)
     ks = [3, 40]
     wrong = []
     for layout, X in [("dense", make_rows(n, 96).get()), ("sparse", make_rows(n // 10, None).get())]:
-        for metric in ("euclidean", "manhattan", "cosine"):
-            sweep = partial(kmb.sweep, X, ks, metric=metric, n_init=3)
+        for metric, passes in product(("euclidean", "manhattan", "cosine"), ("auto", 1.5)):
+            sweep = partial(kmb.sweep, X, ks, metric=metric, n_init=3, passes=passes)
             first = sweep(device="gpu")
             for name, other in [("a second run", sweep(device="gpu")), ("the CPU", sweep(device="cpu"))]:
                 for k in ks:
                     if first[k].labels.tobytes() != other[k].labels.tobytes():
-                        wrong.append(f"{layout}, {metric}, k={k}: labels differ from {name}'s")
+                        wrong.append(f"{layout}, {metric}, {passes=}, k={k}: labels differ from {name}'s")
                     elif first[k].centers.tobytes() != other[k].centers.tobytes():
-                        wrong.append(f"{layout}, {metric}, k={k}: centres differ from {name}'s")
+                        wrong.append(f"{layout}, {metric}, {passes=}, k={k}: centres differ from {name}'s")
     sys.exit("\n".join(wrong) or None)
 
 
@@ -145,7 +160,10 @@ def run_benchmark(peers: list[str], scale: float) -> list[str]:
                 figures = [(seconds, ".3g"), (ratio, ".3g"), (result.get("objective"), ".6g")]
                 cells = [name, contender, *(format(x, form) if x else "" for x, form in figures), result["note"]]
                 print(f"| {' | '.join(cells)} |")
-    return [name for name, result in ours.items() if "seconds" not in result]
+    own = {contender: results for contender, results in found.items() if contender.startswith("kmbackend")}
+    return [
+        f"{who}: {name}" for who, results in own.items() for name, result in results.items() if "seconds" not in result
+    ]
 
 
 def installed_peers() -> list[str]:

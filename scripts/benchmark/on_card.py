@@ -18,6 +18,7 @@ import numpy as np
 
 ITERATIONS = 20
 RESTARTS = 10
+PASSES = 1, 12  # budgets on either side of the default
 SEEDS_LUCK = 5e-4  # an objective this much higher counts as reached
 MOST_REPEATS = 5
 REPEAT_SECONDS = 1.5
@@ -36,7 +37,6 @@ class Work:
     ks: range
     metric: str = "euclidean"
     plain: bool = True
-    slow: bool = False  # for us, so that it is timed only once
 
     @property
     def runs(self) -> list[int]:
@@ -56,7 +56,7 @@ WORK = {
     "plain fit, 1M x 768, k=256": Work(1_000_000, 768, range(256, 257)),
     "plain cosine sweep, 1M documents": Work(1_000_000, None, range(3, 22, 2), "cosine"),
     "plain Manhattan sweep, 1M x 300": Work(1_000_000, 300, range(1, 11), "manhattan"),
-    "default fit, 1M x 96, k=16,384": Work(1_000_000, 96, range(16384, 16385), plain=False, slow=True),
+    "default fit, 1M x 96, k=16,384": Work(1_000_000, 96, range(16384, 16385), plain=False),
 }
 
 
@@ -99,11 +99,11 @@ def timed(call) -> tuple[float, object]:
     return statistics.median(seconds), result
 
 
-def solve(work: Work, X, device: str) -> float:
+def solve(work: Work, X, device: str, passes: float | str = "auto") -> float:
     """Through the public calls, so that checking, seeding and scoring are timed too. The sum of each k's objective."""
     import kmbackend as kmb
 
-    options = {"metric": work.metric, "device": device, "random_state": 0}
+    options = {"metric": work.metric, "device": device, "random_state": 0, "passes": passes}
     if work.plain:
         start = X[: work.ks[0]] if len(work.ks) == 1 else "random"
         options |= {"init": start, "max_iter": ITERATIONS, "tol": 0, "refine": False}
@@ -114,9 +114,6 @@ def solve(work: Work, X, device: str) -> float:
 
 
 def ours(work: Work, X, target: None) -> dict:
-    if work.slow:
-        seconds, objective = once(partial(solve, work, X, "gpu"))
-        return {"seconds": seconds, "objective": objective, "note": "one call"}
     first, objective = once(partial(solve, work, X.get(), "gpu"))
     seconds = timed(partial(solve, work, X, "gpu"))[0]
     note = f"first call, from the host, {first:.3g} s"
@@ -127,6 +124,14 @@ def ours(work: Work, X, target: None) -> dict:
     if tensor_trial._faulty or tensor_trial._barred_until.keys() - tensor_trial._passed:
         note += "; THE TENSOR SCREEN WAS REJECTED"
     return {"seconds": seconds, "objective": objective, "note": note}
+
+
+def ours_within(passes: float, work: Work, X, target: float | None) -> dict:
+    """Another point on our curve of time against objective."""
+    call = partial(solve, work, X, "gpu", passes)
+    call()
+    seconds, objective = timed(call)
+    return {"seconds": seconds, "objective": objective, "note": ""}
 
 
 def reference_on_cupy(work: Work, X, target: None) -> dict:
@@ -196,6 +201,7 @@ def least_effort(run, unit: str, efforts: list[int], work: Work, X, target: floa
 # Each contender's function, the modules that it needs, and the work that it takes.
 CONTENDERS = {
     "kmbackend": (ours, [], lambda work: True),
+    **{f"kmbackend, passes={n}": (partial(ours_within, n), [], lambda work: not work.plain) for n in PASSES},
     "flashlib, float32": (
         partial(flashlib, "float32"),
         ["torch", "flashlib"],
