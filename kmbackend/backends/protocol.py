@@ -1,4 +1,4 @@
-"""What a back end does: it loads blocks of rows, on which it has nine operations and the two steps of Lloyd's loop.
+"""What a back end does: it loads blocks of rows, on which it has a few operations and the two steps of Lloyd's loop.
 
 A *cost* is a row's term in the objective: the squared Euclidean distance, the L1 distance, or one minus the
 cosine (never below 0). Costs are float64. To make them the same bytes on every back end, the terms of a dense
