@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, ROOT / "CHANGELOG.md", *ROOT.glob("data/**/*.md"), *ROOT.glob("tests/**/*.md")]
 # Examples that need a card, a cluster or PyTorch, which have tests of their own.
-NEEDS_MORE = re.compile(r"cupy|device[ =]\"?gpu|tcp://|--workers|torch|--embed")
+NEEDS_MORE = re.compile(r"cupy|device[ =]\"?gpu|tcp://|--workers|torch|--embed|faiss")
 
 
 def page_name(page):
@@ -80,6 +80,7 @@ def variables(tmp_path, monkeypatch):
     X = 9 * np.eye(3, 101)[y] + np.random.default_rng(0).normal(size=(120, 101))
     for name in ("embeddings.npy", "next.npy", "next-week.npy"):
         np.save(name, X)
+    np.save("vectors.npy", np.random.default_rng(0).random((16_384, 2), np.float32))
     for name in ("ids.txt", "next-ids.txt"):
         Path(name).write_text("".join(f"row-{i}\n" for i in range(len(X))))
     np.savetxt("classes.txt", y, "%d")
