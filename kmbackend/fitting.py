@@ -59,6 +59,14 @@ class Job:
             return found
         return {k: replace(found[k], best=best) for k, best in self._label_all({k: found[k].best for k in found})}
 
+    def has_room(self, k: int) -> bool:
+        """Whether `open_job` would have found the memory for this k too."""
+        try:
+            _check_memory(self.source, k, self.options)
+        except InputError:
+            return False
+        return True
+
     def _label_all(self, solutions: dict[int, Solution]) -> Iterator[tuple[int, Solution]]:
         """The sample's solutions with every row labelled. Their centers stay where they are."""
         for runs in batches(self.source, [(k, 0) for k in solutions]):

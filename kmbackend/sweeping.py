@@ -2,31 +2,37 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from kmbackend.engine.restarts import Progress, Restarts
 from kmbackend.errors import InputError
+from kmbackend.evaluation import ladder
 from kmbackend.evaluation.clusters import Clusters
 from kmbackend.evaluation.contingency import Contingency
-from kmbackend.evaluation.elbow import choose_without_classes
+from kmbackend.evaluation.evidence import Evidence
 from kmbackend.evaluation.external import table_scores
 from kmbackend.evaluation.internal import score_partitions
 from kmbackend.evaluation.labels import Groups, encode
-from kmbackend.evaluation.separation import Separation
+from kmbackend.evaluation.levels import choose_without_classes
 from kmbackend.evaluation.silhouette import silhouette_work
 from kmbackend.evaluation.stability import stability
 from kmbackend.fitting import Job, open_job
+from kmbackend.numerics.lazy import cached_property
 from kmbackend.options import Options, check_count, check_number_of_ks
 from kmbackend.results import Run, SweepResult
 from kmbackend.sources.arrays import as_table
 from kmbackend.sources.fallback import cpu_fallback
 
+FEWEST_ROWS = 4  # in an average cluster, for the default range to go on to a k
+
 
 def sweep(
     X: Any,
-    ks: Iterable[int] | int = range(1, 11),
+    ks: Iterable[int] | int | str | None = None,
     y: Any = None,
     metric: str = "euclidean",
     n_init: int | str | None = None,
@@ -38,35 +44,92 @@ def sweep(
 ) -> SweepResult:
     """Cluster the rows of X for each k, keep each k's best restart, score it, and suggest a k.
 
+    With no `ks`, or "auto", k runs from 1 to 10, and on upwards in growing steps while there is more to find.
     `y` holds each row's class, if known. It adds the external scores and makes `best_k` the k with the highest F1;
     it changes no clustering unless `select="f1"`, which keeps each k's restart with the highest F1.
-    `progress(finished, total)` hears of runs as they finish. The other options are those of `KMeans`.
+    `progress(finished, total)` hears of runs as they finish; the total grows if the range does.
+    The other options are those of `KMeans`.
     """
     X = as_table(X)
     settings = _options(metric=metric, n_init=n_init, random_state=random_state, **options)
     classes = _classes(y, settings)
-    return _sweep(X, _counts(ks, X.shape[0]), classes, settings, sample_weight, progress)
+    given = None if ks is None or (isinstance(ks, str) and ks == "auto") else _counts(ks, X.shape[0])
+    return _sweep(X, given, classes, settings, sample_weight, progress)
 
 
 @cpu_fallback
 def _sweep(
-    X: Any, tried: list[int], classes: Groups | None, options: Options, sample_weight: Any, progress: Progress | None
+    X: Any,
+    given: list[int] | None,
+    classes: Groups | None,
+    options: Options,
+    sample_weight: Any,
+    progress: Progress | None,
 ) -> SweepResult:
+    first = given or ladder.first_ks(min(X.shape[0], options.sample or X.shape[0]))
     # Choosing among several k needs the objective of one cluster to measure gains from.
-    fitted = tried if len(tried) == 1 or options.centers_given else sorted({1, *tried})
+    fitted = first if len(first) == 1 or options.centers_given else sorted({1, *first})
     with open_job(X, fitted, options, sample_weight, silhouette_work(X.shape[0], options.metric)) as job:
         source = job.source
         if classes is not None and len(classes.codes) != source.n:
             raise InputError(f"there are {len(classes.codes)} classes in y, but X has {source.n} rows")
-        found = job.solve(_selection_score(job, classes), progress)
-        clusters = {k: Clusters.of(source, found[k].best.labels, found[k].best.means) for k in tried}
-        internal = score_partitions(source, list(clusters.values()), job.seed)
-        runs = tuple(_scored(job, found[k], scores, classes) for k, scores in zip(tried, internal, strict=True))
-        objectives = {k: found[k].best.objective for k in fitted}
-        separation = Separation(source, job.seed)
-        automatic = choose_without_classes(objectives, tried, source.n, lambda k: separation.excess(clusters[k]))
+        fits = _Fits(job, classes, progress)
+        fits.add(fitted)
+        if given is None:
+            for ks in ladder.further_ks(fits.evidence, fits.most):
+                fits.add(ks)
+        automatic = choose_without_classes(fits.evidence, given or sorted(fits.found))
+        if given is None and classes is not None:
+            while ks := ladder.further_ks_by_score(fits.f1(), len(classes), fits.most):
+                fits.add(ks)
+        runs = fits.scored(given or sorted(fits.found))
     result = SweepResult(runs, source.n, source.n_features, automatic, automatic)
     return result if classes is None else result.choose("f1")
+
+
+class _Fits:
+    """The best fit of each k so far, in one open job."""
+
+    def __init__(self, job: Job, classes: Groups | None, progress: Progress | None):
+        self.job = job
+        self.classes = classes
+        self.progress = progress
+        self.found: dict[int, Restarts] = {}
+        self.cells: dict[int, Contingency] = {}
+        self.evidence = Evidence(job.source, job.seed)
+        self._finished = 0
+
+    @cached_property
+    def most(self) -> int:
+        """The largest k that the default range may go on to: one that has rows to fill it, and fits in memory."""
+        job = self.job
+        rows = int(np.count_nonzero(self.evidence.usable)) if job.sample is None else len(job.sample)
+        rungs = takewhile(lambda k: FEWEST_ROWS * k <= rows and job.has_room(k), ladder.RUNGS)
+        return max(rungs, default=0)
+
+    def add(self, ks: list[int]) -> None:
+        job = replace(self.job, ks=ks)
+        found = job.solve(_selection_score(job, self.classes), partial(self._advance, self._finished))
+        self.found |= found
+        for k, restarts in found.items():
+            best = restarts.best
+            self.evidence.add(k, best.objective, Clusters.of(job.source, best.labels, best.means, best.weights))
+            if self.classes is not None:
+                self.cells[k] = Contingency.of(self.classes, encode(best.labels))
+
+    def f1(self) -> dict[int, float]:
+        return {k: table_scores(cells)["f1"] for k, cells in self.cells.items()}
+
+    def scored(self, ks: list[int]) -> tuple[Run, ...]:
+        job = self.job
+        internal = score_partitions(job.source, [self.evidence.clusters[k] for k in ks], job.seed)
+        pairs = zip(ks, internal, strict=True)
+        return tuple(_scored(job, self.found[k], scores, self.cells.get(k)) for k, scores in pairs)
+
+    def _advance(self, earlier: int, finished: int, total: int) -> None:
+        self._finished = earlier + total
+        if self.progress:
+            self.progress(earlier + finished, earlier + total)
 
 
 def fit(
@@ -121,9 +184,8 @@ def _selection_score(job: Job, classes: Groups | None) -> Callable[[np.ndarray],
     return lambda labels: float(table_scores(Contingency.of(fitted, encode(labels)))["f1"])
 
 
-def _scored(job: Job, restarts: Restarts, internal: dict[str, Any], classes: Groups | None) -> Run:
+def _scored(job: Job, restarts: Restarts, internal: dict[str, Any], cells: Contingency | None) -> Run:
     run = job.record(restarts.best)
-    cells = None if classes is None else Contingency.of(classes, encode(restarts.best.labels))
     scores = (
         ({} if cells is None else table_scores(cells)) | internal | {"stability": stability(restarts.stability_labels)}
     )

@@ -50,7 +50,13 @@ def sweep(
         list[Path] | None, typer.Argument(metavar="FILES", help=f"{FILES} None: the bundled words.")
     ] = None,
     k: Annotated[
-        str | None, flags.clustering("KS", "7, 1:10 (inclusive), 3:21:2 or 2,4,8. Default: 1:10.", "--k", "-k")
+        str | None,
+        flags.clustering(
+            "KS",
+            "7, 1:10 (inclusive), 3:21:2 or 2,4,8. Default: auto, which is 1:10 and on while there is more to find.",
+            "--k",
+            "-k",
+        ),
     ] = None,
     choose_by: Annotated[
         str | None,

@@ -146,6 +146,8 @@ def _show_choice(findings: Findings) -> None:
     if findings.swept:
         say("No clear k" if findings.best_k is None else f"Best k: {findings.best_k}", bold=True)
     say(findings.reason.removeprefix("no clear k: "), first="  why        ")
+    if len(findings.levels) > 1:
+        say("k={} is the broad level, and k={} the fine one".format(*findings.levels), first="  levels     ")
     if others := findings.chosen.choice.candidates:
         say(", ".join(f"k={k}" for k in others), first="  also try   ")
     if findings.swept:

@@ -45,9 +45,10 @@ class Separation:
         clusters = clusters.loaded()
         backend = self.sample.backend
         marks = np.argsort(-clusters.sizes, kind="stable")[:LANDMARKS]
+        worker = backend.for_work(clusters.k * len(marks) * clusters.means.shape[1])
         means, rows = (
-            backend.to_host(points.distances(clusters.means[marks]))
-            for points in (backend.load(clusters.means, None, Geometry()), self.sample)
+            points.backend.to_host(points.distances(clusters.means[marks]))
+            for points in (worker.load(clusters.means, None, Geometry()), self.sample)
         )
         rows = (rows - means[labels])[labels >= 0]
         axes = _axes(means[marks])

@@ -31,7 +31,6 @@ from kmbackend.report.folder import CLUSTERS, PARQUET, RESULTS, check_targets, h
 from kmbackend.results import SweepResult
 from kmbackend.sweeping import sweep
 
-DEFAULT_KS = 10
 NORMALIZATIONS = {"no": [False], "yes": [True], "both": [False, True]}
 
 
@@ -194,13 +193,13 @@ def _with_model(request: Request, names: Names, observer: Observer) -> Request:
     return replace(request, ks=[range(k, k + 1)], clustering=clustering, model=model)
 
 
-def _checked_ks(request: Request, dataset: io.Dataset) -> list[int]:
-    """The values of k, once the data is known to suit the request."""
+def _checked_ks(request: Request, dataset: io.Dataset) -> list[int] | None:
+    """The values of k, or None for the default range, once the data is known to suit the request."""
     if dataset.classes is None and (request.clustering.select == "f1" or request.rule in EXTERNAL_SCORES):
         option = "--select f1" if request.clustering.select == "f1" else f"--choose-by {request.choose_by}"
         raise InputError(f"{option} needs classes, and {dataset.name} has none; give --labels or --label-column")
     if request.ks is None:
-        return list(range(1, 1 + min(DEFAULT_KS, len(dataset), request.clustering.sample or DEFAULT_KS)))
+        return None
     if (most := max(ks[-1] for ks in request.ks)) > len(dataset):
         raise InputError(f"--k {most} is more clusters than the {len(dataset)} rows of {dataset.name}")
     return sorted(set(chain(*request.ks)))
@@ -251,7 +250,7 @@ def _svd(request: Request, dataset: io.Dataset) -> Callable[[Any], Any] | None:
 
 
 def _sweeps(
-    request: Request, dataset: io.Dataset, prepared: io.Prepared, rows: Any, ks: list[int], observer: Observer
+    request: Request, dataset: io.Dataset, prepared: io.Prepared, rows: Any, ks: list[int] | None, observer: Observer
 ) -> list[SweepResult]:
     init: Any = request.clustering.init
     if request.model:

@@ -158,8 +158,11 @@ class Findings:
         metrics = [sweep.runs[0].metric for sweep in self.sweeps]
         if any(METRICS[metric].unit and metrics.count(metric) > 1 for metric in metrics):
             notes.append(COSINE_NOTE)
-        if self.swept and self.best_k == self.chosen.ks[-1] < len(self.dataset):
-            notes.append(f"k={self.best_k} is the largest that was tried, so a larger k may be better still")
+        ks = self.chosen.ks
+        if self.swept and ks[-1] in self.levels and ks[-1] < len(self.dataset):
+            notes.append(f"k={ks[-1]} is the largest that was tried, so a larger k may be better still")
+        if self.swept and self.best_k == ks[0] > 2:
+            notes.append(f"k={ks[0]} is the smallest that was tried, so a smaller k may be better still")
         return list(dict.fromkeys([*notes, *self.remarks]))
 
     @property

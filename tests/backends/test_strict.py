@@ -87,3 +87,10 @@ def test_immutable_arrays_are_refused(monkeypatch):
     monkeypatch.setattr(type(strict.zeros(1)), "__setitem__", refuse)
     with pytest.raises(kmb.DeviceError, match="cannot be changed in place"):
         ArrayBackend(strict)
+
+
+def test_the_default_range(on_both):
+    X = np.random.default_rng(0).normal(size=(120, 5)) + 9 * np.random.default_rng(1).normal(size=(12, 5)).repeat(10, 0)
+    found, expected = on_both(lambda: kmb.sweep(X, n_init=1, refine=False))
+    assert (found.ks, found.choice) == (expected.ks, expected.choice)
+    assert found.ks[-1] > 10

@@ -72,7 +72,8 @@ def test_a_sweep_scores_few_pairs_of_a_row_and_a_run(cupy, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("call", "most"), [("KMeans(5, passes=0.1, device='gpu').fit(X)", 22), ("sweep(X, passes=0.1, device='gpu')", 45)]
+    ("call", "most"),
+    [("KMeans(5, passes=0.1, device='gpu').fit(X)", 22), ("sweep(X, range(1, 11), passes=0.1, device='gpu')", 45)],
 )
 def test_the_modules_that_a_cold_start_compiles(stand_in, call, most):
     program = f"""

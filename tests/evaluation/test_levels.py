@@ -6,14 +6,25 @@ import scipy.sparse as sp
 from sklearn.datasets import make_blobs
 
 import kmbackend as kmb
-from kmbackend.evaluation.elbow import choose_without_classes
+from kmbackend.evaluation.evidence import Evidence
+from kmbackend.evaluation.levels import choose_without_classes
+
+
+class Curve(Evidence):
+    """Objectives alone, in many columns, with neighbors that say nothing."""
+
+    def __init__(self, objectives, n, separation):
+        self.objectives, self.n, self.columns, self.separation = objectives, n, 100, separation
+
+    def cohesion(self, k):
+        return np.zeros(1)
 
 
 def choice(gains, tried=None, separation=lambda k: 1.0, n=1000):
     """The choice for a curve on which each further cluster cuts the objective's logarithm by the next gain."""
     objectives = dict(enumerate(np.exp(-np.cumsum([0, *gains])), 1))
     tried = list(tried or objectives)
-    return choose_without_classes({k: objectives[k] for k in {1, *tried}}, tried, n, separation)
+    return choose_without_classes(Curve({k: objectives[k] for k in {1, *tried}}, n, separation), tried)
 
 
 @pytest.mark.parametrize("tried", [range(1, 15), range(4, 10), range(3, 14, 2), range(7, 12), [2, 4, 7, 14]])
@@ -97,3 +108,18 @@ def test_the_words(datasets):
 @pytest.mark.parametrize("name", ["s1", "s4"])
 def test_fifteen_clusters_in_the_plane(datasets, name):
     assert kmb.sweep(np.loadtxt(datasets / f"sipu/{name}.data.gz"), range(2, 26), n_init=1).best_k == 15
+
+
+def test_two_elbows_are_two_levels():
+    found = choice([0.8] * 2 + [0.1] * 17 + [0.005] * 15, separation=lambda k: min(k, 20))
+    assert found.levels == [3, 20]
+    assert found.k in found.levels
+
+
+def test_a_later_elbow_that_adds_no_separation_is_no_level():
+    assert choice([2] * 2 + [0.05] * 17 + [0.005] * 15).levels == [3]
+
+
+def test_clean_groups_beside_a_column_of_noise():
+    X = np.c_[np.eye(3)[np.arange(90) % 3], np.random.default_rng(0).uniform(size=90)]
+    assert kmb.sweep((X - X.mean(axis=0)) / X.std(axis=0), n_init=3).best_k == 3
