@@ -62,7 +62,7 @@ def _outlook(evidence: Evidence) -> Outlook:
     if evidence.objectives[top] <= elbow.NEGLIGIBLE * evidence.objectives[1]:
         return "nothing"
     levels = choose_without_classes(evidence, evidence.ks.tolist()).levels
-    if not levels or (levels[-1] <= BROAD and evidence.separation(levels[-1]) <= WITHOUT_ELBOW):
+    if not levels or evidence.separation(levels[-1]) <= WITHOUT_ELBOW:
         # Many small clusters look like one cloud until k comes near their number.
         half = int(evidence.ks[2 * evidence.ks <= top][-1])
         parting = evidence.separation(top) > evidence.separation(half)  # slices of a cloud lose separation
