@@ -18,15 +18,8 @@ from kmbackend.models import MODEL, Prediction, apply_model, as_model
 from kmbackend.pipeline.flags import Output, Preparing, Reading, Running
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.report import spreadsheets
-from kmbackend.report.folder import (
-    CLUSTERS,
-    LABELS,
-    PARQUET,
-    check_targets,
-    guarded_note,
-    unused_names_note,
-    write_prediction,
-)
+from kmbackend.report.edits import CLUSTERS, unused_names_note
+from kmbackend.report.folder import LABELS, PARQUET, check_targets, guarded_note, write_prediction
 from kmbackend.report.wording import count, excerpt, percent, printable
 
 MAX_SHARES = 12  # clusters whose shares are printed
@@ -115,6 +108,8 @@ def _targets(output: Output) -> list[Path]:
             raise InputError("--parquet needs --out")
         return []
     if out.suffix.lower() in (".csv", ".parquet") and not os.path.isdir(out):
+        if out.name == CLUSTERS and os.path.exists(out.with_name(MODEL)):
+            raise InputError(f"{out} is for the names of a model's clusters; give --out another file")
         return list(dict.fromkeys([out, out.with_suffix(".parquet")])) if output.parquet else [out]
     if _FILE_SUFFIX.fullmatch(out.suffix) and not os.path.isdir(out):
         raise InputError(

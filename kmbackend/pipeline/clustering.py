@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kmbackend import io
-from kmbackend.errors import InputError, listed
+from kmbackend.errors import InputError
 from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.evaluation.choice import CHOOSABLE
 from kmbackend.features.embedding.step import Embed
@@ -26,8 +26,8 @@ from kmbackend.pipeline.observer import Observer
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.plots import variant_name
 from kmbackend.report import Findings, settle, write_results
-from kmbackend.report.cluster_table import COLUMNS
-from kmbackend.report.folder import CLUSTERS, PARQUET, RESULTS, check_targets, has_edited_names, unused_names_note
+from kmbackend.report.edits import unused_names_note
+from kmbackend.report.folder import PARQUET, RESULTS, check_targets
 from kmbackend.results import SweepResult
 from kmbackend.sweeping import sweep
 
@@ -61,6 +61,10 @@ class Request:
     @property
     def refits(self) -> bool:
         return refitting.is_model(self.starts)
+
+    @property
+    def embeds(self) -> bool:
+        return self.model.preprocessing.embedded if self.model else self.preparing.embeds
 
     @property
     def targets(self) -> list[Path]:
@@ -102,7 +106,6 @@ def run_pipeline(request: Request, read: Callable[[io.Reading | None], io.Datase
     """`read` is called once the options and the device are known to be usable, with a refitted model's reading."""
     _check_options(request)
     names = as_names(request.output.names, request.reading.encoding)
-    _check_names_survive(request, names)
     if request.refits:
         request = _with_model(request, names, observer)
     output = request.output
@@ -111,7 +114,7 @@ def run_pipeline(request: Request, read: Callable[[io.Reading | None], io.Datase
         with _timed(seconds, "reading"):
             dataset = read(request.model.reading if request.model else None)
             ks = _checked_ks(request, dataset)
-        with _timed(seconds, "embedding" if request.preparing.embeds else "reading"):
+        with _timed(seconds, "embedding" if request.embeds else "reading"):
             prepared = _prepare(request, dataset, observer)
         with _timed(seconds, "clustering"):
             rows = spread(prepared.rows)
@@ -165,22 +168,6 @@ def _check_options(request: Request) -> None:
         check_targets(request.targets, [path for path in inputs if isinstance(path, Path)])
 
 
-def _check_names_survive(request: Request, names: Names) -> None:
-    """A clusters.csv that the user has edited is replaced only by one that keeps the edits."""
-    out = request.output.out
-    given = request.output.names
-    if out is None or not os.path.isfile(out / CLUSTERS):
-        return
-    if given is None and has_edited_names(out):
-        raise InputError(
-            f"{out / CLUSTERS} has names that were edited; give --names {out / CLUSTERS} to keep them, "
-            "or --out another folder"
-        )
-    added = [column for column in names.columns if column not in COLUMNS]
-    if added and (out / CLUSTERS).samefile(given):  # type: ignore[arg-type]
-        raise InputError(f"writing {out / CLUSTERS} would lose its columns {listed(added)}; give --names a copy of it")
-
-
 def _with_model(request: Request, names: Names, observer: Observer) -> Request:
     """The request with the model of `--init`, its k and its geometry."""
     model = as_model(request.starts)
@@ -211,12 +198,11 @@ def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Pr
     threads = request.running.threads
     embed = io.EmbedOptions(given.embed_model, given.embeds, threads, observer.progress, observer.note)
     known = request.model.preprocessing.embedding_with(embed) if request.model else None
-    embeds = known.embedded if known else given.embeds
-    with nullcontext() if embeds else observer.progress("Preparing"), about(dataset):
+    with nullcontext() if request.embeds else observer.progress("Preparing"), about(dataset):
         if known:
             prepared = replace(known.apply(dataset), text=text)
         else:
-            steps: dict[str, Any] = {"embed": embed if embeds else None, "svd": _svd(request, dataset)}
+            steps: dict[str, Any] = {"embed": embed if request.embeds else None, "svd": _svd(request, dataset)}
             prepared = io.prepare(dataset, idf=given.idf, scale=given.scale, text=text, **steps)
     for line in prepared.notes:
         observer.note(line)
@@ -278,7 +264,7 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
     options: dict[str, Any] = {"k": sweeps[0].ks, "choose_by": sweeps[0].choice.by if len(sweeps[0]) > 1 else None}
     options |= vars(request.clustering) | vars(request.preparing) | vars(request.reading)
     if request.model:
-        options |= {name: request.model.options.get(name) for name in refitting.fixed_by(request.model)}
+        options |= {name: request.model.options.get(name) for name in (*refitting.fixed_by(request.model), "names")}
     drawn = request.starts is None
     options |= {
         "metric": request.metrics(dataset),

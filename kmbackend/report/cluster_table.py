@@ -13,9 +13,9 @@ MOST_COLUMNS = 3  # of a cluster, where there are very many clusters
 MANY_CLUSTERS = 1000
 COLUMNS = (
     *("cluster", "name", "size", "share", "training_share", "group", "distance", "similarity"),
-    *("terms", "columns", "typical", "also", "class"),
+    *("terms", "columns", "typical", "also", "class", "shifted", "outliers"),
 )
-"""All that there may be."""
+"""All that there may be, here or in the table of shares that `predict` writes."""
 
 
 def cluster_columns(findings: Findings) -> dict[str, np.ndarray]:

@@ -98,7 +98,9 @@ class Findings:
 
     def renamed(self, names: Names) -> "Findings":
         """The findings with these names, where there are any, in place of the present ones."""
-        return replace(self, given_names=dict(enumerate(names.over(self.names))))
+        origin = "given in memory" if names.origin == Names.origin else PurePath(names.origin).name
+        options = {**self.options, "names": origin}
+        return replace(self, given_names=dict(enumerate(names.over(self.names))), options=options)
 
     @staticmethod
     def pick(sweep: SweepResult) -> Run:

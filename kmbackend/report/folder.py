@@ -9,20 +9,19 @@ from typing import TextIO
 import numpy as np
 
 from kmbackend.errors import InputError
-from kmbackend.io import Dataset, Model, atomic, load_model, save_model
+from kmbackend.io import Dataset, atomic, save_model
 from kmbackend.io.atomic import IN_USE
-from kmbackend.io.names import as_names
 from kmbackend.models import MODEL, Prediction
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.plots import sweep_figure
 from kmbackend.report import spreadsheets
 from kmbackend.report.cluster_table import cluster_columns
+from kmbackend.report.edits import CLUSTERS, keep_edits
 from kmbackend.report.findings import Findings
 from kmbackend.report.wording import count
 
 LABELS = "labels.csv"
 PARQUET = "labels.parquet"
-CLUSTERS = "clusters.csv"
 RESULTS = ("scores.csv", LABELS, CLUSTERS, "centers.npy", "sweep.png", "report.html", MODEL)
 DPI = 150
 
@@ -39,6 +38,7 @@ def write_results(findings: Findings, folder: str | os.PathLike[str], *, parquet
             spreadsheets.write_scores(findings.rows(), file)
         label_files = [labels, stage / PARQUET] if parquet else [labels]
         notes = _write_labels(dataset, findings.prediction, label_files)
+        notes += keep_edits(Path(folder), stage, findings.names)
         with _open(clusters) as file:
             spreadsheets.write_columns(cluster_columns(findings), file)
         np.save(centers, run.stored_centers.toarray() if is_sparse(run.stored_centers) else run.stored_centers)
@@ -56,30 +56,14 @@ def write_prediction(dataset: Dataset, prediction: Prediction, files: list[Path]
     With `shares`, `CLUSTERS` is written beside them.
     """
     with atomic(files[0].parent) as stage:
+        notes = _write_labels(dataset, prediction, [stage / file.name for file in files])
         if shares:
+            notes += keep_edits(files[0].parent, stage, prediction.model.names)
+            columns = prediction.shares()
+            unnamed = {"cluster": columns["cluster"], "name": np.full(len(columns["cluster"]), "", object)}
             with _open(stage / CLUSTERS) as file:
-                spreadsheets.write_columns(prediction.shares(), file)
-        return _write_labels(dataset, prediction, [stage / file.name for file in files])
-
-
-def has_edited_names(folder: Path, model: Model | None = None) -> bool:
-    """Whether the folder's `CLUSTERS` has names that are not in the model, by default the one beside it."""
-    if not os.path.isfile(folder / CLUSTERS):
-        return False
-    try:
-        own = (model or load_model(folder / MODEL)).names
-        edited = as_names(folder / CLUSTERS, "latin-1").by_cluster  # which can read whatever a spreadsheet saved
-    except InputError:
-        return False
-    known = {cluster: name.split() for cluster, name in enumerate(own or ())}
-    return bool(known) and any(name and name.split() != known.get(cluster) for cluster, name in edited.items())
-
-
-def unused_names_note(path: Path, model: Model) -> list[str]:
-    """`path` is that of the model, or of its folder."""
-    folder = path if os.path.isdir(path) else path.parent
-    edited = (folder == path or path.name == MODEL) and has_edited_names(folder, model)
-    return [f"{folder / CLUSTERS} has names that the model lacks; give it to --names to use them"] if edited else []
+                spreadsheets.write_columns(unnamed | columns, file)
+    return notes
 
 
 def check_targets(targets: list[Path], inputs: Iterable[Path]) -> None:

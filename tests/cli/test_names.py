@@ -65,19 +65,55 @@ def test_names_are_read_as_spreadsheets_save_them(kmb, edited, path):
     assert [cluster["name"] for cluster in kmb.json(*FIT, "--names", path)["clusters"]] == NAMES
 
 
-def test_names_edited_in_place_reach_every_output_and_are_never_lost(kmb, edited):
-    edited.assign(owner="me").to_csv("out/clusters.csv", index=False)
-    assert "give --names" in kmb.error(*FIT, "--out", "out")
-    assert "'owner'" in kmb.error(*FIT, "--out", "out", "--names", "out/clusters.csv")
-    assert "names that the model lacks" in kmb.run("predict", "out", "a.csv").stderr
+def test_names_edited_in_place_reach_every_output(kmb, edited):
     edited.to_csv("out/clusters.csv", index=False)
-    kmb.run(*FIT, "--out", "out", "--names", "out/clusters.csv")
+    assert "names that the model lacks" in kmb.run("predict", "out", "a.csv").stderr
+    assert "kept as" not in kmb.run(*FIT, "--out", "out", "--names", "out/clusters.csv").stderr
     assert list(load_model("out/model.kmb").names) == NAMES
     assert [row["name"] for row in kmb.csv("out/clusters.csv")] == [NAMES[0], "'=top", "007"]
     assert "Jüngere, &#34;neu&#34;" in Path("out/report.html").read_text("utf-8")
     predicted = kmb.run("predict", "out", "a.csv")
     assert predicted.stdout == Path("out/labels.csv").read_text("utf-8")
     assert "lacks" not in predicted.stderr
+
+
+EDITS = {
+    "names": lambda frame: frame.to_csv(index=False),
+    "a column": lambda frame: pd.read_csv("out/clusters.csv").assign(owner="me").to_csv(index=False),
+    "unreadable": lambda frame: "cluster,name\n0,lost, stolen\n",
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_file_is_kept_when_it_is_replaced(kmb, edited, edit):
+    content = EDITS[edit](edited).encode()
+    Path("names.csv").write_text("cluster,name\n0,other\n")
+    kmb.run("predict", "out", "a.csv", "--out", "new")
+    writers = {
+        "out/clusters.edited.csv": lambda: kmb.run(*FIT, "--out", "out").stderr,
+        "out/clusters.edited-2.csv": lambda: kmb.run(*FIT, "--out", "out", "--names", "names.csv").stderr,
+        "out/clusters.edited-3.csv": lambda: str(kmbackend.cluster("a.csv", 3).save("out")),
+        "new/clusters.edited.csv": lambda: kmb.run("predict", "out", "a.csv", "--out", "new").stderr,
+    }
+    for copy, write in writers.items():
+        Path(copy).with_name("clusters.csv").write_bytes(content)
+        assert f"kept as {Path(copy).name}" in write()
+    assert [Path(copy).read_bytes() for copy in writers] == [content] * 4
+    assert "names of a model" in kmb.error("predict", "out", "a.csv", "--out", "out/clusters.csv")
+
+
+def test_names_that_reached_the_model_are_kept_too_and_automatic_ones_are_not(kmb, edited):
+    kmb.run("fit", "a.csv", "--k", 4, "--out", "out")
+    kmb.run(*FIT, "--out", "out")
+    for _ in range(2):
+        kmb.run("predict", "out", "a.csv", "--out", "new")
+    assert not list(Path().glob("*/clusters.edited*"))
+    edited.to_csv("out/clusters.csv", index=False)
+    kmb.run(*FIT, "--out", "out", "--names", "out/clusters.csv")
+    kmb.run("fit", "a.csv", "--init", "out", "--out", "next")
+    for folder in ("out", "next"):
+        kmb.run(*FIT, "--out", folder)
+        assert kmb.csv(f"{folder}/clusters.edited.csv")[0]["name"] == NAMES[0]
 
 
 def test_clusters_without_a_name_keep_theirs(kmb, edited):
@@ -140,6 +176,8 @@ def test_a_released_model_predicts_without_names_and_gains_them_in_a_refit(kmb):
     tickets = sample_path("tickets.csv")
     old = list(csv.DictReader(io.StringIO(kmb.run("predict", RELEASED / "tickets.kmb", tickets).stdout)))
     assert list(old[0]) == ["id", "cluster", "distance", "runner_up", "margin", "class", "text"]
+    for _ in range(2):
+        assert "kept as" not in kmb.run("predict", RELEASED / "tickets.kmb", tickets, "--out", "new").stderr
     kmb.run("fit", tickets, "--init", RELEASED / "tickets.kmb", "--out", "out")
     assert [row["cluster"] for row in kmb.csv("out/labels.csv")] == [row["cluster"] for row in old]
     assert len(set(load_model("out/model.kmb").names)) == 5
