@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import astuple
 from functools import lru_cache
 from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,11 +34,8 @@ _INPUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 class Encoder:
     def __init__(self, files: ModelFiles) -> None:
         self.name = files.name
-        tokenizer = library("tokenizers").Tokenizer.from_file(files.folder / TOKENIZER)
-        self.recipe = read_recipe(files.folder, tokenizer.truncation and tokenizer.truncation.max_length)
-        tokenizer.truncation = None
-        tokenizer.padding = None
-        self._tokenizer = tokenizer.compile()
+        self._tokenizer, truncation = _open_tokenizer(files.folder / TOKENIZER)
+        self.recipe = read_recipe(files.folder, truncation)
         self._opening, self._closing = self._special_tokens()
         self._n_prefix = len(self._tokens(self.recipe.prefix.rstrip()))
         self._room = self.recipe.window - len(self._opening) - self._n_prefix - len(self._closing)
@@ -44,6 +43,7 @@ class Encoder:
             raise ValueError(f"its window of {self.recipe.window} tokens leaves no room for text")
 
         runtime = library("onnxruntime")
+        runtime.disable_telemetry_events()  # on Windows, and where the caller had imported it already
         options = runtime.SessionOptions()
         options.intra_op_num_threads = 1  # each of our threads has a batch of its own
         options.log_severity_level = 4
@@ -157,6 +157,20 @@ def open_encoder(files: ModelFiles) -> Encoder:
 @lru_cache(1)
 def _loaded(files: ModelFiles, state: object) -> Encoder:
     return Encoder(files)
+
+
+def _open_tokenizer(path: Path) -> tuple[Any, int | None]:
+    """One that neither pads nor truncates, and the length at which it would have."""
+    tokenizer = library("tokenizers").Tokenizer.from_file(str(path))
+    truncation = tokenizer.truncation
+    if hasattr(tokenizer, "compile"):
+        tokenizer.truncation = None
+        tokenizer.padding = None
+        return tokenizer.compile(), truncation and truncation.max_length
+    # Before version 1, which transformers still requires.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer, truncation and truncation["max_length"]
 
 
 def _quantizes_by_batch(files: ModelFiles) -> bool:
