@@ -10,6 +10,7 @@ import numpy as np
 
 from kmbackend.evaluation import EXTERNAL_SCORES, INTERNAL_SCORES, Contingency
 from kmbackend.evaluation.outliers import distance_limits
+from kmbackend.features.markup import plain_text
 from kmbackend.io import Dataset, Model, Prepared
 from kmbackend.io.names import Names
 from kmbackend.models import Prediction, make_model
@@ -233,9 +234,9 @@ class Findings:
         return excerpt(self.dataset.ids[row], length) if self.dataset.has_ids else f"row {row}"
 
     def row_text(self, row: int, length: int) -> str:
-        """The start of a document; nothing for a row of numbers."""
-        texts = self.dataset.texts
-        return "" if texts is None else excerpt(texts[row], length)
+        """A document or, if it is longer, its start without any HTML; nothing for a row of numbers."""
+        text = "" if self.dataset.texts is None else self.dataset.texts[row]
+        return excerpt(text if len(text) <= length else plain_text(text).strip() or text, length)
 
     def examples(self, cluster: Cluster) -> list[Member]:
         """A cluster's typical members, less those that repeat another's text."""

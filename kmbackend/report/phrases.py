@@ -8,6 +8,7 @@ from itertools import pairwise, takewhile
 import numpy as np
 
 from kmbackend.features import english
+from kmbackend.features.markup import plain_text
 
 MOST_TEXTS = 10_000  # that are looked at, in all
 TEXTS_A_CLUSTER = 40
@@ -28,7 +29,8 @@ def sample_words(texts: Sequence[str], labels: np.ndarray, k: int) -> list[list[
     samples: list[list[list[str]]] = [[] for _ in range(k)]
     for row in np.random.default_rng(0).choice(len(labels), min(len(labels), MOST_TEXTS), replace=False).tolist():
         if labels[row] >= 0 and len(samples[labels[row]]) < TEXTS_A_CLUSTER:
-            text = english.without_contractions(texts[row][:MOST_CHARACTERS].lower().replace("\u2019", "'"))
+            text = plain_text(texts[row][:MOST_CHARACTERS]).lower().replace("\u2019", "'")
+            text = english.without_contractions(text)
             samples[labels[row]].append([word for word in _WORD.findall(text) if word not in empty])
     return samples
 

@@ -78,6 +78,14 @@ def many_topics(k, **options):
     return kmb.cluster(texts, k, examples=1, **options)
 
 
+def test_cards_show_the_words_of_html_documents():
+    head = "<html><head><style>" + "p {margin: 0} " * 30 + "</style></head>"
+    texts = [f"{head}<p>{topic} &amp; more{n}</p>" for topic in ("lost card", "new address") for n in range(4)]
+    cards = text_of(page.render_page(kmb.cluster(texts, 2).findings, b""), "clusters")
+    assert "margin" not in cards
+    assert all(f"lost card & more{n}" in cards for n in range(4))
+
+
 def test_the_page_holds_only_the_texts_that_it_shows():
     result = many_topics(30, labels=np.arange(360) % 2)
     source = page.render_page(result.findings, b"")
