@@ -34,7 +34,7 @@ def unshown(text: str) -> Any:
 @dataclass(frozen=True)
 class ModelFiles:
     name: str
-    """The name on the hub, or the folder's absolute path."""
+    """The name on the hub, or the folder's path. Models get handed on, so the home folder is ``~``."""
     revision: str | None
     """The commit on the hub."""
     folder: Path
@@ -52,7 +52,9 @@ def find_model(name: str, revision: str | None, download: bool, progress: Progre
     if revision is None and os.path.isdir(path):
         folder = Path(os.path.abspath(path))
         present = [file for file in (*GRAPHS, TOKENIZER) if os.path.isfile(folder / file)]
-        return ModelFiles(str(folder), None, folder, folder / _graph(name, present))
+        home = os.path.expanduser("~")
+        path = f"~/{folder.relative_to(home).as_posix()}" if folder.is_relative_to(home) else str(folder)
+        return ModelFiles(path, None, folder, folder / _graph(name, present))
     if not _HUB_NAME.fullmatch(name):
         raise InputError(
             f"the embedding model {name} is neither a folder nor a name on the Hugging Face hub, which is like "

@@ -1,5 +1,6 @@
 """The first step for text that is clustered by its meaning."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -52,6 +53,11 @@ class Embed(FirstStep):
     @classmethod
     def learn(cls, texts: Sequence[str], options: EmbedOptions, notes: list[str]) -> tuple["Embed", np.ndarray]:
         files, encoder = _open(options.model or DEFAULT_MODEL, None, options)
+        if files.name == DEFAULT_MODEL and _in_other_scripts(texts):
+            notes.append(
+                "Much of the text is not in Latin letters, and the default embedding model reads only English; "
+                "give --embed-model a multilingual one, or leave out --embed."
+            )
         step = cls(encoder.width, files.name, files.revision, encoder.fingerprint)
         return step, _embed(texts, encoder, options, notes)
 
@@ -76,6 +82,12 @@ class Embed(FirstStep):
     def stored(self) -> dict[str, Any]:
         embedder = {"model": self.model, "revision": self.revision, "fingerprint": self.fingerprint}
         return {"width": self.width, "embedder": embedder}
+
+
+def _in_other_scripts(texts: Sequence[str]) -> bool:
+    """Whether a fifth of the letters are, in the openings of a few hundred texts."""
+    letters = [sign for text in texts[:: len(texts) // 300 + 1] for sign in text[:100] if sign.isalpha()]
+    return 5 * sum(not unicodedata.name(sign, "").startswith("LATIN") for sign in letters) > len(letters)
 
 
 def _open(name: str, revision: str | None, options: EmbedOptions) -> tuple[ModelFiles, "Encoder"]:

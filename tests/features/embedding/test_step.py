@@ -52,6 +52,24 @@ def test_predict_takes_a_copy_of_the_embedder_and_refuses_any_other(fitted, toy,
     assert "other is another" in run("predict out texts.csv --embed-model other", 2).stderr
 
 
+def test_the_model_does_not_name_the_home_folder(toy, texts, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    result = kmb.cluster(texts, 3, embed_model=toy().folder)
+    kmb.io.save_model(result.model, "model.kmb")
+    assert tmp_path.name.encode() not in Path("model.kmb").read_bytes()
+    monkeypatch.chdir("toy")
+    assert kmb.apply_model("../model.kmb", texts).labels.tolist() == result.labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "told"), [("моя карта не пришла", True), ("カードが届かない", True), ("my café card", False)]
+)
+def test_text_that_the_default_model_cannot_read_gets_a_note(default_model, text, told):
+    notes = kmb.cluster([text, "where is my PIN"], 1, embed=True).notes
+    assert any("reads only English" in note for note in notes) == told
+
+
 def test_options_that_do_not_go_with_it(fitted, run):
     np.save("numbers.npy", np.eye(8))
     assert "holds numbers" in run("predict out numbers.npy", 2).stderr
