@@ -15,16 +15,20 @@ PLAIN_RATIO = 5.5
 """A column that varies this many times as much as another has 30 times its say in the distances."""
 MIXED_RATIO = 3
 """The same, where the columns are also unlike in another way."""
-AXIS_RATIO = 20
-"""The same for what may be points of a plane or a space, which a long shape can stretch."""
+PLANE_RATIO = 20
+"""The same for two nameless columns, which may be points of a plane that a long shape stretches."""
 EXTREME_RATIO = 100
+"""The same for columns that are named as axes. Ground is far wider than it is high."""
 WIDE = 100
 """More columns than this are nearly always one kind of measurement: pixels, genes, words, wavelengths."""
+SERIES = 12
+"""This many columns, each within `SERIES_STEP` of the next in size, follow one quantity through time or a spectrum."""
+SERIES_STEP = 2
 GROUPED_DEVIATION = 2
 
 _ONE_SPACE = re.compile(
     r"(pc|pca|comp|component|dim|dimension|emb|embed|embedding|vec|umap|t-?sne|svd|pixel|pix|px)[ _.-]*\d+([ _x]\d+)?"
-    r"|(.*[ _.])?(lat|latitude|lon|lng|long|longitude|easting|northing)"
+    r"|((.*[ _.])?(lat|lon|lng|long)|.*(latitude|longitude|easting|northing))([ _.]\(?(deg|degrees|dd)\)?)?"
 )
 _AXIS = re.compile(r"(.*[ _.])?[xyz]")
 _UNIT = re.compile(r"[(\[]([^()\[\]]+)[)\]]$|[ _.](mm|cm|m|km|ft|mg|g|kg|lbs?|ms|ml|usd|eur|gbp|pct|percent|ppm)$")
@@ -83,20 +87,31 @@ def _are_unlike(columns: _Spreads, keys: list[str]) -> bool:
     extreme = bool(extent.max() >= EXTREME_RATIO * extent.min())
     numbered = len({re.sub(r"\d+", "", key) for key in keys}) == 1
     if len(keys) > WIDE:
-        return not numbered and bool(np.sort(deviation**2)[-3:].sum() > 0.9 * (deviation**2).sum())
-    if numbered and (_are_embeddings(columns) or _are_pixels(columns)):
+        ruled = np.sort(deviation**2)[-3:].sum() > 0.9 * (deviation**2).sum()
+        counts_and_fractions = 0.1 <= columns.whole.mean() <= 0.9
+        return not numbered and bool(ruled or (extreme and counts_and_fractions))
+    if _are_a_series(columns) or (numbered and (_are_embeddings(columns) or _are_pixels(columns))):
         return False
     if extreme and not numbered:
         return True
     mixed = len(units - {None}) > 1 or len(set(columns.whole)) > 1 or len(set(columns.flag)) > 1
+    if mixed:
+        ratio: float = MIXED_RATIO
+    elif all(map(_AXIS.fullmatch, keys)):
+        ratio = EXTREME_RATIO
+    else:
+        ratio = PLANE_RATIO if numbered and len(keys) == 2 else PLAIN_RATIO
     # The extents spare pixels near a border, which seldom change but have the range of the others.
-    axes = all(map(_AXIS.fullmatch, keys)) or (numbered and len(keys) == 2)
-    ratio = MIXED_RATIO if mixed else AXIS_RATIO if axes else PLAIN_RATIO
     return _top_to_bottom(deviation) >= ratio and _top_to_bottom(extent) >= 0.7 * ratio
 
 
 def _top_to_bottom(spreads: np.ndarray) -> float:
     return float(spreads.max() / np.quantile(spreads, 0.25, method="lower"))
+
+
+def _are_a_series(columns: _Spreads) -> bool:
+    steps = np.abs(np.diff(np.log(columns.deviation)))
+    return len(columns.deviation) >= SERIES and len(set(columns.whole)) == 1 and steps.max() < np.log(SERIES_STEP)
 
 
 def _are_embeddings(columns: _Spreads) -> bool:

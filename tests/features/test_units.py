@@ -1,3 +1,5 @@
+import calendar
+
 import numpy as np
 import pytest
 from sklearn import datasets
@@ -9,6 +11,7 @@ from kmbackend.features.units import judge_units
 from kmbackend.io import prepare
 
 GROUP = np.arange(300) % 3
+WORDS = [first + second for first in "abcdefghijkl" for second in "abcdefghij"]
 
 
 def noise(*deviations):
@@ -31,7 +34,11 @@ def test_public_tables(name, scaled, named):
         pytest.param(PCA(40).fit_transform(datasets.load_digits().data), None, id="principal components"),
         pytest.param(np.abs(noise(*[1] * 20, *[70] * 16)).clip(0, 255).round(), None, id="pixels with a dark border"),
         pytest.param(noise(0.1, 30), ["pickup_lat", "pickup_lon"], id="places"),
-        pytest.param(noise(10, 10, 1), ["x", "y", "z"], id="points"),
+        pytest.param(noise(0.1, 30), ["decimalLatitude", "longitude_deg"], id="places under longer names"),
+        pytest.param(noise(100, 100, 3), ["x", "y", "z"], id="points"),
+        pytest.param(np.abs(noise(*np.geomspace(1, 200, 30))), list(map(str, range(1990, 2020))), id="years"),
+        pytest.param(np.abs(noise(*np.geomspace(1, 20, 12))), list(calendar.month_abbr)[1:], id="months"),
+        pytest.param(np.abs(noise(*np.tile([1, 30, 900], 40))).round(), WORDS, id="counts of many words"),
         pytest.param(noise(30, 1, 1), ["Length (mm)", "Width (mm)", "Depth (mm)"], id="one unit in the names"),
         pytest.param(noise(1, 1, 1) + np.outer(GROUP, [20, 0, 0]), list("abc"), id="groups along one axis"),
         pytest.param(np.random.default_rng(0).dirichlet([40, 40, 0.3], 300), list("abc"), id="shares"),
@@ -52,6 +59,8 @@ def test_columns_that_share_a_unit_are_left_alone(X, names):
         (noise(4, 1), ["height_cm", "weight_kg"]),
         (np.c_[noise(2), GROUP == 0], ["grade", "member"]),
         (noise(*[500] * 9, 1), list("abcdefghij")),
+        (noise(*[1] * 12, 12) + 50, list("abcdefghijklm")),
+        (np.c_[noise(*[0.1] * 60), noise(*[900] * 60).round()], WORDS),
         (np.where(GROUP[:, None] == [0, 1, 2], np.nan, noise(1, 1, 50)), list("abc")),
     ],
 )
