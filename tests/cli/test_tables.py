@@ -13,6 +13,7 @@ import kmbackend
 from kmbackend.io import read
 
 GROUP = np.arange(60) % 3
+ANSWERS = ["Neither agree nor disagree", "I agree with all of it", "I do not agree at all"]
 
 
 @pytest.fixture
@@ -97,6 +98,8 @@ def test_guessed_classes_that_match_do(kmb, frame):
         ("id_customer", np.arange(60) * 37 % 61, False),
         ("Invoice Number", np.arange(60) * 37 % 61, False),
         ("case", np.arange(60), False),
+        ("Subject", np.arange(60) // 4, False),
+        ("days per patient", np.arange(60) // 4, True),
         ("zip", 10001 + GROUP, False),
         ("PostalCode", 10001 + GROUP, False),
         ("place", [f"0213{group}" for group in GROUP], False),
@@ -116,6 +119,38 @@ def test_ids_and_codes_are_not_clustered(frame, name, values, clustered):
     assert (name in data.columns) == clustered
     assert repr(name) in data.description
     assert read("t.csv", columns=f"{name},width").columns == (name, "width")
+
+
+def test_a_named_counter_is_left_out_behind_row_names_too(frame):
+    frame.insert(0, "case", np.arange(1, 61))
+    frame.to_csv("t.csv")
+    assert read("t.csv").left_out == ("case",)
+
+
+@pytest.mark.parametrize(
+    ("names", "values"),
+    [
+        (["q1"], ANSWERS),
+        (["q1", "q2", "q3"], ANSWERS),
+        (["Title"], ["Mr", "Mrs", "Dr"]),
+        (["Subject"], [f"S{i:02}" for i in range(30)]),
+        (["children"], ["0", "1", "2", "3+"]),
+        (["hours"], ["<1", "1", "2", "3", "4-5"]),
+    ],
+)
+def test_set_answers_and_bins_are_categories(frame, names, values):
+    data = read(saved(frame.assign(**dict.fromkeys(names, np.resize(values, 60)))))
+    assert data.columns == tuple(frame)
+    assert [attribute.name for attribute in data.described] == names
+
+
+def test_set_answers_are_text_under_the_name_of_text_or_beside_one_number(frame):
+    assert read(saved(frame.assign(text=np.resize(ANSWERS, 60)))).kind == "text"
+    assert read(saved(frame[["width"]].assign(q1=np.resize(ANSWERS, 60)))).kind == "text"
+
+
+def test_a_bound_among_measurements_does_not_cost_the_column_its_place(kmb, frame):
+    assert "'<1' is not a finite number" in kmb.error("sweep", saved(frame.assign(lead=["<1", *frame.width[1:]])))
 
 
 def test_a_counter_without_a_header_gives_the_ids(frame):

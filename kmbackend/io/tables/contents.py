@@ -13,7 +13,14 @@ from kmbackend.io.foreign import not_words
 from kmbackend.io.numbers import is_count
 from kmbackend.io.tables.cells import MISSING, TRUTH_VALUES, are_plain_numbers, cell_text, is_numeric_column
 from kmbackend.io.tables.dates import is_date
-from kmbackend.io.tables.names import DATE_NAMES, TEXT_NAMES, is_code_name, is_serial_name
+from kmbackend.io.tables.names import (
+    BODY_NAMES,
+    DATE_NAMES,
+    TEXT_NAMES,
+    is_code_name,
+    is_row_number_name,
+    is_serial_name,
+)
 from kmbackend.io.tables.table import Table
 from kmbackend.numerics.lazy import cached_property
 
@@ -23,9 +30,12 @@ VOTERS = 50
 """A column holds numbers when half of this many filled cells do."""
 FEWEST_ROWS = 10
 """With fewer, numbers could look like a counter or like dates by chance."""
+MOST_CATEGORIES = 20
+"""Phrases or numbers with more distinct values than this are taken for prose or measurements."""
 
 _CODE = re.compile(r"0\d+|\d{16,}")
 _PADDED = re.compile(r"0\d{3,}")
+_BIN = re.compile(r"\d+ ?(\+|or more|(-|\N{EN DASH}|to) ?\d+)|[<>]=? ?\d+")
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,16 @@ class Column:
         return len(set(self.cells)) < 0.7 * len(self.cells)
 
     @property
+    def has_few_values(self) -> bool:
+        return len(set(self.filled)) <= min(MOST_CATEGORIES, len(self.filled) / 3)
+
+    @property
+    def is_nominal(self) -> bool:
+        """Of prose: whether it only names things, as a survey's set answers do, or "S01" under ``subject``."""
+        bare = all(cell.isascii() and len(cell.split()) == 1 for cell in self.filled)
+        return name_key(self.name) not in BODY_NAMES and (self.has_few_values or bare)
+
+    @property
     def is_flag(self) -> bool:
         return all(cell.lower() in TRUTH_VALUES for cell in self.filled)
 
@@ -80,7 +100,7 @@ def describe(table: Table, index: int) -> Column:
             is_wordy = count_words(text) >= PROSE_WORDS * len(filled) and not not_words(text)
             is_prose = name_key(name) in TEXT_NAMES or is_wordy
             return replace(column, holds="prose") if is_prose and not column.has_lists else column
-    if index in table.categorical:
+    if index in table.categorical or _are_bins(column):
         return column
     if any("." in cell or "," in cell for cell in map(cell_text, column.sample)):
         return replace(column, holds="numbers")
@@ -88,10 +108,16 @@ def describe(table: Table, index: int) -> Column:
         return replace(column, holds="dates")
     if is_date(column.filled[0]) and len(column.filled) >= FEWEST_ROWS and all(map(is_date, column.filled)):
         return replace(column, holds="dates")
-    return replace(column, holds="codes" if _are_codes(column) else "numbers")
+    after_row_names = index == 1 and bool(name) and is_row_number_name(table.given_names[0])
+    return replace(column, holds="codes" if _are_codes(column, index == 0 or after_row_names) else "numbers")
 
 
-def _are_codes(column: Column) -> bool:
+def _are_bins(column: Column) -> bool:
+    """Whether a few numbers stand beside spans of them, as in 0, 1, 2 and 3+."""
+    return not are_plain_numbers(column.sample) and column.has_few_values and any(map(_BIN.fullmatch, column.filled))
+
+
+def _are_codes(column: Column, first: bool) -> bool:
     """Of a column of whole numbers."""
     if is_code_name(column.name) and not set(column.filled) <= {"0", "1"} and not column.is_flag:
         return True
@@ -101,7 +127,7 @@ def _are_codes(column: Column) -> bool:
         return True
     # As numbers, 007 and 9007199254740993 would lose digits.
     loses_digits = not isinstance(column.sample[0], float) and any(map(_CODE.fullmatch, column.cells))
-    return loses_digits or (column.index == 0 and _counts_rows(column))
+    return loses_digits or (first and _counts_rows(column))
 
 
 def _counts_rows(column: Column) -> bool:

@@ -19,8 +19,11 @@ _ID_NAME = re.compile(
 )
 _CODE_NAME = re.compile(
     r"(?:.* )?(?:(?:zip|post|postal|pin|bar)?code|zip5?|plz|cep|fips|sku|isbn|ean|upc|ssn|(?:tele)?phone|tel|fax)"
+    r"|subject|participant|respondent|patient"
 )
-_SERIAL_NAME = re.compile(r"(?:.* )?(?:number|num|nr|no|key|ref|serial|account|mobile)|s ?no|sl ?no|rownumber")
+_SERIAL_NAME = re.compile(
+    r"(?:.* )?(?:number|num|nr|no|key|ref|serial|account|mobile)|s ?no|(?:sl|id|seq) ?no|rownumber|obs"
+)
 _COUNT_NAME = re.compile(r"(?:n|num|number|count|has|is|lines) .*|.* of .*")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
@@ -41,6 +44,11 @@ def is_serial_name(name: str) -> bool:
     return _SERIAL_NAME.fullmatch(_words(name)) is not None
 
 
+def is_row_number_name(name: str) -> bool:
+    """Whether a name is one that R or pandas gives to the rows' numbers."""
+    return name_key(name) in ("", *_ROW_NUMBERS)
+
+
 def _words(name: str) -> str:
     return name_key(_WORD_BREAK.sub(" ", name))
 
@@ -50,7 +58,7 @@ def id_rank(name: str) -> int:
     key = name_key(name)
     if key == "id":
         return 0
-    if key in ("", *_ROW_NUMBERS):
+    if is_row_number_name(name):
         return 3
     return 2 if key == "name" else 1
 

@@ -195,7 +195,8 @@ def _attributes(table: Table, columns: list[Column]) -> tuple[Attribute, ...]:
     """Those that hold dates, or a few values many times over."""
     attributes: list[Attribute] = []
     for column in columns:
-        categorical = column.holds in ("words", "codes", "numbers") and column.repetitive
+        named = column.holds in ("words", "codes", "numbers") or (column.holds == "prose" and column.is_nominal)
+        categorical = named and column.repetitive
         if (categorical or column.holds == "dates") and len(attributes) < MOST_ATTRIBUTES:
             holds: Literal["dates", "categories"] = "dates" if column.holds == "dates" else "categories"
             attributes.append(Attribute(table.names[column.index], holds, *table.coded(column.index)))
@@ -219,6 +220,8 @@ def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]
     if vectors:
         return "vectors", vectors
     measures = [c for c in candidates if c.holds == "numbers" and not c.is_flag] if prose else []
+    if len(measures) >= 2 and all(c.is_nominal for c in candidates if c.holds == "prose"):
+        return "table", numbers
     if prose and len(measures) < MANY_NUMBERS:
         if len(measures) < 2 or len(prose) >= len(measures) or find_named(free, BODY_NAMES) in prose:
             return "text", prose
