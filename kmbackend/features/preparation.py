@@ -229,9 +229,12 @@ def _require_numbers(dataset: Dataset) -> None:
 
 
 def _scaling_note(targets: np.ndarray, dataset: Dataset) -> str:
-    note = "columns scaled to unit variance, as their units differ (--no-scale overrides)"
-    (grouped,) = np.nonzero(targets > 1)
-    return f"{note}; then doubled for showing clear groups: {_named(grouped, dataset)}" if len(grouped) else note
+    parts = ["columns scaled to unit variance, as their units differ (--no-scale overrides)"]
+    changes = {"doubled for showing clear groups": targets > 1, "shrunk as rare flags or mostly empty": targets < 1}
+    for change, which in changes.items():
+        if which.any():
+            parts.append(f"then {change}: {_named(np.flatnonzero(which), dataset)}")
+    return "; ".join(parts)
 
 
 def _named(columns: np.ndarray, dataset: Dataset) -> str:

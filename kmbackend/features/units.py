@@ -25,6 +25,8 @@ SERIES = 12
 """This many columns, each within `SERIES_STEP` of the next in size, follow one quantity through time or a spectrum."""
 SERIES_STEP = 2
 GROUPED_DEVIATION = 2
+FLAG_STEP = 3
+"""The farthest that a scaled 1 lies from a 0. At unit variance, a flag that 1% of rows have would put them 10 apart."""
 
 _ONE_SPACE = re.compile(
     r"(pc|pca|comp|component|dim|dimension|emb|embed|embedding|vec|umap|t-?sne|svd|pixel|pix|px)[ _.-]*\d+([ _x]\d+)?"
@@ -39,6 +41,7 @@ def judge_units(rows: Any, names: Sequence[str] | None) -> np.ndarray | None:
 
     It is 1, or `GROUPED_DEVIATION` for a column that falls into clear groups, which another column confirms. Its
     deviation is mostly the distance between them, so dividing by all of it would let mere noise outvote the groups.
+    It is less for a column that says little about most rows.
     """
     n, width = rows.shape
     size = min(n, SAMPLE_ROWS, max(SAMPLE_VALUES // width, 64))
@@ -59,7 +62,18 @@ def judge_units(rows: Any, names: Sequence[str] | None) -> np.ndarray | None:
                 sample[:, column], sample[:, columns.varying[columns.varying != column]]
             ):
                 targets[column] = GROUPED_DEVIATION
-    return targets
+    return targets * _shrinkage(sample)
+
+
+def _shrinkage(sample: np.ndarray) -> np.ndarray:
+    """Below 1 for a rare flag, and for a column of more gaps than numbers. Either would take clusters for itself."""
+    filled = np.maximum(np.count_nonzero(sample == sample, axis=0), 1)
+    ones = np.count_nonzero(sample == 1, axis=0)
+    zeros = np.count_nonzero(sample == 0, axis=0)
+    # A flag that the sample shows no change in may still change in other rows.
+    deviation = np.sqrt(np.maximum(ones, 1) * np.maximum(zeros, 1)) / filled
+    rarity = np.where(ones + zeros == filled, np.minimum(FLAG_STEP * deviation, 1), 1)
+    return np.asarray(rarity * np.sqrt(np.minimum(2 * filled / len(sample), 1)))
 
 
 class _Spreads:

@@ -74,6 +74,16 @@ def test_only_groups_that_another_column_confirms_count_double():
     assert judge_units(X, list("abcd")).tolist() == [2, 2, 1, 1]
 
 
+def test_a_rare_flag_and_a_mostly_empty_column_have_less_say():
+    row = np.arange(300)
+    X = np.c_[noise(1, 1000), row < 3, row < 100, np.where(row < 6, row, np.nan)]
+    ready = prepare(numbered(X, "table", columns=list("abcde")))
+    assert np.ptp(ready.rows[:, 2]) == pytest.approx(3)
+    assert ready.rows[:, [0, 1, 3]].std(axis=0) == pytest.approx(1)
+    assert ready.rows[:6, 4].std() == pytest.approx(0.2)
+    assert "mostly empty: 'c', 'e'" in ready.notes[0]
+
+
 def test_groups_are_cut_between_them_and_never_found_in_one_heap():
     values = noise(1)[:, 0] + np.array([0, 15, 40])[GROUP]
     groups = find_groups(np.sort(values))
