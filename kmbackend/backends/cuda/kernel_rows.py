@@ -17,6 +17,7 @@ from kmbackend.numerics.summary import Summary
 
 SCAN_THREADS = 1 << 18  # enough to fill a card
 STRIPE_SUMS = 1 << 22  # that stripes keep in all
+STRIPE_VALUES = 32  # the fewest that are worth a stripe
 
 PEAK_BITS = 30  # the largest value is scaled to about 2**30
 MOST_SCALE_BITS = {"float": 120, "double": 500}
@@ -182,7 +183,7 @@ class KernelRows(ArrayRows):
     def cluster_sums(self, labels: Array, values: Array, clusters: int) -> np.ndarray:
         contiguous = self.backend.contiguous
         count = len(values)
-        stripes = max(1, min(SCAN_THREADS, STRIPE_SUMS // clusters, count // (4 * clusters)))
+        stripes = max(1, min(SCAN_THREADS, STRIPE_SUMS // clusters, count // STRIPE_VALUES))
         sums = self.backend.zeros((clusters, stripes))
         terms = (contiguous(labels, np.int32), contiguous(values, np.float64), count)
         self.kernels.threads("sum_by_label", stripes, *terms, stripes, sums)

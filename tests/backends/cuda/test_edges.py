@@ -49,6 +49,18 @@ def test_every_kernel(kernels, store, dtype, monkeypatch, screens_at_any_size):
     assert set(rows.kernels.signatures) - launched <= ({"origin_costs"} if store is np.asarray else set())
 
 
+def test_sums_of_many_clusters_are_spread_over_many_threads(kernels, monkeypatch):
+    rows = kernels.load(blobs(4, 2), None, Geometry())
+    threads = []
+    launch = Kernels.threads
+    monkeypatch.setattr(
+        Kernels, "threads", lambda self, name, count, *rest: threads.append(count) or launch(self, name, count, *rest)
+    )
+    labels, values = np.arange(2000) % 600, np.arange(2000) / 4
+    np.testing.assert_array_equal(rows.cluster_sums(labels, values, 600), np.bincount(labels, values))
+    assert threads[0] > 32
+
+
 def test_every_kernel_of_the_search(kernels, monkeypatch):
     """Their check at first use has ragged shapes, and reaches them all."""
     launched, launch = set(), Kernels.blocks
