@@ -1,6 +1,7 @@
 """A small seeded job that a card must get right before it is given real rows of the same kind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeAlias
 
 import numpy as np
@@ -26,18 +27,26 @@ def prove(load: Load, name: str, dtype: np.dtype, sparse: bool, geometry: Geomet
     """Raise a CardError unless the card that `load` puts rows on agrees with the reference on the CPU."""
     matrix = _matrix(dtype, sparse)
     expected = _answers(ArrayBackend().load(matrix, None, geometry))
-    found = _answers(load(matrix, None, geometry))
-    job = f"{geometry.metric} job on {'sparse' if sparse else 'dense'} {dtype} rows"
-    for what, wanted in expected.items():
-        compare(name, job, what, found[what], wanted)
+    with checking(name, f"{geometry.metric} job on {'sparse' if sparse else 'dense'} {dtype} rows"):
+        found = _answers(load(matrix, None, geometry))
+        for what, wanted in expected.items():
+            compare(what, found[what], wanted)
 
 
-def compare(name: str, job: str, what: str, found: np.ndarray, wanted: np.ndarray) -> None:
-    if not np.allclose(found, wanted, rtol=ROUNDING, atol=ROUNDING):
+@contextmanager
+def checking(name: str, job: str) -> Iterator[None]:
+    """A card fails by a wrong answer, whether that is compared or first trips up the host's part of the job."""
+    try:
+        yield
+    except (ValueError, IndexError, ArithmeticError) as error:
         raise CardError(
-            f"{name} failed its check: in a small {job}, its {what} differ from the CPU's",
-            "Update the driver and CuPy, or use device='cpu'",
-        )
+            f"{name} failed its check: in a small {job}, {error}", "Update the driver and CuPy, or use device='cpu'"
+        ) from error
+
+
+def compare(what: str, found: np.ndarray, wanted: np.ndarray) -> None:
+    if not np.allclose(found, wanted, rtol=ROUNDING, atol=ROUNDING):
+        raise ValueError(f"its {what} differ from the CPU's")
 
 
 def _matrix(dtype: np.dtype, sparse: bool) -> Matrix:
@@ -66,6 +75,8 @@ def _answers(rows: Rows) -> dict[str, np.ndarray]:
     backend = rows.backend
     summary = rows.summary()
     answers = {"column means": summary.mean, "column variances": np.array(summary.scatter / ROWS / COLUMNS)}
+    answers["peaks"] = np.append(summary.column_peaks, summary.least_row_peak)
+    answers["zero rows"] = np.array(summary.zero_rows)
     centers = Centers.stack(backend, [rows.take(np.arange(k)) for k in KS])
     state = rows.track(centers.offsets, ExactSum.covering(summary, None, wide=True))
     live = backend.asarray(np.ones(len(KS), bool))
@@ -83,6 +94,10 @@ def _answers(rows: Rows) -> dict[str, np.ndarray]:
     answers["labels"] = state.labels
     answers["costs"] = rows.costs(centers.values, state.labels)
     answers["summed costs"] = rows.costs(centers.values, state.labels, strip=16)
+    labels = np.arange(ROWS) % KS[2]
+    values = np.cos(np.arange(ROWS))
+    sums = rows.cluster_sums(labels, values, KS[2])
+    answers["sums by label"] = np.bincount(labels, values) if sums is None else sums
     answers["predictions"] = rows.nearest(centers.values)
     lists = Shortlists(np.array([0, 1, 4, 2, 3, 5, 6, 7, 8], np.int32), np.array([0, 3, 9]), np.array([0, 30, 50]))
     answers["labels among listed centers"] = rows.nearest_among(centers.of(2), np.arange(50), lists)

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmbackend.backends.array_api import ArrayBackend
 from kmbackend.backends.blending import blend
-from kmbackend.backends.cuda.proof import compare
+from kmbackend.backends.cuda.proof import checking, compare
 from kmbackend.backends.cuda.search import SearchKernels
 from kmbackend.backends.protocol import Array, Averages, MoveRule, Totals
 from kmbackend.numerics.costs import unit_rows
@@ -20,9 +20,10 @@ POINTS = 700
 def prove_search(search: SearchKernels) -> None:
     """Raise a CardError unless the card gives each case's known answer."""
     for what, case in [("batches", _batches), ("averages", _blend), ("moves", _moves), ("starting rows", _seeding)]:
-        found, expected = case(search, np.random.default_rng(0))
-        for own, wanted in zip(search.backend.fetch(*found), expected, strict=True):
-            compare(search.backend.name, "search", what, own, wanted)
+        with checking(search.backend.name, "search"):
+            found, expected = case(search, np.random.default_rng(0))
+            for own, wanted in zip(search.backend.fetch(*found), expected, strict=True):
+                compare(what, own, wanted)
 
 
 def _batches(search: SearchKernels, rng: np.random.Generator) -> tuple[list, list]:

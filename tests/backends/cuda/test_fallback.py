@@ -25,16 +25,22 @@ def every_job_is_large(monkeypatch):
 
 @pytest.fixture
 def spoil(cupy, monkeypatch):
-    """Makes a card that has yet to be checked, and on which one kernel does nothing, or gives a result a little off."""
+    """Makes a card that has yet to be checked, and on which one kernel does nothing, or gives a result a little off.
+
+    Given a `place`, the kernel fills that argument with `nonsense` instead.
+    """
     from kmbackend.backends.cuda import backend
 
     compiled = backend._function
     monkeypatch.setattr(backend, "_proved", set())
 
-    def spoil_kernel(spoilt):
+    def spoil_kernel(spoilt, place=None, nonsense=None):
         def function(variant, name, index):
             def launch(grid, block, arguments):
-                if name not in ("move_rows", "choose_moves"):  # these leave no memory unwritten that is then used
+                if place is not None:
+                    compiled(variant, name, index)(grid, block, arguments)
+                    arguments[place].fill(nonsense)
+                elif name not in ("move_rows", "choose_moves"):  # these leave no memory unwritten that is then used
                     compiled(variant, name, index)(grid, block, arguments)
                     result = arguments[{"step_centers": -3, "place_centers": 0}.get(name, -1)]
                     result += 1e-9 * result if result.dtype.kind == "f" else -(result > 0).astype(result.dtype)
@@ -111,6 +117,7 @@ def test_a_card_that_was_asked_for_fails_with_the_cause(cause, call, device):
     [
         ("euclidean", "step_centers"),
         ("euclidean", "add_lines"),
+        ("euclidean", "sum_by_label"),
         ("cosine", "settle_listed"),
         ("cosine", "side_labels"),
         ("cosine", "own_labels"),
@@ -129,6 +136,24 @@ def test_the_check_covers_each_step(spoil, layout, metric, kernel):
     spoil(kernel)
     with pytest.raises(kmb.DeviceError, match="failed its check"):
         kmb.fit(layout(X), 3, metric=metric, device="gpu")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ("seed_step", -2, 10**6),
+        ("add_lines", -1, np.nan),
+        ("scan_columns", -2, np.inf),
+        ("gauge_rows", -2, 0),
+        ("gauge_rows", -1, 7),
+    ],
+    ids=str,
+)
+def test_nonsense_from_a_kernel_ends_on_the_cpu(spoil, fault):
+    spoil(*fault)
+    found = kmb.fit(X, 3, n_init=1, refine=False)
+    assert found.device == "cpu"
+    assert "failed its check" in found.notes[0]
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda geometry: geometry.metric)
