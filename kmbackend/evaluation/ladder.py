@@ -65,7 +65,8 @@ def _outlook(evidence: Evidence) -> Outlook:
     if not levels or evidence.separation(levels[-1]) <= WITHOUT_ELBOW:
         # Many small clusters look like one cloud until k comes near their number.
         half = int(evidence.ks[2 * evidence.ks <= top][-1])
-        parting = evidence.separation(top) > evidence.separation(half)  # slices of a cloud lose separation
+        margin = 0 if top == BROAD else WITH_ELBOW  # the first slices of a cloud lose separation, and later ones hover
+        parting = evidence.separation(top) > evidence.separation(half) + margin
         return "more" if parting or evidence.close_cohesion(top) >= COARSE else "nothing"
     if levels[-1] == top or evidence.close_cohesion(top) >= UNCUT:
         return "more"
