@@ -188,7 +188,8 @@ def _checked_ks(request: Request, dataset: io.Dataset) -> list[int] | None:
     if request.ks is None:
         return None
     if (most := max(ks[-1] for ks in request.ks)) > len(dataset):
-        raise InputError(f"--k {most} is more clusters than the {len(dataset)} rows of {dataset.name}")
+        asked = f"the k={most} of --init's model" if request.model else f"--k {most}"
+        raise InputError(f"{asked} is more clusters than the {len(dataset)} rows of {dataset.name}")
     return sorted(set(chain(*request.ks)))
 
 

@@ -21,7 +21,7 @@ from kmbackend.plots import variant_name
 from kmbackend.report import grouping, naming
 from kmbackend.report.explanations import Cluster, Explanation, Feature, Member, Trait, explain
 from kmbackend.report.phrases import sample_words
-from kmbackend.report.wording import excerpt
+from kmbackend.report.wording import excerpt, printable
 from kmbackend.results import Run, SweepResult
 
 MAX_JSON_CELLS = 1_000_000
@@ -101,7 +101,7 @@ class Findings:
         """The findings with these names, where there are any, in place of the present ones."""
         origin = "given in memory" if names.origin == Names.origin else PurePath(names.origin).name
         options = {**self.options, "names": origin}
-        return replace(self, given_names=dict(enumerate(names.over(self.names))), options=options)
+        return replace(self, given_names=dict(enumerate(map(printable, names.over(self.names)))), options=options)
 
     @staticmethod
     def pick(sweep: SweepResult) -> Run:

@@ -116,6 +116,12 @@ def test_names_that_reached_the_model_are_kept_too_and_automatic_ones_are_not(km
         assert kmb.csv(f"{folder}/clusters.edited.csv")[0]["name"] == NAMES[0]
 
 
+def test_a_name_cannot_turn_the_text_after_it_around(kmb, edited):
+    Path("names.csv").write_text("cluster,name\n0,a\u202eb\n", "utf-8")
+    kmb.run(*FIT, "--names", "names.csv", "--out", "out")
+    assert "\u202e" not in Path("out/report.html").read_text("utf-8")
+
+
 def test_clusters_without_a_name_keep_theirs(kmb, edited):
     Path("names.csv").write_text("cluster,name\n2,mine\n0,\n")
     names = [row["name"] for row in kmb.csv("out/clusters.csv")]
@@ -169,6 +175,8 @@ def test_options_that_contradict_the_model_are_refused(kmb, edited):
         assert option.split()[0] in kmb.error("fit", "a.csv", "--init", "out", *option.split())
     kmb.run("fit", "a.csv", "--init", "out", "--k", 3, "--scale", "--metric", "euclidean")
     assert "would replace input" in kmb.error("fit", "a.csv", "--init", "out", "--out", "out")
+    customers([1, 1, 0], 1).to_csv("two.csv", index=False)
+    assert "k=3 of --init's model is more" in kmb.error("fit", "two.csv", "--init", "out")
     assert "needs --k" in kmb.error("fit", "a.csv")
 
 
