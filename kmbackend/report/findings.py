@@ -60,7 +60,7 @@ class Findings:
         n_members: int = 5,
         **resources: Any,
     ) -> "Findings":
-        """Choose a clustering from sweeps of `prepared.rows` over the same values of k, and explain it.
+        """Choose a clustering from sweeps of `prepared.rows`, and explain it.
 
         The sweep that matches the classes best is chosen. Other scores do not compare across metrics: then it is the
         first. `options` is a record for the page and the model. `rows` is `prepared.rows` on a GPU or a cluster, if
