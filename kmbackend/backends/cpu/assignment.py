@@ -1,5 +1,7 @@
 """The host's side of `kernels/assign.py`: the plan of a pass, and the labels and bounds that it keeps."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from kmbackend.backends.cpu.kernels import assign, copying
@@ -13,6 +15,7 @@ from kmbackend.backends.cpu.screening import Order, ScreenedRows, Screening
 from kmbackend.backends.protocol import Shortlists
 from kmbackend.numerics.lazy import cached_property
 
+COPIED_ROWS = 1 << 16  # fewer labels are copied sooner than a kernel starts
 TILE_BYTES = 1 << 20
 TILE_NS = 20e6
 SIFTED_ROWS = 1024  # in a tile, or up to four times as many where the centers are as many
@@ -64,7 +67,10 @@ class Assigner:
         shape = (runs, -(-count // 64) * 64)
         tile = self._tile(count, self.ks.sum())
         labels = aligned(shape, np.int32)
-        self.copy_labels(None, 0, labels)
+        if labels.size < COPIED_ROWS:
+            labels.fill(-1)
+        else:
+            self.copy_labels(None, 0, labels)
         return assign.State(
             ids=ids,
             exclude=exclude,
@@ -130,6 +136,22 @@ class Assigner:
         if order:
             labels[order.places] = labels.copy()
         return labels, state.gap[0, : state.count]
+
+    def labeller(self, count: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The labels of `once` for the only run, for batch after batch of so many rows. It is set up just once."""
+        if self.screening.packed.columns is not None:  # each batch may get an order of its own
+            return lambda ids: self.once(0, np.ascontiguousarray(ids, np.int64), None)[0]
+        state = self.state(1, np.empty(count, np.int64))
+        job, items = self.job(self.plan.replace(action=np.full(1, FRESH, np.int32)), state)
+        time = count * self.row_ns(self.plan.largest)
+
+        def labels(ids: np.ndarray) -> np.ndarray:
+            state.ids[:] = ids
+            state.labels.fill(-1)
+            self.rows.backend.threads.share(job, items, time)
+            return state.labels[0, :count].copy()
+
+        return labels
 
     def among(self, ids: np.ndarray, shortlists: Shortlists, exclude: np.ndarray | None) -> np.ndarray:
         """See `Rows.nearest_among`. The screen must be `partial`, and have one run."""

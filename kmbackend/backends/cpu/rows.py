@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -175,10 +176,11 @@ class CpuRows(ArrayRows):
     def labeller(self, centers: Array) -> Callable[[Array], Array]:
         assigner = Assigner(self, self.screening(np.array([0, len(centers)]), lasting=False))
         pack = assigner.screening.packer(centers)
+        by_count = lru_cache(2)(assigner.labeller)  # the batches of a pass differ by one row at most
 
         def labels(ids: Array) -> Array:
             pack()
-            return assigner.once(0, as_ids(ids), None)[0]
+            return by_count(len(ids))(ids)
 
         return labels
 

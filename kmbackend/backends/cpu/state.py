@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kmbackend.backends.cpu.assignment import Assigner
+from kmbackend.backends.cpu.assignment import COPIED_ROWS, Assigner
 from kmbackend.backends.cpu.kernels import loop, moves, plan, update
 from kmbackend.backends.cpu.kernels.screen import MARGIN, Chosen
 from kmbackend.backends.cpu.rows import CpuRows
@@ -17,7 +17,6 @@ from kmbackend.numerics.exact_sums import ExactSum
 from kmbackend.numerics.metrics import COSTS
 
 AHEAD = 8  # iterations that a run is expected to go on for, when threads are woken
-COPIED_ROWS = 1 << 16  # fewer labels are copied sooner than a kernel starts
 DRIFT_LIMIT = 256  # in typical distances from the mean
 
 

@@ -1,4 +1,4 @@
-"""The search's update step, cluster by cluster, with the bytes of `engine.search.averages`.
+"""The search's update step, cluster by cluster, with the bytes of `backends.blending`.
 
 A cluster's sums stay in the cache, and its rows and averages are each read once.
 """
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kmbackend.backends.cpu.kernels.layouts import AnyRows, move_row, read_row, row_cost
+from kmbackend.backends.cpu.kernels.layouts import AnyRows, move_row, next_is_nearer, read_row
 from kmbackend.backends.cpu.kernels.vectors import COSINE, Stack, combine, measure_center, move_terms, zeros
 from kmbackend.backends.cpu.runtime.jit import inline, inner, kernel
 from kmbackend.backends.cpu.runtime.pointers import at, given, nothing, release
@@ -21,6 +21,10 @@ class Blend(Struct):
 
     centers: Doubles
     sizes: Doubles
+    spans: Doubles
+    decay: float
+    floor: float
+    span: float
     boost: float
     axes: Doubles
     means: Doubles
@@ -31,6 +35,7 @@ class Blend(Struct):
     lead: int  # how many rows ahead to fetch
     shares: Longs  # each item's first cluster
     limbs: int
+    side: int  # the length of a side's totals, in whole vectors
     constants: Doubles
     weight_constants: Doubles
 
@@ -65,13 +70,12 @@ def _average(metric: int, values: Doubles, size: Doubles, sums: Doubles, weight:
 def _add_rows(rows: AnyRows, task: Blend, ends: Stack, end: int, j: int, buffer: Doubles, totals: Doubles) -> None:
     """Add a cluster's rows to the totals of their side: `limbs` sums, and then as many weights."""
     limbs = task.limbs
-    size = limbs * (rows.d + 1)
     none = nothing(totals)
     for place in range(task.starts[j], task.starts[j + 1]):
         i = task.ids[place]
         read_row(rows, i, buffer, task.ids[min(place + task.lead, task.count - 1)])
-        ahead = given(task.axes) and row_cost(rows, i, buffer, ends, end + 1) < row_cost(rows, i, buffer, ends, end)
-        sums = at(totals, size * ahead)
+        ahead = given(task.axes) and next_is_nearer(rows, i, buffer, ends, end)
+        sums = at(totals, task.side * ahead)
         weight = rows.weights[i] if given(rows.weights) else 1.0
         move_row(rows, i, buffer, weight, task.constants, limbs, sums, none)
         move_terms(full(weight, np.float64, 1), task.weight_constants, limbs, 1, at(sums, limbs * rows.d), none, 0)
@@ -91,16 +95,18 @@ def _join_limbs(totals: Doubles, limbs: int, d: int) -> float:
 def blend(queue: Queue, rows: AnyRows, ends: Stack, task: Blend) -> None:
     """An item is a range of clusters. It has two places in `ends`, for center - axis and center + axis."""
     d = rows.d
-    size = task.limbs * (d + 1)
     one = np.float64(1)
     buffer = zeros(rows.buffer)
     origin = zeros(d)
     contrast = zeros(d)
-    sums = zeros(2 * size)
-    ahead = at(sums, size)
+    sums = zeros(2 * task.side)
+    ahead = at(sums, task.side)
     none = nothing(sums)
     for item in claimed(queue.span):
         for j in range(task.shares[item], task.shares[item + 1]):
+            decay = max(task.floor / max(task.sizes[j], task.floor), task.decay)
+            task.sizes[j] *= decay
+            task.spans[j] = task.spans[j] * decay + task.span
             if task.starts[j] == task.starts[j + 1]:
                 continue
             center = at(task.centers, j * d)
@@ -109,7 +115,7 @@ def blend(queue: Queue, rows: AnyRows, ends: Stack, task: Blend) -> None:
                 _mix(at(ends.values, end * d), none, center, 2.0 * (end & 1) - 1, axis, one, d)
                 if given(ends.origin) and rows.metric != COSINE:
                     measure_center(rows.metric, ends, end, origin, d)
-            for column in range(0, 2 * size if given(task.axes) else size, 8):
+            for column in range(0, 2 * task.side if given(task.axes) else task.side, 8):
                 store(sums, column, full(0, np.float64, 8))
             _add_rows(rows, task, ends, 2 * item, j, buffer, sums)
             weight = _join_limbs(sums, task.limbs, d)

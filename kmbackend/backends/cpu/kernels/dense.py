@@ -11,6 +11,7 @@ from kmbackend.backends.cpu.kernels.vectors import (
     MANHATTAN,
     Stack,
     combine,
+    combine_two,
     finish,
     move_terms,
     terms,
@@ -66,6 +67,17 @@ def read_rows(rows: Dense, ids: Longs, first: int, stop: int, buffer: Doubles) -
 @inline
 def row_cost(rows: Dense, i: int, buffer: Doubles, centers: Stack, j: int) -> Any:
     return finish(rows.metric, combine(rows.metric, buffer, at(centers.values, j * rows.d), rows.d))
+
+
+@inline
+def next_is_nearer(rows: Dense, i: int, buffer: Doubles, centers: Stack, j: int) -> Any:
+    """Whether `row_cost` is less at center j + 1 than at j."""
+    center = at(centers.values, j * rows.d)
+    if rows.metric == EUCLIDEAN:  # a loop that knows its metric is quicker
+        here, there = combine_two(np.int64(EUCLIDEAN), buffer, center, at(center, rows.d), rows.d)
+    else:
+        here, there = combine_two(rows.metric, buffer, center, at(center, rows.d), rows.d)
+    return finish(rows.metric, there) < finish(rows.metric, here)
 
 
 @inline

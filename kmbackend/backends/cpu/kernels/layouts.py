@@ -13,11 +13,12 @@ def _either(name: str) -> Any:
     return by_type({dense.Dense: getattr(dense, name), sparse.Sparse: getattr(sparse, name)})
 
 
-# One of these two comes before the next four.
+# One of these two comes before the next five.
 read_row = _either("read_row")  # it also prefetches the row that is coming
 read_rows = _either("read_rows")  # a range of rows, or of `ids`, laid `pitch` apart
 row_square = _either("row_square")
 row_cost = _either("row_cost")
+next_is_nearer = _either("next_is_nearer")
 eight_costs = _either("eight_costs")
 move_row = _either("move_row")
 survey_rows = _either("survey_rows")

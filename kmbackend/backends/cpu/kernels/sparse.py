@@ -122,6 +122,11 @@ def row_cost(rows: Sparse, i: int, buffer: Doubles, centers: Stack, j: int) -> A
     return _corrected(rows, i, buffer, centers, j, total(correction))
 
 
+@inline
+def next_is_nearer(rows: Sparse, i: int, buffer: Doubles, centers: Stack, j: int) -> Any:
+    return row_cost(rows, i, buffer, centers, j + 1) < row_cost(rows, i, buffer, centers, j)
+
+
 @inner
 def eight_costs(
     rows: Sparse, i: int, buffer: Doubles, centers: Stack, first: int, table: Doubles, out: Doubles

@@ -65,6 +65,26 @@ def _long_sum(metric: int, x: Doubles, c: Doubles, d: int) -> Any:
 
 
 @inline
+def combine_two(metric: int, x: Doubles, a: Doubles, b: Doubles, d: int) -> tuple[float, float]:
+    """`combine` with `a` and with `b`. Each sum waits on its own additions, so two take the time of one."""
+    with_a = 0.0
+    with_b = 0.0
+    first: Any = np.int64(0)
+    while first < d:
+        stop = min(first + SUM_COLUMNS, d)
+        partial_a = full(0, np.float64, 8)
+        partial_b = full(0, np.float64, 8)
+        while first + 8 <= stop:
+            partial_a += terms(metric, load(x, first, 8), load(a, first, 8))
+            partial_b += terms(metric, load(x, first, 8), load(b, first, 8))
+            first += 8
+        with_a += _tail_sum(metric, x, a, first, stop, total(partial_a))
+        with_b += _tail_sum(metric, x, b, first, stop, total(partial_b))
+        first = stop
+    return with_a, with_b
+
+
+@inline
 def move_terms(
     values: Any, rounders: Doubles, limbs: int, stride: int, to: Doubles, out_of: Doubles, place: int
 ) -> None:

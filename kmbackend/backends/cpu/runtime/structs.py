@@ -42,6 +42,7 @@ class Struct:
     It also keeps whatever it is given as `kept`.
     """
 
+    address: int  # what a kernel is given
     fields: ClassVar[dict[str, Any]]
     _arrays: ClassVar[list[tuple[str, np.dtype, int]]]  # each one's name, type and slot
     _in_order: ClassVar[Any]
@@ -73,13 +74,9 @@ class Struct:
                 slots[place] = _DATA_POINTERS[id(value) // 8]
             else:
                 raise TypeError(f"{type(self).__name__}.{name} must be a contiguous array of {dtype}")
-        values["_slots"] = self._format.pack(*slots)
+        values["_slots"] = packed = self._format.pack(*slots)
+        values["address"] = id(packed) + BYTES_DATA
         self.__dict__ = values
-
-    @property
-    def address(self) -> int:
-        """What a kernel is given."""
-        return id(vars(self)["_slots"]) + BYTES_DATA
 
     def replace(self, **values: Any) -> Self:
         return type(self)(**vars(self) | values)
