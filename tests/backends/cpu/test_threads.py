@@ -53,7 +53,7 @@ def test_an_interrupt_ends_a_long_pass_before_all_its_items_are_done(count, requ
     request.addfinalizer(
         partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
     )
-    rows = np.random.default_rng(0).random((400_000, 8), np.float32)
+    rows = np.random.default_rng(0).random((400_000, 17), np.float32)  # too wide for a short job of ordering them
     with closing(CpuBackend(count)) as backend:
         loaded = backend.load(rows, None, Geometry())
         loaded.nearest(rows[:9])
