@@ -8,18 +8,25 @@ Each contender runs in a process of its own, with the same threads.
 """
 
 import argparse
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean, mean
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from kmbackend.numerics.cores import usable_cores
 from scripts.benchmark import chart, paired, revisions
 from scripts.benchmark.measuring import LAYOUTS, Result, Timer
 from scripts.benchmark.rows import DENSE_SWEEPS, GROWTH, TABLES, THREADS, Row
 
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "FAISS_SIMD_LEVEL": "AVX2",
+}
 SAME_OBJECTIVE = 5e-5  # float32 peers drift this far from the same start
 LUCK = 5e-4  # of a seed; a peer that is sooner, and within this of our objective, is marked
 MOST_SLOWDOWN = 1.1  # against another commit, a row that is slower than this is marked
@@ -102,11 +109,13 @@ def against_revision(rows: list[Row], first_call: bool, timer: Timer, revision: 
 
 
 def avx2(results: Results, timer: Timer) -> None:
-    heading("Ours with AVX2 only, s", "Ratio to the peer, which keeps AVX-512")
+    """Both sides again, with AVX2 only. A peer's own kernels keep AVX-512 if none of these settings reaches them."""
+    heading("Ours with AVX2, s", "Peer", "Its time, s", "Ratio")
     for row, (_, peer, *_) in results.items():
         ours = timer.time(row, **AVX2)
-        if ours:
-            line(row.name, f"{ours.seconds:.3g}", f"{peer.seconds / ours.seconds:.1f}")
+        its = timer.time(row, peer.name, **AVX2)
+        if ours and its:
+            line(row.name, f"{ours.seconds:.3g}", its.name, f"{its.seconds:.3g}", f"{its.seconds / ours.seconds:.1f}")
 
 
 def threads(timer: Timer) -> None:
@@ -145,13 +154,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("only", nargs="*", default=["headline"], help=f"the tables are {', '.join(TABLES | alone)}")
     parser.add_argument("--list", action="store_true", help="only print the rows' names")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3, help="a contender's repeats stop after this long")
     parser.add_argument("--peers", nargs="+", help="these in place of each row's own, named as in the tables")
     parser.add_argument("--passes", type=float, help="our budget in the rows that have default options")
     parser.add_argument("--against", metavar="REVISION", help="time this tree against that commit, and no peers")
-    parser.add_argument("--avx2", action="store_true", help="also time the rows with our kernels on AVX2")
+    parser.add_argument("--avx2", action="store_true", help="also time the rows with both sides held to AVX2")
     parser.add_argument("--chart", help="draw objective against time to this image file")
     args = parser.parse_args()
     timer = Timer(args.threads, args.repeats, args.seconds)
