@@ -76,10 +76,10 @@ def objective(name: str, seed: int) -> Figures:
     plain = kmb.KMeans(k, random_state=seed, refine=False).fit(X)
     peer_error = squared_error(X, peer.labels_)
     excess = squared_error(X, ours.labels_) / peer_error - 1
-    unrefined = squared_error(X, plain.labels_) / peer_error - 1
+    plain_excess = squared_error(X, plain.labels_) / peer_error - 1
     return {
-        "unrefined %": 100 * unrefined,
-        "refined %": 100 * excess,
+        "plain Lloyd %": 100 * plain_excess,
+        "default %": 100 * excess,
         "no worse": excess <= TOLERANCE,
         "kmbackend s": seconds,
         "scikit-learn s": peer_seconds,
@@ -92,8 +92,8 @@ def topics(name: str, seed: int) -> Figures:
     ours = partial(kmb.KMeans, k, metric="cosine", n_init=10, random_state=seed)
     return {
         "scikit-learn": nmi(y, Sklearn(k, n_init=10, random_state=seed).fit(X).labels_),
-        "unrefined": nmi(y, ours(refine=False).fit(X).labels_),
-        "refined": nmi(y, ours().fit(X).labels_),
+        "plain Lloyd": nmi(y, ours(refine=False).fit(X).labels_),
+        "default": nmi(y, ours().fit(X).labels_),
     }
 
 
@@ -101,21 +101,7 @@ def reduced_topics(name: str, seed: int) -> Figures:
     """NMI against the classes after an SVD to 100 dimensions, with 10 restarts"""
     X, y, k = problem(name)
     rows = kmb.svd(X, 100, "cosine", random_state=seed).rows
-    return {"refined": nmi(y, kmb.KMeans(k, metric="cosine", n_init=10, random_state=seed).fit(rows).labels_)}
-
-
-def price(name: str, seed: int) -> Figures:
-    """Seconds for one default fit of a large input, and its objective (% above scikit-learn's default fit)"""
-    name, k = name.split(":")
-    X, _ = load(name)
-    peer, peer_seconds = timed(Sklearn(int(k), random_state=seed).fit, X)
-    ours, seconds = timed(kmb.KMeans(int(k), random_state=seed).fit, X)
-    return {
-        "unrefined s": timed(kmb.KMeans(int(k), random_state=seed, refine=False).fit, X)[1],
-        "refined s": seconds,
-        "scikit-learn s": peer_seconds,
-        "refined %": 100 * (squared_error(X, ours.labels_) / squared_error(X, peer.labels_) - 1),
-    }
+    return {"default": nmi(y, kmb.KMeans(k, metric="cosine", n_init=10, random_state=seed).fit(rows).labels_)}
 
 
 def starts(name: str, seed: int) -> Figures:
@@ -128,27 +114,13 @@ def starts(name: str, seed: int) -> Figures:
     return {"objective %": 100 * excess, "lower": excess < 0}
 
 
-def sweep_price(name: str, seed: int) -> Figures:
-    """Seconds for a sweep of 10 restarts, and the mean change in the objective (%)"""
-    ks = range(3, 22, 2) if name == "sports" else range(1, 11)
-    metric = "cosine" if name == "sports" else "euclidean"
-    X, _ = load(name)
-    sweep = partial(kmb.sweep, ks=ks, metric=metric, random_state=seed)
-    plain, before = timed(partial(sweep, refine=False), X)
-    refined, after = timed(sweep, X)
-    change = np.mean([refined[k].objective / plain[k].objective - 1 for k in ks])
-    return {"unrefined s": before, "refined s": after, "objective %": 100 * change}
-
-
 # How each table measures a set with one seed, its sets, and its number of seeds.
 TABLES = {
     "clusters": (true_clusters, SIPU, 20),
     "objective": (objective, [*CLUTO, *SIPU, "pendigits", "words", "minilm", "fashion"], 3),
     "topics": (topics, CLUTO, 5),
     "svd": (reduced_topics, [*CLUTO, *TEXT], 10),
-    "fit": (price, ["minilm:10", "fashion:10", "multi:10", "multi:100", "gpt2:1000"], 1),
     "starts": (starts, ["minilm:10", "fashion:10", "multi:10", "multi:100", "minilm:300", "birch1:100"], 12),
-    "sweep": (sweep_price, ["words", "sports", "minilm"], 3),
 }
 
 
