@@ -19,7 +19,7 @@ from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.options import Options, check_count
-from kmbackend.partial_fitting import first_batch, next_batch, resumed
+from kmbackend.partial_fitting import check_centers, first_batch, next_batch, resumed
 from kmbackend.results import Run
 from kmbackend.sources.arrays import as_matrix, as_table
 from kmbackend.sources.fallback import cpu_fallback
@@ -143,7 +143,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if "run_" in vars(self):
             X = self._matching(X)
             run = self.run_
-            options = replace(options, metric=run.metric, center=run.center, normalize=run.normalize)
+            if (self.n_clusters, options.metric, options.normalize) != (run.k, run.metric, run.normalize):
+                raise InputError("n_clusters, metric and normalize cannot change between batches; call fit, or clone")
+            options = replace(options, center=run.center)
             run, self._search = next_batch(X, self._resumed(options), options, sample_weight, run.n_iter + 1)
         else:
             X = as_table(X)
@@ -158,11 +160,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         run = self.run_
         search = vars(self).get("_search")
         centers = run.unrounded(vars(self).get("cluster_centers_", run.stored_centers))
+        if search is not None and (is_sparse(centers) or search.stands_at(centers)):
+            return search
+        check_centers(centers, run.stored_centers.shape)
         if search is None:
             return resumed(centers, vars(self).get("_sizes", np.ones(run.k)), vars(self).get("_n_rows", run.k), options)
-        seen = centers if search.columns is None or is_sparse(centers) else centers[:, search.columns]
-        if is_sparse(centers) or np.array_equal(seen, search.centers):
-            return search
         return resumed(centers, search.sizes, search.seen, options)
 
     def _note_columns(self, X: Any, frame: Any, run: Run) -> None:

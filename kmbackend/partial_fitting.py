@@ -14,6 +14,7 @@ from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.options import Options
 from kmbackend.results import Run
 from kmbackend.sources import open_source
+from kmbackend.sources.arrays import LARGEST
 from kmbackend.sources.changes import ChangeDetector
 from kmbackend.sources.columns import narrow, used_columns
 from kmbackend.sources.fallback import cpu_fallback
@@ -44,6 +45,14 @@ def next_batch(
     ):
         check_weight(source)
         return _advanced(Job(source, changes, [k], options, search.seed, None), search, number)
+
+
+def check_centers(centers: Matrix, shape: tuple[int, ...]) -> None:
+    """Refuse centers that the caller has set, if no search can go on from them."""
+    if np.shape(centers) != shape:
+        raise InputError(f"cluster_centers_ must have the shape {shape}, not {np.shape(centers)}")
+    if not is_sparse(centers) and not np.abs(centers).max() <= LARGEST:
+        raise InputError(f"cluster_centers_ has a NaN, an infinity or a value beyond {LARGEST:g}")
 
 
 def resumed(centers: Matrix, sizes: np.ndarray, rows: int, options: Options) -> OnlineSearch:

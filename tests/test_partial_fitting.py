@@ -106,3 +106,27 @@ def test_what_it_cannot_do_is_refused():
         kmb.KMeans(5).partial_fit(np.eye(3))
     with pytest.raises(kmb.InputError, match="median"):
         kmb.KMeans(2, "manhattan").partial_fit(np.eye(3))
+
+
+@pytest.mark.parametrize("change", [{"n_clusters": 4}, {"metric": "cosine"}, {"normalize": True}])
+def test_a_parameter_that_cannot_change_between_batches_is_not_ignored(change):
+    X, _ = blobs(100, 3)
+    model = kmb.KMeans(3, random_state=0).partial_fit(X).set_params(**change)
+    with pytest.raises(kmb.InputError, match="cannot change between batches"):
+        model.partial_fit(X)
+
+
+@pytest.mark.parametrize(("centers", "message"), [(np.ones((2, 8)), "shape"), (np.full((3, 8), np.nan), "NaN")])
+def test_unusable_centers_that_were_set_are_refused(layout, centers, message):
+    X = layout(blobs(100, 3)[0])
+    model = kmb.KMeans(3, random_state=0).partial_fit(X)
+    model.cluster_centers_ = centers
+    with pytest.raises(kmb.InputError, match=message):
+        model.partial_fit(X)
+
+
+def test_a_center_may_be_set_in_a_column_that_no_sparse_batch_has_used():
+    X = sp.csr_array(np.eye(3, 50))
+    model = kmb.KMeans(3, refine=False, random_state=0).partial_fit(X)
+    model.cluster_centers_[0, 40] = 99
+    assert model.partial_fit(X).cluster_centers_[0, 40] == 99

@@ -46,7 +46,8 @@ class OnlineSearch:
         k = len(self.centers)
         before = self._spread(self.centers, source)
         axes = None if self.axes is None else backend.asarray(self._spread(self.axes, source).copy())
-        averages = Averages(*(backend.asarray(values.copy()) for values in (before, self.sizes, self.spans)), axes)
+        centers, sizes, spans = (backend.asarray(values.copy()) for values in (before, self.sizes, self.spans))
+        averages = Averages(centers, sizes, spans, axes)
         stride = 1 if axes is None else max(1, source.n // max(STEP_ROWS, MOVE_ROWS * k))
         steps = Steps(source, averages, Candidates(), Batch.first(stride, stream(self.seed, "online", self.seen)))
         rows = source.n / stride
@@ -71,6 +72,14 @@ class OnlineSearch:
             seen=self.seen + source.n,
             next_move=next_move,
         )
+
+    def stands_at(self, centers: np.ndarray) -> bool:
+        """Whether these full-width centers are its own."""
+        if self.columns is None:
+            return np.array_equal(centers, self.centers)
+        if np.ndim(centers) != 2 or np.count_nonzero(centers) != np.count_nonzero(self.centers):
+            return False
+        return np.array_equal(np.take(centers, self.columns, axis=1, mode="clip"), self.centers)
 
     def _spread(self, values: np.ndarray, source: Source) -> np.ndarray:
         """The values on the source's columns."""
