@@ -33,8 +33,8 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
     """Decorate a function that opens a source with its argument `options`, and is done with it when it returns.
 
     If a card fails under `device="auto"`, the function is called again for the CPU, so it must use up none of its
-    arguments. A result that has `notes` must hold the `fallback_notes`. Any other comes with a warning.
-    After a ScreenError it is first called again as it was, whatever the device.
+    arguments. A result that has `notes`, or a tuple's first item that has, must hold the `fallback_notes`. Any other
+    comes with a warning. After a ScreenError it is first called again as it was, whatever the device.
     """
     place = list(inspect.signature(job).parameters).index("options")
 
@@ -66,7 +66,7 @@ def cpu_fallback(job: Callable[P, T]) -> Callable[P, T]:
                 raise
             note = f"{error.cause}, so the job ran on the CPU"
         result = attempt(Fallback(**vars(options) | {"device": "cpu", "note": note}), args, kwargs)
-        if not hasattr(result, "notes"):
+        if not hasattr(result[0] if isinstance(result, tuple) else result, "notes"):
             warnings.warn(note, RuntimeWarning, stacklevel=3)
         return result
 
