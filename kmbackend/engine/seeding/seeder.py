@@ -37,6 +37,8 @@ class Seeder:
         fewest, most = ROWS_PER_CLUSTER
         each = RANDOM_ROWS if at_random else min(max(self.source.d // 16, fewest), most)
         sample = self._sample(sample_size(self.source, max(ROUGH_SAMPLE if rough else LEAST_SAMPLE, each * k)))
+        if rough and sample.rows.n > LEAST_SAMPLE:  # it is this k's alone, and the search needs the memory
+            self._sample.cache_clear()
         choose = random_rows if at_random else greedy_rows
         starts = []
         for part in spans(len(restarts), sample.rows.n * trial_count(k), TRIAL_COSTS):
