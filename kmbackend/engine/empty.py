@@ -47,6 +47,7 @@ def _refill(runs: RunBatch, run: int, empty: np.ndarray, served: set[int]) -> bo
             return False  # the rounding of a long row's cosine with itself
         raise changed_error()
     served.update(ids.tolist())
+    runs.refills += len(ids)
     _move(runs, run, empty[: len(ids)], ids)
     return True
 

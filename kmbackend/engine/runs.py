@@ -13,6 +13,8 @@ from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources import Source
 from kmbackend.sources.changes import changed_error
 
+MEANS_TILE = 1 << 17  # values
+
 
 class Stop(IntEnum):
     """Why a run ended."""
@@ -72,6 +74,7 @@ class RunBatch:
         """Begin a run at each set of centers, in a batch that is new or released."""
         self.centers = Centers.stack(self.backend, starts)
         self.size = len(starts)
+        self.refills = 0  # empty clusters that were given a row, in all runs
         self._weights: np.ndarray | None = None
         self.resume()
 
@@ -166,11 +169,19 @@ class RunBatch:
         centers, cluster_weights, sums = self.backend.fetch(
             self.centers.of(run), totals.cluster_weights[span, ...], totals.sums[span if with_means else slice(0), ...]
         )
-        means = source.widen(mean_centers(np, "euclidean", sums, cluster_weights, centers)) if with_means else None
+        means = _means(source, sums, cluster_weights, centers) if with_means else None
         labels = source.keep(self.labels(run))
         n_iter = int(self.n_iter[run])
         weights = np.array(limb_sum(cluster_weights))
         return Solution(source.widen(centers), labels, float(objective), n_iter, self.stop[run], weights, means)
+
+
+def _means(source: Source, sums: np.ndarray, weights: np.ndarray, centers: np.ndarray) -> Matrix:
+    """The clusters' means, as `Source.widen` stores them. They are made in tiles, since k may be vast."""
+    means = np.empty(centers.shape)
+    for part in spans(len(means), source.d, MEANS_TILE):
+        means[part] = mean_centers(np, "euclidean", sums[part], weights[part], centers[part])
+    return source.widen(means) if source.sparse else means
 
 
 def joined(blocks: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:

@@ -230,6 +230,14 @@ class Source(ABC):
         return 1 + stored_values(self.stored(ids)) // len(ids)
 
     @cached_property
+    def effective_rows(self) -> float:
+        """Kish's effective sample size: so many rows of equal weight would give as steady a mean."""
+        if self.sample_weight is None:
+            return self.n
+        weights = self.sample_weight / self.sample_weight.max()
+        return float(weights.sum() ** 2 / np.square(weights).sum())
+
+    @cached_property
     def exact_sum(self) -> ExactSum:
         return ExactSum.covering(self.summary, self.sample_weight, self.dtype.itemsize > 4)
 

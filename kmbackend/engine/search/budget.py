@@ -9,6 +9,8 @@ ROW_VALUES = 16  # handling a row takes as long as so many of its values
 SPARSE_VALUES = 8  # and a value of a sparse row as long as so many dense ones
 SMALL_VALUES = 1 << 21
 SMALL_WORK = 1 << 28  # values times centers
+UNEVEN = 4  # times as many rows as their weights are worth
+UNEVEN_WORK = 1 << 32
 PASSES = 19  # where each cluster has one row; it falls with the fourth root of the rows
 MOST_PASSES = 6
 WIDE = 128  # values in a row, with `ROW_VALUES`
@@ -27,7 +29,9 @@ def converges(source: Source, k: int, options: Options) -> bool:
         return True
     if is_tight(source, k, options):
         return False
-    return is_small(source, k) or options.tol == 0 or options.centers_given or source.geometry.center == "median"
+    if is_small(source, k) or rests_on_few_rows(source, k):
+        return True
+    return options.tol == 0 or options.centers_given or source.geometry.center == "median"
 
 
 def effort(source: Source) -> float:
@@ -51,6 +55,12 @@ def restarts(source: Source, k: int, options: Options) -> int:
     if options.n_init is not None or converges(source, k, options):
         return options.restarts
     return max(1, min(options.restarts, SAMPLE_CENTERS // k))
+
+
+def rests_on_few_rows(source: Source, k: int) -> bool:
+    """Whether uneven weights leave the input as noisy in batches as a small one, and Lloyd's loop is affordable."""
+    work = _row_work(source)
+    return source.effective_rows <= min(source.n / UNEVEN, SMALL_VALUES / work) and source.n * work * k <= UNEVEN_WORK
 
 
 def _usual_passes(source: Source, k: int) -> float:

@@ -23,7 +23,8 @@ def serve_far_rows(batch: RunBatch, objective: float, candidates: Candidates) ->
     metric = source.geometry.metric
     centers = batch.centers.values
     least = FAR * objective / float(batch.weights().sum())
-    ids, costs, weights = joined(batch.state.map(_far_rows, centers, least))
+    mean_weight = 1.0 if source.sample_weight is None else float(source.sample_weight.mean())
+    ids, costs, weights = joined(batch.state.map(_far_rows, centers, least, mean_weight))
     if len(ids) == 0:
         return False
     kept = np.sort(largest(costs * weights, MOST_ROWS))
@@ -43,16 +44,20 @@ def serve_far_rows(batch: RunBatch, objective: float, candidates: Candidates) ->
     return True
 
 
-def _far_rows(block: BlockState, centers: Array, least: float) -> tuple[np.ndarray, ...]:
-    """The ids, costs and weights of a block's rows that matter most, among those that cost more than `least`."""
+def _far_rows(block: BlockState, centers: Array, least: float, mean_weight: float) -> tuple[np.ndarray, ...]:
+    """The ids, costs and weights of a block's rows that matter most, among those that cost more than `least`.
+
+    A heavy row counts as so many rows of the mean weight, all in one place.
+    """
     rows = block.rows
     xp = rows.xp
     costs = rows.costs(centers, block.run_labels(0))
-    (ids,) = xp.nonzero(costs > least)
+    uneven = rows.uneven_weights
+    far = costs > least
+    (ids,) = xp.nonzero(far if uneven is None else far | (costs * uneven > least * mean_weight))
     if ids.shape[0] == 0:
         return np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
     costs = xp.take(costs, ids)
-    uneven = rows.uneven_weights
     weights = rows.backend.zeros(ids.shape[0]) + 1.0 if uneven is None else xp.take(uneven, ids)
     kept = among_largest(rows.backend, costs * weights, MOST_ROWS)
     ids, costs, weights = rows.backend.fetch(*(xp.take(values, kept) for values in (ids, costs, weights)))

@@ -25,9 +25,11 @@ Start = Callable[[], Array]  # makes new centers when they are needed, so that n
 
 CELL_ROWS = 256  # that the search for each cell's point sees
 SETTLED = 2e-5  # rows move until a step offers this share of an average cluster's cost
+STRAYS = 0.01  # if a larger share of the centers ends without a row, the batches were misled; more if rows are few
 FAR_ROUNDS = 8
 FAR_GAIN = 0.01  # far rows get another round after one that gained this share of the objective
 MOST_ROUNDS = 8
+ROUND_SHARE = 0.5  # of the usual passes, for a round that begins and ends with Lloyd's loop
 ROUND_GAIN = 1e-3  # another round follows one that gained this share of the objective
 ROUND_PAIRS = 1 << 23  # rows times centers, over all the further rounds
 AVERAGES = 3  # arrays the size of the centers, with the result
@@ -36,14 +38,28 @@ AVERAGES = 3  # arrays the size of the centers, with the result
 def search_within_budget(source: Source, k: int, start: Start, options: Options, seed: int) -> Solution:
     """Search for as long as the budget allows, and label every row. Sparse rows then move, unless it is tight."""
     rng = stream(seed, "search", k)
-    batch, candidates = _searched(source, start, options, rng)
+    passes = budget.passes(source, k, options)
     tight = budget.is_tight(source, k, options)
     moves_rows = source.sparse and not tight
-    batch.brief = not moves_rows
-    converge(batch, 0, 0)
-    found = batch.solution(0, _far_rows_served(batch, candidates, 0 if tight else 1, options.tol))
+
+    def search(start: Start, known: Solution | None) -> tuple[RunBatch, float, int]:
+        batch, candidates = _searched(source, start, passes, rng, known, converged=False)
+        batch.brief = not moves_rows
+        converge(batch, 0, 0)
+        strays = batch.refills
+        return batch, _far_rows_served(batch, candidates, 0 if tight else 1, options.tol), strays
+
+    batch, objective, strays = search(start, None)
+    found = batch.solution(0, objective)
+    # An outlier comes by once in a pass, and drags a center off to where no row is. Once outliers have centers of
+    # their own, a second search leaves those in place.
+    if strays > k * max(STRAYS, 2 * k / source.n) and objective > 0 and 1 <= passes <= options.max_iter / 2:
+        batch.release()
+        batch, objective, _ = search(partial(found.start, source), found)
+        found = _lower(found, batch, objective)
+        passes *= 2
     stop = Stop.PASSES if found.stop == Stop.MAX_ITER else found.stop
-    found = replace(found, n_iter=math.ceil(budget.passes(source, k, options)), stop=stop)
+    found = replace(found, n_iter=math.ceil(passes), stop=stop)
     if not moves_rows:
         return found
     moved = _rows_moved(found, batch, options, rng)
@@ -60,10 +76,11 @@ def refine(source: Source, start: Solution, options: Options, seed: int) -> Solu
         return start
     rng = stream(seed, "search", k)
     source = source.nearby()
+    passes = budget.passes(source, k, options) * (ROUND_SHARE if options.passes == "auto" else 1)
     best = start
     for _ in range(min(1 + ROUND_PAIRS // (source.n * k), MOST_ROUNDS)):
         before = best.objective
-        batch, candidates = _searched(source, partial(best.start, source), options, rng)
+        batch, candidates = _searched(source, partial(best.start, source), passes, rng, best, converged=True)
         converge(batch, options.max_iter, options.tol)
         best = _lower(best, batch, _far_rows_served(batch, candidates, options.max_iter, options.tol))
         best = _rows_moved(best, batch, options, rng)
@@ -80,11 +97,13 @@ def search_bytes(source: Source, k: int) -> int:
     return max(averages + sums, source.center_bytes(k))
 
 
-def _searched(source: Source, start: Start, options: Options, rng: np.random.Generator) -> tuple[RunBatch, Candidates]:
+def _searched(
+    source: Source, start: Start, passes: float, rng: np.random.Generator, known: Solution | None, converged: bool
+) -> tuple[RunBatch, Candidates]:
     """A run, not yet assigned, at the centers that the batches lead to."""
     centers = start()
     candidates = _candidates(source, centers, rng)
-    centers = search_by_batches(source, centers, budget.passes(source, centers.shape[0], options), candidates, rng)
+    centers = search_by_batches(source, centers, passes, candidates, rng, known, converged)
     return RunBatch(source, [centers]), candidates
 
 

@@ -109,6 +109,37 @@ def test_sorted_clusters_of_very_unlike_sizes_are_all_found(d, metric, seed):
     assert adjusted_rand_score(classes, run.labels) == 1
 
 
+@pytest.mark.parametrize("passes", ["auto", 2])
+@pytest.mark.parametrize(("n", "factor"), [(100, 1e6), (2000, 1e3), (2000, 1e6)])
+def test_outliers_take_one_center_each_and_no_more(n, factor, passes):
+    X, classes = blobs([n] * 30, 32, spread=2)
+    outliers = np.arange(7, len(X), len(X) // 8)
+    X[outliers] *= factor
+    classes[outliers] = 30 + np.arange(8)
+    labels = kmb.KMeans(38, passes=passes, random_state=0).fit(X).labels_
+    assert adjusted_rand_score(classes, labels) == 1
+
+
+def test_a_tight_budget_is_kept_where_few_rows_leave_centers_empty():
+    X = np.random.default_rng(0).standard_normal((4000, 64), np.float32)
+    assert kmb.KMeans(1000, passes=2, random_state=0).fit(X).n_iter_ == 2
+
+
+def test_a_few_weighted_rows_among_many_end_as_well_as_they_do_alone():
+    X, _ = blobs([4000] * 20, 16, spread=2)
+    weights = np.arange(len(X)) % 200 == 0
+    model = kmb.KMeans(20, random_state=0).fit(X, sample_weight=weights)
+    assert model.run_.converged
+    assert model.inertia_ < 1.01 * kmb.KMeans(20, random_state=0).fit(X[weights]).inertia_
+
+
+def test_heavy_rows_are_served_within_a_tight_budget():
+    X, _ = blobs([2000] * 40, 16, spread=2)
+    weights = np.random.default_rng(0).zipf(1.7, len(X))
+    tight, usual = (kmb.KMeans(40, passes=p, random_state=0).fit(X, sample_weight=weights) for p in (1, "auto"))
+    assert tight.inertia_ < 1.5 * usual.inertia_
+
+
 def test_weights_decide_where_centers_go():
     X, classes = blobs([3000] * 12, 64)
     weights = np.where(classes < 6, 1.0, 0.0)
