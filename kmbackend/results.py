@@ -72,7 +72,7 @@ class Run:
     def row(self) -> dict[str, Any]:
         """The run's settings and scores, as plain Python values."""
         names = ("k", "metric", "normalize", "objective", "n_iter", "converged")
-        return {name: getattr(self, name) for name in names} | self.scores
+        return {name: getattr(self, name) for name in names} | self.scores | {"stop": self.stop}
 
     def _repr_html_(self) -> str:
         return html_of(scores_table([self.row()]).set_index("k"))

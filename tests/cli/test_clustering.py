@@ -19,7 +19,7 @@ def test_json_holds_what_the_library_gives(kmb, blobs):
     expected = kmbackend.sweep(X, range(1, 5), y, n_init=2, random_state=5, init="random", refine=False)
     assert found["runs"] == expected.rows()
     assert [found[key] for key in ("device", "n_samples", "n_features", "best_k")] == ["cpu", 60, 4, 3]
-    assert {"k", "metric", "normalize", "objective", "n_iter", "converged"} < set(found["runs"][0])
+    assert {"k", "metric", "normalize", "objective", "n_iter", "converged", "stop"} < set(found["runs"][0])
     assert {*EXTERNAL_SCORES, *INTERNAL_SCORES} < set(found["runs"][0])
     assert found["runs"][0]["silhouette"] is None
     assert found["contingency"]["counts"] == expected[3].contingency.tolist()
