@@ -85,7 +85,11 @@ def _matrix(data: Any) -> Dataset:
         raise InputError("the data is lazy; compute or collect it first, or give the path of its files")
     if not (hasattr(data, "shape") or isinstance(data, list | tuple)):
         raise InputError(f"the data must be a frame, a Series, a list, a matrix or a path, not {type(data).__name__}")
-    return numbered(as_matrix(to_host(data), "the data"), "vectors", name="the data")
+    try:
+        matrix = as_matrix(to_host(data), "the data")
+    except TypeError as error:
+        raise InputError(f"the data are neither numbers nor texts ({error}); for records, pass a data frame") from None
+    return numbered(matrix, "vectors", name="the data")
 
 
 def _as_texts(values: Any, name: str, data: Any) -> list[str]:

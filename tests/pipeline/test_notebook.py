@@ -237,3 +237,8 @@ def test_a_dask_frame_never_meets_named_columns_by_position():
     lazy = pytest.importorskip("dask.dataframe").from_pandas(PEOPLE[["rating", "income", "age"]])
     with pytest.raises(kmb.InputError, match="compute"):
         kmb.apply_model(kmb.cluster(PEOPLE, 3, scale=False, **QUICK).model, lazy)
+
+
+def test_a_list_of_records_is_refused_with_what_to_do():
+    with pytest.raises(kmb.InputError, match="pass a data frame"):
+        kmb.cluster([{"a": 1.0}, {"a": 2.0}], 2)
