@@ -188,7 +188,7 @@ def test_a_job_at_the_limits_starts_without_listing_its_runs(monkeypatch):
     class Started(Exception):
         pass
 
-    def start(restarter, runs):
+    def start(restarter, runs, rough):
         raise Started(len(runs))
 
     monkeypatch.setattr("kmbackend.engine.restarts._Restarter.starts", start)

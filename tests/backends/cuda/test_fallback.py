@@ -74,6 +74,7 @@ WITH_NOTES = {
     "sweep": lambda on: labelled(kmb.sweep(X, iter([2, 3]), random_state=np.random.default_rng(1), device=on)[3]),
     "fit": lambda on: labelled(kmb.fit(X, 3, device=on)),
     "KMeans": lambda on: labelled(kmb.KMeans(9, random_state=np.random.RandomState(1), device=on).fit(X).run_),
+    "partial_fit": lambda on: labelled(kmb.KMeans(3, random_state=0, device=on).partial_fit(X).run_),
     "assign": lambda on: labelled(prediction.assign(X, CENTERS, Options(device=on))),
 }
 WITH_A_WARNING = {
@@ -86,6 +87,7 @@ WITH_A_WARNING = {
 }
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("call", WITH_NOTES)
 def test_a_result_has_a_note(cause, call):
     labels, result = WITH_NOTES[call]("auto")
