@@ -13,6 +13,10 @@ UNEVEN = 4  # times as many rows as their weights are worth
 UNEVEN_WORK = 1 << 32
 PASSES = 19  # where each cluster has one row; it falls with the fourth root of the rows
 MOST_PASSES = 6
+SEEN_ROWS = 30_000  # of a cluster, past which its center gains nothing
+NARROW = 8  # columns, with which bounds make Lloyd's iterations cheaper than batches
+NARROW_SEEN_ROWS = 3000
+NARROW_ITERATIONS = 30
 WIDE = 128  # values in a row, with `ROW_VALUES`
 SAMPLE_CENTERS = 160  # that the default restarts of one k have in all
 
@@ -48,6 +52,15 @@ def is_tight(source: Source, k: int, options: Options) -> bool:
     return options.passes != "auto" and float(options.passes) < _usual_passes(source, k)
 
 
+def closing_iterations(source: Source, k: int, options: Options) -> int:
+    """The most of Lloyd's iterations that follow the batches, where the loop is not run to its end."""
+    if is_tight(source, k, options):
+        return 0
+    if _is_narrow(source):
+        return min(NARROW_ITERATIONS, options.max_iter)
+    return 1 if passes(source, k, options) < 1 else 0  # so that every row has a say
+
+
 def restarts(source: Source, k: int, options: Options) -> int:
     """One cluster has one answer, whatever the start. With many, the search leaves little to luck."""
     if k == 1:
@@ -65,7 +78,13 @@ def rests_on_few_rows(source: Source, k: int) -> bool:
 
 def _usual_passes(source: Source, k: int) -> float:
     """The more rows a cluster has, the better each pass places its center, and the fewer are needed."""
-    return float(min(PASSES / (source.n / k) ** 0.25, MOST_PASSES)) * effort(source)
+    rows = source.n / k
+    seen = NARROW_SEEN_ROWS if _is_narrow(source) else SEEN_ROWS
+    return min(min(PASSES / math.sqrt(math.sqrt(rows)), MOST_PASSES) * effort(source), seen / rows)
+
+
+def _is_narrow(source: Source) -> bool:
+    return not source.sparse and source.d <= NARROW
 
 
 def _row_work(source: Source) -> int:

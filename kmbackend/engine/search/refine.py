@@ -41,25 +41,27 @@ def search_within_budget(source: Source, k: int, start: Start, options: Options,
     passes = budget.passes(source, k, options)
     tight = budget.is_tight(source, k, options)
     moves_rows = source.sparse and not tight
+    closing = budget.closing_iterations(source, k, options)
 
     def search(start: Start, known: Solution | None) -> tuple[RunBatch, float, int]:
         batch, candidates = _searched(source, start, passes, rng, known, converged=False)
-        batch.brief = not moves_rows
-        converge(batch, 0, 0)
+        batch.brief = not moves_rows and closing <= 1
+        converge(batch, closing, options.tol)
         strays = batch.refills
-        return batch, _far_rows_served(batch, candidates, 0 if tight else 1, options.tol), strays
+        return batch, _far_rows_served(batch, candidates, 0 if tight else max(closing, 1), options.tol), strays
 
     batch, objective, strays = search(start, None)
     found = batch.solution(0, objective)
     # An outlier comes by once in a pass, and drags a center off to where no row is. Once outliers have centers of
     # their own, a second search leaves those in place.
-    if strays > k * max(STRAYS, 2 * k / source.n) and objective > 0 and 1 <= passes <= options.max_iter / 2:
+    affordable = (passes >= 1 or not tight) and 2 * passes <= options.max_iter
+    if strays > k * max(STRAYS, 2 * k / source.n) and objective > 0 and affordable:
         batch.release()
         batch, objective, _ = search(partial(found.start, source), found)
         found = _lower(found, batch, objective)
         passes *= 2
     stop = Stop.PASSES if found.stop == Stop.MAX_ITER else found.stop
-    found = replace(found, n_iter=math.ceil(passes), stop=stop)
+    found = replace(found, n_iter=max(found.n_iter, math.ceil(passes)), stop=stop)
     if not moves_rows:
         return found
     moved = _rows_moved(found, batch, options, rng)

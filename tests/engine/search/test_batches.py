@@ -183,3 +183,13 @@ def test_rows_that_meet_only_nearby_centers_end_nearly_as_well(backend, use_back
     np.testing.assert_array_equal(run.labels[1:], oracle.nearest(oracle.seen(X, metric), run.centers, metric)[1:])
     use_backend(ArrayBackend)
     assert kmb.fit(X, 300, metric=metric, passes=3).centers.tobytes() == run.centers.tobytes()
+
+
+@pytest.mark.parametrize(("d", "sizes"), [(3, [20_000] * 8), (12, [40_000] * 3)], ids=["few columns", "part of a pass"])
+def test_lloyds_loop_finishes_where_it_is_cheap(d, sizes):
+    X, classes = blobs(sizes, d, spread=40)
+    run = kmb.fit(X, len(sizes), n_init=1)
+    assert run.converged
+    means = [X[run.labels == j].mean(axis=0, dtype=float) for j in range(run.k)]
+    np.testing.assert_allclose(run.centers, means, atol=1e-6)
+    assert adjusted_rand_score(classes, run.labels) == 1
