@@ -2,6 +2,7 @@
 
 import math
 
+from kmbackend.engine.search.row_moves import MOST_STEPS
 from kmbackend.options import Options
 from kmbackend.sources import Source
 
@@ -59,6 +60,14 @@ def closing_iterations(source: Source, k: int, options: Options) -> int:
     if _is_narrow(source):
         return min(NARROW_ITERATIONS, options.max_iter)
     return 1 if passes(source, k, options) < 1 else 0  # so that every row has a say
+
+
+def row_steps(source: Source, k: int, options: Options) -> int:
+    """How many of a dense input's passes go to moves of single rows, which gain more than a surplus of batches does."""
+    if source.sparse or source.geometry.metric == "manhattan":
+        return 0
+    surplus = passes(source, k, options) - _usual_passes(source, k)
+    return min(max(int(surplus / 2), 0), MOST_STEPS)
 
 
 def restarts(source: Source, k: int, options: Options) -> int:

@@ -38,14 +38,15 @@ AVERAGES = 3  # arrays the size of the centers, with the result
 def search_within_budget(source: Source, k: int, start: Start, options: Options, seed: int) -> Solution:
     """Search for as long as the budget allows, and label every row. Sparse rows then move, unless it is tight."""
     rng = stream(seed, "search", k)
-    passes = budget.passes(source, k, options)
+    row_steps = budget.row_steps(source, k, options)
+    passes = budget.passes(source, k, options) - row_steps
     tight = budget.is_tight(source, k, options)
     moves_rows = source.sparse and not tight
     closing = budget.closing_iterations(source, k, options)
 
     def search(start: Start, known: Solution | None) -> tuple[RunBatch, float, int]:
         batch, candidates = _searched(source, start, passes, rng, known, converged=False)
-        batch.brief = not moves_rows and closing <= 1
+        batch.brief = not (moves_rows or row_steps) and closing <= 1
         converge(batch, closing, options.tol)
         strays = batch.refills
         return batch, _far_rows_served(batch, candidates, 0 if tight else max(closing, 1), options.tol), strays
@@ -60,8 +61,11 @@ def search_within_budget(source: Source, k: int, start: Start, options: Options,
         batch, objective, _ = search(partial(found.start, source), found)
         found = _lower(found, batch, objective)
         passes *= 2
+    if row_steps and found.stop != Stop.FEW_DISTINCT_ROWS and settle(batch, rng, SETTLED * objective / k, row_steps):
+        converge(batch, max(closing, 1), options.tol)
+        found = _lower(found, batch, batch.objectives()[0])
     stop = Stop.PASSES if found.stop == Stop.MAX_ITER else found.stop
-    found = replace(found, n_iter=max(found.n_iter, math.ceil(passes)), stop=stop)
+    found = replace(found, n_iter=max(found.n_iter, math.ceil(passes + row_steps)), stop=stop)
     if not moves_rows:
         return found
     moved = _rows_moved(found, batch, options, rng)

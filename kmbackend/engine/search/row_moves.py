@@ -30,9 +30,9 @@ def anneal(batch: RunBatch, rng: np.random.Generator) -> bool:
     return True
 
 
-def settle(batch: RunBatch, rng: np.random.Generator, enough: float) -> bool:
+def settle(batch: RunBatch, rng: np.random.Generator, enough: float, steps: int = MOST_STEPS) -> bool:
     """Move a single run's rows while a step offers enough. False if no row would gain."""
-    for step in range(MOST_STEPS):
+    for step in range(steps):
         gain = move_rows(batch, rng, COLD_SHARE)
         if gain < enough:
             return step > 0 or gain > 0

@@ -193,3 +193,12 @@ def test_lloyds_loop_finishes_where_it_is_cheap(d, sizes):
     means = [X[run.labels == j].mean(axis=0, dtype=float) for j in range(run.k)]
     np.testing.assert_allclose(run.centers, means, atol=1e-6)
     assert adjusted_rand_score(classes, run.labels) == 1
+
+
+def test_a_generous_budget_also_moves_single_rows(monkeypatch):
+    X = np.random.default_rng(0).standard_normal((16_000, 128), np.float32)
+    run = kmb.fit(X, 400, passes=12)
+    assert (run.n_iter, run.stop) == (12, "passes")
+    np.testing.assert_array_equal(run.labels[:500], oracle.nearest(X[:500], run.centers))
+    monkeypatch.setattr("kmbackend.engine.search.budget.MOST_STEPS", 0)
+    assert run.objective < kmb.fit(X, 400, passes=12).objective
