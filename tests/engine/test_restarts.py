@@ -72,3 +72,12 @@ def test_progress_only_rises_and_ends_at_the_total(refine):
     solve(X, [1, 3, 5], progress=lambda *news: heard.append(news), refine=refine)
     assert heard == sorted(heard)
     assert (heard[0], heard[-1]) == ((0, 9), (9, 9))
+
+
+@pytest.mark.parametrize(
+    ("options", "restarts"),
+    [({}, [10, 4]), ({"n_init": 6}, [6, 6]), ({"refine": False}, [10, 10]), ({"metric": "manhattan"}, [10, 10])],
+)
+def test_many_clusters_get_fewer_default_restarts_where_the_search_makes_up_for_them(options, restarts):
+    found = solve(X, [16, 40], **{"n_init": None} | options)
+    assert [len(found[k].objectives) for k in (16, 40)] == restarts

@@ -74,7 +74,8 @@ def restarts(source: Source, k: int, options: Options) -> int:
     """One cluster has one answer, whatever the start. With many, the search leaves little to luck."""
     if k == 1:
         return 1
-    if options.n_init is not None or converges(source, k, options):
+    rely_on_restarts = not options.refines or options.select == "f1" or source.geometry.center == "median"
+    if options.n_init is not None or rely_on_restarts:
         return options.restarts
     return max(1, min(options.restarts, SAMPLE_CENTERS // k))
 
