@@ -132,8 +132,9 @@ class SweepResult:
 
     def choose(self, by: str) -> "SweepResult":
         """The same runs, with k chosen by one score, or by "auto", the rule that needs no classes."""
-        choice = self.automatic if by == "auto" else choose(self.rows(), by).beside(self.automatic)
-        return replace(self, choice=choice)
+        if by == "auto":
+            return replace(self, choice=self.automatic)
+        return replace(self, choice=choose(self.rows(), by).within(self.ks).beside(self.automatic))
 
     def rows(self) -> list[dict[str, Any]]:
         """`Run.row` for each k."""

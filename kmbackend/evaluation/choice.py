@@ -27,6 +27,14 @@ class Choice:
     def levels(self) -> list[int]:
         return sorted(k for k in (self.k, self.other_level) if k is not None)
 
+    def within(self, tried: list[int]) -> "Choice":
+        """This choice, saying so if it lies at an edge of the range that was tried."""
+        if len(tried) > 1 and self.k == max(tried):
+            return replace(self, reason=f"{self.reason}; it is the largest tried, so try larger k")
+        if len(tried) > 1 and self.k == min(tried) > 2:
+            return replace(self, reason=f"{self.reason}; it is the smallest tried")
+        return self
+
     def beside(self, automatic: "Choice") -> "Choice":
         """This choice, with whichever of the automatic levels is farthest from it, if that is a level apart."""
         if (k := self.k) is None:

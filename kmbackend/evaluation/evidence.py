@@ -21,11 +21,9 @@ class Evidence:
     def __init__(self, source: Source, seed: int):
         self.source = source
         self.seed = seed
-        self.n = source.n
         self.columns = source.d
         self.clusters: dict[int, Clusters] = {}
         self.objectives: dict[int, float] = {}
-        self._separation = Separation(source, seed)
         self._excesses: dict[int, float] = {}
         self._cohesions: dict[int, np.ndarray] = {}
 
@@ -42,17 +40,26 @@ class Evidence:
     def gains(self) -> np.ndarray:
         return elbow.gains_of(np.array([self.objectives[k] for k in self.ks]))
 
-    @property
+    @cached_property
+    def n(self) -> int:
+        """The number of `usable` rows."""
+        return int(np.count_nonzero(self.usable))
+
+    @cached_property
     def usable(self) -> np.ndarray:
         """Whether each row has a cluster and a weight."""
         weights = self.source.sample_weight
         clustered = self.clusters[1].labels >= 0
         return clustered if weights is None else clustered & (weights > 0)
 
+    def is_exact(self, k: int) -> bool:
+        """Whether each row lies on its center, so that no larger k can gain."""
+        return self.objectives[k] <= elbow.NEGLIGIBLE * self.objectives[1]
+
     def separation(self, k: int) -> float:
         """See `Separation.excess`."""
         if k not in self._excesses:
-            self._excesses[k] = self._separation.excess(self.clusters[k])
+            self._excesses[k] = self._separation.excess(self._of_usable_rows(self.clusters[k]))
         return self._excesses[k]
 
     def cohesion(self, k: int) -> np.ndarray:
@@ -82,6 +89,15 @@ class Evidence:
             if self.cohesion(peak)[size] >= COHESIVE and FEWEST_ROWS * peak <= self.n:
                 support = narrower
         return support
+
+    def _of_usable_rows(self, clusters: Clusters) -> Clusters:
+        if clusters.n == self.n:
+            return clusters
+        return Clusters.of(self.source, np.where(self.usable, clusters.labels, -1))
+
+    @cached_property
+    def _separation(self) -> Separation:
+        return Separation(self.source, self.usable, self.seed)
 
     @cached_property
     def _graph(self) -> NeighborGraph:

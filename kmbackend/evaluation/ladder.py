@@ -14,6 +14,7 @@ STRIDE = 2  # rungs that are fitted together, and that must lie beyond a peak
 # Of close neighborhoods, clusters that hold this much may have smaller ones inside, or have not been cut at all.
 COARSE = 0.75
 UNCUT = 0.98
+SLICED = 0.005  # times the square of the columns: less than ten slices of a cloud part, where columns are few
 # The support at the end of the first range, over that in its first half. Between these, a look ahead decides.
 FLAT = 1.05
 RISING = 1.35
@@ -38,7 +39,10 @@ def further_ks(evidence: Evidence, most: int) -> Iterator[list[int]]:
                 return
             ks = [rung for rung in RUNGS if rung < LOOK_AHEAD]
         yield ks
-    while max(evidence.objectives) > BROAD and (ks := _beside_elbows(evidence)):
+    top = max(evidence.objectives)
+    if top > BROAD and evidence.is_exact(top) and (distinct := evidence.clusters[top].k) not in evidence.objectives:
+        yield [distinct]
+    while top > BROAD and (ks := _beside_elbows(evidence)):
         yield ks
 
 
@@ -59,20 +63,25 @@ def _rungs_above(k: int, most: int) -> list[int]:
 def _outlook(evidence: Evidence) -> Outlook:
     """What the fits so far say of larger k."""
     top = int(evidence.ks[-1])
-    if evidence.objectives[top] <= elbow.NEGLIGIBLE * evidence.objectives[1]:
+    if evidence.is_exact(top):
         return "nothing"
     levels = choose_without_classes(evidence, evidence.ks.tolist()).levels
     if not levels or evidence.separation(levels[-1]) <= WITHOUT_ELBOW:
-        # Many small clusters look like one cloud until k comes near their number.
-        half = int(evidence.ks[2 * evidence.ks <= top][-1])
-        margin = 0 if top == BROAD else WITH_ELBOW  # the first slices of a cloud lose separation, and later ones hover
-        parting = evidence.separation(top) > evidence.separation(half) + margin
-        return "more" if parting or evidence.close_cohesion(top) >= COARSE else "nothing"
+        return "more" if _may_hide_clusters(evidence, top) else "nothing"
     if levels[-1] == top or evidence.close_cohesion(top) >= UNCUT:
         return "more"
     outlook = _first_outlook(evidence) if top == BROAD else _later_outlook(evidence, levels[0])
     only_slices = outlook != "nothing" and evidence.separation(top) <= evidence.separation(levels[-1])
     return "nothing" if only_slices else outlook
+
+
+def _may_hide_clusters(evidence: Evidence, top: int) -> bool:
+    """Many small clusters look like one cloud until k comes near their number."""
+    half = int(evidence.ks[2 * evidence.ks <= top][-1])
+    rise = evidence.separation(top) - evidence.separation(half)
+    if top > BROAD:  # the first slices of a cloud lose separation, and later ones hover
+        return rise > WITH_ELBOW or evidence.close_cohesion(top) >= COARSE
+    return rise > 0 or evidence.close_cohesion(top) >= max(COARSE, 1 - SLICED * evidence.columns**2)
 
 
 def _first_outlook(evidence: Evidence) -> Outlook:

@@ -16,6 +16,7 @@ SHARP = 1.5  # how many times steeper the curve must be before an elbow than aft
 # The separation, in nats, that confirms an elbow, and that must stand alone without one.
 WITH_ELBOW = 0.1
 WITHOUT_ELBOW = 0.3
+AT_PEAK = 0.6  # and at the highest of many values of k
 # A fine k is worth reading, or is the better one, with this many times the support of the curve's k.
 WORTH_READING = 1.15
 BETTER = 1.3
@@ -43,11 +44,9 @@ def choose_without_classes(evidence: Evidence, tried: list[int]) -> Choice:
     choice = _by_curve(evidence, elbows, tried)
     if choice.k is not None:
         choice = _with_other_level(choice, choice.k, evidence, elbows)
-    elif evidence.ks[-1] > BROAD and evidence.columns >= MANY_COLUMNS:  # there may be a fine level with no broad one
-        fine = _middle_of_peak(evidence.fine_support())
-        if fine > BROAD and evidence.separation(fine) > WITHOUT_ELBOW:
-            choice = _by_neighbors(evidence, fine)
-    return _with_edge(choice, tried)
+    elif evidence.ks[-1] > BROAD:
+        choice = _fine_level_alone(evidence) or choice
+    return choice if choice.k is None or evidence.is_exact(choice.k) else choice.within(tried)
 
 
 def _unclear(why: str) -> Choice:
@@ -103,6 +102,20 @@ def _with_other_level(choice: Choice, k: int, evidence: Evidence, elbows: dict[i
     return _pair(_by_neighbors(evidence, fine), k if apart else None)
 
 
+def _fine_level_alone(evidence: Evidence) -> Choice | None:
+    """Many clusters with no broad level and no sharp elbow, as on a map where some of them touch."""
+    if evidence.columns >= MANY_COLUMNS:
+        k = _middle_of_peak(evidence.fine_support())
+        return _by_neighbors(evidence, k) if k > BROAD and evidence.separation(k) > WITHOUT_ELBOW else None
+    separations = {k: evidence.separation(k) for k in evidence.ks.tolist() if k > BROAD}
+    k, *others = sorted(separations, key=lambda k: -separations[k])
+    # That of skewed noise creeps up for ever, and has no peak.
+    if separations[k] <= max(separations[max(separations)] + WITH_ELBOW, AT_PEAK):
+        return None
+    reason = f"the clusters are best separated at k={k}, and further ones only cut them up"
+    return Choice(k, "auto", reason, tuple(others[:OTHER_CANDIDATES]))
+
+
 def _by_neighbors(evidence: Evidence, k: int) -> Choice:
     support = evidence.fine_support()
     runners_up = sorted(set(support) - {1, k}, key=lambda other: (-support[other], other))
@@ -145,11 +158,3 @@ def _finer_is_better(k: int, evidence: Evidence) -> bool:
 
 def _pair(choice: Choice, other: int | None) -> Choice:
     return replace(choice, other_level=other, candidates=tuple(k for k in choice.candidates if k != other))
-
-
-def _with_edge(choice: Choice, tried: list[int]) -> Choice:
-    if choice.k == tried[-1]:
-        return replace(choice, reason=f"{choice.reason}; it is the largest tried, so try larger k")
-    if choice.k == tried[0] > 2:
-        return replace(choice, reason=f"{choice.reason}; it is the smallest tried")
-    return choice

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmbackend.backends.protocol import Rows
-from kmbackend.engine.randomness import stream
+from kmbackend.engine.randomness import draw_among, stream
 from kmbackend.numerics.chunking import spans
 from kmbackend.sources import Source
 
@@ -22,8 +22,7 @@ class NeighborGraph:
     def __init__(self, source: Source, usable: np.ndarray, seed: int):
         """`usable` marks the rows that may be drawn."""
         random = stream(seed, "neighbors")
-        ids = np.flatnonzero(usable)
-        self.ids = np.sort(random.choice(ids, min(len(ids), SAMPLE_ROWS), replace=False))
+        self.ids = draw_among(usable, SAMPLE_ROWS, random)
         n = len(self.ids)
         widest = min(max(n // ROWS_A_NEIGHBOR, CLOSE_NEIGHBORS), MOST_NEIGHBORS)
         self.sizes = [widest >> halvings for halvings in range((widest // FEWEST_NEIGHBORS).bit_length())]
@@ -47,8 +46,9 @@ class NeighborGraph:
 
 
 def _edges(sample: Rows, probes: np.ndarray, sizes: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each edge's probe and neighbor, and which sizes of neighborhood hold it. Only these come to the host.
+    """Each edge's probe and neighbor, and its weight in each size of neighborhood. Only these come to the host.
 
+    The copies of a row share one weight, so that a row which is repeated often does not outvote the others.
     Rows that tie with the first one outside a neighborhood are outside too, so the order of rows decides nothing.
     """
     backend = sample.backend
@@ -63,4 +63,5 @@ def _edges(sample: Rows, probes: np.ndarray, sizes: list[int]) -> tuple[np.ndarr
     (cells,) = xp.nonzero(xp.reshape(apart & (costs < limits[:, :1]), (-1,)))
     lengths = backend.to_host(xp.take(xp.reshape(costs, (-1,)), cells))
     places, neighbors = np.divmod(backend.to_host(cells), sample.n)
-    return probes[places], neighbors, lengths[:, None] < backend.to_host(limits)[places]
+    within = lengths[:, None] < backend.to_host(limits)[places]
+    return probes[places], neighbors, within / np.maximum(backend.to_host(duplicates), 1)[places]

@@ -10,8 +10,9 @@ import math
 import numpy as np
 
 from kmbackend.backends.protocol import Geometry, Rows
-from kmbackend.engine.randomness import stream
+from kmbackend.engine.randomness import draw_among, stream
 from kmbackend.evaluation.clusters import Clusters
+from kmbackend.numerics.blas import one_blas_thread
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.sources import Source
 from kmbackend.sources.means import as_euclidean
@@ -27,20 +28,21 @@ SCATTER_CHANCE = 4.0
 class Separation:
     """Measures the partitions of one source, on one sample of its rows."""
 
-    def __init__(self, source: Source, seed: int):
+    def __init__(self, source: Source, usable: np.ndarray, seed: int):
+        """`usable` marks the rows that may be drawn."""
         self.source = source
-        size = min(source.n, SAMPLE_ROWS)
-        self.ids = np.sort(stream(seed, "separation").choice(source.n, size, replace=False))
+        self.ids = draw_among(usable, SAMPLE_ROWS, stream(seed, "separation"))
 
     @cached_property
     def sample(self) -> Rows:
         return as_euclidean(self.source.sample(None if len(self.ids) == self.source.n else self.ids))
 
+    @one_blas_thread()
     def excess(self, clusters: Clusters) -> float:
         """The nats by which the clusters beat the bound, after an allowance for chance. Noise gives 0 or less."""
         labels = clusters.labels[self.ids]
         shares = clusters.sizes / clusters.n
-        if not 1 < clusters.k < clusters.n or labels.max() < 0:
+        if not 1 < clusters.k < clusters.n:
             return -math.inf
         clusters = clusters.loaded()
         backend = self.sample.backend
@@ -50,7 +52,7 @@ class Separation:
             points.backend.to_host(points.distances(clusters.means[marks]))
             for points in (worker.load(clusters.means, None, Geometry()), self.sample)
         )
-        rows = (rows - means[labels])[labels >= 0]
+        rows = rows - means[labels]
         axes = _axes(means[marks])
         offsets = (means - shares @ means) @ axes
         residuals = rows @ axes

@@ -103,3 +103,39 @@ def test_sparse_and_streamed_rows_make_the_same_choice(result, form):
 
 def test_wine(datasets):
     assert kmb.cluster(datasets / "tables/wine.data").sweep.choose("auto").levels == [3]
+
+
+def test_rows_without_weight_neither_hide_clusters_nor_make_them():
+    groups = make_blobs(2000, 8, centers=4, random_state=0)[0]
+    noise = np.random.default_rng(0).normal(size=(2000, 8))
+    weights = np.r_[np.ones(300), np.zeros(2000)]
+    assert kmb.sweep(np.vstack([groups[:300], 10 * noise]), n_init=1, sample_weight=weights).levels == [4]
+    assert kmb.sweep(np.vstack([noise[:300], groups]), n_init=1, sample_weight=weights).levels == []
+
+
+@pytest.mark.parametrize("distinct", [10, 13])
+def test_a_few_distinct_rows_are_that_many_clusters(distinct):
+    found = kmb.sweep(np.random.default_rng(3).normal(size=(distinct, 40)).repeat(20, axis=0), n_init=1)
+    assert found.best_k == distinct
+    assert "try larger" not in found.choice.reason
+
+
+def test_a_row_that_is_repeated_often_does_not_end_the_range():
+    assert kmb.sweep(np.vstack([X, np.zeros((1300, 8))]), n_init=1).levels[-1] == 24
+
+
+def test_a_few_touching_clusters_in_a_plane_need_no_more_than_ten():
+    rows = np.random.default_rng(0).normal(size=(3000, 2)) + np.tile([[0, 0], [4, 0], [2, 3.5]], (1000, 1))
+    found = kmb.sweep(rows, n_init=1)
+    assert (found.ks, found.levels) == (FIRST, [3])
+
+
+def test_many_clusters_in_a_plane_are_found_though_some_touch():
+    rows, y = make_blobs(3000, 2, centers=60, cluster_std=0.25, random_state=0)
+    found = kmb.sweep(rows, n_init=1)
+    assert kmb.evaluation.external_scores(y, found[found.best_k].labels)["ari"] > 0.85
+
+
+def test_a_score_says_when_its_best_k_is_at_the_edge():
+    assert "try larger k" in kmb.sweep(X, range(1, 6), Y, n_init=1).choice.reason
+    assert "tried" not in kmb.sweep(X, [20, 23, 30], Y, n_init=1).choice.reason

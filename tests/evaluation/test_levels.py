@@ -19,6 +19,9 @@ class Curve(Evidence):
     def cohesion(self, k):
         return np.zeros(1)
 
+    def fine_support(self):
+        return self.support()
+
 
 def choice(gains, tried=None, separation=lambda k: 1.0, n=1000):
     """The choice for a curve on which each further cluster cuts the objective's logarithm by the next gain."""

@@ -9,7 +9,7 @@ from kmbackend.sources import open_source
 
 def excess(X, labels):
     with open_source(X, Options()) as source:
-        return Separation(source, 0).excess(Clusters.of(source, labels))
+        return Separation(source, np.ones(source.n, bool), 0).excess(Clusters.of(source, labels))
 
 
 @pytest.mark.parametrize(("n", "k", "tolerance"), [(2000, 4, 0.02), (20_000, 80, 0.08)])
