@@ -3,8 +3,8 @@
     python scripts/choose_k.py [TABLE...] [--seeds N] [--only SET,SET]
 
 It needs the data sets that `public_data` describes, and the extra `embed`. The rule's constants were chosen on the
-sets of `developed`, `shapes` and `noise`. Those of `held-out` were first measured once its constants for text were fixed;
-they are other parts of the same collections, and share documents with `developed`.
+sets of `developed`, `shapes` and `noise`. Those of `held-out` were first measured once its constants for text were
+fixed; they are other parts of the same collections, and share documents with `developed`.
 """
 
 import argparse
