@@ -95,11 +95,11 @@ BUDGETED_FITS = [
     Row("fit", "multi", (16_384,), default=True, passes=2, peers=TWO_PASSES),
 ]
 DENSE_SWEEPS = [
-    Row("sweep", "minilm", ONE_TO_TEN, default=True, peers=("intelex",)),
-    Row("sweep", "t5", ONE_TO_TEN, rows=16_000, default=True, peers=("intelex",)),
-    Row("sweep", "sentences:stackoverflow", ONE_TO_TEN, default=True, peers=("intelex",)),
-    Row("sweep", "sentences:banking77", ONE_TO_TEN, default=True, peers=("intelex",)),
-    Row("sweep", "fashion", ONE_TO_TEN, form="float32", rows=20_000, default=True, peers=("intelex",)),
+    Row("sweep", "minilm", ONE_TO_TEN, default=True, peers=("intelex", "e-means")),
+    Row("sweep", "t5", ONE_TO_TEN, rows=16_000, default=True, peers=("intelex", "e-means")),
+    Row("sweep", "sentences:stackoverflow", ONE_TO_TEN, default=True, peers=("intelex", "e-means")),
+    Row("sweep", "sentences:banking77", ONE_TO_TEN, default=True, peers=("intelex", "e-means")),
+    Row("sweep", "fashion", ONE_TO_TEN, form="float32", rows=20_000, default=True, peers=("intelex", "e-means")),
 ]
 
 TABLES = {
