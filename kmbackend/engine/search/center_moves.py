@@ -69,7 +69,7 @@ class Mergers(NamedTuple):
         sizes = self.sizes[joining]
         shares = sizes / np.maximum(sizes + self.sizes[staying], np.finfo(float).tiny)
         values = backend.read_rows(centers, staying)
-        values += (backend.read_rows(centers, joining) - values) * shares[:, None]
+        values = values + (backend.read_rows(centers, joining) - values) * shares[:, None]
         backend.write_rows(centers, staying, unit_rows(np, values) if cosine else values)
 
 
