@@ -124,6 +124,11 @@ def test_the_design_names_only_files_and_classes_that_exist():
     assert [name for name in classes if not re.search(rf"\bclass {name}\b", code)] == []
 
 
+def test_nothing_tells_users_to_install_the_project_from_an_index():
+    files = [*PAGES, *ROOT.glob("kmbackend/**/*.py")]
+    assert [page_name(file) for file in files if re.search(r"pip install \W?kmbackend", file.read_text("utf-8"))] == []
+
+
 def test_the_readme_lists_every_page():
     readme = MANUAL[0].read_text("utf-8")
     assert [page.name for page in MANUAL[1:] if f"({page_name(page)})" not in readme] == []

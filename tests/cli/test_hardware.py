@@ -2,11 +2,11 @@ CARD = {"device": "cuda:0", "name": "A card", "capability": "9.0", "memory": 80 
 
 
 def test_a_missing_gpu_is_explained(kmb, monkeypatch):
-    missing = {"cupy": None, "driver": None, "cards": [], "problem": "pip install 'kmbackend[cuda13]'"}
+    missing = {"cupy": None, "driver": None, "cards": [], "problem": "CuPy is not installed"}
     monkeypatch.setattr("kmbackend.backends.cuda.opening.describe", lambda: missing)
     cpu, gpu = kmb.run("devices").stdout.splitlines()
     assert cpu.startswith("cpu ")
-    assert gpu.endswith("none usable: pip install 'kmbackend[cuda13]'")
+    assert gpu.endswith("none usable: CuPy is not installed")
 
 
 def test_cards_are_listed(kmb, monkeypatch):

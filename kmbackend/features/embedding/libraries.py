@@ -6,6 +6,8 @@ from typing import Any
 
 from kmbackend.errors import InputError
 
+PACKAGES = "huggingface_hub onnxruntime tokenizers"
+
 
 def library(name: str) -> Any:
     # Otherwise ONNX Runtime reports to its maker, from the moment of its import.
@@ -13,4 +15,4 @@ def library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        raise InputError(f"embedding text needs the extra `embed` ({error}): pip install 'kmbackend[embed]'") from error
+        raise InputError(f"embedding text needs more packages ({error}): pip install {PACKAGES}") from error

@@ -100,7 +100,7 @@ def test_long_texts_are_counted_with_the_cache_as_without(toy):
 def test_a_missing_extra_is_named(toy, texts, monkeypatch, missing):
     folder = toy().folder
     monkeypatch.setitem(sys.modules, missing, None)
-    with pytest.raises(kmb.InputError, match=r"pip install 'kmbackend\[embed\]'"):
+    with pytest.raises(kmb.InputError, match=f"pip install [a-z_ ]*{missing}"):
         kmb.cluster(texts, 3, embed_model=folder)
 
 
