@@ -134,7 +134,7 @@ class SweepResult:
         """The same runs, with k chosen by one score, or by "auto", the rule that needs no classes."""
         if by == "auto":
             return replace(self, choice=self.automatic)
-        return replace(self, choice=choose(self.rows(), by).within(self.ks).beside(self.automatic))
+        return replace(self, choice=choose(self.rows(), by).beside(self.automatic))
 
     def rows(self) -> list[dict[str, Any]]:
         """`Run.row` for each k."""

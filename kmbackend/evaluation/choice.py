@@ -9,6 +9,8 @@ from kmbackend.evaluation.internal import INTERNAL_SCORES
 
 CHOOSABLE = (*(name for name in EXTERNAL_SCORES if name not in PAIR_COUNTS), *INTERNAL_SCORES, "stability")
 LOWER_IS_BETTER = ("davies_bouldin",)
+ABOVE_ONE = ("calinski_harabasz", "davies_bouldin")
+PERFECT = 1 - 1e-12  # the best that any other score can be, but for rounding
 OTHER_CANDIDATES = 3
 LEVELS_APART = 2  # a fine level has at least this many times the clusters of a broad one
 
@@ -22,6 +24,7 @@ class Choice:
     reason: str  # one line
     candidates: tuple[int, ...] = ()  # other values worth a look, best first
     other_level: int | None = None  # a much broader or finer k that is worth reading too
+    at_edge: bool = False  # of the range that was tried, so that a k beyond it may be better
 
     @property
     def levels(self) -> list[int]:
@@ -30,9 +33,9 @@ class Choice:
     def within(self, tried: list[int]) -> "Choice":
         """This choice, saying so if it lies at an edge of the range that was tried."""
         if len(tried) > 1 and self.k == max(tried):
-            return replace(self, reason=f"{self.reason}; it is the largest tried, so try larger k")
+            return replace(self, reason=f"{self.reason}; it is the largest tried, so try larger k", at_edge=True)
         if len(tried) > 1 and self.k == min(tried) > 2:
-            return replace(self, reason=f"{self.reason}; it is the smallest tried")
+            return replace(self, reason=f"{self.reason}; it is the smallest tried", at_edge=True)
         return self
 
     def beside(self, automatic: "Choice") -> "Choice":
@@ -55,4 +58,6 @@ def choose(rows: list[dict[str, Any]], by: str) -> Choice:
     if not ranked:
         return Choice(None, by, f"no clear k: {by} is undefined for every k that was tried")
     best, *others = ranked[: 1 + OTHER_CANDIDATES]
-    return Choice(best["k"], by, f"k={best['k']} has the {word} {by} ({best[by]:.4g})", tuple(r["k"] for r in others))
+    choice = Choice(best["k"], by, f"k={best['k']} has the {word} {by} ({best[by]:.4g})", tuple(r["k"] for r in others))
+    perfect = by not in ABOVE_ONE and best[by] >= PERFECT
+    return choice if perfect else choice.within([row["k"] for row in rows])

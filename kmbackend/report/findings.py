@@ -162,9 +162,11 @@ class Findings:
         if any(METRICS[metric].unit and metrics.count(metric) > 1 for metric in metrics):
             notes.append(COSINE_NOTE)
         ks = self.chosen.ks
-        if self.swept and ks[-1] in self.levels and ks[-1] < len(self.dataset):
+        choice = self.chosen.choice
+        edge = choice.k if choice.at_edge else None
+        if ks[-1] in (edge, choice.other_level):
             notes.append(f"k={ks[-1]} is the largest that was tried, so a larger k may be better still")
-        if self.swept and self.best_k == ks[0] > 2:
+        if edge == ks[0]:
             notes.append(f"k={ks[0]} is the smallest that was tried, so a smaller k may be better still")
         return list(dict.fromkeys([*notes, *self.remarks]))
 

@@ -261,3 +261,16 @@ def test_an_output_that_is_open_elsewhere_is_refused_before_the_work(kmb, blobs,
     monkeypatch.setattr(Path, "open", open_unless_locked)
     (line,) = kmb.run("sweep", "x.npy", "--out", "out", status=2).stderr.splitlines()
     assert "scores.csv: Permission denied; if it is open in another program" in line
+
+
+@pytest.mark.parametrize(("ks", "edge"), [("1:2", "largest"), ("4:6", "smallest"), ("1:3", None), ("3:6", None)])
+def test_an_edge_of_the_range_is_noted_unless_the_match_is_perfect(kmb, blobs, ks, edge):
+    notes = kmb.json("sweep", "x.npy", "--labels", "y.txt", "--k", ks)["notes"]
+    assert [note.split()[3] for note in notes if "was tried" in note] == ([edge] if edge else [])
+
+
+def test_no_larger_k_is_advised_when_each_row_lies_on_its_center(kmb):
+    np.save("x.npy", np.random.default_rng(3).normal(size=(10, 40)).repeat(20, axis=0))
+    found = kmb.json("sweep", "x.npy")
+    assert found["best_k"] == 10
+    assert "larger k" not in str(found)
