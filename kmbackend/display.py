@@ -13,7 +13,7 @@ MAX_ROWS = 60
 
 def showable(figure: F) -> F:
     """The figure, as a picture in a notebook. Matplotlib arranges that only once pyplot has been used."""
-    figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
+    figure._repr_png_ = partial(png_of, figure)  # type: ignore[attr-defined]
     return figure
 
 
@@ -27,13 +27,13 @@ def _markup(part: Any) -> str:
         return part
     if hasattr(part, "to_html"):
         return str(part.to_html(max_rows=MAX_ROWS, na_rep="-", border=0))
-    picture = base64.b64encode(_png(part)).decode()
+    picture = base64.b64encode(png_of(part)).decode()
     return f'<p><img alt="A figure" style="max-width:100%" src="data:image/png;base64,{picture}"></p>'
 
 
-def _png(figure: Any) -> bytes:
+def png_of(figure: Any, dpi: int = DPI) -> bytes:
     stream = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # in users' text
-        figure.savefig(stream, format="png", dpi=DPI, facecolor="white")
+        figure.savefig(stream, format="png", dpi=dpi, facecolor="white")
     return stream.getvalue()

@@ -87,10 +87,15 @@ def shifted(sizes: np.ndarray, earlier: np.ndarray) -> np.ndarray:
     return np.asarray(2 * (counts * np.log(ratios)).sum(axis=(0, 1)) > SURPRISE**2 + 2 * np.log(len(sizes) / 2))
 
 
+def model_file(path: str | os.PathLike[str]) -> Path:
+    """The path itself or, for a folder of results, that of its model."""
+    return Path(path, MODEL) if os.path.isdir(path) else Path(path)
+
+
 def as_model(model: Model | str | os.PathLike[str], names: Any = None, encoding: str | None = None) -> Model:
     """The model itself, or the one in a file or a folder of results, with any `names` in place of its own."""
     if not isinstance(model, Model):
-        model = load_model(Path(model, MODEL) if os.path.isdir(model) else model)
+        model = load_model(model_file(model))
     if names is None:
         return model
     own = model.names or [f"Cluster {cluster}" for cluster in range(len(model.centers))]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from kmbackend.display import showable
+from kmbackend.glossary import SCORES, UNBOUNDED, variant_name
 from kmbackend.numerics.metrics import METRICS
 
 if TYPE_CHECKING:
@@ -16,55 +17,6 @@ if TYPE_CHECKING:
 
 Row = Mapping[str, Any]
 Variant = tuple[str, bool]  # a metric, and whether rows were scaled to unit length
-
-
-class Score(NamedTuple):
-    """What the terminal, the figure and the page call a score."""
-
-    title: str
-    meaning: str
-    hint: str = ""  # how to read its curve, if it has a panel of its own
-    short: str = ""
-
-    @property
-    def heading(self) -> str:
-        return self.short or self.title
-
-
-# In the order shown.
-SCORES = {
-    "objective": Score(
-        "Objective", "What k-means optimises: the rows' total cost, or similarity, at their centres.", "look for a bend"
-    ),
-    "precision": Score("Precision", "Of the pairs of rows that share a cluster, the part that share a class."),
-    "recall": Score("Recall", "Of the pairs of rows that share a class, the part that share a cluster."),
-    "f1": Score("F1", "The harmonic mean of precision and recall. 1 is a perfect match with the classes."),
-    "purity": Score("Purity", "The part of the rows that have their cluster's most common class."),
-    "nmi": Score("NMI", "Normalised mutual information between clusters and classes, from 0 to 1."),
-    "ari": Score("ARI", "Adjusted Rand index: 0 for chance agreement with the classes, 1 for a perfect match."),
-    "silhouette": Score(
-        "Silhouette",
-        "How much nearer rows are to their own cluster than to the next, from -1 to 1.",
-        "higher is better",
-    ),
-    "calinski_harabasz": Score(
-        "Calinski-Harabasz",
-        "Calinski-Harabasz: spread between clusters over spread within. Higher is better.",
-        "higher is better",
-        "CH",
-    ),
-    "davies_bouldin": Score(
-        "Davies-Bouldin",
-        "Davies-Bouldin: how much each cluster overlaps its closest rival. Lower is better.",
-        "lower is better",
-        "DB",
-    ),
-    "stability": Score(
-        "Stability", "How well separate restarts agree with each other. 1 is full agreement.", "higher is better"
-    ),
-    "imbalance": Score("Imbalance", "How uneven the clusters' sizes are: 1 if all are equal, and up to k."),
-}
-UNBOUNDED = ("objective", "calinski_harabasz", "davies_bouldin", "imbalance")
 
 INK = "#1c2430"
 FAINT = "#5d6877"
@@ -146,10 +98,6 @@ def map_figure(points: Any, labels: Any, marks: Sequence[tuple[Any, str]], equal
         axes.set_aspect("equal", "datalim")
     axes.set(xticks=[], yticks=[])
     return showable(figure)
-
-
-def variant_name(metric: str, normalize: bool) -> str:
-    return metric.replace("-", " ").capitalize() + (", unit rows" if normalize else "")
 
 
 def _values(rows: Sequence[Row], name: str) -> list[float]:

@@ -2,7 +2,7 @@
 
 from kmbackend.cli.terminal import say, span, table, width
 from kmbackend.evaluation import Contingency
-from kmbackend.plots import SCORES, variant_name
+from kmbackend.glossary import SCORES, variant_name
 from kmbackend.report import Findings
 from kmbackend.report.explanations import Cluster
 from kmbackend.report.wording import contrast, count, excerpt, number, percent, prevalence, score, sentence

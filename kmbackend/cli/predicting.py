@@ -14,7 +14,7 @@ from kmbackend.cli.terminal import note, print_json, progress
 from kmbackend.errors import InputError
 from kmbackend.evaluation import external_scores
 from kmbackend.evaluation.outliers import OUTLIER_SHARE
-from kmbackend.models import MODEL, Prediction, apply_model, as_model
+from kmbackend.models import MODEL, Prediction, apply_model, as_model, model_file
 from kmbackend.pipeline.flags import Output, Preparing, Reading, Running
 from kmbackend.pipeline.opening import about, open_resources
 from kmbackend.report import spreadsheets
@@ -34,7 +34,7 @@ _FILE_SUFFIX = re.compile(
 def predict(
     path: Path, files: list[Path], output: Output, reading: Reading, preparing: Preparing, running: Running
 ) -> None:
-    path = path / MODEL if os.path.isdir(path) else path
+    path = model_file(path)
     targets = _targets(output)
     shares = [output.out / CLUSTERS] if output.out and targets[0] != output.out else []
     if targets:

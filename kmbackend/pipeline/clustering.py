@@ -17,14 +17,14 @@ from kmbackend.evaluation.choice import CHOOSABLE
 from kmbackend.features.embedding.step import Embed
 from kmbackend.io.in_memory import BESIDE, as_dataset
 from kmbackend.io.names import Names, as_names
-from kmbackend.models import MODEL, as_model
+from kmbackend.models import as_model, model_file
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.options import INITS, Options, check_number_of_ks
 from kmbackend.pipeline import refitting
-from kmbackend.pipeline.flags import TEXT_OPTIONS, Clustering, Output, Preparing, Reading, Running
+from kmbackend.pipeline.flags import TEXT_OPTIONS, Clustering, Output, Preparing, Reading, Running, changed, spelled
 from kmbackend.pipeline.observer import Observer
 from kmbackend.pipeline.opening import about, open_resources
-from kmbackend.plots import variant_name
+from kmbackend.glossary import variant_name
 from kmbackend.report import Findings, settle, write_results
 from kmbackend.report.edits import unused_names_note
 from kmbackend.report.folder import PARQUET, RESULTS, check_targets
@@ -162,9 +162,8 @@ def _check_options(request: Request) -> None:
     if request.output.parquet and not request.output.out:
         raise InputError("--parquet needs --out")
     if request.targets:
-        inputs = [*request.files, *vars(request.reading).values(), request.starts, request.preparing.stop_words]
-        if request.refits and isinstance(request.starts, Path) and os.path.isdir(request.starts):
-            inputs[inputs.index(request.starts)] = request.starts / MODEL
+        starts = model_file(request.starts) if request.refits and isinstance(request.starts, Path) else request.starts
+        inputs = [*request.files, *vars(request.reading).values(), starts, request.preparing.stop_words]
         check_targets(request.targets, [path for path in inputs if isinstance(path, Path)])
 
 
@@ -212,11 +211,9 @@ def _prepare(request: Request, dataset: io.Dataset, observer: Observer) -> io.Pr
 
 def _text_options(request: Request, dataset: io.Dataset) -> io.TextOptions:
     given = request.preparing
-    for name in TEXT_OPTIONS:
-        if dataset.texts is None and getattr(given, name) != getattr(Preparing, name):
-            prefix = "--no-" if getattr(given, name) is False else "--"
-            flag = prefix + name.replace("_", "-")
-            raise InputError(f"{flag} is for raw text, but {dataset.name} holds numbers")
+    flags = [spelled(name, value) for name, value in changed(given, TEXT_OPTIONS).items()]
+    if flags and dataset.texts is None:
+        raise InputError(f"{flags[0]} is for raw text, but {dataset.name} holds numbers")
     stop_words: Any = given.stop_words or ()
     if isinstance(stop_words, Path):
         stop_words = io.read_stop_words(stop_words, request.reading.encoding)

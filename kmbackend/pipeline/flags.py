@@ -1,6 +1,7 @@
 """The options of the commands, in the groups that the help shows. Each is also a keyword of `kmbackend.cluster`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -177,6 +178,16 @@ class Output:
     names: Names = None
     examples: Annotated[int, output("N", "Typical rows to show for each cluster.", min=0)] = 5
     top_terms: Annotated[int, output("N", "Telling terms or columns to show for each cluster.", min=0)] = 10
+
+
+def changed(group: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Those of a group's options that do not have their default, with their values."""
+    return {name: getattr(group, name) for name in names if getattr(group, name) != getattr(type(group), name)}
+
+
+def spelled(name: str, value: Any) -> str:
+    """The flag that gives an option this value."""
+    return ("--no-" if value is False else "--") + name.replace("_", "-")
 
 
 def parse_ks(text: str) -> list[range]:

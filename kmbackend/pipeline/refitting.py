@@ -12,7 +12,7 @@ from kmbackend import io
 from kmbackend.errors import InputError, quoted
 from kmbackend.features.terms import Terms
 from kmbackend.models import MODEL, apply_model
-from kmbackend.pipeline.flags import TEXT_OPTIONS, Clustering, Preparing
+from kmbackend.pipeline.flags import TEXT_OPTIONS, Clustering, Preparing, changed, spelled
 from kmbackend.report import Findings
 from kmbackend.report.wording import count, percent
 
@@ -53,16 +53,11 @@ def settings_of(model: io.Model, given: Clustering, preparing: Preparing, ks: li
     if given.refine:
         raise InputError("--refine moves centres far, so the clusters of --init's model would not keep their numbers")
     own = {"metric": [model.metric], "normalize": "yes" if model.normalize else "no", "center": model.center}
-    asked = {name: getattr(given, name) for name in own if getattr(given, name) != getattr(Clustering, name)}
-    asked |= {
-        name: getattr(preparing, name)
-        for name in fixed_by(model)
-        if getattr(preparing, name) != getattr(Preparing, name)
-    }
+    asked = changed(given, own) | changed(preparing, fixed_by(model))
     known = dict(model.options) | own | {"scale": model.preprocessing.scaled}
     for name, value in asked.items():
         if (value.name if isinstance(value, Path) else value) != known.get(name):
-            flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+            flag = spelled(name, value)
             raise InputError(f"the model of --init sets the metric and the preparation; leave out {flag}")
     return replace(given, **own)  # type: ignore[arg-type]
 
@@ -77,12 +72,12 @@ def inherited(findings: Findings, model: io.Model, rows: Any) -> Findings:
     stayed = np.bincount(labels[(labels >= 0) & (labels == earlier)], minlength=k)
     kept = np.where(sizes > 0, stayed / np.maximum(sizes, 1), 1)
     names = {c: name for c, name in enumerate(model.names or ()) if kept[c] >= REPLACED}
-    changed = [c for c in np.argsort(kept, kind="stable").tolist() if kept[c] < CHANGED]
+    altered = [c for c in np.argsort(kept, kind="stable").tolist() if kept[c] < CHANGED]
     notes = []
-    for c in changed[:MOST_NOTES]:
+    for c in altered[:MOST_NOTES]:
         was = f" ({quoted(model.names[c])})" if model.names else ""
         advice = "so it has a new name" if kept[c] < REPLACED else "so check its name"
         notes.append(f"cluster {c}{was} has changed: the model put only {percent(kept[c])} of its rows there, {advice}")
-    if changed[MOST_NOTES:]:
-        notes.append(f"{count(len(changed) - MOST_NOTES, 'more cluster')} changed too; consider a fit without --init")
+    if altered[MOST_NOTES:]:
+        notes.append(f"{count(len(altered) - MOST_NOTES, 'more cluster')} changed too; consider a fit without --init")
     return replace(findings, given_names=names, earlier_sizes=model.sizes, remarks=tuple(notes))

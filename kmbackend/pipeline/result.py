@@ -10,7 +10,7 @@ from kmbackend.io import Model
 from kmbackend.io.names import as_names
 from kmbackend.models import apply_model
 from kmbackend.numerics.lazy import cached_property
-from kmbackend.plots import map_figure, sweep_figure
+from kmbackend.plots import map_figure
 from kmbackend.report import Findings, write_results
 from kmbackend.report.cluster_map import cluster_map
 from kmbackend.report.cluster_table import cluster_columns
@@ -85,8 +85,7 @@ class ClusterResult:
 
     def plot(self) -> Any:
         """The scores against k, as a matplotlib Figure."""
-        best = {(sweep.runs[0].metric, sweep.runs[0].normalize): sweep.best_k for sweep in self.findings.sweeps}
-        return sweep_figure(self.findings.rows(), best)
+        return self.findings.plot()
 
     def plot_map(self) -> Any:
         """A sample of the rows on a plane, coloured by cluster or by broad group, as a matplotlib Figure."""

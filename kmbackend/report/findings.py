@@ -17,7 +17,8 @@ from kmbackend.models import Prediction, make_model
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.numerics.sparsity import is_sparse
-from kmbackend.plots import variant_name
+from kmbackend.glossary import variant_name
+from kmbackend.plots import sweep_figure
 from kmbackend.report import grouping, naming
 from kmbackend.report.explanations import Cluster, Explanation, Feature, Member, Trait, explain
 from kmbackend.report.phrases import sample_words
@@ -226,6 +227,11 @@ class Findings:
     def rows(self) -> list[dict[str, Any]]:
         """The settings and scores of each metric, normalisation and k."""
         return [row for sweep in self.sweeps for row in sweep.rows()]
+
+    def plot(self, title: str | None = None) -> Any:
+        """The scores against k, as a matplotlib Figure."""
+        best = {(sweep.runs[0].metric, sweep.runs[0].normalize): sweep.best_k for sweep in self.sweeps}
+        return sweep_figure(self.rows(), best, title)
 
     def favourites(self, sweep: SweepResult) -> dict[str, int | None]:
         """The k that each single score would choose."""

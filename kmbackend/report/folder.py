@@ -1,19 +1,18 @@
 """The files of a result, written all together or not at all."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
+from kmbackend.display import png_of
 from kmbackend.errors import InputError
 from kmbackend.io import Dataset, atomic, save_model
 from kmbackend.io.atomic import IN_USE
 from kmbackend.models import MODEL, Prediction
 from kmbackend.numerics.sparsity import is_sparse
-from kmbackend.plots import sweep_figure
 from kmbackend.report import spreadsheets
 from kmbackend.report.cluster_table import cluster_columns
 from kmbackend.report.edits import CLUSTERS, keep_edits
@@ -112,8 +111,4 @@ def _write_labels(dataset: Dataset, prediction: Prediction, paths: list[Path]) -
 
 
 def _draw(findings: Findings, path: Path) -> None:
-    best = {(sweep.runs[0].metric, sweep.runs[0].normalize): sweep.best_k for sweep in findings.sweeps}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # in a file's name
-        figure = sweep_figure(findings.rows(), best, f"k-means on {findings.name}")
-        figure.savefig(path, dpi=DPI, facecolor="white")
+    path.write_bytes(png_of(findings.plot(f"k-means on {findings.name}"), DPI))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kmbackend.plots import SCORES, variant_name
+from kmbackend.glossary import SCORES, variant_name
 from kmbackend.report import wording
 from kmbackend.report.cluster_map import cluster_map
 from kmbackend.report.explanations import Cluster

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from kmbackend.plots import UNBOUNDED
+from kmbackend.glossary import UNBOUNDED
 from kmbackend.report.explanations import Feature, Trait
 
 # Control characters, line separators, marks that reorder the text after them, and lone surrogates.
@@ -23,9 +23,8 @@ def excerpt(text: Any, length: int) -> str:
     if len(start) <= length and len(text) <= 4 * length:
         return start
     whole_words = start[: length - 2].rpartition(" ")[0]
-    return (whole_words if len(whole_words) > max(length - 16, length // 2) else start[: length - 3]).rstrip(
-        " .,"
-    ) + "..."
+    kept = whole_words if len(whole_words) > max(length - 16, length // 2) else start[: length - 3]
+    return kept.rstrip(" .,") + "..."
 
 
 def sentence(line: str) -> str:
