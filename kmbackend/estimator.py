@@ -49,7 +49,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Search for better centers than Lloyd's loop finds. "auto" does, unless `init` gives the centers.
     random_state : int, RandomState, Generator or None
         None draws from NumPy's global state, which `np.random.seed` fixes.
-    device : {"auto", "cpu", "gpu", "cuda", "cuda:N"}
+    device : {"auto", "cpu", "gpu", "cuda", "cuda:N"}, or a plug-in's name
     n_threads : int or None
         By default, every core that the process may use. Results do not depend on it.
     normalize : bool

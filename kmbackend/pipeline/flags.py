@@ -68,7 +68,7 @@ class Clustering:
         ),
     ] = "k-means++"
     restarts: Annotated[
-        int | None, clustering("N", "Starts for each k. Default: 10, or fewer for many clusters of many rows.", min=1)
+        int | None, clustering("N", "Starts for each k. Default: 10, or fewer above k=16.", min=1)
     ] = None
     passes: Annotated[
         float | None, clustering("N", "The search's budget, in passes over the rows. Default: to suit the input.")

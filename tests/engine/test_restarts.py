@@ -62,7 +62,7 @@ def test_selecting_by_f1_loses_to_no_other_setting():
     assert (chosen > f1()).any()
 
 
-def test_witnesses_do_not_depend_on_refinement():
+def test_stability_labels_do_not_depend_on_the_search():
     np.testing.assert_array_equal(solve(X, [6])[6].stability_labels, solve(X, [6], refine=False)[6].stability_labels)
 
 

@@ -66,7 +66,7 @@ def test_a_search_within_a_budget_gives_the_result_in_memory(client, monkeypatch
     assert_same_run(kmb.fit(chunked(X), k, **options), kmb.fit(X, k, **options))
 
 
-def test_refinement_and_empty_clusters(client):
+def test_the_search_and_empty_clusters(client):
     X = blobs()
     options = {"init": np.vstack([X[:3], np.full(8, 99)]), "refine": True}
     assert_same_run(kmb.fit(da.from_array(X, (170, 3)), 4, **options), kmb.fit(X, 4, **options))

@@ -44,7 +44,7 @@ def test_labels_are_those_of_brute_force(backend, metric):
 
 
 @pytest.mark.parametrize("spilled", [True, False])
-def test_refinement_gives_the_result_in_memory(layout, spilled, request):
+def test_the_search_gives_the_result_in_memory(layout, spilled, request):
     if not spilled:
         request.getfixturevalue("no_spill")
     X = layout(blobs())
