@@ -103,7 +103,7 @@ class _Fits:
     def most(self) -> int:
         """The largest k that the default range may go on to: one that has rows to fill it, and fits in memory."""
         job = self.job
-        rows = self.evidence.n if job.sample is None else len(job.sample)
+        rows = self.evidence.n if job.sample is None else min(self.evidence.n, len(job.sample))
         rungs = takewhile(lambda k: FEWEST_ROWS * k <= rows and job.has_room(k), ladder.RUNGS)
         return max(rungs, default=0)
 

@@ -194,3 +194,10 @@ def test_a_job_at_the_limits_starts_without_listing_its_runs(monkeypatch):
     monkeypatch.setattr("kmbackend.engine.restarts._Restarter.starts", start)
     with pytest.raises(Started):
         kmb.sweep(np.zeros((20_000, 1)), range(1, 10_001), n_init=100_000)
+
+
+def test_zero_rows_in_a_sample_do_not_extend_the_default_range():
+    X = np.zeros((100, 5))
+    X[:3] = np.eye(3, 5)
+    result = kmb.sweep(X, metric="cosine", sample=90)
+    assert (result.ks[-1], result.best_k) == (10, None)
