@@ -19,7 +19,7 @@ from kmbackend.io.in_memory import BESIDE, as_dataset
 from kmbackend.io.names import Names, as_names
 from kmbackend.models import as_model, model_file
 from kmbackend.numerics.metrics import METRICS
-from kmbackend.options import INITS, Options, check_number_of_ks
+from kmbackend.options import INITS, RESTARTS, Options, check_number_of_ks
 from kmbackend.pipeline import refitting
 from kmbackend.pipeline.flags import TEXT_OPTIONS, Clustering, Output, Preparing, Reading, Running, changed, spelled
 from kmbackend.pipeline.observer import Observer
@@ -49,6 +49,12 @@ class Request:
     @property
     def rule(self) -> str | None:
         return self.choose_by and self.choose_by.lower().replace("-", "_")
+
+    @property
+    def restarts(self) -> int | None:
+        """None leaves them to the library, whose one restart of a large k has no stability to choose by."""
+        given = self.clustering.restarts
+        return RESTARTS if given is None and self.rule == "stability" else given
 
     @property
     def starts(self) -> Any:
@@ -84,7 +90,7 @@ class Request:
             "metric": metric,
             "normalize": normalize,
             "center": "auto" if mixed else given.center,
-            "n_init": given.restarts,
+            "n_init": self.restarts,
             "passes": "auto" if given.passes is None else given.passes,
             "max_iter": given.max_iter,
             "tol": given.tol,
@@ -267,7 +273,7 @@ def _record(request: Request, dataset: io.Dataset, prepared: io.Prepared, sweeps
     options |= {
         "metric": request.metrics(dataset),
         "init": request.clustering.init if drawn else request.starts,
-        "restarts": (request.clustering.restarts or "auto") if drawn else 1,
+        "restarts": (request.restarts or "auto") if drawn else 1,
         "passes": request.clustering.passes or "auto",
         "refine": drawn if request.clustering.refine is None else request.clustering.refine,
         "scale": prepared.preprocessing.scaled,

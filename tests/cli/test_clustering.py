@@ -274,3 +274,10 @@ def test_no_larger_k_is_advised_when_each_row_lies_on_its_center(kmb):
     found = kmb.json("sweep", "x.npy")
     assert found["best_k"] == 10
     assert "larger k" not in str(found)
+
+
+def test_choosing_by_stability_gives_every_k_the_restarts_that_it_needs(kmb):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(200, 3)))
+    found = kmb.json("sweep", "x.npy", "--k", "2,81", "--choose-by", "stability")
+    assert None not in [run["stability"] for run in found["runs"]]
+    assert found["options"]["restarts"] == 10
