@@ -44,7 +44,11 @@ class Choice:
             return self
         ratios = {level: max(level / k, k / level) for level in automatic.levels}
         apart = [level for level in ratios if ratios[level] >= LEVELS_APART]
-        return replace(self, other_level=max(apart, key=ratios.__getitem__, default=None))
+        return self.paired(max(apart, key=ratios.__getitem__, default=None))
+
+    def paired(self, other_level: int | None) -> "Choice":
+        """This choice with another level, which is then no mere candidate."""
+        return replace(self, other_level=other_level, candidates=tuple(k for k in self.candidates if k != other_level))
 
 
 def choose(rows: list[dict[str, Any]], by: str) -> Choice:

@@ -42,3 +42,7 @@ def test_a_near_automatic_choice_is_no_other_level():
 @pytest.mark.parametrize(("by", "best", "advised"), [("f1", 0.9, True), ("f1", 1, False), ("calinski_harabasz", 9, True)])
 def test_a_larger_k_is_advised_only_if_it_could_score_higher(by, best, advised):
     assert ("try larger k" in choose([{"k": 2, by: 0.5}, {"k": 3, by: best}], by).reason) == advised
+
+
+def test_the_other_level_is_not_a_candidate_too():
+    assert Choice(4, "f1", "", (5, 8)).beside(Choice(8, "auto", "")).candidates == (5,)
