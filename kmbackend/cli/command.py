@@ -4,6 +4,7 @@ import inspect
 import re
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import wraps
 from typing import Annotated, Any, get_args
@@ -76,12 +77,23 @@ def _for_typer(annotation: Any) -> Any:
             raise typer.BadParameter(f"{value!r} is not one of {', '.join(flag.choices)}")
         return value.lower()
 
+    def number(value: str) -> Any:
+        if value.lower() == "auto":
+            return None
+        whole = int in get_args(kind)
+        with suppress(ValueError):
+            found = int(value) if whole else float(value)
+            if flag.min is None or found >= flag.min:
+                return found
+        wanted = f"a whole number of {flag.min} or more" if whole else "a number"
+        raise typer.BadParameter(f"{value!r} is neither auto nor {wanted}")
+
     option = typer.Option(
         *flag.names,
         metavar=flag.metavar,
         help=flag.help,
         rich_help_panel=flag.section,
-        parser=choose if flag.choices else None,
+        parser=choose if flag.choices else number if flag.auto else None,
         min=flag.min,
     )
     return Annotated[kind, option]

@@ -20,6 +20,7 @@ class Flag:
     names: tuple[str, ...] = ()  # by default, the field's
     choices: tuple[str, ...] = ()
     min: int | None = None
+    auto: bool = False  # whether "auto" may stand for None, as it does in the record of a run's options
 
 
 def _section(title: str) -> Any:
@@ -68,10 +69,12 @@ class Clustering:
         ),
     ] = "k-means++"
     restarts: Annotated[
-        int | None, clustering("N", "Starts for each k. Default: 10, or fewer above k=16.", min=1)
+        int | None,
+        clustering("N", "Starts for each k. Default: auto, which is 10, or fewer above k=16.", min=1, auto=True),
     ] = None
     passes: Annotated[
-        float | None, clustering("N", "The search's budget, in passes over the rows. Default: to suit the input.")
+        float | None,
+        clustering("N", "The search's budget, in passes over the rows. Default: auto, to suit the input.", auto=True),
     ] = None
     refine: Annotated[
         bool | None,

@@ -73,6 +73,8 @@ def _checked(name: str, value: Any) -> Any:
     kind, flag = get_args(OPTIONS[name].type)
     kinds = get_args(kind) or (kind,)
     value = value.item() if isinstance(value, np.generic) else value
+    if flag.auto and isinstance(value, str) and value == "auto":
+        return None
     if Path in kinds and isinstance(value, str | os.PathLike):
         return Path(value)
     if name == "embed_model":

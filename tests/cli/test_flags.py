@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
-from kmbackend import InputError, io, options
+from kmbackend import InputError, cluster, io, options
 from kmbackend.cli.app import app
 from kmbackend.pipeline import flags
 
@@ -36,3 +36,14 @@ def test_the_manual_lists_every_option():
     commands = typer.main.get_command(app).commands.values()
     offered = {name for command in commands for p in command.params for name in p.opts if name.startswith("--")}
     assert offered <= set(re.findall(r"--[\w-]+", manual))
+
+
+def test_options_that_are_recorded_as_auto_can_be_given_so(kmb, blobs):
+    found = kmb.json("fit", "x.npy", "--k", 3, "--restarts", "auto", "--passes", "auto")
+    assert found == kmb.json("fit", "x.npy", "--k", 3)
+    assert cluster("x.npy", 3, restarts="auto", passes="auto").findings.options == found["options"]
+
+
+@pytest.mark.parametrize(("flag", "value"), [("--restarts", "0"), ("--restarts", "1.5"), ("--passes", "many")])
+def test_other_words_are_no_numbers(kmb, blobs, flag, value):
+    assert "is neither auto nor a" in kmb.error("fit", "x.npy", "--k", 3, flag, value)

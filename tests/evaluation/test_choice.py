@@ -39,7 +39,9 @@ def test_a_near_automatic_choice_is_no_other_level():
     assert Choice(4, "f1", "").beside(Choice(6, "auto", "")).levels == [4]
 
 
-@pytest.mark.parametrize(("by", "best", "advised"), [("f1", 0.9, True), ("f1", 1, False), ("calinski_harabasz", 9, True)])
+@pytest.mark.parametrize(
+    ("by", "best", "advised"), [("f1", 0.9, True), ("f1", 1, False), ("calinski_harabasz", 9, True)]
+)
 def test_a_larger_k_is_advised_only_if_it_could_score_higher(by, best, advised):
     assert ("try larger k" in choose([{"k": 2, by: 0.5}, {"k": 3, by: best}], by).reason) == advised
 
