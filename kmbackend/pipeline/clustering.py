@@ -15,6 +15,7 @@ from kmbackend.errors import InputError
 from kmbackend.evaluation import EXTERNAL_SCORES
 from kmbackend.evaluation.choice import CHOOSABLE
 from kmbackend.features.embedding.step import Embed
+from kmbackend.glossary import variant_name
 from kmbackend.io.in_memory import BESIDE, as_dataset
 from kmbackend.io.names import Names, as_names
 from kmbackend.models import as_model, model_file
@@ -24,7 +25,6 @@ from kmbackend.pipeline import refitting
 from kmbackend.pipeline.flags import TEXT_OPTIONS, Clustering, Output, Preparing, Reading, Running, changed, spelled
 from kmbackend.pipeline.observer import Observer
 from kmbackend.pipeline.opening import about, open_resources
-from kmbackend.glossary import variant_name
 from kmbackend.report import Findings, settle, write_results
 from kmbackend.report.edits import unused_names_note
 from kmbackend.report.folder import PARQUET, RESULTS, check_targets

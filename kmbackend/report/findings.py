@@ -11,13 +11,13 @@ import numpy as np
 from kmbackend.evaluation import EXTERNAL_SCORES, INTERNAL_SCORES, Contingency
 from kmbackend.evaluation.outliers import distance_limits
 from kmbackend.features.markup import plain_text
+from kmbackend.glossary import variant_name
 from kmbackend.io import Dataset, Model, Prepared
 from kmbackend.io.names import Names
 from kmbackend.models import Prediction, make_model
 from kmbackend.numerics.lazy import cached_property
 from kmbackend.numerics.metrics import METRICS
 from kmbackend.numerics.sparsity import is_sparse
-from kmbackend.glossary import variant_name
 from kmbackend.plots import sweep_figure
 from kmbackend.report import grouping, naming
 from kmbackend.report.explanations import Cluster, Explanation, Feature, Member, Trait, explain
