@@ -90,7 +90,7 @@ def labels_in(file: File, asked: Reading, like: Reading) -> Labels:
 
 def _labels(table: Table, asked: Reading, like: Reading, preferred: tuple[str, ...]) -> Labels:
     file = table.file
-    columns = [describe(table, i) for i in range(len(table.names))]
+    columns = describe(table)
     if asked.label_column and len(columns) > 1:
         label: int | None = table.require(asked.label_column, "--label-column")
     else:
@@ -115,7 +115,7 @@ def ids_in(file: File, asked: Reading) -> list[str]:
     table = _open(file, asked, labelled=False)
     if len(table.names) == 1:
         return keys(table, 0)
-    column = find_id(table, [describe(table, i) for i in range(len(table.names))], asked, Reading())
+    column = find_id(table, describe(table), asked, Reading())
     if column is None:
         raise file.error(f"choose the column of ids with --id-column; the columns are {listed(table.names)}")
     return keys(table, column)
@@ -128,9 +128,7 @@ def _open(file: File, asked: Reading, labelled: bool = True) -> Table:
         if array.ndim == 0 or array.size != len(array) or not array.size:
             raise file.error(f"expected one value for each row, but the shape is {array.shape}")
         values = (array.astype(str) if array.dtype.kind == "S" else array).ravel().tolist()
-        table = Table(file, [""], [list(map(cell_text, values))], range(1, len(values) + 1))
-        table.unit = "row"
-        return table
+        return Table(file, [""], [list(map(cell_text, values))])
     if format in OPENERS:
         return OPENERS[format](file, asked, Reading())
     lines = {n: text for n, text in enumerate(map(str.strip, file.lines()), 1) if text}
@@ -143,7 +141,9 @@ def _open(file: File, asked: Reading, labelled: bool = True) -> Table:
         return OPENERS["csv"](file, replace(asked, delimiter=" "), Reading())
     named = [name_key(name) for name in (asked.label_column, asked.id_column) if name]
     start = int(name_key(values[0]) in {*_LIST_HEADERS, *named} and values.count(values[0]) == 1)
-    return Table(file, [values[0] if start else ""], [values[start:]], list(lines)[start:])
+    table = Table(file, [values[0] if start else ""], [values[start:]], list(lines)[start:])
+    table.unit = "line"
+    return table
 
 
 def _are_ids_and_labels(lines: list[str]) -> bool:

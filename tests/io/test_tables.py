@@ -303,3 +303,8 @@ def test_transpose(write):
     assert read(sparse, transpose=True).rows.toarray().tolist() == [[0], [5]]
     with pytest.raises(InputError, match="--transpose needs numbers"):
         read(write("t.csv", "text\nred fox\n"), transpose=True)
+
+
+def test_the_vector_column_that_exclude_leaves_is_read_as_vectors(write):
+    path = write("t.csv", 'v,x\n"[1, 2.5]",5\n"[3, 4]",6\n')
+    assert read(path, columns="v,x", exclude="x").rows.tolist() == [[1, 2.5], [3, 4]]

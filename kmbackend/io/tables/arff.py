@@ -28,8 +28,7 @@ def open_arff(file: File, asked: Reading, like: Reading) -> Table:
         raise file.error("there are no rows")
     columns = [_cells(records[name]) for name in header.names()]
     names = [html.unescape(name).strip('"') for name in header.names()]
-    table = Table(file, names, columns, range(1, len(records) + 1))
-    table.unit = "row"
+    table = Table(file, names, columns)
     table.categorical = {column for column, type_ in enumerate(header.types()) if type_ == "nominal"}
     return table
 

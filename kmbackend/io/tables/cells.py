@@ -20,17 +20,13 @@ ANSWERS = {"yes": 1.0, "no": 0.0}
 """These are numbers only in a column that is asked for. Otherwise they are categories."""
 
 SWAP_MARKS = str.maketrans(",.", ".,")
-"""Turns decimal commas into points, and points, which would part thousands, into something that does not parse."""
+"""Turns numbers with decimal commas into numbers with decimal points."""
 
-# Thousands may be grouped by the mark that is not the decimal one, by spaces or by apostrophes.
-_GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9][0-9]{{0,2}}([{group} '][0-9]{{3}})+([{mark}][0-9]*)?")
-    for mark, group in (".,", ",.")
-}
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([, '][0-9]{3})+(\.[0-9]*)?")
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:[.,][0-9]++)?+(?:e[-+][0-9]++)?+\0)++")
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[\xa2-\xa5\u20a0-\u20bf]|USD|EUR|GBP|CHF)"
 _AMOUNT = re.compile(rf"([+-]?){_CURRENCY} *(.+)|([+-]?)(.+?) ?(?:%|{_CURRENCY})")
-_UNGROUP = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
+_UNGROUP = str.maketrans("", "", ", '")
 
 
 def cell_text(cell: Any) -> str:
@@ -48,24 +44,20 @@ def cell_number(text: str, decimal: str) -> float | None:
     An amount of money or a percentage is the number as written, and True and False are 1 and 0.
     """
     text = (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")).strip()
-    if (value := _bare_number(text, decimal)) is not None:
+    if decimal == ",":
+        text = text.translate(SWAP_MARKS)
+    if (value := _bare_number(text)) is not None:
         return value
     owed = text.startswith("(") and text.endswith(")")  # as accountants write a negative amount
     if len(text) < 64 and (amount := _AMOUNT.fullmatch(text[1:-1] if owed else text)):
-        return _bare_number("-" * owed + "".join(filter(None, amount.groups())), decimal)
+        return _bare_number("-" * owed + "".join(filter(None, amount.groups())))
     return TRUTH_VALUES.get(text.lower(), ANSWERS.get(text.lower()))
 
 
-def _bare_number(text: str, decimal: str) -> float | None:
-    if decimal == "." and is_number(text):
+def _bare_number(text: str) -> float | None:
+    if is_number(text):
         return float(text)
-    if _GROUPED[decimal].fullmatch(text):
-        return float(text.translate(_UNGROUP[decimal]))
-    if decimal == "," and "." not in text:
-        pointed = text.replace(",", ".")
-        if is_number(pointed):
-            return float(pointed)
-    return None
+    return float(text.translate(_UNGROUP)) if _GROUPED.fullmatch(text) else None
 
 
 def looks_numeric(text: str) -> bool:

@@ -1,9 +1,7 @@
 """What one column of a table holds, judged from its name and its first cells."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -11,16 +9,9 @@ from kmbackend.dataset import name_key
 from kmbackend.features.terms import count_words
 from kmbackend.io.foreign import not_words
 from kmbackend.io.numbers import is_count
+from kmbackend.io.tables import names
 from kmbackend.io.tables.cells import MISSING, TRUTH_VALUES, are_plain_numbers, cell_text, is_numeric_column
 from kmbackend.io.tables.dates import is_date
-from kmbackend.io.tables.names import (
-    BODY_NAMES,
-    DATE_NAMES,
-    TEXT_NAMES,
-    is_code_name,
-    is_row_number_name,
-    is_serial_name,
-)
 from kmbackend.io.tables.table import Table
 from kmbackend.numerics.lazy import cached_property
 
@@ -38,16 +29,19 @@ _PADDED = re.compile(r"0\d{3,}")
 _BIN = re.compile(r"\d+ ?(\+|or more|(-|\N{EN DASH}|to) ?\d+)|[<>]=? ?\d+")
 
 
-@dataclass(frozen=True)
-class Column:
-    """What a column's name and first cells suggest."""
+Content = Literal["numbers", "vectors", "prose", "words", "codes", "dates", "nothing"]
+"""Codes are digits that name a thing and measure nothing."""
 
-    index: int
-    name: str
-    """As the file gives it: empty if it does not."""
-    holds: Literal["numbers", "vectors", "prose", "words", "codes", "dates", "nothing"]
-    """Codes are digits that name a thing and measure nothing."""
-    sample: Sequence[Any]
+
+class Column:
+    """What a column's name and first cells suggest. The name is empty if the file gives none."""
+
+    def __init__(self, table: Table, index: int) -> None:
+        has_vectors = table.holds_vectors(index)
+        self.index = index
+        self.name = table.given_names[index]
+        self.sample = () if has_vectors else table.sample(index)
+        self.holds: Content = "vectors" if has_vectors else _content(table, self)
 
     @cached_property
     def cells(self) -> list[str]:
@@ -77,39 +71,37 @@ class Column:
     def is_nominal(self) -> bool:
         """Of prose: whether it only names things, as a survey's set answers do, or "S01" under ``subject``."""
         bare = all(cell.isascii() and len(cell.split()) == 1 for cell in self.filled)
-        return name_key(self.name) not in BODY_NAMES and (self.has_few_values or bare)
+        return name_key(self.name) not in names.BODY_NAMES and (self.has_few_values or bare)
 
     @property
     def is_flag(self) -> bool:
         return all(cell.lower() in TRUTH_VALUES for cell in self.filled)
 
 
-def describe(table: Table, index: int) -> Column:
-    name = table.given_names[index]
-    if table.holds_vectors(index):
-        return Column(index, name, "vectors", sample=())
-    column = Column(index, name, "words", table.sample(index))
-    if not are_plain_numbers(column.sample[: VOTERS // 2]):
-        filled = column.filled
-        if not filled:
-            return replace(column, holds="nothing")
-        if not is_numeric_column(filled[:VOTERS]):
-            if all(map(is_date, filled[:VOTERS])):
-                return replace(column, holds="dates")
-            text = "\n".join(filled)
-            is_wordy = count_words(text) >= PROSE_WORDS * len(filled) and not not_words(text)
-            is_prose = name_key(name) in TEXT_NAMES or is_wordy
-            return replace(column, holds="prose") if is_prose and not column.has_lists else column
-    if index in table.categorical or _are_bins(column):
-        return column
+def describe(table: Table) -> list[Column]:
+    return [Column(table, index) for index in range(len(table.names))]
+
+
+def _content(table: Table, column: Column) -> Content:
+    if not are_plain_numbers(column.sample[: VOTERS // 2]) and not is_numeric_column(column.filled[:VOTERS]):
+        return _text_content(column) if column.filled else "nothing"
+    if column.index in table.categorical or _are_bins(column):
+        return "words"
     if any("." in cell or "," in cell for cell in map(cell_text, column.sample)):
-        return replace(column, holds="numbers")
-    if name_key(name) in DATE_NAMES and min(map(len, column.filled)) >= 4:
-        return replace(column, holds="dates")
-    if is_date(column.filled[0]) and len(column.filled) >= FEWEST_ROWS and all(map(is_date, column.filled)):
-        return replace(column, holds="dates")
-    after_row_names = index == 1 and bool(name) and is_row_number_name(table.given_names[0])
-    return replace(column, holds="codes" if _are_codes(column, index == 0 or after_row_names) else "numbers")
+        return "numbers"
+    named_as_dates = name_key(column.name) in names.DATE_NAMES and min(map(len, column.filled)) >= 4
+    if named_as_dates or (len(column.filled) >= FEWEST_ROWS and all(map(is_date, column.filled))):
+        return "dates"
+    after_row_names = column.index == 1 and bool(column.name) and names.is_row_number_name(table.given_names[0])
+    return "codes" if _are_codes(column, column.index == 0 or after_row_names) else "numbers"
+
+
+def _text_content(column: Column) -> Content:
+    if all(map(is_date, column.filled[:VOTERS])):
+        return "dates"
+    text = "\n".join(column.filled)
+    is_wordy = count_words(text) >= PROSE_WORDS * len(column.filled) and not not_words(text)
+    return "prose" if (is_wordy or name_key(column.name) in names.TEXT_NAMES) and not column.has_lists else "words"
 
 
 def _are_bins(column: Column) -> bool:
@@ -119,11 +111,11 @@ def _are_bins(column: Column) -> bool:
 
 def _are_codes(column: Column, first: bool) -> bool:
     """Of a column of whole numbers."""
-    if is_code_name(column.name) and not set(column.filled) <= {"0", "1"} and not column.is_flag:
+    if names.is_code_name(column.name) and not set(column.filled) <= {"0", "1"} and not column.is_flag:
         return True
     if not column.unique:
         return any(map(_PADDED.fullmatch, column.filled))
-    if is_serial_name(column.name) and len(column.cells) >= FEWEST_ROWS:
+    if names.is_serial_name(column.name) and len(column.cells) >= FEWEST_ROWS:
         return True
     # As numbers, 007 and 9007199254740993 would lose digits.
     loses_digits = not isinstance(column.sample[0], float) and any(map(_CODE.fullmatch, column.cells))

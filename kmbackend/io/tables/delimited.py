@@ -31,15 +31,18 @@ _GAPS = {spell(gap) for gap in MISSING - {"-", "--"} for spell in (str.lower, st
 class DelimitedTable(Table):
     """The csv module defines what a file means, and names its faults. pyarrow only saves time on large ones."""
 
+    unit = "line"
     file: File
 
     def __init__(self, file: File, asked: Reading, like: Reading) -> None:
         self.file = file
         lines = file.lines(SAMPLE_ROWS)
         stated = _EXCEL_HINT.fullmatch(lines[0]) if lines else None
-        self._hinted = bool(stated)
+        self._skipped = int(bool(stated))
         self._delimiter = asked.delimiter or (stated[1] if stated else find_delimiter(lines, file.suffix))
-        self._quoted = self._delimiter != "\t" or (b'"' in file.bytes() and _tabs_are_quoted(list(self._lines())))
+        self._quoted = self._delimiter != "\t" or (
+            b'"' in file.bytes() and _tabs_are_quoted(file.lines()[self._skipped :])
+        )
         self._first_line = sys.maxsize
         head = list(islice(self._records(), SAMPLE_ROWS))
         layout = find_layout(file, head, asked, like, self._delimiter)
@@ -56,7 +59,10 @@ class DelimitedTable(Table):
         return self._sample[column]
 
     def cells(self, column: int) -> Sequence[str]:
-        return self._loaded[column] if column in self._loaded else self._all_columns[column]
+        if column not in self._loaded:
+            found = self._by_arrow([])
+            self._loaded = found[1] if found else self._by_csv()
+        return self._loaded[column]
 
     def texts(self, column: int) -> list[str]:
         return list(self.cells(column))
@@ -77,50 +83,35 @@ class DelimitedTable(Table):
         has_ids = any(map(is_id_name, self.given_names)) or (any(self.given_names) and not self.given_names[0])
         return not has_ids and all(map(is_numeric_column, self._sample[:SAMPLE_COLUMNS]))
 
-    def _lines(self) -> Iterator[str]:
-        with self.file.open_text() as stream:
-            if self._hinted:
-                stream.readline()
-                yield "\n"
-            yield from stream
-
     def _records(self) -> Iterator[Record]:
+        line = 1 + self._skipped
         last = ""
-
-        def remembered() -> Iterator[str]:
-            nonlocal last
-            for text in self._lines():
-                last = text
-                yield text
-
-        line = 1
         empty: list[Record] = []  # kept only if a row follows
-        reader = _split(remembered(), self._delimiter, self._quoted)
-        try:
-            for cells in reader:
-                # A bare "" is how an empty cell is written in a file of one column.
-                if (cells and cells[-1].strip()) or any(map(str.strip, cells)) or last.strip() == '""':
-                    if empty:
-                        yield from empty
-                        empty.clear()
-                    yield line, cells
-                elif line > self._first_line and len(cells) == len(self.names) > 1 and self._keeps_empty_rows:
-                    empty.append((line, cells))
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise self.file.error(f"a quoted field does not end where it should ({error})", line) from error
+        with self.file.open_text() as stream:
+            lines = ((last := text) for text in islice(stream, self._skipped, None))
+            reader = _split(lines, self._delimiter, self._quoted)
+            try:
+                for cells in reader:
+                    # A bare "" is how an empty cell is written in a file of one column.
+                    if (cells and cells[-1].strip()) or any(map(str.strip, cells)) or last.strip() == '""':
+                        if empty:
+                            yield from empty
+                            empty.clear()
+                        yield line, cells
+                    elif line > self._first_line and len(cells) == len(self.names) > 1 and self._keeps_empty_rows:
+                        empty.append((line, cells))
+                    line = 1 + self._skipped + reader.line_num
+            except csv.Error as error:
+                raise self.file.error(f"a quoted field does not end where it should ({error})", line) from error
 
-    @cached_property
-    def _all_columns(self) -> list[list[str]]:
+    def _by_csv(self) -> dict[int, list[str]]:
         width = len(self.names)
-        if found := self._by_arrow([]):
-            return list(found[1].values())
         flat: list[str] = []
         for record in islice(self._records(), self._start, None):
             flat += record[1] if len(record[1]) == width else fitted(self.file, record, width)
         if self._quoted:  # spaces in front go within quotes too
             flat = [cell.lstrip(" ") for cell in flat]
-        return [flat[column::width] for column in range(width)]
+        return {column: flat[column::width] for column in range(width)}
 
     def _by_arrow(self, numeric: list[int]) -> tuple[np.ndarray, dict[int, list[str]]] | None:
         data = arrow.content(self.file, self._first_line - 1, sooner=16)

@@ -42,7 +42,6 @@ def open_excel(file: File, asked: Reading, like: Reading) -> Table:
     layout = find_layout(file, [(n, list(map(cell_text, cells))) for n, cells in rows[:SAMPLE_ROWS]], asked, like)
     places, body = zip(*rows[layout.start :], strict=True)
     table = Table(file, layout.names, list(zip(*body, strict=True)), places)
-    table.unit = "row"
     table.decimal = layout.decimal
     if len(book.sheet_names) > 1:
         table.remarks.append(f"sheet {quoted(sheet.name)}, one of {len(book.sheet_names)} (--sheet)")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from kmbackend.errors import InputError, quoted
 from kmbackend.io.file import File, NoRowsError, damage_named
 from kmbackend.io.limits import check_size
 from kmbackend.io.tables.table import SAMPLE_ROWS
-from kmbackend.io.tables.typed import TypedTable, fill, flattened, with_partition
+from kmbackend.io.tables.typed import TypedTable, filled, flattened, with_partition
 from kmbackend.sources.shards import Shard, Shards
 
 _BATCH_VALUES = 1 << 20
@@ -43,49 +42,36 @@ class ParquetTable(TypedTable):
     def _array(self, column: int) -> Any:
         name = self._table.schema.names[column]
         with _opened(self.file) as parquet:
-            own = (
-                chunk
-                for chunk in _chunks(parquet, range(len(self._sizes)))
-                if chunk.path_in_schema == name or chunk.path_in_schema.startswith(f"{name}.")
-            )
+            chunks = _chunks(parquet, range(len(self._sizes)))
+            own = (chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{name}."))
             size = sum(max(chunk.total_uncompressed_size, _CELL_BYTES * chunk.num_values) for chunk in own)
             check_size(size, what=f"column {quoted(name)} is")
             return flattened(with_partition(parquet.read([name]), self.file)).column(name)
 
     def _matrix(self, columns: list[int], width: int, dtype: Any, lists: bool) -> Shards:
         names = self._table.schema.names
-        source = _Numbers(self.file, [names[column] for column in columns], width, np.dtype(dtype), lists)
+        read = partial(_read_group, self.file, [names[column] for column in columns], width, np.dtype(dtype), lists)
         starts = np.cumsum([0, *self._sizes]).tolist()
         return Shards(
-            Shard(self.file.name, (size, width), source.dtype, partial(source.read, group, starts[group], size))
+            Shard(self.file.name, (size, width), np.dtype(dtype), partial(read, group, starts[group], size))
             for group, size in enumerate(self._sizes)
         )
 
 
-@dataclass(frozen=True)
-class _Numbers:
-    """Some columns of numbers, or one of lists. It pickles, so that another machine can read a row group."""
+def _read_group(
+    file: File, names: list[str], width: int, dtype: np.dtype, lists: bool, group: int, first_row: int, size: int
+) -> np.ndarray:
+    """Some columns of numbers, or one of lists. The arguments pickle, so that another machine can read a row group."""
 
-    file: File
-    names: list[str]
-    width: int
-    dtype: np.dtype
-    lists: bool
+    def error(row: int, column: int, cause: str) -> InputError:
+        return InputError(f"{file.name}, row {first_row + row + 1}, column {quoted(names[column])}: {cause}")
 
-    def read(self, group: int, first_row: int, size: int) -> np.ndarray:
-        with _opened(self.file) as parquet:
-            check_size(size * self.width * self.dtype.itemsize, what=f"row group {group + 1} is")
-            if parquet.metadata.row_group(group).num_rows != size:
-                raise self.file.error("the file has changed since it was opened")
-            matrix = np.empty((size, self.width), self.dtype)
-            batches = parquet.iter_batches(_BATCH_VALUES // self.width + 1, [group], self.names)
-            fault = fill(matrix, (flattened(batch).select(self.names) for batch in batches), self.lists)
-        if fault:
-            row, column, cause = fault
-            raise InputError(
-                f"{self.file.name}, row {first_row + row + 1}, column {quoted(self.names[column])}: {cause}"
-            )
-        return matrix
+    with _opened(file) as parquet:
+        check_size(size * width * dtype.itemsize, what=f"row group {group + 1} is")
+        if parquet.metadata.row_group(group).num_rows != size:
+            raise file.error("the file has changed since it was opened")
+        batches = parquet.iter_batches(_BATCH_VALUES // width + 1, [group], names)
+        return filled(np.empty((size, width), dtype), (flattened(b).select(names) for b in batches), lists, error)
 
 
 def _chunks(parquet: Any, groups: Iterable[int]) -> Iterator[Any]:

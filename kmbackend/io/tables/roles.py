@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from kmbackend.dataset import Attribute, Dataset, Kind, Numbered, Reading, class_array, name_key
 from kmbackend.errors import listed, quoted
 from kmbackend.io.numbers import is_count
-from kmbackend.io.tables.cells import cell_text, is_numeric_column
+from kmbackend.io.tables.cells import is_numeric_column
 from kmbackend.io.tables.contents import Column, describe
 from kmbackend.io.tables.names import BODY_NAMES, CLASS_NAMES, id_rank, is_id_name
 from kmbackend.io.tables.table import SAMPLE_ROWS, Table
@@ -50,19 +50,15 @@ def keys(table: Table, column: int) -> list[str]:
 
 def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     """Give each column its part, and say so in the remarks."""
-    columns = [describe(table, i) for i in range(len(table.names))]
+    columns = describe(table)
     free = list(columns)
 
     def take(*indices: int | None) -> None:
         taken = set(indices)
         free[:] = [column for column in free if column.index not in taken]
 
-    kind, features = _requested_features(table, columns, asked, like)
     excluded = _named(table, asked.exclude, "--exclude")
-    if asked.columns or asked.text_columns or not features:
-        features = _without(table, features, excluded)
-    elif needed := [table.names[i] for i in features if i in excluded]:
-        raise table.file.error(f"--exclude cannot leave out {listed(needed)}, which the earlier rows were clustered by")
+    kind, features = _requested_features(table, asked, like, excluded)
     label = table.require(asked.label_column, "--label-column") if asked.label_column else None
     captions = [table.require(name, "--text-column") for name in asked.text_columns] if asked.columns else []
     take(label, *features, *captions, *excluded)
@@ -78,7 +74,8 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
         captions = [c.index for c in free if c.holds == "prose" and not _is_id_like(table, c)]
         take(*captions)
     if label is None and not any(table.given_names):
-        label = _only([c for c in free if c.repetitive and c.holds in ("words", "numbers")])
+        spare = [c.index for c in free if c.repetitive and c.holds in ("words", "numbers")]
+        label = spare[0] if len(spare) == 1 else None
         take(label)
     if id_ is None:
         serial = [c for c in free[:1] if c.index == 0 and c.holds == "numbers" and kind != "table"]
@@ -147,13 +144,12 @@ def doubts(rows: np.ndarray, names: Sequence[str] | None) -> list[str]:
 
 
 def _is_id_like(table: Table, column: Column) -> bool:
-    if name_key(column.name).endswith("id") and not is_id_name(column.name):
-        # "customerid" is told from "paid" or "lipid" by its serial numbers.
-        cells = [cell_text(cell).strip() for cell in table.sample(column.index)]
-        if len(cells) > 5 and all(map(is_count, cells)) and (np.diff(list(map(int, cells))) > 0).all():
-            return True
-    unnamed_first = column.index == 0 and not column.name and any(table.given_names)
-    return is_id_name(column.name) or column.name in table.index or unnamed_first
+    if is_id_name(column.name) or column.name in table.index:
+        return True
+    if name_key(column.name).endswith("id"):  # "customerid" is told from "paid" or "lipid" by its serial numbers
+        cells = column.cells
+        return len(cells) > 5 and all(map(is_count, cells)) and bool((np.diff(list(map(int, cells))) > 0).all())
+    return column.index == 0 and not column.name and any(table.given_names)
 
 
 def _is_padding(table: Table, column: Column) -> bool:
@@ -161,21 +157,24 @@ def _is_padding(table: Table, column: Column) -> bool:
     return column.holds == "nothing" and not column.name and not any(keys(table, column.index))
 
 
-def _only(columns: list[Column]) -> int | None:
-    return columns[0].index if len(columns) == 1 else None
-
-
-def _requested_features(table: Table, columns: list[Column], asked: Reading, like: Reading) -> tuple[Kind, list[int]]:
+def _requested_features(table: Table, asked: Reading, like: Reading, excluded: list[int]) -> tuple[Kind, list[int]]:
     """The columns that the user named, or else that the file to be matched used. None leaves them to be judged."""
     chosen = asked if asked.text_columns or asked.columns else like
     origin = "" if chosen is asked else "used for the earlier rows; see "
-    if chosen.text_columns and not chosen.columns:
-        return "text", [table.require(name, origin + "--text-column") for name in chosen.text_columns]
-    if chosen is asked:
+    if asked.columns:
         features = _named(table, asked.columns, "--columns")
+    elif chosen.columns:
+        features = list(dict.fromkeys(table.require(name, origin + "--columns") for name in chosen.columns))
     else:
-        features = list(dict.fromkeys(table.require(name, origin + "--columns") for name in like.columns))
-    return "vectors" if len(features) == 1 and columns[features[0]].holds == "vectors" else "table", features
+        features = [table.require(name, origin + "--text-column") for name in chosen.text_columns]
+    if chosen is like and (needed := [table.names[i] for i in features if i in excluded]):
+        raise table.file.error(f"--exclude cannot leave out {listed(needed)}, which the earlier rows were clustered by")
+    kept = [index for index in features if index not in excluded]
+    if features and not kept:
+        raise table.file.error("--exclude leaves none of the columns that were asked for")
+    if not chosen.columns:
+        return "text", kept
+    return "vectors" if len(kept) == 1 and table.holds_vectors(kept[0]) else "table", kept
 
 
 def _named(table: Table, names: Sequence[str], option: str) -> list[int]:
@@ -184,23 +183,14 @@ def _named(table: Table, names: Sequence[str], option: str) -> list[int]:
     return list(dict.fromkeys(table.require(part, option) for part in parts))
 
 
-def _without(table: Table, features: list[int], excluded: list[int]) -> list[int]:
-    kept = [index for index in features if index not in excluded]
-    if features and not kept:
-        raise table.file.error("--exclude leaves none of the columns that were asked for")
-    return kept
-
-
 def _attributes(table: Table, columns: list[Column]) -> tuple[Attribute, ...]:
     """Those that hold dates, or a few values many times over."""
-    attributes: list[Attribute] = []
-    for column in columns:
-        named = column.holds in ("words", "codes", "numbers") or (column.holds == "prose" and column.is_nominal)
-        categorical = named and column.repetitive
-        if (categorical or column.holds == "dates") and len(attributes) < MOST_ATTRIBUTES:
-            holds: Literal["dates", "categories"] = "dates" if column.holds == "dates" else "categories"
-            attributes.append(Attribute(table.names[column.index], holds, *table.coded(column.index)))
-    return tuple(attributes)
+    naming = [c for c in columns if c.holds in (*_NAMING, "numbers") or (c.holds == "prose" and c.is_nominal)]
+    described = [c for c in naming if c.holds == "dates" or c.repetitive]
+    return tuple(
+        Attribute(table.names[c.index], "dates" if c.holds == "dates" else "categories", *table.coded(c.index))
+        for c in described[:MOST_ATTRIBUTES]
+    )
 
 
 def _likely_features(table: Table, free: list[Column]) -> tuple[Kind, list[int]]:

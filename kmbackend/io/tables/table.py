@@ -1,6 +1,7 @@
 """Named columns of cells, whatever the file they came from."""
 
 import math
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +15,6 @@ from kmbackend.io.file import Origin
 from kmbackend.io.numbers import is_number, narrowed
 from kmbackend.io.tables.cells import MISSING, SWAP_MARKS, cell_number, cell_text, is_numeric_column, looks_numeric
 from kmbackend.io.tables.printed import is_printed_vector, list_items
-from kmbackend.numerics.lazy import cached_property
 
 SAMPLE_ROWS = 200
 """The rows from which the layout and each column's type are judged."""
@@ -23,7 +23,8 @@ SAMPLE_ROWS = 200
 class Table:
     """Columns held in memory. Subclasses read theirs on demand, and more quickly."""
 
-    unit = "line"
+    unit = "row"
+    """What `place` counts."""
     decimal = "."
     index: tuple[str, ...] = ()
     """The columns that the file itself marks as naming its rows."""
@@ -35,7 +36,10 @@ class Table:
         self.remarks: list[str] = []
         self.categorical: set[int] = set()  # the columns that the file itself types as categories
         self._columns = columns
-        self._places = places
+        self._places = places or range(1, sys.maxsize)
+        self._by_key: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names):
+            self._by_key.setdefault(name_key(name), []).append(column)
 
     def cells(self, column: int) -> Sequence[Any]:
         return self._columns[column]
@@ -86,12 +90,13 @@ class Table:
                 values = np.array(cells if types <= {int, float, bool, type(None)} else (), np.float64)
             if len(values) == len(cells) and not np.isinf(values).any():
                 return values
-        texts = self.texts(column)
-        known: dict[str, float] = {}
-        for row, text in enumerate(texts):
-            if text not in known:
-                known[text] = self._number(row, column, text)
-        return np.array([known[text] for text in texts])
+        codes, texts = self.coded(column)
+        numbers = [math.nan if text.strip().lower() in MISSING else cell_number(text, self.decimal) for text in texts]
+        faulty = np.array([number is None or math.isinf(number) for number in numbers])[codes]
+        if faulty.any():
+            row = int(faulty.argmax())
+            raise self._no_number(row, column, texts[codes[row]])
+        return np.array(numbers)[codes]
 
     def vectors(self, column: int) -> Any:
         """A column of equally long lists of numbers, or of their printed form, as a matrix."""
@@ -115,10 +120,10 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column with this name, else this name in another letter case, else this number counted from 1."""
-        if name in self._exact:
-            return self._exact[name]
-        if name_key(name) in self._loose:
-            return self._loose[name_key(name)]
+        alike = self._by_key.get(name_key(name), [])
+        for column in alike:
+            if self.names[column] == name or len(alike) == 1:
+                return column
         return int(name) - 1 if name.isdecimal() and 0 < int(name) <= len(self.names) else None
 
     def require(self, name: str, option: str) -> int:
@@ -131,26 +136,13 @@ class Table:
         title = f"column {quoted(name)}" if self.given_names[column] else name
         return InputError(f"{self.file.name}, {self.unit} {self.place(row)}, {title}: {cause}")
 
-    @cached_property
-    def _exact(self) -> dict[str, int]:
-        return {name: i for i, name in enumerate(self.names)}
-
-    @cached_property
-    def _loose(self) -> dict[str, int]:
-        keys = Counter(map(name_key, self.names))
-        return {name_key(name): i for i, name in enumerate(self.names) if keys[name_key(name)] == 1}
-
-    def _number(self, row: int, column: int, text: str) -> float:
-        value = math.nan if text.strip().lower() in MISSING else cell_number(text, self.decimal)
-        if value is not None and not math.isinf(value):
-            return value
-        if value is None and looks_numeric(text):
-            raise self.error(
-                row, column, f"{quoted(text)} does not fit the decimal mark {self.decimal!r}; see --decimal"
-            )
-        cause = f"{quoted(text)} is not a finite number"
-        header = " give --header if this row names the columns," if row == 0 and not any(self.given_names) else ""
-        raise self.error(row, column, f"{cause}; mend it,{header} or leave the column out with --exclude")
+    def _no_number(self, row: int, column: int, text: str) -> InputError:
+        if cell_number(text, self.decimal) is None and looks_numeric(text):
+            cause = f"does not fit the decimal mark {self.decimal!r}; see --decimal"
+        else:
+            header = " give --header if this row names the columns," if row == 0 and not any(self.given_names) else ""
+            cause = f"is not a finite number; mend it,{header} or leave the column out with --exclude"
+        return self.error(row, column, f"{quoted(text)} {cause}")
 
 
 def _are_lists_of_ids(cells: Sequence[Any]) -> bool:

@@ -1,6 +1,6 @@
 """Tables whose columns have types, as Arrow holds them: Feather and Arrow files, data frames, and more."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,6 @@ from kmbackend.io.tables.table import SAMPLE_ROWS, Table
 class TypedTable(Table):
     """A pyarrow table. A nested field is the column ``outer.inner``."""
 
-    unit = "row"
-
     def __init__(self, file: Origin, table: Any) -> None:
         from pyarrow.types import is_dictionary
 
@@ -29,9 +27,6 @@ class TypedTable(Table):
         super().__init__(file, self._table.schema.names)
         self.index = tuple(name for name in index if isinstance(name, str))
         self.categorical = {column for column, type_ in enumerate(self._types) if is_dictionary(type_)}
-
-    def place(self, row: int) -> int:
-        return row + 1
 
     def sample(self, column: int) -> list[Any]:
         return _cells(self._table.column(column)[:SAMPLE_ROWS])
@@ -81,10 +76,8 @@ class TypedTable(Table):
 
     def _matrix(self, columns: list[int], width: int, dtype: Any, lists: bool) -> Any:
         matrix = np.empty((len(self._table), width), dtype)
-        if fault := fill(matrix, self._table.select(columns).to_batches(), lists):
-            row, column, cause = fault
-            raise self.error(row, columns[column], cause)
-        return matrix
+        batches = self._table.select(columns).to_batches()
+        return filled(matrix, batches, lists, lambda row, column, cause: self.error(row, columns[column], cause))
 
 
 def open_arrow(file: File, asked: Reading, like: Reading) -> Table:
@@ -141,25 +134,25 @@ def item_type(type_: Any) -> str | None:
     return number_type(type_.value_type) if is_list else None
 
 
-def fill(matrix: np.ndarray, batches: Any, lists: bool) -> tuple[int, int, str] | None:
-    """Copy columns of numbers, or one of lists, into a matrix. Returns the row, column and cause of a fault."""
+def filled(matrix: np.ndarray, batches: Any, lists: bool, error: Callable[[int, int, str], Exception]) -> np.ndarray:
+    """The matrix, filled from columns of numbers or one of lists. `error` gets a fault's row, column and cause."""
     width = matrix.shape[1]
     at = 0
     for batch in filter(len, batches):
         if lists:
             odd = arrow.as_numpy(batch.column(0).value_lengths()) != width
             if odd.any():
-                return at + int(odd.argmax()), 0, f"the vector does not have {width:,} values"
+                raise error(at + int(odd.argmax()), 0, f"the vector does not have {width:,} values")
             block = arrow.as_numpy(batch.column(0).flatten()).reshape(-1, width)
         else:
             block = np.array(list(map(arrow.as_numpy, batch.columns)), matrix.dtype).T
         if not np.isfinite(block).all():
             for row, column in np.argwhere(~np.isfinite(block) if lists else np.isinf(block))[:1].tolist():
                 cause = "a value is missing or not finite" if lists else "the value is infinite"
-                return at + row, 0 if lists else column, cause
+                raise error(at + row, 0 if lists else column, cause)
         matrix[at : at + len(block)] = block
         at += len(block)
-    return None
+    return matrix
 
 
 def _cells(array: Any) -> list[Any]:
