@@ -57,32 +57,23 @@ class File(Origin):
             self.codec = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
         except LookupError:
             raise InputError(f"--encoding {encoding} is not a known text encoding") from None
-        self._piped = content
         self._gzipped = False
         self._measured = False
         with self._failures_named():
             if path == "-":
-                self._piped = sys.stdin.buffer.read()
+                content = sys.stdin.buffer.read()
             elif content is None and not self.path.is_file():
-                self._piped = self.path.read_bytes()
+                content = self.path.read_bytes()
+            self._piped = content
+            self.stored_size = self.location.stat().st_size if content is None else len(content)
         self.start = self.bytes(START_BYTES)
         self._gzipped = self.start.startswith(b"\x1f\x8b\x08")
         if self._gzipped:
             self._limit = limits.gzip_limit(self.stored_size)
             self.start = self.bytes(START_BYTES)
+        self.mappable = content is None and not self._gzipped  # whether the content lies on disk as it is
         self.stem = unzipped(self.path).stem
         self.suffix = unzipped(self.path).suffix.lower()
-
-    @property
-    def mappable(self) -> bool:
-        """Whether the content lies on disk as it is."""
-        return self._piped is None and not self._gzipped
-
-    @property
-    def stored_size(self) -> int:
-        """The bytes on disk or piped in."""
-        with self._failures_named():
-            return self.location.stat().st_size if self._piped is None else len(self._piped)
 
     @contextmanager
     def open(self) -> Iterator[Any]:

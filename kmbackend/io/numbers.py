@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Container
 
 import numpy as np
 
@@ -34,11 +35,15 @@ def parse_rows(lines: list[str], width: int, comments: str | None = None) -> np.
     return rows if rows.shape[1] == width and np.isfinite(rows).all() else None
 
 
-def check_fields(file: File, line: int, fields: list[str], first_column: int = 1) -> None:
-    """Raise an error for the first field that is not a finite number."""
-    for column, field in enumerate(fields, first_column):
-        if not is_number(field) or not math.isfinite(float(field)):
+def parse_fields(
+    file: File, line: int, fields: list[str], first_column: int = 1, gaps: Container[str] = ()
+) -> list[float]:
+    """Each field as a finite number, or as NaN if it is one of the `gaps`. The first that is neither is an error."""
+    values = [float(field) if is_number(field) else math.nan for field in fields]
+    for column, (field, value) in enumerate(zip(fields, values, strict=True), first_column):
+        if not math.isfinite(value) and field.lower() not in gaps:
             raise InputError(f"{file.name}, line {line}, column {column}: {quoted(field)} is not a finite number")
+    return values
 
 
 def narrowed(values: np.ndarray) -> np.ndarray:

@@ -9,12 +9,13 @@ import numpy as np
 from kmbackend.dataset import Dataset, class_array, numbered
 from kmbackend.errors import quoted
 from kmbackend.io.file import File
-from kmbackend.io.numbers import check_fields, is_count, is_number, parse_rows
+from kmbackend.io.numbers import is_count, is_number, parse_fields, parse_rows
 from kmbackend.io.vectors import read_numbers
 
 MAX_ID = 2**53 - 1
 """The largest id that is exact as a float64."""
 
+_TARGET_AND_PAIRS = re.compile(r"([^\s:]++(?!:))?\s*(?:qid:\S*\s*)?(.*)")
 _COLON_PAIRS = re.compile(r"(?:[^ \t:]++:[^ \t:]++[ \t]*+)*+")
 
 
@@ -59,7 +60,7 @@ def read_svmlight(file: File) -> Dataset:
             lines = []
             for n, line in enumerate(block, first):
                 text = line.partition("#")[0].strip()
-                target, pairs = _split_target(text)
+                target, pairs = _TARGET_AND_PAIRS.findall(text)[0]
                 if not _COLON_PAIRS.fullmatch(pairs):
                     field = next((field for field in pairs.split() if not _COLON_PAIRS.fullmatch(field)), pairs)
                     raise file.error(f"{quoted(field)} is not a column:value pair", n)
@@ -78,22 +79,6 @@ def read_svmlight(file: File) -> Dataset:
     spelling: dict[float | str, str] = {}
     classes = [spelling.setdefault(float(t) if is_number(t) else t, t) for t in targets]
     return replace(dataset, classes=class_array(classes), remarks=("classes from the targets",))
-
-
-def _split_target(text: str) -> tuple[str, str]:
-    """The target, if there is one, and the pairs after any query id."""
-    target, pairs = _split_first(text)
-    if ":" in target:
-        target = ""
-        pairs = text
-    if pairs.startswith("qid:"):
-        _, pairs = _split_first(pairs)
-    return target, pairs
-
-
-def _split_first(text: str) -> list[str]:
-    """The first field and the rest, either of which may be empty."""
-    return [*text.split(None, 1), "", ""][:2]
 
 
 def _parse(file: File, blocks: Iterable[tuple[int, list[str]]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -120,10 +105,7 @@ def _parse_block(text: str) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     if numbers is None:
         return None
     ids, values = numbers.reshape(-1, 2).T
-    if ids.min() < 0 or numbers.max() > MAX_ID:
-        return None
-    whole = ids.astype(np.int64)
-    if (whole != ids).any():
+    if ids.min() < 0 or numbers.max() > MAX_ID or ((whole := ids.astype(np.int64)) != ids).any():
         return None
     return whole, values.astype(np.float64), fields // 2
 
@@ -134,13 +116,12 @@ def _parse_checked(file: File, first: int, lines: list[str]) -> tuple[np.ndarray
     lengths = []
     for n, line in enumerate(lines, first):
         fields = line.split()
-        check_fields(file, n, fields)
+        numbers += parse_fields(file, n, fields)
         if len(fields) % 2:
             raise file.error(f"{len(fields):,} numbers do not make pairs of a term and a value; see --format", n)
         for term in fields[::2]:
             if not float(term).is_integer() or not 0 <= float(term) <= MAX_ID:
                 raise file.error(f"the term id {quoted(term)} is not a whole number from 0 to {MAX_ID:,}", n)
-        numbers += map(float, fields)
         lengths.append(len(fields) // 2)
     return np.array(numbers[::2], np.int64), np.array(numbers[1::2], np.float64), np.array(lengths)
 

@@ -239,8 +239,8 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
         format = "csv"
         asked = replace(asked, delimiter=" ")
     if format == like.format:
-        kept = {key: getattr(like, key) for key in ("header", "delimiter", "decimal", "sheet")}
-        asked = replace(asked, **{key: value for key, value in kept.items() if getattr(asked, key) is None})
+        unset = [key for key in ("header", "delimiter", "decimal", "sheet") if getattr(asked, key) is None]
+        asked = replace(asked, **{key: getattr(like, key) for key in unset})
     asked = replace(asked, format=format, suffix=file.suffix)
     if format in OPENERS:
         return to_dataset(OPENERS[format](file, asked, like), asked, like)

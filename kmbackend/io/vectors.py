@@ -9,7 +9,7 @@ import numpy as np
 from kmbackend.dataset import Dataset, numbered
 from kmbackend.io import arrow, foreign
 from kmbackend.io.file import File
-from kmbackend.io.numbers import check_fields, is_count, is_number, narrowed, parse_rows
+from kmbackend.io.numbers import is_count, is_number, narrowed, parse_fields, parse_rows
 from kmbackend.io.tables.cells import MISSING
 
 
@@ -25,11 +25,11 @@ def read_numbers(file: File, skip: int = 0) -> Dataset:
     for first, block in file.blocks(skip):
         if top := next(filter(None, map(_fields, block)), None):
             width = width or len(top)
-            rows = parse_rows(block, width, comments="#")
-            lines = enumerate(map(_fields, block), first)
-            parts.append(
-                [_with_gaps(file, n, fields, width) for n, fields in lines if fields] if rows is None else rows
-            )
+            rows: Any = parse_rows(block, width, comments="#")
+            if rows is None:
+                lines = enumerate(map(_fields, block), first)
+                rows = [_row(file, n, fields, width, gaps=MISSING) for n, fields in lines if fields]
+            parts.append(rows)
     if not parts:
         raise file.error("there are no rows")
     matrix = np.concatenate(parts)
@@ -122,7 +122,7 @@ def _words_by_blocks(file: File, skip: int, width: int) -> tuple[list[str], np.n
             fields = rest.split()
             spare = fields[:-width] if len(fields) > width and not is_number(fields[-width - 1]) else []
             words.append(" ".join([word, *spare]))
-            parts.append([_checked(file, n, fields[len(spare) :], width, first_column=2)])
+            parts.append([_row(file, n, fields[len(spare) :], width, first_column=2)])
     return words, np.concatenate(parts)
 
 
@@ -130,14 +130,8 @@ def _fields(line: str) -> list[str]:
     return line.partition("#")[0].split()
 
 
-def _with_gaps(file: File, line: int, fields: list[str], width: int) -> np.ndarray:
-    gaps = [field.lower() in MISSING for field in fields]
-    filled = ["0" if gap else field for gap, field in zip(gaps, fields, strict=True)]
-    return np.where(gaps, np.nan, _checked(file, line, filled, width))
-
-
-def _checked(file: File, line: int, fields: list[str], width: int, first_column: int = 1) -> list[float]:
-    check_fields(file, line, fields, first_column)
-    if len(fields) != width:
-        raise file.error(f"expected {width:,} numbers, as on the other lines, but found {len(fields):,}", line)
-    return [float(field) for field in fields]
+def _row(file: File, line: int, fields: list[str], width: int, **options: Any) -> list[float]:
+    values = parse_fields(file, line, fields, **options)
+    if len(values) != width:
+        raise file.error(f"expected {width:,} numbers, as on the other lines, but found {len(values):,}", line)
+    return values
