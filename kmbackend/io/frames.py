@@ -18,11 +18,11 @@ _TYPES = {"pandas": ("DataFrame", "Series"), "polars": ("DataFrame", "Series"), 
 
 def is_frame(data: Any) -> bool:
     """Whether `data` is a pandas, Polars or Arrow frame, a Series, or a list of strings."""
-    return _library(data) is not None or _are_texts(data)
+    return library_of(data) is not None or _are_texts(data)
 
 
 def frame_dataset(data: Any, asked: Reading, like: Reading) -> Dataset:
-    library = _library(data)
+    library = library_of(data)
     if library is None:
         if not _are_texts(data):
             raise ORIGIN.error(f"expected a data frame, a Series or a list of strings, not {type(data).__name__}")
@@ -38,8 +38,8 @@ def frame_dataset(data: Any, asked: Reading, like: Reading) -> Dataset:
     return to_dataset(table, asked, like)
 
 
-def _library(data: Any) -> str | None:
-    """A library is looked at only if it is imported already."""
+def library_of(data: Any) -> str | None:
+    """The library whose frame or Series `data` is. A library is looked at only if it is imported already."""
     for library, names in _TYPES.items():
         module = sys.modules.get(library)
         if module and isinstance(data, tuple(getattr(module, name) for name in names)):

@@ -10,7 +10,8 @@ import numpy as np
 from kmbackend.backends.transfer import to_host
 from kmbackend.dataset import Dataset, Reading, class_array, numbered
 from kmbackend.errors import InputError
-from kmbackend.io.frames import is_frame
+from kmbackend.io.frames import is_frame, library_of
+from kmbackend.io.labels import with_classes, with_ids
 from kmbackend.io.reading import read, read_frame
 from kmbackend.sources.arrays import as_matrix, unlabelled
 
@@ -47,10 +48,10 @@ def as_dataset(data: Any, like: Reading | None = None, memory: int | str | None 
 
 def column_like(data: Any, dataset: Dataset | None, values: np.ndarray, name: str) -> Any:
     """A value for each row: a Series with the index of pandas data, a Polars Series for Polars, else the array."""
-    if _is_from("pandas", data):
+    if library_of(data) == "pandas":
         index = list(dataset.ids) if dataset is not None and dataset.reading.transpose else data.index
         return sys.modules["pandas"].Series(values, index, name=name, copy=True)
-    if _is_from("polars", data):
+    if library_of(data) == "polars":
         return sys.modules["polars"].Series(name, values.tolist() if values.dtype == object else values)
     return values
 
@@ -67,11 +68,6 @@ def _plain(data: Any, like: Reading | None) -> Any:
         return data
     headerless = [f"column {i + 1}" for i in data.columns]
     return data.set_axis(headerless, axis=1) if names[0] in headerless else data.to_numpy()
-
-
-def _is_from(library: str, data: Any) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(data, module.DataFrame | module.Series)
 
 
 def _refuse(options: list[str], inputs: str) -> None:
@@ -98,7 +94,7 @@ def _as_texts(values: Any, name: str, data: Any) -> list[str]:
     if paths_in(values) or np.ndim(values) != 1:
         column = {"labels": "; label_column names a column", "ids": "; id_column names a column"}.get(name, "")
         raise InputError(f"for data in memory, {name} must be a list, an array or a Series{column}")
-    indexed = name != "terms" and _is_from("pandas", values) and _is_from("pandas", data)
+    indexed = name != "terms" and library_of(values) == library_of(data) == "pandas"
     if indexed and not values.index.equals(data.index):
         raise InputError(f"{name} and the data have different indexes; reindex it, or pass its values")
     cells = np.asarray(to_host(values), object)
@@ -116,8 +112,4 @@ def _with_values(dataset: Dataset, name: str, values: list[str]) -> Dataset:
         raise InputError(f"{name} has {len(values):,} entries for {needed:,} {unit}")
     if name == "terms":
         return replace(dataset, columns=values)
-    outdated = ("ids from",) if name == "ids" else ("classes from", "no classes")
-    dataset = replace(dataset, remarks=tuple(line for line in dataset.remarks if not line.startswith(outdated)))
-    if name == "ids":
-        return replace(dataset, ids=values)
-    return replace(dataset, classes=class_array(values), guessed_classes=False)
+    return with_ids(dataset, values) if name == "ids" else with_classes(dataset, class_array(values))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmbackend.dataset import Numbered, Reading, class_array, name_key
+from kmbackend.dataset import Dataset, Numbered, Reading, class_array, name_key
 from kmbackend.errors import InputError, listed, quoted
 from kmbackend.io.arrays import load_npy
 from kmbackend.io.file import File, PathLike
@@ -81,6 +81,18 @@ def read_labels(
 def pair_labels(predicted: Labels, truth: Labels) -> tuple[np.ndarray, np.ndarray]:
     """The predicted and the true label of each predicted row."""
     return predicted.values, truth.aligned(predicted.ids, len(predicted.values), predicted.name)
+
+
+def with_ids(dataset: Dataset, ids: Sequence[str], *remarks: str) -> Dataset:
+    """The data set with other ids, and with these remarks in place of those on its own."""
+    kept = [remark for remark in dataset.remarks if not remark.startswith("ids from")]
+    return replace(dataset, ids=ids, remarks=(*kept, *remarks))
+
+
+def with_classes(dataset: Dataset, classes: np.ndarray | None, *remarks: str) -> Dataset:
+    """The same for classes."""
+    kept = [remark for remark in dataset.remarks if not remark.startswith(("classes from", "no classes"))]
+    return replace(dataset, classes=classes, guessed_classes=False, remarks=(*kept, *remarks))
 
 
 def labels_in(file: File, asked: Reading, like: Reading) -> Labels:

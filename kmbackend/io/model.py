@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from kmbackend.features.model import Model, NewerModelError, read_model, write_model
-from kmbackend.io.arrays import damage_named
 from kmbackend.io.atomic import atomic
-from kmbackend.io.file import File, PathLike
+from kmbackend.io.file import File, PathLike, damage_named
 
 
 def save_model(model: Model, path: PathLike) -> None:

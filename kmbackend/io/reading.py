@@ -16,7 +16,7 @@ from kmbackend.io.file import File, NoRowsError, PathLike
 from kmbackend.io.folders import files_of
 from kmbackend.io.formats import ALIASES, FORMATS, SAMPLE_LINES, detect
 from kmbackend.io.joining import joined
-from kmbackend.io.labels import ids_in, labels_in
+from kmbackend.io.labels import ids_in, labels_in, with_classes, with_ids
 from kmbackend.io.tables.opening import OPENERS
 from kmbackend.io.tables.roles import doubts, to_dataset
 from kmbackend.io.transposing import transposed
@@ -98,11 +98,11 @@ def read(
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
     dataset = _read_paths(given, asked, like, memory) if given else _read_bundled_words(asked)
     if ids:
-        dataset = _with_ids(dataset, File(ids, asked.encoding), id_column)
+        dataset = _read_ids(dataset, File(ids, asked.encoding), id_column)
     if labels:
-        dataset = _with_classes(dataset, File(labels, asked.encoding), label_column, id_column)
+        dataset = _read_classes(dataset, File(labels, asked.encoding), label_column, id_column)
     if terms:
-        dataset = _with_terms(dataset, File(terms, asked.encoding), first_id)
+        dataset = _read_terms(dataset, File(terms, asked.encoding), first_id)
     return dataset
 
 
@@ -250,7 +250,7 @@ def _read_file(file: File, asked: Reading, like: Reading) -> Dataset:
     dataset = replace(_READERS[format](file), reading=asked)
     beside = Path(f"{file.path}.clabel")
     if format == "cluto" and beside.is_file():
-        return _with_terms(dataset, File(beside, asked.encoding))
+        return _read_terms(dataset, File(beside, asked.encoding))
     return dataset
 
 
@@ -266,27 +266,23 @@ def _refuse_column_options(file: File, asked: Reading) -> None:
         raise file.error(f"{option} needs a table, but the format is {asked.format}; see --labels, --ids and --format")
 
 
-def _with_ids(dataset: Dataset, file: File, column: str | None) -> Dataset:
+def _read_ids(dataset: Dataset, file: File, column: str | None) -> Dataset:
     ids = ids_in(file, Reading(id_column=column))
     if len(ids) != len(dataset):
         raise InputError(f"{file.name} has {len(ids)} ids, but {dataset.name} has {len(dataset)} rows")
-    remarks = [remark for remark in dataset.remarks if not remark.startswith("ids from")]
-    return replace(dataset, ids=ids, remarks=(*remarks, f"ids from {file.name}"))
+    return with_ids(dataset, ids, f"ids from {file.name}")
 
 
-def _with_classes(dataset: Dataset, file: File, column: str | None, id_column: str | None) -> Dataset:
+def _read_classes(dataset: Dataset, file: File, column: str | None, id_column: str | None) -> Dataset:
     labels = labels_in(file, Reading(label_column=column), Reading(id_column=id_column or dataset.reading.id_column))
     classes = labels.aligned(dataset.ids, len(dataset), dataset.name)
     how = ""
     if labels.ids is not None:
         how = ", in its order" if classes is labels.values else ", joined by id"
-    remarks = [remark for remark in dataset.remarks if not remark.startswith(("classes from", "no classes"))]
-    return replace(
-        dataset, classes=classes, guessed_classes=False, remarks=(*remarks, f"classes from {file.name}{how}")
-    )
+    return with_classes(dataset, classes, f"classes from {file.name}{how}")
 
 
-def _with_terms(dataset: Dataset, file: File, first_id: int | None = None) -> Dataset:
+def _read_terms(dataset: Dataset, file: File, first_id: int | None = None) -> Dataset:
     """The first line names the first column. A vocabulary may go on past the last column in use."""
     if dataset.kind == "text":
         raise file.error("--terms names the columns of a matrix, but raw text brings its own terms")

@@ -6,6 +6,7 @@ import numpy as np
 
 from kmbackend.dataset import Dataset, Numbered
 from kmbackend.errors import InputError
+from kmbackend.io.labels import with_classes
 from kmbackend.io.tables.table import distinct_names
 from kmbackend.numerics.sparsity import is_sparse
 from kmbackend.sources.shards import Shards
@@ -21,13 +22,12 @@ def transposed(dataset: Dataset) -> Dataset:
     names = distinct_names(list(dataset.ids)) if dataset.has_ids else None
     if dataset.kind == "table" and names is None:
         names = [f"row {i}" for i in range(1, len(dataset) + 1)]
-    remarks = [remark for remark in dataset.remarks if not remark.startswith(("classes from", "no classes"))]
     return Dataset(
         rows,
         dataset.kind,
         ids,
         columns=names,
         reading=replace(dataset.reading, columns=(), label_column=None, transpose=True),
-        remarks=(*remarks, "transposed, so that each column is a row"),
+        remarks=with_classes(dataset, None, "transposed, so that each column is a row").remarks,
         name=dataset.name,
     )
