@@ -207,6 +207,8 @@ def test_text_columns(write, name, text, texts):
         (PLAIN.replace(",b", ',"b'), {}, "line 3: a quoted field"),
         ('text\n"open\nshut\nmore\n', {}, "line 2: a quoted field"),
         (PLAIN + "Total,0.25,1230.35,\n", {}, "line 5.*totals"),
+        (PLAIN.replace("30", "") + "Total,0.25,1200.35,\n", {}, "line 5.*totals"),
+        (PLAIN + "Total,,1230.35,\n", {}, "line 5.*totals"),
         ('x,y\n"1,200",2\n', {}, "line 2.*--decimal"),
         ("x;y\n1.200;2\n", {}, "line 2.*--decimal"),
         ("x;y\n1,5;2,5\n1.5;2\n", {}, "line 3, column 'x'.*--decimal"),

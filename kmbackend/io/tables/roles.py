@@ -250,8 +250,9 @@ def _classes(table: Table, column: int, asked_for: bool, remarks: list[str]) -> 
 
 
 def _refuse_totals(table: Table, rows: np.ndarray, features: list[int]) -> None:
-    """A row of totals would take a cluster for itself."""
-    if len(rows) > 2 and rows[-1].any() and np.allclose(rows[-1], rows[:-1].sum(axis=0), rtol=1e-3):
+    """A row of totals would take a cluster for itself. Its largest cell tells, since others may be gaps or means."""
+    values = rows[:, np.nan_to_num(np.abs(rows[-1])).argmax()]
+    if len(rows) > 2 and values[-1] and np.isclose(values[-1], np.nansum(values[:-1]), rtol=1e-3):
         for column in set(range(len(table.names))) - set(features):
             if _TOTAL.fullmatch(table.texts(column)[-1].strip()):
                 raise table.error(len(rows) - 1, column, "this row holds the totals of the others; remove it")
