@@ -15,7 +15,7 @@ from kmbackend.io.vectors import read_numbers
 MAX_ID = 2**53 - 1
 """The largest id that is exact as a float64."""
 
-_TARGET_AND_PAIRS = re.compile(r"([^\s:]++(?!:))?\s*(?:qid:\S*\s*)?(.*)")
+_TARGET_AND_QUERY = re.compile(r"([^\s:]++(?!:))?\s*(?:qid:\S*\s*)?")
 _COLON_PAIRS = re.compile(r"(?:[^ \t:]++:[^ \t:]++[ \t]*+)*+")
 
 
@@ -60,13 +60,13 @@ def read_svmlight(file: File) -> Dataset:
             lines = []
             for n, line in enumerate(block, first):
                 text = line.partition("#")[0].strip()
-                target, pairs = _TARGET_AND_PAIRS.findall(text)[0]
+                _, target, pairs = _TARGET_AND_QUERY.split(text, 1)
                 if not _COLON_PAIRS.fullmatch(pairs):
                     field = next((field for field in pairs.split() if not _COLON_PAIRS.fullmatch(field)), pairs)
                     raise file.error(f"{quoted(field)} is not a column:value pair", n)
                 kept.append(bool(text))
                 if text:
-                    targets.append(target)
+                    targets.append(target or "")
                 lines.append(pairs.replace(":", " ") + "\n")
             yield first, lines
 
