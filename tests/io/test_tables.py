@@ -207,6 +207,8 @@ def test_text_columns(write, name, text, texts):
         (PLAIN.replace(",b", ',"b'), {}, "line 3: a quoted field"),
         ('text\n"open\nshut\nmore\n', {}, "line 2: a quoted field"),
         (PLAIN + "Total,0.25,1230.35,\n", {}, "line 5.*totals"),
+        (PLAIN.replace("30", "") + "Total,0.25,1200.35,\n", {}, "line 5.*totals"),
+        (PLAIN + "Total,,1230.35,\n", {}, "line 5.*totals"),
         ('x,y\n"1,200",2\n', {}, "line 2.*--decimal"),
         ("x;y\n1.200;2\n", {}, "line 2.*--decimal"),
         ("x;y\n1,5;2,5\n1.5;2\n", {}, "line 3, column 'x'.*--decimal"),
@@ -303,3 +305,8 @@ def test_transpose(write):
     assert read(sparse, transpose=True).rows.toarray().tolist() == [[0], [5]]
     with pytest.raises(InputError, match="--transpose needs numbers"):
         read(write("t.csv", "text\nred fox\n"), transpose=True)
+
+
+def test_the_vector_column_that_exclude_leaves_is_read_as_vectors(write):
+    path = write("t.csv", 'v,x\n"[1, 2.5]",5\n"[3, 4]",6\n')
+    assert read(path, columns="v,x", exclude="x").rows.tolist() == [[1, 2.5], [3, 4]]
