@@ -50,8 +50,8 @@ class Steps:
         self._take_in()
         self.batch = self.batch.following()
 
-    def move_centers(self) -> None:
-        move_centers(self.source.backend, self.source.geometry.metric, self.averages, self.candidates)
+    def move_centers(self, trial: bool = False) -> None:
+        move_centers(self.source.backend, self.source.geometry.metric, self.averages, self.candidates, trial)
 
     def _take_in(self) -> None:
         source = self.source

@@ -32,7 +32,8 @@ def search_by_batches(
 ) -> Array:
     """The centers after so many passes over the rows. `start` is used up.
 
-    `known` is its solution, if it has one. After one that has `converged`, the batches are fewer and steadier.
+    `known` is its solution, if it has one. After one that has `converged`, which the caller can go back to, the
+    batches are fewer and steadier, and some moves are trials.
     """
     backend = source.backend
     xp = backend.xp
@@ -55,7 +56,7 @@ def search_by_batches(
             averages.mean_sizes = backend.zeros(k)
         steps.advance(schedule.decay(step), schedule.boost(step))
         if schedule.moves(step):
-            steps.move_centers()
+            steps.move_centers(trial=converged and schedule.tries(step))
     if averages.means is None:
         return centers
     return xp.where(averages.mean_sizes[:, None] > 0, averages.means, centers)

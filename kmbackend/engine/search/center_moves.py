@@ -14,6 +14,7 @@ from kmbackend.numerics.costs import unit_rows
 from kmbackend.numerics.metrics import Cost
 
 MOST_MOVED = 0.25  # of the centers, at once
+TRIAL_GAIN = 128  # a move on trial may cost so many times what it gains
 KEPT_AXIS = 2.0**-6  # what the halves of a cluster keep of its axis: a direction to start from, and no gain
 # A split gains this many times the cluster's size times its axis' cost from the origin.
 GAIN_FACTORS = {"euclidean": 1.0, "cosine": 0.5, "manhattan": 0.5}
@@ -73,10 +74,18 @@ class Mergers(NamedTuple):
         backend.write_rows(centers, staying, unit_rows(np, values) if cosine else values)
 
 
-def move_centers(backend: Backend, metric: Cost, averages: Averages, candidates: Candidates) -> None:
-    """Split the clusters that gain most with the centers that cost least, wherever that pays."""
+def move_centers(
+    backend: Backend, metric: Cost, averages: Averages, candidates: Candidates, trial: bool = False
+) -> None:
+    """Split the clusters that gain most with the centers that cost least, wherever that pays.
+
+    Ward's formula cannot foresee how the neighbours will adapt. So a `trial` makes the one best move, even at a loss.
+    """
     k, d = averages.centers.shape
-    rule = MoveRule(max(1, int(MOST_MOVED * k)), GAIN_FACTORS[metric], KEPT_AXIS)
+    if trial:
+        rule = MoveRule(1, GAIN_FACTORS[metric] * TRIAL_GAIN, KEPT_AXIS)
+    else:
+        rule = MoveRule(max(1, int(MOST_MOVED * k)), GAIN_FACTORS[metric], KEPT_AXIS)
     if candidates.complete and backend.move_centers(metric, averages, rule):
         return
     kept, spans = map(np.array, backend.fetch(averages.sizes, averages.spans))

@@ -42,8 +42,12 @@ class Schedule:
 
     def moves(self, step: int) -> bool:
         """Whether centers are moved after this step."""
-        interval = max(2, round(math.sqrt(self.moving_steps) / 2))
-        return step < self.moving_steps and (step + 1) % interval == 0
+        return step < self.moving_steps and (step + 1) % self._move_interval == 0
+
+    def tries(self, step: int) -> bool:
+        """Whether this step's move may be a trial: every second one, while as many are left to mend it."""
+        move = step // self._move_interval
+        return move % 2 == 1 and 2 * move <= self.moving_steps // self._move_interval
 
     def renews(self, step: int) -> bool:
         """Whether the lists of candidates are made anew: less and less often, as the centers slow down."""
@@ -59,6 +63,10 @@ class Schedule:
     def boost(self, step: int) -> float:
         """Lloyd's steps fall short along shallow valleys, so early ones are stretched."""
         return 1 + BOOST * (1 - self._progress(step)) * self.rows_per_cluster / (self.rows_per_cluster + NOISY_ROWS)
+
+    @property
+    def _move_interval(self) -> int:
+        return max(2, round(math.sqrt(self.moving_steps) / 2))
 
     def _progress(self, step: int) -> float:
         return step / max(self.steps - 1, 1)

@@ -3,6 +3,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.cluster import KMeans as Sklearn
+from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 import kmbackend as kmb
@@ -119,11 +121,11 @@ def test_never_raises_the_objective_and_ends_where_lloyd_would_stay(backend, lay
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 def test_every_back_end_gives_the_bytes_of_the_reference(backend, layout, use_backend, metric):
-    X = layout(np.random.default_rng(1).normal(size=(120, 12)).astype(np.float32))
-    run = kmb.fit(X, 6, metric=metric, n_init=1)
-    assert run.objective < kmb.fit(X, 6, metric=metric, n_init=1, refine=False).objective
+    X = layout(load_digits().data[:200].astype(np.float32))
+    run = kmb.fit(X, 12, metric=metric, n_init=1)
+    assert run.objective < kmb.fit(X, 12, metric=metric, n_init=1, refine=False).objective
     use_backend(ArrayBackend)
-    assert kmb.fit(X, 6, metric=metric, n_init=1).centers.tobytes() == run.centers.tobytes()
+    assert kmb.fit(X, 12, metric=metric, n_init=1).centers.tobytes() == run.centers.tobytes()
 
 
 @pytest.mark.parametrize("max_iter", [1, 3, 8, 12, 20])
@@ -135,3 +137,10 @@ def test_keeps_to_max_iter(max_iter):
         assert (run.objective, run.stop) == (plain.objective, "max_iter")
     if not run.converged:
         assert run.n_iter == max_iter
+
+
+def test_trial_moves_bring_one_fit_to_the_best_of_many_restarts():
+    X = load_digits().data
+    best = min(Sklearn(10, n_init=1, random_state=seed).fit(X).inertia_ for seed in range(20))
+    excess = [kmb.KMeans(10, random_state=seed).fit(X).inertia_ / best - 1 for seed in range(16)]
+    assert max(excess) < 5e-4
