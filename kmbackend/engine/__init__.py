@@ -1,1 +1,1 @@
-"""Seeding, Lloyd's loop and refinement, written once for every back end and source."""
+"""Seeding, Lloyd's loop and the search, written once for every back end and source."""

@@ -4,7 +4,6 @@ Every level must have clusters that are better separated than slices of noise. d
 """
 
 import math
-from dataclasses import replace
 from statistics import median_high
 
 from kmbackend.evaluation import elbow
@@ -35,7 +34,7 @@ def choose_without_classes(evidence: Evidence, tried: list[int]) -> Choice:
     if len(tried) < 2:
         return _unclear("only one k was tried")
     if len(evidence.ks) < 2:
-        return _unclear(f"{evidence.n} rows are too few to tell")
+        return _unclear("the rows are too few to tell")
     if evidence.objectives[1] <= 0:
         return _unclear("all the rows are alike")
     bends = elbow.bends(evidence.ks, evidence.gains)
@@ -67,6 +66,8 @@ def _by_curve(evidence: Evidence, elbows: dict[int, float], tried: list[int]) ->
             others = [other for other in finalists[place:] if other != islands]
             k = islands
             reason = f"the clusters at k={k} have gaps between them, and further ones only cut them up"
+        elif evidence.is_exact(k):
+            reason = f"every row lies on its centre at k={k}"
         elif k == tried[-1]:
             reason = f"clusters still gain at k={k}"
         else:
@@ -93,13 +94,13 @@ def _with_other_level(choice: Choice, k: int, evidence: Evidence, elbows: dict[i
     fine = _fine_level(k, evidence, elbows)
     if fine is None:
         broad = (other for other in elbows if LEVELS_APART * other <= k and evidence.separation(other) > WITHOUT_ELBOW)
-        return _pair(choice, next(broad, None))
+        return choice.paired(next(broad, None))
     apart = fine >= LEVELS_APART * k
     if fine <= BROAD or not _finer_is_better(k, evidence):
-        return _pair(choice, fine if apart else None)
+        return choice.paired(fine if apart else None)
     if fine in elbows:
-        return _pair(Choice(fine, "auto", _elbow_reason(fine, elbows[fine])), k)
-    return _pair(_by_neighbors(evidence, fine), k if apart else None)
+        return Choice(fine, "auto", _elbow_reason(fine, elbows[fine])).paired(k)
+    return _by_neighbors(evidence, fine).paired(k if apart else None)
 
 
 def _fine_level_alone(evidence: Evidence) -> Choice | None:
@@ -154,7 +155,3 @@ def _finer_is_better(k: int, evidence: Evidence) -> bool:
         return False
     wide = _fine_headroom(evidence.support(), k)
     return wide >= BETTER or (wide >= NEARLY_BETTER and _fine_headroom(evidence.fine_support(), k) >= FAR_BETTER)
-
-
-def _pair(choice: Choice, other: int | None) -> Choice:
-    return replace(choice, other_level=other, candidates=tuple(k for k in choice.candidates if k != other))

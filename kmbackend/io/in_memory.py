@@ -9,7 +9,7 @@ import numpy as np
 
 from kmbackend.backends.transfer import to_host
 from kmbackend.dataset import Dataset, Reading, class_array, numbered
-from kmbackend.errors import InputError
+from kmbackend.errors import InputError, quoted
 from kmbackend.io.frames import is_frame, library_of
 from kmbackend.io.labels import with_classes, with_ids
 from kmbackend.io.reading import read, read_frame
@@ -30,6 +30,8 @@ def paths_in(data: Any) -> list[Any]:
 
 def as_dataset(data: Any, like: Reading | None = None, memory: int | str | None = None, **options: Any) -> Dataset:
     """A frame, a Series, texts, a matrix or files as a data set. `options` are those of `read` that the user gave."""
+    if isinstance(data, str) and " " in data and not os.path.exists(data):
+        raise InputError(f"there is no file {quoted(data)}; for one text, pass a list that holds it")
     data = _plain(data, like)
     paths = paths_in(data)
     beside = {name: options.pop(name) for name in BESIDE if name in options and not (paths and paths_in(options[name]))}

@@ -175,7 +175,8 @@ def _read_paths(paths: list[PathLike], asked: Reading, like: Reading, memory: in
     if asked.transpose:
         return transposed(replace(dataset, name=name))
     if isinstance(dataset.rows, np.ndarray) and (dataset.kind == "table" or dataset.reading.format == "numbers"):
-        dataset = replace(dataset, remarks=(*dataset.remarks, *doubts(dataset.rows, dataset.columns)))
+        remarks = doubts(dataset.rows, dataset.columns, roles_fixed=like != Reading())
+        dataset = replace(dataset, remarks=(*dataset.remarks, *remarks))
     return replace(dataset, name=name)
 
 

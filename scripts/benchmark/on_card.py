@@ -28,7 +28,7 @@ REPEAT_SECONDS = 1.5
 class Work:
     """A sweep with restarts, or with one k a single fit.
 
-    Plain work is 20 iterations without refinement, from random rows, or in a single fit from the first rows.
+    Plain work is 20 iterations without the search, from random rows, or in a single fit from the first rows.
     Other work has default options, and peers get as much effort as they need to reach our objective.
     """
 

@@ -126,3 +126,9 @@ def test_a_later_elbow_that_adds_no_separation_is_no_level():
 def test_clean_groups_beside_a_column_of_noise():
     X = np.c_[np.eye(3)[np.arange(90) % 3], np.random.default_rng(0).uniform(size=90)]
     assert kmb.sweep((X - X.mean(axis=0)) / X.std(axis=0), n_init=3).best_k == 3
+
+
+def test_an_exact_fit_is_not_said_to_gain_further():
+    ratings = np.random.default_rng(0).integers(5, size=(2000, 2))
+    result = kmb.sweep(ratings)
+    assert result.choice.reason == "every row lies on its centre at k=25"

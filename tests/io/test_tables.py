@@ -160,6 +160,7 @@ def test_options_override_and_doubtful_columns_are_announced(write):
     path = write("t.txt", "".join(f"{i} {i * i}.5 {i % 2}\n" for i in range(8)))
     assert "'column 1' is clustered but looks like ids" in read(path).description
     assert "'column 3' is clustered but looks like classes" in read(path).description
+    assert "looks like" not in read(path, like=read(path).reading).description
     assert "keep only 16 digits" in read(write("big.csv", "x\n1\n1\n9007199254740993\n")).description
     data = read(path, id_column="1", label_column="3")
     assert (data.rows.shape, data.classes[1]) == ((8, 1), "1")

@@ -242,3 +242,9 @@ def test_a_dask_frame_never_meets_named_columns_by_position():
 def test_a_list_of_records_is_refused_with_what_to_do():
     with pytest.raises(kmb.InputError, match="pass a data frame"):
         kmb.cluster([{"a": 1.0}, {"a": 2.0}], 2)
+
+
+def test_a_lone_text_is_not_just_a_missing_file():
+    result = kmb.cluster(["red apples", "green apples", "fast cars", "slow cars"], k=2)
+    with pytest.raises(kmb.InputError, match="for one text, pass a list"):
+        result.predict("sweet apples")

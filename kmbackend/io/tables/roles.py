@@ -125,7 +125,7 @@ def to_dataset(table: Table, asked: Reading, like: Reading) -> Dataset:
     )
 
 
-def doubts(rows: np.ndarray, names: Sequence[str] | None) -> list[str]:
+def doubts(rows: np.ndarray, names: Sequence[str] | None, roles_fixed: bool) -> list[str]:
     """Point out digits that do not fit, and columns that are clustered but look like ids or, at either end, classes."""
     n, width = rows.shape
     names = names or [f"column {i + 1}" for i in range(width)]
@@ -134,7 +134,7 @@ def doubts(rows: np.ndarray, names: Sequence[str] | None) -> list[str]:
     head = rows[:SAMPLE_ROWS]
     whole = ~(head % 1).any(axis=0)
     counts_up = (np.diff(head, axis=0) == 1).all(axis=0) & (n > 5)
-    for i in np.flatnonzero(whole).tolist() if n > 1 and width > 1 else ():
+    for i in np.flatnonzero(whole).tolist() if n > 1 and width > 1 and not roles_fixed else ():
         suspect = name_key(names[i]).endswith("id") or (i == 0 and whole.sum() == 1)
         if counts_up[i] or (suspect and len(np.unique(head[:, i])) == len(head)):
             found.append(f"{quoted(names[i])} is clustered but looks like ids (--id-column)")

@@ -64,7 +64,7 @@ def test_few_long_rows_of_which_even_a_sample_does_not_fit(leave, sample):
     assert found[5].scores == to_rounding(expected[5].scores)
 
 
-def test_streamed_rows_can_have_several_waves_at_once(leave):
+def test_streamed_rows_can_have_several_batches_at_once(leave):
     """As in refining, where each wave would take the whole share of runs."""
     X = blobs(4000, 64).astype(np.float64)
     leave(X.nbytes / 1.2)
@@ -122,7 +122,7 @@ def test_rows_loaded_for_a_second_metric_are_widened_once(kernels):
     assert kernels.load(rows.matrix, None, Geometry()).floats is rows.floats
 
 
-def test_runs_in_several_waves_change_no_result(leave, many):
+def test_runs_in_several_batches_change_no_result(leave, many):
     X = blobs(1000 * many, 8)
     options = {"n_init": 10, "max_iter": 2, "refine": False, "init": "random"}
     leave(300 * len(X))
