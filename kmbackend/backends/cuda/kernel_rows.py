@@ -201,7 +201,7 @@ class KernelRows(ArrayRows):
     def _move(self, totals: Totals, to: Array, out_of: Array | None, ids: Array | None, weights: Array | None) -> None:
         ids, count = self._chosen(ids)
         labels = (self._per_row(to, count), self._per_row(out_of, count), None)
-        slots = (None, None, None, None, None, count, ids)
+        slots = (None, None, None, None, None, None, count, ids)
         target = (
             self.constants(totals.exact_sum),
             totals.exact_sum.limbs,

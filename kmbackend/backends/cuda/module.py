@@ -22,10 +22,11 @@ CHUNK = 1024  # rows whose moves a block sorts at a time
 SIFT_CHUNK = 2048  # rows whose leads in one run a block tests at a time
 DOUBT_CHUNK = 2048  # rows whose doubts in one run a block settles at a time
 COST_ROWS = 256  # rows whose costs in one run a block finds at a time
+FEW_TO_PART = PANEL  # up to these, a run's centers are not parted into fast and slow ones
 MOST_BLOCKS = 1 << 15  # kernels with more work than this loop over it
 MOVABLE = 2048  # centers whose moves one block can choose
 SHARED_RUNS = 2  # a place in the kernels' `counts`
-COUNTS = 6
+COUNTS = 7
 
 STEP_COLUMNS = 32  # of a row, in one step of the tensor screen
 MOST_STEPS = 12  # that a warp's registers hold
@@ -42,6 +43,7 @@ CONSTANTS = {
     "SIFT_CHUNK": SIFT_CHUNK,
     "DOUBT_CHUNK": DOUBT_CHUNK,
     "COST_ROWS": COST_ROWS,
+    "FEW_TO_PART": FEW_TO_PART,
     "SUM_COLUMNS": SUM_COLUMNS,
     "CANCELLED": CANCELLED,
     "EVEN_SPLIT": EVEN_SPLIT,

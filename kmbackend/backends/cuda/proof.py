@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kmbackend.backends.array_api import ArrayBackend
+from kmbackend.backends.cuda.module import FEW_TO_PART
 from kmbackend.backends.protocol import Centers, Geometry, Matrix, Rows, Shortlists
 from kmbackend.errors import CardError
 from kmbackend.numerics.costs import unit_rows
@@ -16,7 +17,7 @@ Load: TypeAlias = Callable[[Matrix, None, Geometry], Rows]
 
 ROWS = 333  # several blocks of threads, the last of them ragged
 COLUMNS = 37
-KS = (2, 5, 9, 3)
+KS = (2, 5, 9, FEW_TO_PART + 3, 3)  # the largest has rows that meet only its fast centers
 COPIES = (2, 3, 90)  # of three centers: ties that pairs of teams, a warp and a whole block settle
 UPDATES = 3  # after the first
 NUDGE = 0.03  # so small a move leaves a run few rows to look at again

@@ -34,6 +34,7 @@ class Screen:
     """The working memory for labelling `count` rows in each run of a batch. No method waits for the device."""
 
     # Only a screen that follows runs from pass to pass has these.
+    labels: Array = None  # before the latest pass
     keys: Array = None
     stale: Array = None  # for each run, a list of the rows that may have left their center
     seen: Array = None
@@ -59,9 +60,10 @@ class Screen:
         self.lineup = empty(self.clusters, dtype=np.int32)  # the centers of `live_runs`
         self.live = empty(self.runs, dtype=bool)  # in the latest pass
         self.live_runs = empty(self.runs, dtype=np.int32)
-        self.stale_rows, self.doubtful_rows = empty((2, self.runs), dtype=np.int32)  # the lengths of the runs' lists
-        self.run_peaks = backend.zeros((self.runs, 3))
-        self.run_plans = empty((self.runs, 5), dtype=np.float32)
+        # How many rows are at the front of each run's `stale` list, at its back, and on the first screen's list.
+        self.stale_rows, self.partial_rows, self.doubtful_rows = empty((3, self.runs), dtype=np.int32)
+        self.run_peaks = backend.zeros((self.runs, 4))
+        self.run_plans = empty((self.runs, 6), dtype=np.float32)
         self.counts = empty(COUNTS, dtype=np.int32)
         self.found = empty((self.runs, count), dtype=np.int32)
         self.runners_up = empty((self.runs, count), dtype=np.int32)
@@ -73,7 +75,7 @@ class Screen:
         self.stale = backend.xp.empty((self.runs, self.count), dtype=np.int32)
         self.seen = backend.zeros(self.clusters)
         self.run_drifts = backend.zeros(self.runs)
-        self.drifts = backend.zeros(self.clusters, np.float32)
+        self.drifts = backend.zeros((self.clusters, 3), np.float32)
 
     def nearest(self, centers: Array, ids: Array | None, exclude: Array | None) -> None:
         """Fill `found` with the stacked index of each row's nearest center."""
@@ -96,17 +98,18 @@ class Screen:
         kernels = rows.kernels
         frame = rows.frame
         view = (rows.metric, frame.shift, frame.scale)
-        runs = (self.offsets, self.run_of, *live, paths, self.seen, self.live, self.stale_rows, self.doubtful_rows)
+        runs = (self.offsets, self.run_of, *live, paths, self.seen, self.live)
+        lists = (self.stale_rows, self.partial_rows, self.doubtful_rows)
         gauges = (self.sizes, self.lifts, self.run_peaks)
-        kernels.blocks("gauge_centers", self.clusters, centers, rows.d, *view, *runs, *gauges)
-        lengths = None
+        kernels.blocks("gauge_centers", self.clusters, centers, rows.d, *view, *runs, *lists, *gauges)
+        self.labels = labels
+        lengths = (None if labels is None else self.stale_rows, self.partial_rows)
         if labels is not None:
-            lengths = self.stale_rows
             leads = (labels, self.keys, paths, frame.scale, self.run_drifts, self.run_peaks)
-            sifting = (self.runs, self.live, self.count, *leads, self.stale, lengths)
+            sifting = (self.runs, self.offsets, self.live, self.count, *leads, self.stale, *lengths)
             kernels.tasks("sift_rows", self.count, self.runs, *sifting, chunk=SIFT_CHUNK)
-        work = (self.offsets, self.live, lengths, self.count, self.tensor.read_cost if self.tensor else READ_COST)
-        moves = (paths, frame.scale, self.run_peaks, self.run_drifts, self.drifts)
+        work = (self.offsets, self.live, *lengths, self.count, self.tensor.read_cost if self.tensor else READ_COST)
+        moves = (paths, self.seen, frame.scale, self.run_peaks, self.run_drifts, self.drifts)
         kernels.blocks("plan_pass", self.runs, *work, *moves, self.run_plans, self.live_runs, self.lineup, self.counts)
         packing = (centers, rows.d, frame.depth, *view, self.sizes, self.lineup, self.counts, self.panels, self.bias)
         if self.tensor:
@@ -117,18 +120,18 @@ class Screen:
     def leads(self, run: int, labels: Array) -> Array:
         """For rows with these stacked labels, a lower bound on how much farther, as a length, the runner-up is."""
         xp = self.rows.xp
-        drifts = xp.take(xp.astype(self.drifts, np.float64), xp.maximum(labels, 0))
+        drifts = xp.take(xp.astype(self.drifts[:, 1], np.float64), xp.maximum(labels, 0))
         return (self.keys[run] - drifts * (1 + 2.0**-22)) / self.rows.frame.scale
 
     @property
     def due(self) -> tuple:
         """What the kernels declare as PASS."""
-        return self.offsets, self.live_runs, self.counts, self.stale, self.stale_rows, self.count
+        return self.offsets, self.live_runs, self.counts, self.stale, self.stale_rows, self.partial_rows, self.count
 
     @property
     def verdicts(self) -> tuple:
         """What the kernels declare as VERDICTS."""
-        return self.drifts, self.found, self.runners_up, self.keys
+        return self.labels, self.drifts, self.found, self.runners_up, self.keys
 
     def label_in_float32(self, ids: Array | None, exclude: Array | None, doubtful: Array | None = None) -> None:
         """Given the first screen's lists, it takes only their rows, and checks the labels that those have."""
@@ -137,10 +140,10 @@ class Screen:
         slots = self.due
         misproved = None
         if doubtful is not None:
-            slots = (self.offsets, self.live_runs, self.counts, doubtful, self.doubtful_rows, self.count)
+            slots = (self.offsets, self.live_runs, self.counts, doubtful, self.doubtful_rows, None, self.count)
             misproved = rows.backend.misproved
         view = (frame.shift, frame.scale, frame.sizes, frame.row_errors, frame.depth)
-        centers = (self.panels, self.bias, self.run_plans)
+        centers = (self.panels, self.bias, self.lineup, self.run_plans)
         results = (*self.verdicts, misproved)
         rows.kernels.threads("screen", self.threads, *rows.arguments, *slots, ids, exclude, *view, *centers, *results)
 

@@ -101,6 +101,7 @@ class TensorScreen:
             self.stages,
             self.bias,
             self.centers,
+            screen.lineup,
             screen.run_plans,
             *screen.verdicts,
             self.passes % RECHECK,

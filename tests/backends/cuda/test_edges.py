@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from kmbackend.backends.cuda.module import Kernels, SearchVariant, signatures
+from kmbackend.backends.cuda.module import SHARED_RUNS, Kernels, SearchVariant, signatures
 from kmbackend.backends.protocol import Geometry, Shortlists
-from tests.backends.cuda.test_state import Twins, blobs
+from tests.backends.cuda.test_partial_rows import assert_bounds_hold, assert_right_as_a_few_centers_jump, move, uniform
+from tests.backends.cuda.test_state import GEOMETRIES, Twins, blobs
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,31 @@ def test_every_kernel(kernels, store, dtype, monkeypatch, screens_at_any_size):
         labels, values = np.arange(n) % k, np.arange(n) / 4
         np.testing.assert_array_equal(rows.cluster_sums(labels, values, k), np.bincount(labels, values, k))
     assert set(rows.kernels.signatures) - launched <= ({"origin_costs"} if store is np.asarray else set())
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES, ids=lambda geometry: geometry.metric)
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array], ids=["dense", "csr"])
+def test_ragged_partial_rows(kernels, store, geometry, many):
+    X = uniform(530 * many, 5)
+    X[3] = 0
+    assert_right_as_a_few_centers_jump(Twins(kernels, store(X), geometry, [3, 75]), 1)
+
+
+def test_ragged_lists_of_several_runs_and_chunks(kernels, monkeypatch, many):
+    """Most of one run's centers are fast, so that its partial rows meet them all, and two small runs share a pass."""
+    monkeypatch.setattr("kmbackend.backends.cuda.module.MOST_BLOCKS", 2 * many)  # so that every kernel has to loop
+    twins = Twins(kernels, uniform(2100 * many, 3), Geometry(), [66, 4, 70, 5, 67])
+    screen = twins.state.screen
+    twins.step(update=False)
+    move(twins, 0, np.where(np.arange(66) % 9, 0, 0.9))
+    move(twins, 1, np.ones(4))
+    move(twins, 2, np.where(np.arange(70) % 9, 0.02, 0))
+    move(twins, 3, np.ones(5))
+    move(twins, 4, np.where(np.arange(67) % 9, 0, 0.2))
+    twins.step(update=False)
+    assert_bounds_hold(twins)
+    assert twins.host(screen.counts)[SHARED_RUNS] == 2
+    assert twins.host(screen.partial_rows)[::2].all()
 
 
 def test_sums_of_many_clusters_are_spread_over_many_threads(kernels, monkeypatch):

@@ -44,7 +44,8 @@ class Twins:
 
     @property
     def screened(self):
-        return int(self.host(self.state.screen.stale_rows).sum())
+        screen = self.state.screen
+        return int(self.host(screen.stale_rows + screen.partial_rows).sum())
 
 
 @by_metric

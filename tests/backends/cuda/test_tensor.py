@@ -11,6 +11,7 @@ from kmbackend.backends.cuda import tensor
 from kmbackend.backends.cuda.module import Kernels
 from kmbackend.backends.protocol import Geometry
 from kmbackend.contract import oracle
+from tests.backends.cuda.test_partial_rows import assert_right_as_a_few_centers_jump, uniform
 from tests.backends.cuda.test_screen import DISTORTIONS
 from tests.backends.cuda.test_state import Twins, assert_scored_alone_and_shared, blobs, launches_an_iteration
 
@@ -170,6 +171,13 @@ def test_stacked_runs_stop_and_resume(kernels, geometry, d, monkeypatch, many):
 @pytest.mark.parametrize("d", [18, 390])
 def test_ragged_runs_that_are_scored_alone_behind_shared_ones(kernels, d, many):
     assert_scored_alone_and_shared(kernels, blobs(300 * many, d), EUCLIDEAN)
+
+
+@pytest.mark.parametrize(("geometry", "d"), [(EUCLIDEAN, 18), (COSINE, 18), (EUCLIDEAN, 300), (EUCLIDEAN, 390)])
+def test_ragged_partial_rows(kernels, geometry, d, many):
+    twins = Twins(kernels, uniform(300 * many, d), geometry, [3, 75])
+    assert twins.state.screen.tensor
+    assert_right_as_a_few_centers_jump(twins, 1)
 
 
 def test_an_iteration_is_at_most_ten_launches(kernels, stand_in):

@@ -16,7 +16,7 @@ from tests.conftest import ON_THE_STAND_IN
 # Each replaces a piece of the kernels' source.
 SWAPPED_FRAGMENT = ("[pair % 2 * 2 + row % 2]", "[pair % 2 * 2 + 1 - row % 2]")
 TIGHT_BOUND = ("(float)(sqrt(squared) * 1.001 + 0x1p-60)", "(float)(sqrt(squared) / 64)")
-WRONG_STRIP = ("plans[run].first_strip, (k + 7) / 8}", "0, (k + 7) / 8}")  # of a run that is scored alone
+WRONG_STRIP = ("plans[run].first_strip, (met + 7) / 8", "0, (met + 7) / 8")  # of a run that is scored alone
 MISSING_BARRIER = ("finish_copies();\n        __syncthreads();", "finish_copies();")
 
 

@@ -94,7 +94,8 @@ KERNEL(256, 4) halve_centers(PACKING, const float* lifts, const float* largest_s
     const int64 cluster = lineup[entry];
     const int run = run_of[cluster];
     RunPlan& plan = ((RunPlan*)run_plans)[run];
-    const int place = 8 * plan.first_strip + (int)cluster - offsets[run];
+    const int within = (int)entry - plan.first_center;
+    const int place = 8 * plan.first_strip + within;
     double size = 0;
     double error = 0;
     for (int eight = lane_index(); eight < chunks * STEPS * 4; eight += 32) {
@@ -114,9 +115,9 @@ KERNEL(256, 4) halve_centers(PACKING, const float* lifts, const float* largest_s
       const double lifted = size + lifts[cluster] * gain * gain;
       const float moved = error_length(error);
       half_bias[place] = (float)(-lifted / 2);
-      ((HalfCenter*)half_centers)[cluster] = {(float)(sqrt(lifted) * 1.001) + moved, moved};
+      ((HalfCenter*)half_centers)[entry] = {(float)(sqrt(lifted) * 1.001) + moved, moved};
       atomicMax((int*)&plan.half_error, __float_as_int(moved) & 0x7fffffff);
-    } else if (cluster + 1 == offsets[run + 1] && place % 8 + lane_index() < 8) {
+    } else if (within + 1 == offsets[run + 1] - offsets[run] && place % 8 + lane_index() < 8) {
       half_bias[place + lane_index()] = -INF;
     }
   }

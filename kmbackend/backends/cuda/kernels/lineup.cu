@@ -1,17 +1,18 @@
 // The plan of a pass, as the kernels that carry it out read it (plan.cu makes it).
 //
 // A pass has `count` slots. Slot s stands for row ids[s] if `ids` is given, and its results are found[run][slot]. If
-// there are `lists`, a run needs only the first lengths[run] slots of lists[run].
+// there are `lists`, a run needs only the first lengths[run] slots of lists[run], and the last partial_lengths[run].
+// Those last are *partial*: they need only meet the run's fast centers (see plan.cu), which come first in its line.
 //
 // The runs that have work are lined up in `live_runs`. The first are *shared*: they need so many slots that each row is
 // read once and scored in all of them. Each of the others is scored alone, on its own list.
 #define PASS const int* offsets, const int* live_runs, const int* counts, const int* lists, const int* lengths, \
-             int64 count
-#define THIS_PASS {offsets, live_runs, counts, lists, lengths, count}
+             const int* partial_lengths, int64 count
+#define THIS_PASS {offsets, live_runs, counts, lists, lengths, partial_lengths, count}
 
 // The `counts` of a pass, which stay on the device. A *strip* is 8 centers of one run, the last filled up with padding.
-// The longest list is that of a run which is not shared.
-enum { LIVE_RUNS, LIVE_CENTERS, SHARED_RUNS, SHARED_CENTERS, SHARED_STRIPS, LONGEST_LIST };
+// The longest lists are those of runs which are not shared.
+enum { LIVE_RUNS, LIVE_CENTERS, SHARED_RUNS, SHARED_CENTERS, SHARED_STRIPS, LONGEST_LIST, LONGEST_PARTIAL };
 
 // Bounds on all the centers of a run, as lengths, and where those centers are in the line.
 struct RunPlan {
@@ -19,22 +20,24 @@ struct RunPlan {
   float radius;        // from the frame's origin
   float half_error;    // of rounding to float16, in the tensor screen's own units
   int first_center, first_strip;
+  int fast;  // how many of the centers partial slots meet: whole strips, or else all
 };
 
 // The slots that a block works on at one time, of which there may be none.
 struct Slots {
   const int* list;
   int first, count;
+  int behind, room;  // the first `behind` slots lie at the end of the list's room
 
   // Without a `list`, the slots are the numbers below `length`.
   static INLINE Slots piece(const int* list, int64 length, int64 piece, int size) {
-    return {list, (int)(piece * size), (int)lesser(size, length - piece * size)};
+    return {list, (int)(piece * size), (int)lesser(size, length - piece * size), 0, 0};
   }
 
   // Past the end, it is the last one.
   INLINE int operator[](int i) const {
-    const int entry = first + (i < count ? i : count - 1);
-    return list ? list[entry] : entry;
+    const int entry = first + (i < count ? i : count - 1) - behind;
+    return list ? list[entry < 0 ? entry + room : entry] : entry;
   }
 };
 
@@ -42,28 +45,42 @@ struct Slots {
 struct Group {
   Slots slots;
   int place, first_center, centers, first_strip, strips;
+  bool partial;
 };
 
 INLINE int64 parts_of(int64 length, int size) { return (length + size - 1) / size; }
 
 struct Pass {
-  const int *offsets, *live_runs, *counts, *lists, *lengths;
+  const int *offsets, *live_runs, *counts, *lists, *lengths, *partial_lengths;
   int64 count;
+
+  enum Ends { FRONT = 1, BACK = 2, BOTH = 3 };  // of a list
 
   // A list's pieces of `size` slots are spread evenly over at least as many `parts`. Lists roughly ascend, so the same
   // part of any run's list has rows from the same region, which neighbouring blocks find in the cache.
-  INLINE Slots part(int run, int64 part, int64 parts, int size) const {
-    const int64 length = lists ? lengths[run] : count;
+  INLINE Slots part(int run, int64 part, int64 parts, int size, Ends ends = BOTH) const {
+    const int behind = ends & BACK && partial_lengths ? partial_lengths[run] : 0;
+    const int64 length = behind + (ends & FRONT ? (lists ? lengths[run] : count) : 0);
     const int64 pieces = parts_of(length, size);
     const int64 piece = part * pieces / parts;
     if ((part + 1) * pieces < (piece + 1) * parts) return {};
-    return Slots::piece(lists ? lists + run * count : lists, length, piece, size);
+    Slots slots = Slots::piece(lists ? lists + run * count : lists, length, piece, size);
+    slots.behind = behind;
+    slots.room = (int)count;
+    return slots;
   }
 
   INLINE int64 shared_groups(int size) const { return counts[SHARED_RUNS] ? parts_of(count, size) : 0; }
+  INLINE int lone_runs() const { return counts[LIVE_RUNS] - counts[SHARED_RUNS]; }
+
+  // Without `partial_lengths`, the front of a list may also hold slots that were partial in the plan.
+  INLINE int64 parts_at(Ends end, int size) const {
+    if (partial_lengths) return parts_of(counts[end == FRONT ? LONGEST_LIST : LONGEST_PARTIAL], size);
+    return end == FRONT ? parts_of(lesser((int64)counts[LONGEST_LIST] + counts[LONGEST_PARTIAL], count), size) : 0;
+  }
 
   INLINE int64 groups(int size) const {
-    return shared_groups(size) + parts_of(counts[LONGEST_LIST], size) * (counts[LIVE_RUNS] - counts[SHARED_RUNS]);
+    return shared_groups(size) + (parts_at(FRONT, size) + parts_at(BACK, size)) * lone_runs();
   }
 
   // The shared runs take every slot if `whole`, and otherwise the list of the first of them.
@@ -71,14 +88,18 @@ struct Pass {
     const int64 shared = shared_groups(size);
     if (index < shared) {
       const Slots slots = whole ? Slots::piece(nullptr, count, index, size) : part(live_runs[0], index, shared, size);
-      return {slots, 0, 0, counts[SHARED_CENTERS], 0, counts[SHARED_STRIPS]};
+      return {slots, 0, 0, counts[SHARED_CENTERS], 0, counts[SHARED_STRIPS], false};
     }
-    const int64 parts = parts_of(counts[LONGEST_LIST], size);
-    const Task task(index - shared, parts, counts[LIVE_RUNS] - counts[SHARED_RUNS]);
+    const int64 first_at_back = shared + parts_at(FRONT, size) * lone_runs();
+    const Ends end = index < first_at_back ? FRONT : BACK;
+    const int64 parts = parts_at(end, size);
+    const Task task(index - (end == FRONT ? shared : first_at_back), parts, lone_runs());
     const int place = counts[SHARED_RUNS] + task.run;
     const int run = live_runs[place];
     const int k = offsets[run + 1] - offsets[run];
-    return {part(run, task.chunk, parts, size), place, plans[run].first_center, k, plans[run].first_strip, (k + 7) / 8};
+    const int met = end == FRONT ? k : plans[run].fast;
+    const Slots slots = part(run, task.chunk, parts, size, end);
+    return {slots, place, plans[run].first_center, met, plans[run].first_strip, (met + 7) / 8, met < k};
   }
 };
 

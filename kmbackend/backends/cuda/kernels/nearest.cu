@@ -29,7 +29,7 @@ struct Bounds {
 // lists are those of the tensor screen's doubts, and is set if `found` names a center that this screen can rule out.
 KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* shift, double frame_scale,
                       const float* sizes, const float* row_errors, int depth, const float* panels, const float* bias,
-                      const float* run_plans, VERDICTS, bool* misproved) {
+                      const int* lineup, const float* run_plans, VERDICTS, bool* misproved) {
   __shared__ float4 memory[PANEL * TILE / 4];
   __shared__ Tile tile;
   float* scores = (float*)memory;
@@ -74,22 +74,27 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
       const bool unlabelled = rows.unlabelled(row);
       for (int j = next - first; j < width;) {
         const int run = live_runs[place];
-        const int start = offsets[run];
-        const int k = offsets[run + 1] - start;
-        const int end = (int)lesser(width, j + k - taken);
+        const int k = offsets[run + 1] - offsets[run];
+        const int met = group.partial ? group.centers : k;
+        const int end = (int)lesser(width, j + met - taken);
 #pragma unroll 4
         for (; j < end; j++) top3.offer(scores[j * TILE + me], taken++);
-        if (taken < k) break;
+        if (taken < met) break;
         const Bounds bounds(l1, size, row_error, terms, plans[run].radius);
-        const float farthest = bounds.upper(top3.first) + 2 * plans[run].center_error;
-        const float lead = bounds.lower(top3.second) - farthest;
-        const float third_lead = bounds.lower(top3.third) - farthest;
+        Proof proof;
+        proof.nearest = bounds.lower(top3.first) - 2 * plans[run].center_error;
+        proof.farthest = bounds.upper(top3.first) + 2 * plans[run].center_error;
+        proof.lead = bounds.lower(top3.second) - proof.farthest;
+        proof.third_lead = bounds.lower(top3.third) - proof.farthest;
+        const Line line = {lineup + plans[run].first_center, k};
+        const int64 at = run * count + slot;
         if (misproved && !unlabelled) {
-          const int claimed = found[run * count + slot] - start;
-          const bool beaten = lead > 0 || (third_lead > 0 && claimed != top3.runner_up);
-          if (claimed + start > OPEN && claimed != top3.winner && beaten) *misproved = true;
+          const int claimed = found[at];
+          const bool beaten = proof.lead > 0 || (proof.third_lead > 0 && claimed != line[top3.runner_up]);
+          if (claimed > OPEN && claimed != line[top3.winner] && beaten) *misproved = true;
         }
-        verdicts.record(run * count + slot, start, k, top3, lead, third_lead, unlabelled);
+        if (group.partial) verdicts.record_partial(at, line, top3, proof);
+        else verdicts.record(at, line, top3, proof, unlabelled);
         top3.clear();
         place++;
         taken = 0;

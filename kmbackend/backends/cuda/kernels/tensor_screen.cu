@@ -64,10 +64,17 @@ struct HalfBounds {
   INLINE float spread(const HalfCenter& center) const {
     return g < 0.1f ? g * center.radius * (center.radius + 2 * quick_root(size)) + 0x1p-22f * size : INF;
   }
+  // Bounds on the length from the rounded row to a center with this score.
+  INLINE float upper(float score, const HalfCenter& center) const {
+    return (quick_root(score * (1 + PLACES * 0x1p-23f) + spread(center)) + center.error) * (1 + SLACK);
+  }
+  INLINE float lower(float score, const HalfCenter& center) const {
+    return quick_root(fminf(score, 0x1p100f) - spread(center)) * (1 - SLACK) - center.error;
+  }
   // How much farther a center with this score is than the winner. It is not above zero if anything is no number.
   INLINE float lead(float best, const HalfCenter& winner, float score, const HalfCenter& other) const {
-    const float near = (quick_root(best * (1 + PLACES * 0x1p-23f) + spread(winner)) + winner.error) * (1 + SLACK);
-    const float far = quick_root(fminf(score, 0x1p100f) - spread(other)) * (1 - SLACK) - other.error;
+    const float near = upper(best, winner);
+    const float far = lower(score, other);
     if (!(far > near)) return 0;
     const float squares_apart = (far - near) * (far + near) - 2 * row_error * (winner.radius + other.radius);
     return fmaxf(far - near - 2 * row_error, __fdividef(squares_apart, far + near + 2 * row_error));
@@ -138,6 +145,27 @@ struct RowState {
   int slot;
   int owed;  // exact costs that are left to do
   Top3 top3;
+
+  // What its scores prove, in the frame. `each` has the lined-up centers.
+  INLINE Proof prove(const Top3& scores, const RunPlan& plan, const HalfCenter* each, float gain, int terms) const {
+    const HalfBounds bounds(size, half_error, terms);
+    const HalfCenter any = {plan.radius * gain + plan.half_error, plan.half_error};
+    const float shrink = __fdividef(1 - SLACK, gain);
+    const float error = 2 * (plan.center_error + frame_error);
+    const auto lead_over = [&](const HalfCenter& winner, float score, const HalfCenter& other) {
+      return bounds.lead(scores.first, winner, score, other) * shrink - error;
+    };
+    Proof proof;
+    proof.nearest = (bounds.lower(scores.first, any) - half_error - quick_root(0)) * shrink - error;
+    proof.farthest = (bounds.upper(scores.first, any) + half_error) * shrink * (1 + 2 * SLACK) + error;
+    proof.lead = proof.third_lead = lead_over(any, scores.second, any);
+    if (proof.lead > 0) return proof;
+    each += plan.first_center;  // a few far centers should not put the rows of the others in doubt
+    proof.third_lead = lead_over(each[scores.winner], scores.third, any);
+    const float lead = lead_over(each[scores.winner], scores.second, each[scores.runner_up]);
+    proof.lead = lead > 0 && proof.third_lead > 0 ? fminf(lead, proof.third_lead) : 0.0f;
+    return proof;
+  }
 };
 
 // Each thread gives the verdicts on one row, and four neighbours share the scoring of theirs. A row whose doubts would
@@ -147,19 +175,25 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
                                            const float* largest_size, int row_chunks, const unsigned* halves,
                                            const float* sizes, const float* errors, int all_strips,
                                            const unsigned* stages, const float* bias, const float* half_centers,
-                                           const float* run_plans, VERDICTS, int rechecked, int* doubtful,
-                                           int* doubtful_rows) {
+                                           const int* lineup, const float* run_plans, VERDICTS, int rechecked,
+                                           int* doubtful, int* doubtful_rows) {
   __shared__ Halves memory[2][STAGE + 2 * STRIPS];
   __shared__ RowState row_states[HALF_TILE];
   __shared__ Group group;
   __shared__ int64 next_index;
-  const Pass pass = THIS_PASS;
+  __shared__ Pass pass;  // or values derived from it would hold registers through the loop
   const Verdicts verdicts = THESE_VERDICTS;
   const RunPlan* plans = (const RunPlan*)run_plans;
   const int chunks = WIDE ? row_chunks : 1;
   const int t = threadIdx.x % 4;
   RowState& x = row_states[threadIdx.x];
-  if (threadIdx.x == 0) next_index = blockIdx.x;
+  const auto prove = [&](const Top3& top3, int run) {
+    return x.prove(top3, plans[run], (const HalfCenter*)half_centers, half_gain(*largest_size), chunks * STEPS * 32);
+  };
+  if (threadIdx.x == 0) {
+    pass = THIS_PASS;
+    next_index = blockIdx.x;
+  }
   while (true) {
     if (threadIdx.x == 0) {
       group.slots.count = 0;
@@ -190,9 +224,10 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
     int place = group.place;  // of the run in hand
     int taken = 0;            // its centers seen so far
     int run = live_runs[place];
-    int k = offsets[run + 1] - offsets[run];
+    int k = least(group.centers, offsets[run + 1] - offsets[run]);  // that the rows meet
 
     // The lanes' keys go to the rows' own threads at the end of a section, and make a verdict at the end of a run.
+    // The verdicts on partial rows wait until the loop is over, when registers are free.
     const auto close_section = [&] {
       const LowestKeys own = LowestKeys::trade(LowestKeys::trade(lowest[0], lowest[1], 1),
                                                LowestKeys::trade(lowest[2], lowest[3], 1), 2);
@@ -203,29 +238,16 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
       top3.offer(squared_of(own.first), before + (own.first & (PLACES - 1)));
       top3.offer(squared_of(own.second), before + (own.second & (PLACES - 1)));
       top3.third = fminf(top3.third, squared_of(own.third));
-      if (taken < k) {
+      if (taken < k || group.partial) {
         x.top3 = top3;
         return;
       }
       const int next_run = live_runs[least(place + 1, counts[LIVE_RUNS] - 1)];
       const int next_k = offsets[next_run + 1] - offsets[next_run];
-      const float gain = half_gain(*largest_size);
-      const HalfBounds bounds(x.size, x.half_error, chunks * STEPS * 32);
-      const HalfCenter any = {plans[run].radius * gain + plans[run].half_error, plans[run].half_error};
-      const auto lead_over = [&](const HalfCenter& winner, float score, const HalfCenter& other) {
-        const float frame_error = 2 * (plans[run].center_error + x.frame_error);
-        return bounds.lead(top3.first, winner, score, other) * __fdividef(1 - SLACK, gain) - frame_error;
-      };
-      float lead = lead_over(any, top3.second, any);
-      float third_lead = lead;
-      if (!(lead > 0)) {  // a few far centers should not put the rows of the others in doubt
-        const HalfCenter* each = (const HalfCenter*)half_centers + offsets[run];
-        third_lead = lead_over(each[top3.winner], top3.third, any);
-        lead = lead_over(each[top3.winner], top3.second, each[top3.runner_up]);
-        lead = lead > 0 && third_lead > 0 ? fminf(lead, third_lead) : 0.0f;
-      }
+      const Proof proof = prove(top3, run);
       if (threadIdx.x < group.slots.count) {
-        x.owed += verdicts.record(run * count + x.slot, offsets[run], k, top3, lead, third_lead, x.unlabelled);
+        const Line line = {lineup + plans[run].first_center, k};
+        x.owed += verdicts.record(run * count + x.slot, line, top3, proof, x.unlabelled);
       }
       x.top3.clear();
       taken = 0;
@@ -275,10 +297,16 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
         }
       }
     }
+    const int first_run = live_runs[group.place];
+    const int centers = group.partial ? offsets[first_run + 1] - offsets[first_run] : group.centers;
+    if (group.partial && threadIdx.x < group.slots.count) {
+      const Top3 top3 = x.top3;
+      const Proof proof = prove(top3, first_run);
+      x.owed = verdicts.record_partial(first_run * count + x.slot, {lineup + group.first_center, centers}, top3, proof);
+    }
     const bool sampled = threadIdx.x < group.slots.count && (group.slots.first + threadIdx.x) % RECHECK == rechecked;
-    if (sampled || (int64)x.owed * EXACT_COST > most(group.centers, PANEL / 2)) {
-      const int lister = live_runs[group.place];
-      doubtful[lister * count + atomicAdd(doubtful_rows + lister, 1)] = x.slot;
+    if (sampled || (int64)x.owed * EXACT_COST > most(centers, PANEL / 2)) {
+      doubtful[first_run * count + atomicAdd(doubtful_rows + first_run, 1)] = x.slot;
     }
     __syncthreads();
   }
