@@ -53,6 +53,12 @@ def test_the_tensor_screen_keeps_its_rows_in_registers(d, architecture):
 
 
 @thorough
+def test_the_float32_screen_keeps_its_sums_in_registers():
+    log = compile_with_nvrtc(VARIANTS[0].source(), [*as_cupy_does("sm_90"), "--ptxas-options=-v"])[1]
+    assert re.findall(r"properties for screen\n.*?(\d+) bytes spill stores", log) == ["0"]
+
+
+@thorough
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("variant", [*VARIANTS, SearchVariant(), TensorVariant.for_width("double", 40)], ids=str)
 def test_nvrtc_compiles_what_the_host_code_launches(variant, architecture):

@@ -103,6 +103,31 @@ struct Pass {
   }
 };
 
+// A block's way through the groups of a pass. It belongs in shared memory, as a screen's registers are full.
+struct Tour {
+  Pass pass;
+  Group group;
+  int64 next_index;
+
+  INLINE void start(const Pass& planned) {
+    if (threadIdx.x != 0) return;
+    pass = planned;
+    next_index = blockIdx.x;
+  }
+
+  // Goes to the next group that has slots, if there is one. The whole block must call it, once done with the last.
+  INLINE bool advance(int size, bool whole, const RunPlan* plans) {
+    if (threadIdx.x == 0) {
+      group.slots.count = 0;
+      for (; !group.slots.count && next_index < pass.groups(size); next_index += gridDim.x) {
+        group = pass.group(next_index, size, whole, plans);
+      }
+    }
+    __syncthreads();
+    return group.slots.count;
+  }
+};
+
 // The lined-up centers in the frame, as panels[panel][column][PANEL] with zeros for padding, and the `bias` that is
 // added to each one's scores. `depth` is d, rounded up to a multiple of 4.
 #define PACKING const double* centers, int d, int depth, int metric, const T* shift, double frame_scale, \

@@ -32,16 +32,16 @@ KERNEL(128, 3) screen(ROWS, PASS, const int* ids, const int* exclude, const T* s
                       const int* lineup, const float* run_plans, VERDICTS, bool* misproved) {
   __shared__ float4 memory[PANEL * TILE / 4];
   __shared__ Tile tile;
+  __shared__ Tour tour;
   float* scores = (float*)memory;
   const Rows rows = THESE_ROWS;
   const Verdicts verdicts = THESE_VERDICTS;
   const bool l1 = metric == MANHATTAN;
   const int me = threadIdx.x;
-  const Pass pass = THIS_PASS;
+  const Group& group = tour.group;
   const RunPlan* plans = (const RunPlan*)run_plans;
-  for (int64 index = blockIdx.x, groups = pass.groups(TILE); index < groups; index += gridDim.x) {
-    const Group group = pass.group(index, TILE, !misproved, plans);
-    if (!group.slots.count) continue;
+  tour.start(THIS_PASS);
+  while (tour.advance(TILE, !misproved, plans)) {
     const bool present = me < group.slots.count;
     const int slot = group.slots[me];
     const int row = ids ? ids[slot] : slot;

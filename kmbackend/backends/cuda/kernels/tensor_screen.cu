@@ -179,9 +179,8 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
                                            int* doubtful, int* doubtful_rows) {
   __shared__ Halves memory[2][STAGE + 2 * STRIPS];
   __shared__ RowState row_states[HALF_TILE];
-  __shared__ Group group;
-  __shared__ int64 next_index;
-  __shared__ Pass pass;  // or values derived from it would hold registers through the loop
+  __shared__ Tour tour;
+  const Group& group = tour.group;
   const Verdicts verdicts = THESE_VERDICTS;
   const RunPlan* plans = (const RunPlan*)run_plans;
   const int chunks = WIDE ? row_chunks : 1;
@@ -190,19 +189,8 @@ KERNEL(256, RESIDENT_BLOCKS) tensor_screen(PASS, const int* ids, const double* s
   const auto prove = [&](const Top3& top3, int run) {
     return x.prove(top3, plans[run], (const HalfCenter*)half_centers, half_gain(*largest_size), chunks * STEPS * 32);
   };
-  if (threadIdx.x == 0) {
-    pass = THIS_PASS;
-    next_index = blockIdx.x;
-  }
-  while (true) {
-    if (threadIdx.x == 0) {
-      group.slots.count = 0;
-      for (; !group.slots.count && next_index < pass.groups(HALF_TILE); next_index += gridDim.x) {
-        group = pass.group(next_index, HALF_TILE, true, plans);
-      }
-    }
-    __syncthreads();
-    if (!group.slots.count) return;
+  tour.start(THIS_PASS);
+  while (tour.advance(HALF_TILE, true, plans)) {
     const int end = group.first_strip + group.strips;
     int turn = 0;
     fetch_stage(memory[turn], stages, bias, group.first_strip, 0, all_strips);
