@@ -74,7 +74,7 @@ class NearbyCandidates(Candidates):
         self._listings = np.empty((k, LISTED_CELLS), np.uint16)
         for part in spans(k, len(self.cells), TILE):
             costs = backend.to_host(rows.distances(self.cells, np.arange(part.start, part.stop)))
-            self._listings[part] = np.argpartition(costs, LISTED_CELLS - 1, axis=1)[:, :LISTED_CELLS]
+            self._listings[part] = _lowest(costs, LISTED_CELLS)
         self._make_lists()
 
     def follow(self, moved: np.ndarray, beside: np.ndarray) -> None:
@@ -95,6 +95,18 @@ def cell_count(k: int) -> int:
 
 def as_rows(backend: Backend, metric: Cost, centers: Array) -> Rows:
     return backend.load(centers, None, Geometry(metric, unit=metric == "cosine"))
+
+
+def _lowest(costs: np.ndarray, count: int) -> np.ndarray:
+    """The columns of each row's lowest costs. A column's number replaces the last bits of its cost, and so parts ties.
+
+    Sorting those keys is quicker than `argpartition`, whose choice among ties also depends on the CPU.
+    """
+    mask = (1 << costs.shape[1].bit_length()) - 1
+    keys = costs.view(np.int64) & ~mask
+    keys |= np.arange(costs.shape[1])
+    keys.sort()
+    return keys[:, :count] & mask
 
 
 def _grouped(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
