@@ -12,7 +12,7 @@ from kmbackend.backends.cuda.kernel_rows import KernelRows
 from kmbackend.backends.cuda.module import TensorVariant
 from kmbackend.backends.cuda.screen import Live, Screen
 from kmbackend.backends.cuda.tensor import HalfRows, TensorScreen
-from kmbackend.backends.protocol import Centers, Geometry
+from kmbackend.backends.protocol import Geometry
 
 DISTINCT_ROWS = 509  # repeated, so that each meets many lanes and blocks, and the host has little to work out
 MOST_ROWS = 100_003  # several times as many blocks as a card runs at once
@@ -21,6 +21,7 @@ CENTER_VALUES = 1 << 16  # enough work to time
 FEWEST_CENTERS = 131
 FEW_CENTERS = 5, 11  # of the other two runs
 FEW_ROWS = 0.03  # the share that the first needs
+MOVED_EVERY = 7
 VALUE_BYTES = 16  # the trial's rows, their copy and its results
 SLACK = 2.0**-6  # of a row's distance: a lead that is understated by more shows scores outside their bound
 TIMINGS = 3
@@ -59,32 +60,51 @@ def distrust(card: int) -> None:
 
 
 def _trial(backend: Any, variant: TensorVariant, dtype: np.dtype, n: int, d: int) -> tuple[Screen, TensorScreen, bool]:
-    """A pass of three runs, and whether it was right. The first run needs only a few rows, and so is scored alone."""
+    """Passes of three runs, and whether they were right. The screen keeps the plan of the last, to be timed."""
     rng = np.random.default_rng(0)
     distinct = _points(rng, DISTINCT_ROWS, d).astype(dtype)
     runs = [_points(rng, k, d) for k in (*FEW_CENTERS, max(CENTER_VALUES // d + 3, FEWEST_CENTERS))]
     copies = np.arange(n) % DISTINCT_ROWS
     rows = backend.load(backend.xp.take(backend.asarray(distinct), backend.asarray(copies), axis=0), None, Geometry())
-    centers = Centers.stack(backend, runs)
-    screen = Screen(rows, centers.offsets, n)
-    screen.remember()
-    needed = np.ones((len(runs), n), bool)
-    needed[0] = rng.random(n) < FEW_ROWS
-    screen.keys = backend.asarray(np.where(needed, -np.inf, np.inf).astype(np.float32))
-    tensor = TensorScreen(HalfRows(rows, variant), rows, centers.offsets, n)
+    offsets = np.cumsum([0, *map(len, runs)])
+    screen = Screen(rows, offsets, n)
+    tensor = TensorScreen(HalfRows(rows, variant), rows, offsets, n)
     screen.tensor = tensor
-    screen.prepare(centers.values, centers.drift, Live(), backend.unset(needed.shape, np.int32))
-    tensor.label(screen, None)
-    found, keys = backend.fetch(screen.found, screen.keys)
-    for run, ids in enumerate(map(np.flatnonzero, needed)):
-        labels = found[run, ids]
-        leads = keys[run, ids].astype(np.float64) / rows.frame.scale  # no center has drifted
-        nearest, distances, true_leads = (each[copies[ids]] for each in _two_nearest(distinct, runs[run]))
-        proved = labels >= 0
-        wrong = proved & ((labels != centers.offsets[run] + nearest) | ~(leads <= true_leads))
-        if np.any(wrong | (np.where(proved, leads, 0) < true_leads - SLACK * distances)):
-            return screen, tensor, False
-    return screen, tensor, True
+    centers = np.concatenate(runs)
+    unlabelled = np.full((len(runs), n), -1, np.int32)
+
+    def checked(values: np.ndarray, labels: np.ndarray, needed: np.ndarray, slack: float) -> np.ndarray | None:
+        """The labels after a pass with the centers moved to `values`; None if one that is needed is wrong."""
+        paths = np.linalg.norm(values - centers, axis=1) * (1 + 2.0**-40)
+        screen.prepare(backend.asarray(values), backend.asarray(paths), Live(), backend.asarray(labels))
+        tensor.label(screen, None)
+        found, keys, drifts = backend.fetch(screen.found, screen.keys, screen.drifts)
+        found = np.maximum(found, -1)
+        for run, ids in enumerate(map(np.flatnonzero, needed)):
+            truth = _two_nearest(distinct, values[offsets[run] : offsets[run + 1]])
+            nearest, distances, true_leads = (each[copies[ids]] for each in truth)
+            proved = found[run, ids] >= 0
+            if np.any(proved & (found[run, ids] != offsets[run] + nearest)):
+                return None
+            leads = (keys[run, ids].astype(np.float64) - drifts[offsets[run] + nearest, 1]) / rows.frame.scale
+            leads = np.where(proved, leads, 0)
+            if not np.all((leads <= true_leads) & (leads >= true_leads - slack * distances)):
+                return None
+        return found
+
+    # A few centers jump, so that most rows of the largest run meet only those.
+    needed = np.ones(unlabelled.shape, bool)
+    moved = centers.copy()
+    moved[::MOVED_EVERY] = _points(rng, len(moved[::MOVED_EVERY]), d)
+    screen.remember()
+    labels = checked(centers, unlabelled, needed, SLACK)
+    if labels is None or checked(moved, labels, needed, math.inf) is None:
+        return screen, tensor, False
+    # The first run needs only a few rows, and so is scored alone.
+    needed[0] = rng.random(n) < FEW_ROWS
+    screen.remember()
+    screen.keys = backend.asarray(np.where(needed, -np.inf, np.inf).astype(np.float32))
+    return screen, tensor, checked(centers, unlabelled, needed, SLACK) is not None
 
 
 def _is_quicker(screen: Screen, tensor: TensorScreen) -> bool:

@@ -17,6 +17,7 @@ from tests.conftest import ON_THE_STAND_IN
 SWAPPED_FRAGMENT = ("[pair % 2 * 2 + row % 2]", "[pair % 2 * 2 + 1 - row % 2]")
 TIGHT_BOUND = ("(float)(sqrt(squared) * 1.001 + 0x1p-60)", "(float)(sqrt(squared) / 64)")
 WRONG_STRIP = ("plans[run].first_strip, (met + 7) / 8", "0, (met + 7) / 8")  # of a run that is scored alone
+LOST_REACH = ("__int_as_float(runners_up[at]) + drifts[own].path", "drifts[own].path")  # of a partial row
 MISSING_BARRIER = ("finish_copies();\n        __syncthreads();", "finish_copies();")
 
 
@@ -61,7 +62,9 @@ def test_the_screen_passes_its_trial(trial, kernels, d):
 
 
 @pytest.mark.parametrize(
-    "fault", [SWAPPED_FRAGMENT, TIGHT_BOUND, WRONG_STRIP], ids=["swapped fragment", "tight bound", "wrong strip"]
+    "fault",
+    [SWAPPED_FRAGMENT, TIGHT_BOUND, WRONG_STRIP, LOST_REACH],
+    ids=["swapped fragment", "tight bound", "wrong strip", "lost reach"],
 )
 def test_a_planted_fault_fails_the_trial(trial, kernels, plant, fault):
     plant(fault)
