@@ -71,3 +71,7 @@ def test_classes_are_joined_on_the_id_column_of_the_data(write):
     data = read(write("x.csv", "key,x\nu,1\nv,2\n"), labels=labels, label_column="kind")
     assert data.classes.tolist() == ["a", "b"]
     assert data.description.endswith("joined by id")
+
+
+def test_a_list_of_labels_in_brackets_is_no_json(write):
+    assert read_labels(write("labels.txt", "[[Physics]]\n[[Art]]\n")).values.tolist() == ["[[Physics]]", "[[Art]]"]

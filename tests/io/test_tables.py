@@ -210,6 +210,7 @@ def test_text_columns(write, name, text, texts):
         (PLAIN + "Total,0.25,1230.35,\n", {}, "line 5.*totals"),
         (PLAIN.replace("30", "") + "Total,0.25,1200.35,\n", {}, "line 5.*totals"),
         (PLAIN + "Total,,1230.35,\n", {}, "line 5.*totals"),
+        ("team,staff,mean pay\na,10,500\nb,12,520\nc,18,540\nTotal,40,524\n", {}, "line 5.*totals"),
         ('x,y\n"1,200",2\n', {}, "line 2.*--decimal"),
         ("x;y\n1.200;2\n", {}, "line 2.*--decimal"),
         ("x;y\n1,5;2,5\n1.5;2\n", {}, "line 3, column 'x'.*--decimal"),

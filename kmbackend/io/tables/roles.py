@@ -250,9 +250,17 @@ def _classes(table: Table, column: int, asked_for: bool, remarks: list[str]) -> 
 
 
 def _refuse_totals(table: Table, rows: np.ndarray, features: list[int]) -> None:
-    """A row of totals would take a cluster for itself. Its largest cell tells, since others may be gaps or means."""
-    values = rows[:, np.nan_to_num(np.abs(rows[-1])).argmax()]
-    if len(rows) > 2 and values[-1] and np.isclose(values[-1], np.nansum(values[:-1]), rtol=1e-3):
-        for column in set(range(len(table.names))) - set(features):
+    """A row of totals would take a cluster for itself. One sum tells, since other cells may be gaps or means."""
+    last = rows[-1]
+    others = set(range(len(table.names))) - set(features)
+    if others and len(rows) > 2 and np.any((last != 0) & np.isclose(last, _sums_without_gaps(rows[:-1]), rtol=1e-3)):
+        for column in others:
             if _TOTAL.fullmatch(table.texts(column)[-1].strip()):
                 raise table.error(len(rows) - 1, column, "this row holds the totals of the others; remove it")
+
+
+def _sums_without_gaps(rows: np.ndarray) -> np.ndarray:
+    sums = rows.sum(axis=0)
+    for column in np.flatnonzero(np.isnan(sums)):  # `nansum` of all columns would copy the table
+        sums[column] = np.nansum(rows[:, column])
+    return sums
