@@ -39,6 +39,7 @@ def _set_up(name: str, row: Row, threads: int) -> Call:
         "scikit-learn": scikit_learn,
         "Elkan": partial(scikit_learn, algorithm="elkan"),
         "MiniBatchKMeans": mini_batch,
+        "MiniBatchKMeans with labels": partial(mini_batch, labels=True),
         "intelex": intelex,
         "FAISS": faiss,
         "e-means": e_means,
@@ -105,10 +106,10 @@ def scikit_learn(task: Task, algorithm: str = "lloyd") -> Call:
     return _estimator(task, partial(KMeans, algorithm=algorithm), _unit(task))
 
 
-def mini_batch(task: Task) -> Call:
+def mini_batch(task: Task, labels: bool = False) -> Call:
     from sklearn.cluster import MiniBatchKMeans
 
-    return _estimator(task, partial(MiniBatchKMeans, compute_labels=task.row.work != "batches"), _unit(task))
+    return _estimator(task, partial(MiniBatchKMeans, compute_labels=labels or task.row.work != "batches"), _unit(task))
 
 
 def intelex(task: Task) -> Call:

@@ -70,6 +70,7 @@ FIELD = (
     *("kmbackend, 1 pass", "kmbackend, 2 passes", "kmbackend, 15 passes"),
 )
 TWO_PASSES = ("hierarchical SuperKMeans", "e-means, 2 passes")
+BY_BATCHES = ("MiniBatchKMeans", "MiniBatchKMeans with labels")
 MORE_PASSES = 15
 
 DEFAULT_FITS = [
@@ -108,9 +109,9 @@ TABLES = {
         *BUDGETED_FITS,
         *DENSE_SWEEPS,
         Row("sweep", "sports", ODD, "cosine", default=True, peers=("intelex",)),
-        Row("batches", "multi", (256,), default=True, peers=("MiniBatchKMeans",)),
-        Row("batches", "sentences", (1024,), default=True, peers=("MiniBatchKMeans",)),
-        Row("batches", "fashion", (64,), form="float32", default=True, peers=("MiniBatchKMeans",)),
+        Row("batches", "multi", (256,), default=True, peers=BY_BATCHES),
+        Row("batches", "sentences", (1024,), default=True, peers=BY_BATCHES),
+        Row("batches", "fashion", (64,), form="float32", default=True, peers=BY_BATCHES),
         Row("steps", "embeddings:100000:3", (1000,)),
     ],
     "index": [
