@@ -11,6 +11,7 @@ from kmbackend.dataset import Reading
 from kmbackend.io.file import File, unzipped
 from kmbackend.io.numbers import is_count, is_number
 from kmbackend.io.tables.delimited import looks_delimited
+from kmbackend.io.tables.jsonl import is_array_of_records
 
 SUFFIXES = {
     "csv": (".csv", ".tsv", ".tab", ".psv"),
@@ -52,7 +53,6 @@ _SIGNATURES = {
     "arrow": rb"ARROW1|\xff\xff\xff\xff...\0",
     "hdf5": rb"\x89HDF",
     "safetensors": rb'....\0\0\0\0\{"',
-    "jsonl": rb"(\xef\xbb\xbf)?\s*\[\s*[\[{]",  # one array, which may be one line of any length
     "mtx": rb"%%MatrixMarket",
     "npz": rb"PK\x03\x04.{26}[^\0]*?\.npy",
     "excel": rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)",
@@ -91,6 +91,8 @@ def detect(file: File, asked: Reading, like: Reading) -> str:
     earlier = like.format if like.suffix == file.suffix else None
     if marked := marked_format(file):
         return earlier if earlier and file.suffix in _BY_SUFFIX else marked
+    if is_array_of_records(file) and _JSON.match(file.start.decode("utf-8-sig", "replace")):
+        return "jsonl"
     found = _judge(file.lines(SAMPLE_LINES), file.suffix, asked, like)
     if found not in _SELF_EVIDENT:
         if earlier == "csv" or (like.format in _CONFUSABLE and (earlier or found != "csv")):

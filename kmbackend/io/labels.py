@@ -141,7 +141,7 @@ def _open(file: File, asked: Reading, labelled: bool = True) -> Table:
             raise file.error(f"expected one value for each row, but the shape is {array.shape}")
         values = (array.astype(str) if array.dtype.kind == "S" else array).ravel().tolist()
         return Table(file, [""], [list(map(cell_text, values))])
-    if format in OPENERS and not (format == "jsonl" and file.suffix == ".txt"):  # a label may be "[[Physics]]"
+    if format in OPENERS:
         return OPENERS[format](file, asked, Reading())
     lines = {n: text for n, text in enumerate(map(str.strip, file.lines()), 1) if text}
     if not lines:

@@ -73,5 +73,6 @@ def test_classes_are_joined_on_the_id_column_of_the_data(write):
     assert data.description.endswith("joined by id")
 
 
-def test_a_list_of_labels_in_brackets_is_no_json(write):
-    assert read_labels(write("labels.txt", "[[Physics]]\n[[Art]]\n")).values.tolist() == ["[[Physics]]", "[[Art]]"]
+@pytest.mark.parametrize("name", ["labels.txt", "labels"])
+def test_a_list_of_labels_in_brackets_is_no_json(write, name):
+    assert read_labels(write(name, "[[Physics]]\n[[Art]]\n")).values.tolist() == ["[[Physics]]", "[[Art]]"]

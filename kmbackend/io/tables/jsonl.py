@@ -25,7 +25,7 @@ def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     """Each key is a column, and a nested key is named ``outer.inner``. A bare list or string is a row too."""
     if _INDENTED_OBJECT.match(file.start):
         raise file.error(_ONE_OBJECT)
-    is_array = _ARRAY_OF_RECORDS.match(file.start)
+    is_array = is_array_of_records(file)
     if not is_array and (regular := _by_arrow(arrow.content(file))) is not None:
         return _RegularRecords(file, regular)
     places = []
@@ -41,6 +41,11 @@ def open_jsonl(file: File, asked: Reading, like: Reading) -> Table:
     table = _Records(file, names, records, places)
     table.unit = "record" if is_array else "line"
     return table
+
+
+def is_array_of_records(file: File) -> bool:
+    """Whether the file is one JSON array, which programs write on a single line of any length."""
+    return _ARRAY_OF_RECORDS.match(file.start) is not None
 
 
 class _Records(Table):
