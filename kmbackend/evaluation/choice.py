@@ -6,11 +6,11 @@ from typing import Any
 from kmbackend.errors import InputError
 from kmbackend.evaluation.external import EXTERNAL_SCORES, PAIR_COUNTS
 from kmbackend.evaluation.internal import INTERNAL_SCORES
+from kmbackend.glossary import UNBOUNDED
 
 CHOOSABLE = (*(name for name in EXTERNAL_SCORES if name not in PAIR_COUNTS), *INTERNAL_SCORES, "stability")
 LOWER_IS_BETTER = ("davies_bouldin",)
-ABOVE_ONE = ("calinski_harabasz", "davies_bouldin")
-PERFECT = 1 - 1e-12  # the best that any other score can be, but for rounding
+PERFECT = 1 - 1e-12  # the best that a bounded score can be, but for rounding
 OTHER_CANDIDATES = 3
 LEVELS_APART = 2  # a fine level has at least this many times the clusters of a broad one
 
@@ -63,5 +63,5 @@ def choose(rows: list[dict[str, Any]], by: str) -> Choice:
         return Choice(None, by, f"no clear k: {by} is undefined for every k that was tried")
     best, *others = ranked[: 1 + OTHER_CANDIDATES]
     choice = Choice(best["k"], by, f"k={best['k']} has the {word} {by} ({best[by]:.4g})", tuple(r["k"] for r in others))
-    perfect = by not in ABOVE_ONE and best[by] >= PERFECT
+    perfect = by not in UNBOUNDED and best[by] >= PERFECT
     return choice if perfect else choice.within([row["k"] for row in rows])
