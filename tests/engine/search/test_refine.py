@@ -121,7 +121,8 @@ def test_never_raises_the_objective_and_ends_where_lloyd_would_stay(backend, lay
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 def test_every_back_end_gives_the_bytes_of_the_reference(backend, layout, use_backend, metric):
-    X = layout(load_digits().data[:200].astype(np.float32))
+    noise = np.random.default_rng(1).normal(size=(200, 64))  # whole numbers would add alike in any order
+    X = layout((load_digits().data[:200] + noise).astype(np.float32))
     run = kmb.fit(X, 12, metric=metric, n_init=1)
     assert run.objective < kmb.fit(X, 12, metric=metric, n_init=1, refine=False).objective
     use_backend(ArrayBackend)
